@@ -1,0 +1,1 @@
+"""The use cases: choose, reward, analyse, report, manage."""

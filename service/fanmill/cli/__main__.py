@@ -1,0 +1,3 @@
+from fanmill.cli import main
+
+main(prog_name="fanmill")

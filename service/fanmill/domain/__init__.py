@@ -1,0 +1,1 @@
+"""Experiments, arms, rewards and assignment. No I/O."""

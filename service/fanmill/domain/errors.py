@@ -1,0 +1,53 @@
+"""The ways in which Fanmill says no."""
+
+
+class Refusal(Exception):
+    """A stable `code`, and a `detail` that names what was wrong and what would be right."""
+
+    status = 400
+    code = "bad_request"
+
+    def __init__(self, detail: str, *, code: str | None = None) -> None:
+        super().__init__(detail)
+        self.detail = detail
+        if code is not None:
+            self.code = code
+
+
+class Unauthorized(Refusal):
+    status = 401
+    code = "unauthorized"
+
+
+class Forbidden(Refusal):
+    status = 403
+    code = "forbidden"
+
+
+class NotFound(Refusal):
+    status = 404
+    code = "not_found"
+
+
+class Conflict(Refusal):
+    status = 409
+    code = "conflict"
+
+
+class Invalid(Refusal, ValueError):
+    """A wrong value. Being a ValueError, it gains its path when raised while decoding."""
+
+    status = 422
+    code = "invalid_value"
+
+
+class Unavailable(Refusal):
+    """The database cannot be reached, or cannot be written to."""
+
+    status = 503
+    code = "unavailable"
+
+
+class Overloaded(Refusal):
+    status = 503
+    code = "overloaded"

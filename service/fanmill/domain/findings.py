@@ -1,0 +1,94 @@
+"""What the folded batches show. Figures are in the metric's own units and sign, never NaN."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from fanmill.domain.values import Interval
+
+
+class Comparison(Struct, frozen=True, kw_only=True):
+    """One arm less another, over the stretches in which both were served."""
+
+    difference: float | None
+    interval: Interval | None
+    lift: float | None
+    lift_interval: Interval | None
+
+
+class Figures(Struct, frozen=True, kw_only=True):
+    """One arm on one metric. `settled` leaves out the folded decisions with no outcome."""
+
+    folded: int
+    settled: int
+    mean: float | None
+    interval: Interval | None
+    versus_control: Comparison | None
+
+
+GuardrailState = Literal["cleared", "pending", "harmful"]
+
+
+class MetricFindings(Struct, frozen=True, kw_only=True):
+    arms: tuple[Figures, ...]
+    # By arm; None for a metric that is no guardrail.
+    guardrail: tuple[GuardrailState, ...] | None = None
+    sample_ratio_mismatch: bool = False
+    # The outcomes' standard deviation, where it is clearly above the declared `sigma`.
+    excess_sigma: float | None = None
+
+
+class Confidence(Struct, frozen=True, kw_only=True):
+    status: Literal["confident", "within_tolerance", "collecting"]
+    reached: float
+    target: float
+
+
+class Forecast(Struct, frozen=True, kw_only=True):
+    """How much longer it will take.
+
+    `decisions` is a rough range of further folded decisions, until the experiment concludes or,
+    under a policy that never does, until it is confident. Where the arms look `tied`,
+    `tolerance` is one that would end it soon.
+    """
+
+    outlook: Literal["too_early", "separating", "tied"]
+    decisions: tuple[int, int] | None = None
+    tolerance: float | None = None
+
+
+Progress = dict[str, int | float | str | None]
+
+
+class Findings(Struct, frozen=True, kw_only=True):
+    """Arms are given by their position in the experiment."""
+
+    folded: int
+    leader: int | None
+    confidence: Confidence
+    p_values: tuple[float | None, ...]
+    # The reward first, then the further metrics.
+    metrics: tuple[MetricFindings, ...]
+    progress: Progress
+    # The keys of the guardrails that an elimination or a conclusion is waiting for.
+    waiting_for: tuple[str, ...] = ()
+    # Whether `stop.min_seconds` still holds eliminations and conclusions back.
+    held: bool = False
+    forecast: Forecast | None = None
+    # An estimate of the reward gained (saved, under `minimize`) over an even split so far.
+    gain: float | None = None
+
+
+class SegmentValue(Struct, frozen=True, kw_only=True):
+    """The arms among the units that had one value of an attribute."""
+
+    value: str | None
+    decisions: int
+    arms: tuple[Figures, ...]
+
+
+class SegmentFindings(Struct, frozen=True, kw_only=True):
+    """The commonest values, and `other`: the rest, with the units that had no value."""
+
+    values: tuple[SegmentValue, ...]
+    other: SegmentValue | None

@@ -1,0 +1,1 @@
+"""Simulating, planning and replaying experiments, on the code that serves them."""
