@@ -1,0 +1,1 @@
+"""What settled outcomes prove, however often one looks."""

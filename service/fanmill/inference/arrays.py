@@ -1,0 +1,47 @@
+"""Arrays, and the form in which they are stored."""
+
+import numpy as np
+from msgspec import Struct
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Indices = NDArray[np.int64]
+Flags = NDArray[np.bool_]
+
+
+class Packed(Struct, frozen=True, array_like=True):
+    """An array as a bit for each row along its last axis, and the rows that are not all zero.
+
+    The values are little-endian doubles, in C order.
+    """
+
+    shape: tuple[int, ...]
+    present: bytes
+    values: bytes
+
+
+def pack(array: Floats) -> Packed:
+    rows = array.reshape(-1, array.shape[-1] or 1)
+    present = rows.any(axis=1)
+    values = rows[present].astype("<f8", copy=False)
+    return Packed(array.shape, np.packbits(present).tobytes(), values.tobytes())
+
+
+def unpack(packed: Packed) -> Floats:
+    array = np.zeros(packed.shape)
+    rows = array.reshape(-1, array.shape[-1] or 1)
+    present = np.unpackbits(np.frombuffer(packed.present, np.uint8), count=len(rows))
+    rows[present.astype(bool)] = np.frombuffer(packed.values, "<f8").reshape(-1, rows.shape[1])
+    return array
+
+
+def padded(array: Floats, length: int, *, axis: int) -> Floats:
+    """The array with zeros appended along one axis."""
+    widths = [(0, 0)] * array.ndim
+    widths[axis] = (0, length - array.shape[axis])
+    return np.pad(array, widths)
+
+
+def ratio(above: Floats, below: Floats) -> Floats:
+    """The quotient, where a zero below comes with a zero above and gives 0."""
+    return above / np.maximum(below, 1e-300)

@@ -1,0 +1,61 @@
+"""Testing by betting: a gambler who gets rich against a claim has evidence that it is false.
+
+Nobody knows the best stake in advance, so the capital is spread over a grid of them. Arrays of
+log-wealth have that grid as their last axis.
+"""
+
+import numpy as np
+
+from fanmill.inference.arrays import Floats, ratio
+
+STAKES: Floats = 2.0 ** (-np.arange(1, 25) / 2)
+PRIOR: Floats = np.minimum(1, 64 * STAKES) / np.minimum(1, 64 * STAKES).sum()
+LOG_PRIOR: Floats = np.log(PRIOR)
+
+_NEWTON_STEPS = 60
+
+
+def worst_case(count: Floats, total: Floats, squares: Floats) -> tuple[Floats, Floats]:
+    """Outcomes with these totals do worst for a bet if `hits` of them are `size` and the rest 0."""
+    total = np.minimum(np.maximum(total, 0), count)
+    size = np.minimum(np.maximum(ratio(np.minimum(squares, total), total), ratio(total, count)), 1)
+    return ratio(total, size), size
+
+
+def winnings(count: Floats, hits: Floats, size: Floats, centre: Floats, share: Floats) -> Floats:
+    """A lower bound on Σ ln(1 + g·(y − centre)) for each stake g = share·λ; exact for 0/1 data."""
+    lost = np.log1p((-share * centre)[..., None] * STAKES)
+    won = np.log1p((share * (size - centre))[..., None] * STAKES)
+    lost *= (count - hits)[..., None]
+    won *= hits[..., None]
+    won += lost
+    return won
+
+
+def log_evidence(wealth: Floats) -> Floats:
+    """ln Σ_k π_k·exp(wealth_k)."""
+    most = wealth.max(axis=-1)
+    evidence: Floats = most + np.log(np.exp(wealth - most[..., None]) @ PRIOR)
+    return evidence
+
+
+def lower_bound(wealth: Floats, centre: Floats, weight: Floats, log_budget: Floats) -> Floats:
+    """The d at which Σ_k π_k·exp(wealth_k + λ_k·(centre − weight·d)) is 1/budget; −∞ at weight 0.
+
+    The logarithm of that sum is convex and falling, so from the left Newton's method only rises
+    towards the root: stopping early would widen an interval, never narrow it.
+    """
+    terms = wealth + LOG_PRIOR + log_budget[..., None]
+    start = (terms / STAKES).max(axis=-1)
+    terms = np.minimum(terms - start[..., None] * STAKES, 0)
+    terms -= terms.max(axis=-1, keepdims=True)
+    shift = np.zeros_like(start)
+    for _ in range(_NEWTON_STEPS):
+        parts = np.exp(terms - shift[..., None] * STAKES)
+        total = parts.sum(axis=-1)
+        excess = np.log(total)
+        shift += excess * total / (parts @ STAKES)
+        if excess.max(initial=0) < 1e-9:
+            break
+    known = weight > 0
+    return np.where(known, (centre + start + shift) / np.where(known, weight, 1), -np.inf)

@@ -1,0 +1,86 @@
+"""The evidence as people read it: means, differences and lifts in the metric's own units."""
+
+from math import isfinite, log
+
+import numpy as np
+
+from fanmill.domain.findings import Comparison, Figures
+from fanmill.domain.standing import CONTROL
+from fanmill.domain.values import Interval
+from fanmill.inference.arrays import Floats, Indices
+from fanmill.inference.evidence import Arms, Evidence
+from fanmill.inference.scale import Scale
+
+# A baseline's interval gets this share of its pair's budget, on each side.
+BASELINE_SHARE = 0.1
+
+
+def baselines(evidence: Evidence, scale: Scale, budgets: Floats, arm: Arms, base: Arms) -> Floats:
+    """Intervals for `base`'s mean beside `arm`, in the metric's units."""
+    return scale.levels(evidence.level(base, arm, budgets[arm, base] + log(BASELINE_SHARE)))
+
+
+def compare(
+    evidence: Evidence, scale: Scale, budgets: Floats, arms: Indices, base: int
+) -> list[Comparison | None]:
+    """Each of `arms` less `base`, group after group; None if never served beside it."""
+    low = evidence.lower_bound(arms, base, budgets[arms, base])
+    high = -evidence.lower_bound(base, arms, budgets[base, arms])
+    difference, level, weight = evidence.estimate(arms, base)
+    columns = (
+        ((evidence.pair_weight(arms, base) > 0) & (arms != base)).ravel().tolist(),
+        (weight > 0).ravel().tolist(),
+        (scale.unit * difference + 0.0).ravel().tolist(),
+        (scale.origin + scale.unit * level).ravel().tolist(),
+        scale.differences(np.stack((low, high), axis=-1)).reshape(-1, 2).tolist(),
+        baselines(evidence, scale, budgets, arms, base).reshape(-1, 2).tolist(),
+    )
+    # Outcomes that cannot be negative cannot fall by more than all of it.
+    least = -1 if scale.bounded and min(scale.origin, scale.origin + scale.unit) >= 0 else -np.inf
+    comparisons: list[Comparison | None] = []
+    for met, estimated, change, mean, interval, baseline in zip(*columns, strict=True):
+        if not met:
+            comparisons.append(None)
+            continue
+        lifts = _quotient(interval, baseline, least=least)
+        comparisons.append(
+            Comparison(
+                difference=change if estimated else None,
+                interval=_finite(interval),
+                lift=max(change / mean, least) + 0.0 if lifts and estimated and mean else None,
+                lift_interval=lifts,
+            )
+        )
+    return comparisons
+
+
+def figures(evidence: Evidence, scale: Scale, budgets: Floats, *, delta: float) -> list[Figures]:
+    """Every arm's figures, group after group."""
+    arms = np.arange(evidence.arms)
+    folded, count, total, _ = evidence.totals.reshape(4, -1).tolist()
+    levels = scale.levels(evidence.level(arms, arms, np.array(log(delta) - log(2))))
+    comparisons = compare(evidence, scale, budgets, arms, CONTROL)
+    return [
+        Figures(
+            folded=round(decisions),
+            settled=round(settled),
+            mean=(scale.origin * settled + scale.unit * gained) / settled if settled else None,
+            interval=_finite(interval) if settled else None,
+            versus_control=comparison,
+        )
+        for decisions, settled, gained, interval, comparison in zip(
+            folded, count, total, levels.reshape(-1, 2).tolist(), comparisons, strict=True
+        )
+    ]
+
+
+def _finite(interval: list[float]) -> Interval | None:
+    low, high = interval
+    return (low, high) if isfinite(low) and isfinite(high) else None
+
+
+def _quotient(above: list[float], below: list[float], *, least: float) -> Interval | None:
+    if below[0] <= 0 <= below[1]:
+        return None
+    corners = [max(top / bottom, least) + 0.0 for top in above for bottom in below]
+    return _finite([min(corners), max(corners)])

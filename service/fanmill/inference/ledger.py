@@ -1,0 +1,102 @@
+"""One metric's running account: its evidence, and the checks on it."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from msgspec import Struct
+
+from fanmill.domain.findings import Comparison, GuardrailState, MetricFindings
+from fanmill.domain.metrics import Metric
+from fanmill.inference import checks
+from fanmill.inference.arrays import Floats, Packed, pack, padded, unpack
+from fanmill.inference.evidence import Evidence, StoredEvidence
+from fanmill.inference.figures import compare, figures
+from fanmill.inference.scale import Scale
+from fanmill.inference.sides import log_budgets
+from fanmill.inference.totals import Step
+
+
+class StoredLedger(Struct, frozen=True, kw_only=True):
+    evidence: StoredEvidence
+    split: Packed
+    mismatch: bool
+    scatter: tuple[float, float]
+
+
+class Ledger:
+    def __init__(self, metric: Metric, *, arms: int, delta: float, all_pairs: bool) -> None:
+        self.metric = metric
+        self.delta = delta
+        self.scale = Scale.of(metric)
+        self.evidence = Evidence(arms, bounded=self.scale.bounded, all_pairs=all_pairs)
+        self.first_arms = arms
+        self.folded = 0
+        self.split: Floats = np.zeros((arms, len(checks.TILTS)))
+        # It stays set: outcomes that were folded under a wrong split stay in the evidence.
+        self.mismatch = False
+        self.scatter = (0.0, 0.0)
+
+    def restore(self, stored: StoredLedger) -> None:
+        self.evidence = Evidence.restore(stored.evidence)
+        self.folded = round(self.evidence.totals[0].sum())
+        self.split = unpack(stored.split)
+        self.mismatch = stored.mismatch
+        self.scatter = stored.scatter
+
+    def store(self) -> StoredLedger:
+        return StoredLedger(
+            evidence=self.evidence.store(),
+            split=pack(self.split),
+            mismatch=self.mismatch,
+            scatter=self.scatter,
+        )
+
+    @property
+    def budgets(self) -> Floats:
+        return log_budgets(self.evidence.arms, self.first_arms, self.delta)
+
+    def grow(self, arms: int) -> None:
+        self.evidence.grow(arms)
+        self.split = padded(self.split, arms, axis=0)
+
+    def add(self, step: Step, active: Sequence[int]) -> None:
+        """Fold one step. Arms that are not active take no part, whatever the step holds."""
+        arms = self.evidence.arms
+        totals = np.array((step.decisions, step.count, step.total, step.squares), dtype=np.float64)
+        probability = tuple(step.probability)
+        if len(probability) < arms:
+            totals = padded(totals, arms, axis=1)
+            probability += (0.0,) * (arms - len(probability))
+        if len(active) < arms:
+            probability = only(probability, active)
+            totals *= np.array(probability) > 0
+        self.evidence.add(step.epoch, probability, totals)
+        self.folded += round(sum(totals[0].tolist()))
+        self.split += checks.split_winnings(probability, totals[1])
+        if not self.mismatch and self.split.max() >= checks.LOG_MISMATCH:
+            evidence = checks.log_split_evidence(self.split, first_arms=self.first_arms)
+            self.mismatch = evidence >= checks.LOG_MISMATCH
+        if not self.scale.bounded:
+            deviations, freedom = checks.scatter(totals)
+            self.scatter = (self.scatter[0] + deviations, self.scatter[1] + freedom)
+
+    def compare(self, arm: int, base: int) -> Comparison:
+        (comparison,) = compare(self.evidence, self.scale, self.budgets, np.array([arm]), base)
+        return comparison or Comparison(
+            difference=None, interval=None, lift=None, lift_interval=None
+        )
+
+    def findings(self, guardrail: tuple[GuardrailState, ...] | None = None) -> MetricFindings:
+        excess = checks.excess_spread(*self.scatter)
+        return MetricFindings(
+            arms=tuple(figures(self.evidence, self.scale, self.budgets, delta=self.delta)),
+            guardrail=guardrail,
+            sample_ratio_mismatch=self.mismatch,
+            excess_sigma=None if excess is None else excess * self.metric.spread,
+        )
+
+
+def only(probability: Sequence[float], active: Sequence[int]) -> tuple[float, ...]:
+    """The logged probabilities, with 0 for each arm that is out."""
+    kept = set(active)
+    return tuple([chance if arm in kept else 0.0 for arm, chance in enumerate(probability)])

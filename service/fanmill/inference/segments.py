@@ -1,0 +1,133 @@
+"""The reward's evidence within each value of one attribute, in bounded space."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from copy import deepcopy
+from typing import Literal
+
+import numpy as np
+from msgspec import Struct, msgpack
+
+from fanmill.domain.findings import SegmentFindings, SegmentValue
+from fanmill.domain.metrics import Metric
+from fanmill.inference.arrays import Floats
+from fanmill.inference.evidence import Evidence, StoredEvidence
+from fanmill.inference.figures import figures
+from fanmill.inference.ledger import only
+from fanmill.inference.scale import Scale
+from fanmill.inference.sides import log_budgets
+from fanmill.inference.totals import Integers, sum_by
+
+SHOWN = 20
+MOST_TRACKED = 200
+# With many arms each value costs more, so fewer are tracked.
+MOST_CELLS = 4000
+OTHER = 0
+
+
+class _Stored(Struct, frozen=True, kw_only=True):
+    version: Literal[1]
+    tracked: list[tuple[str, int]]
+    turned_away: int
+    evidence: StoredEvidence | None
+
+
+class Breakdown:
+    """Group 0 is "other", and the tracked values follow in their order.
+
+    Values are tracked as in Metwally, Agrawal and El Abbadi's Space-Saving: a newcomer is credited
+    with the most that it could have had so far, so one that turns common late still gets in. Its
+    decisions from before that stay in "other". Only counts decide, never outcomes.
+    """
+
+    def __init__(self, tracked: dict[str, int], turned_away: int, evidence: Evidence | None):
+        self._tracked = tracked
+        self._turned_away = turned_away
+        self._evidence = evidence
+
+    @classmethod
+    def start(cls) -> "Breakdown":
+        return cls({}, 0, None)
+
+    @classmethod
+    def load(cls, data: bytes) -> "Breakdown":
+        stored = msgpack.decode(data, type=_Stored)
+        evidence = Evidence.restore(stored.evidence) if stored.evidence else None
+        return cls(dict(stored.tracked), stored.turned_away, evidence)
+
+    def dump(self) -> bytes:
+        return msgpack.encode(
+            _Stored(
+                version=1,
+                tracked=list(self._tracked.items()),
+                turned_away=self._turned_away,
+                evidence=self._evidence.store() if self._evidence else None,
+            )
+        )
+
+    def fold(
+        self,
+        metric: Metric,
+        *,
+        values: Sequence[str | None],
+        arms: Integers,
+        epochs: Integers,
+        outcomes: Floats,
+        allocations: Mapping[int, Sequence[float]],
+        active: Sequence[int],
+    ) -> None:
+        """Add one batch's rows. `active` is the arms that were in when the batch was cut."""
+        scale = Scale.of(metric)
+        steps = np.unique(epochs).tolist()
+        if self._evidence is None:
+            self._evidence = Evidence(1, bounded=scale.bounded, all_pairs=False, groups=1)
+        evidence = self._evidence
+        evidence.grow(max((len(allocations[epoch]) for epoch in steps), default=0))
+        width = evidence.arms
+        self._admit(evidence, Counter(value for value in values if value is not None))
+        groups = self._groups(self._tracked)
+        cells = np.array([groups.get(value, OTHER) for value in values], dtype=np.int64)
+        cells = cells * width + arms
+        scaled = scale.scaled(outcomes)
+        for epoch in steps:
+            rows = (epochs == epoch) & np.isin(arms, active)
+            totals = sum_by(cells[rows], scaled[rows], size=(len(groups) + 1) * width)
+            probability = only([*allocations[epoch], *[0.0] * width][:width], active)
+            evidence.add(epoch, probability, totals.reshape(4, -1, width))
+
+    def findings(self, metric: Metric, *, arms: int, delta: float) -> SegmentFindings:
+        if self._evidence is None:
+            return SegmentFindings(values=(), other=None)
+        evidence = deepcopy(self._evidence)
+        evidence.grow(arms)
+        width = evidence.arms
+        sizes = dict(zip(self._tracked, evidence.totals[0, 1:].sum(axis=1).tolist(), strict=True))
+        shown = sorted(sizes, key=lambda value: (-sizes[value], value))[:SHOWN]
+        self._regroup(evidence, shown)
+        found = figures(evidence, Scale.of(metric), log_budgets(width, width, delta), delta=delta)
+        rows = []
+        for group, value in enumerate([None, *shown]):
+            own = tuple(found[group * width : (group + 1) * width])
+            rows.append(SegmentValue(value=value, decisions=sum(a.folded for a in own), arms=own))
+        other, *common = rows
+        return SegmentFindings(values=tuple(common), other=other if other.decisions else None)
+
+    def _admit(self, evidence: Evidence, arrivals: Counter[str]) -> None:
+        credit = dict(self._tracked)
+        for value, count in arrivals.items():
+            credit[value] = credit.get(value, self._turned_away) + count
+        room = min(MOST_TRACKED, MOST_CELLS // evidence.arms)
+        for value in sorted(credit, key=lambda value: -credit[value])[room:]:
+            self._turned_away = max(self._turned_away, credit.pop(value))
+        if credit.keys() != self._tracked.keys():
+            self._regroup(evidence, list(credit))
+        self._tracked = credit
+
+    def _regroup(self, evidence: Evidence, kept: Sequence[str]) -> None:
+        groups = self._groups(kept)
+        targets = [OTHER, *(groups.get(value, OTHER) for value in self._tracked)]
+        evidence.regroup(np.array(targets), groups=len(kept) + 1)
+
+    @staticmethod
+    def _groups(values: Iterable[str]) -> dict[str | None, int]:
+        return {value: group for group, value in enumerate(values, start=1)}

@@ -1,0 +1,79 @@
+"""Which comparisons are kept, where each is stored, and its share of δ.
+
+A side (a, b) is arm a's outcomes over the stretches in which arm b was served too. A pair's
+evidence is made of its two sides, and the side (a, a) is arm a by itself.
+"""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from fanmill.domain.standing import CONTROL
+from fanmill.inference.arrays import Floats, Indices
+
+
+class Sides(NamedTuple):
+    own: Indices
+    other: Indices
+    # slot[a, b] is where the side (a, b) is stored.
+    slot: Indices
+
+
+class Served(NamedTuple):
+    """The sides that one allocation adds to."""
+
+    slots: Indices | slice
+    own: Indices
+    other: Indices
+    # The part of each stake that is put on the own arm: p_other/(p_own + p_other), or 1 alone.
+    share: Floats
+    # What one outcome of either arm adds to the pair's weight: q·(1 − q), or ½ of 2n alone.
+    weight: Floats
+
+
+@lru_cache(maxsize=32)
+def sides(arms: int, all_pairs: bool) -> Sides:
+    """Every pair, or only those with the control. A new arm's sides come after all the others."""
+    order = []
+    for arm in range(arms):
+        for earlier in range(arm if all_pairs else min(arm, CONTROL + 1)):
+            order += [(arm, earlier), (earlier, arm)]
+        order.append((arm, arm))
+    own, other = np.array(order, dtype=np.int64).reshape(-1, 2).T.copy()
+    slot = np.full((arms, arms), len(order))
+    slot[own, other] = np.arange(len(order))
+    return Sides(own, other, slot)
+
+
+@lru_cache(maxsize=32)
+def served(probability: tuple[float, ...], all_pairs: bool) -> Served:
+    every = sides(len(probability), all_pairs)
+    chance = np.array(probability)
+    slots = np.flatnonzero((chance[every.own] > 0) & (chance[every.other] > 0))
+    own, other = every.own[slots], every.other[slots]
+    both = chance[own] + chance[other]
+    alone = own == other
+    return Served(
+        slots=slice(None) if len(slots) == len(every.own) else slots,
+        own=own,
+        other=other,
+        share=np.where(alone, 1, chance[other] / both),
+        weight=np.where(alone, 0.5, (chance[own] / both) * (chance[other] / both)),
+    )
+
+
+@lru_cache(maxsize=32)
+def log_budgets(arms: int, first_arms: int, delta: float) -> Floats:
+    """ln α[j, i], the chance allowed for wrongly finding that j beats i.
+
+    Once i has joined, K_i arms have entered, and each gets δ/K_i. The one that enters r-th after
+    that gets δ/(r·(r − 1)), so that i's budgets add up to δ at most, however many follow.
+    """
+    rank = np.arange(1.0, arms + 1)
+    entered = np.maximum(rank, first_arms)[None, :]
+    rival = rank[:, None]
+    budgets: Floats = np.log(delta) - np.log(
+        np.where(rival <= entered, entered, rival * (rival - 1))
+    )
+    return budgets

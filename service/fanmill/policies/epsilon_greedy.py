@@ -1,0 +1,52 @@
+"""Serve the leader, but keep a share ε of the traffic spread evenly."""
+
+from collections.abc import Sequence
+from typing import Annotated
+
+from msgspec import Meta, structs
+
+from fanmill.domain.errors import Invalid
+from fanmill.domain.findings import Progress
+from fanmill.domain.values import Positive
+from fanmill.policies.policy import EvenSplit, Situation
+
+DEFAULT_EPSILON = 0.1
+
+
+class EpsilonGreedy(EvenSplit, frozen=True, kw_only=True, tag="epsilon_greedy"):
+    """With a constant ε, regret per decision tends to (ε/K)·ΣΔ.
+
+    With `decay_scale` c, ε = min(1, cK/t) after t outcomes, as in Auer, Cesa-Bianchi and Fischer
+    (2002). Regret is then logarithmic, provided that c is large for the smallest gap.
+    """
+
+    epsilon: Annotated[float, Meta(gt=0, le=1)] | None = None
+    decay_scale: Positive | None = None
+
+    def __post_init__(self) -> None:
+        if self.epsilon is not None and self.decay_scale is not None:
+            raise Invalid("give `epsilon` or `decay_scale`, not both")
+        if self.epsilon is None and self.decay_scale is None:
+            structs.force_setattr(self, "epsilon", DEFAULT_EPSILON)
+
+    @property
+    def adaptive(self) -> bool:
+        return True
+
+    def weigh(self, situation: Situation) -> Sequence[float]:
+        active = situation.active
+        tried = situation.reward.evidence.count[active].all()
+        leader = situation.leader() if tried else None
+        if leader is None:
+            return [1.0] * len(active)
+        epsilon = self._epsilon(situation)
+        return [epsilon / len(active) + (1 - epsilon) * (arm == leader) for arm in active]
+
+    def progress(self, situation: Situation) -> Progress:
+        return {"epsilon": self._epsilon(situation)}
+
+    def _epsilon(self, situation: Situation) -> float:
+        if self.decay_scale is None:
+            return self.epsilon or DEFAULT_EPSILON
+        outcomes = float(situation.reward.evidence.count.sum())
+        return min(1.0, self.decay_scale * len(situation.active) / outcomes) if outcomes else 1.0

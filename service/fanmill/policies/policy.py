@@ -1,0 +1,115 @@
+"""What a policy sees, and what it may answer."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from msgspec import Struct
+
+from fanmill.domain.findings import Progress
+from fanmill.domain.standing import CONTROL, Basis, Standing
+from fanmill.domain.stop import StopRules
+from fanmill.domain.values import Input
+from fanmill.inference import ranking
+from fanmill.inference.arrays import Floats
+from fanmill.inference.ledger import Ledger
+
+
+class Phase(Struct, frozen=True):
+    """A stretch of fresh outcomes: its number, and each arm's count and total when it began."""
+
+    number: int
+    count: tuple[float, ...]
+    total: tuple[float, ...]
+
+
+class Situation(Struct, frozen=True, kw_only=True):
+    """An experiment with two or more active arms, as a policy sees it."""
+
+    reward: Ledger
+    standing: Standing
+    active: list[int]
+    # The active arms that a guardrail has yet to clear.
+    uncleared: frozenset[int]
+    # ln(α·E) that arm j beats arm i, at [j, i]: from 0 up, it is shown.
+    proof: Floats
+    phase: Phase
+    stop: StopRules
+
+    def leader(self) -> int | None:
+        return ranking.leader(self.reward.evidence, self.active)
+
+    def may_drop(self, arm: int, *, by: int, among: Sequence[int]) -> bool:
+        """Only a cleared arm drops another, and the control stays while any is not cleared."""
+        return by not in self.uncleared and (arm != CONTROL or self.uncleared.isdisjoint(among))
+
+
+class Verdict(Struct, frozen=True, kw_only=True):
+    # In order: each dropped arm, and the arm that beat it.
+    drops: tuple[tuple[int, int], ...] = ()
+    winner: tuple[int, Basis] | None = None
+    next_phase: bool = False
+
+
+class Policy(Protocol):
+    """A policy has settings but no state: the same situation always gets the same answer."""
+
+    @property
+    def adaptive(self) -> bool:
+        """Whether outcomes move its weights, which must then wait for guardrails and epochs."""
+
+    @property
+    def own_tolerance(self) -> bool:
+        """Whether `judge` applies `stop.tolerance` in place of the common rule."""
+
+    @property
+    def closed_because(self) -> str | None:
+        """Why it takes no new arm, if it takes none."""
+
+    def check(self, arm_keys: Sequence[str], *, first_arms: int) -> None:
+        """Raise Invalid if the settings do not fit these arms."""
+
+    def weigh(self, situation: Situation) -> Sequence[float]:
+        """The active arms' weights in the next allocation."""
+
+    def judge(self, situation: Situation) -> Verdict:
+        """Called after each batch, once `stop.min_seconds` has passed."""
+
+    def progress(self, situation: Situation) -> Progress:
+        """Its own part of the status report."""
+
+    def pulls_needed(self, situation: Situation, gaps: Floats) -> Floats | None:
+        """For the forecast, where a schedule and not the evidence decides when rivals go.
+
+        Given rivals' scaled gaps to the best arm, the further outcomes that each would get.
+        """
+
+
+class EvenSplit(Input, frozen=True, kw_only=True, tag_field="type"):
+    """The base of every policy: it splits traffic evenly and never decides anything."""
+
+    @property
+    def adaptive(self) -> bool:
+        return False
+
+    @property
+    def own_tolerance(self) -> bool:
+        return False
+
+    @property
+    def closed_because(self) -> str | None:
+        return None
+
+    def check(self, arm_keys: Sequence[str], *, first_arms: int) -> None:
+        return None
+
+    def weigh(self, situation: Situation) -> Sequence[float]:
+        return [1.0] * len(situation.active)
+
+    def judge(self, situation: Situation) -> Verdict:
+        return Verdict()
+
+    def progress(self, situation: Situation) -> Progress:
+        return {}
+
+    def pulls_needed(self, situation: Situation, gaps: Floats) -> Floats | None:
+        return None

@@ -1,0 +1,85 @@
+"""From an experiment's record to the findings of its status report."""
+
+import numpy as np
+from msgspec.structs import replace
+
+from fanmill.domain.findings import Confidence, Findings, Progress
+from fanmill.inference import ranking
+from fanmill.policies.guardrails import p_value
+from fanmill.policies.policy import Situation
+from fanmill.policies.record import Record
+from fanmill.policies.tolerance import within_tolerance
+
+
+def report(record: Record, *, with_forecast: bool) -> Findings:
+    marks, standing, design = record.marks, record.marks.standing, record.design
+    leader, close = marks.leader, marks.within_tolerance
+    progress: Progress = {}
+    waiting_for: tuple[str, ...] = ()
+    if standing.conclusion is None:
+        situation = record.situation()
+        leader = situation.leader()
+        close = (
+            leader is not None
+            and not record.held
+            and within_tolerance(record.reward, design.stop, leader, situation.active)
+        )
+        progress = design.policy.progress(situation)
+        waiting_for = _waiting_for(record, situation, leader, close=close)
+    # An arm that a person or a guardrail took out is no candidate, so it tells against no other.
+    candidates = [
+        position
+        for position, arm in enumerate(standing.arms)
+        if arm.state != "removed" and not (arm.elimination and arm.elimination.metric)
+    ]
+    proofs = record.peak + record.reward.budgets
+    np.fill_diagonal(proofs, -np.inf)
+    p_values = [p_value(proof, delta=design.delta) for proof in proofs[candidates].max(0).tolist()]
+    rivals = (p_values[arm] for arm in candidates if arm != leader)
+    doubt = 1.0 if leader is None else max(rivals, default=0.0)
+    confidence = Confidence(
+        status="confident"
+        if doubt <= design.delta
+        else "within_tolerance"
+        if close
+        else "collecting",
+        reached=1 - doubt,
+        target=1 - design.delta,
+    )
+    return Findings(
+        folded=record.reward.folded,
+        leader=leader,
+        confidence=confidence,
+        p_values=tuple(p_values),
+        metrics=tuple(
+            ledger.findings(guard.states(standing) if (guard := record.guards.get(n)) else None)
+            for n, ledger in enumerate(record.ledgers)
+        ),
+        progress=progress,
+        waiting_for=waiting_for,
+        held=record.held and standing.conclusion is None,
+        gain=_gain(record),
+    )
+
+
+def _waiting_for(
+    record: Record, situation: Situation, leader: int | None, *, close: bool
+) -> tuple[str, ...]:
+    """The guardrails that are still open, if more would have happened with every arm cleared."""
+    if not situation.uncleared:
+        return ()
+    policy = record.design.policy
+    blocked = leader is not None and (policy.adaptive or (close and leader in situation.uncleared))
+    if not blocked and not record.held:
+        blocked = policy.judge(replace(situation, uncleared=frozenset())) != policy.judge(situation)
+    guards = record.guards.values() if blocked else ()
+    return tuple(guard.key for guard in guards if guard.pending(situation.active))
+
+
+def _gain(record: Record) -> float | None:
+    if not record.reward.evidence.count.any():
+        return None
+    if not record.surplus.any():
+        return 0.0
+    effects, _ = ranking.effects(record.reward.evidence)
+    return float(record.surplus @ effects) * record.reward.scale.span
