@@ -1,0 +1,126 @@
+"""The client for asyncio apps."""
+
+import asyncio
+import time
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any, SupportsFloat, TypeVar
+
+from fanmill_client._client import BaseClient
+from fanmill_client._process import PerProcess
+from fanmill_client._session import FLUSH_SECONDS
+from fanmill_client._values import Attributes, Choice, ChoiceRequest, Unit
+
+T = TypeVar("T")
+_Self = TypeVar("_Self", bound="AsyncClient")
+
+# Apart from the loop's own executor, so that neither the app nor Fanmill can starve the other.
+_threads = PerProcess(lambda: ThreadPoolExecutor(64, thread_name_prefix="fanmill-async"))
+
+
+async def off_loop(call: Callable[[], T], deadline: float) -> T:
+    """Run, in a thread, a call that keeps to `deadline` and does no I/O once it has passed."""
+    job = _threads.get().submit(call)
+    result = asyncio.wrap_future(job)
+    try:
+        await asyncio.wait([result], timeout=deadline - time.monotonic())
+    except asyncio.CancelledError:
+        # The call runs on, so that an alias outlives its request, but nobody reads its error.
+        result.add_done_callback(lambda done: done.cancelled() or done.exception())
+        raise
+    if time.monotonic() >= deadline and job.cancel():
+        # Every thread was busy until the time ran out.
+        return call()
+    return await result
+
+
+class AsyncClient(BaseClient):
+    """`Client` for asyncio, with the same arguments and behaviour.
+
+    Network waits happen in threads, so it never blocks the event loop and belongs to none: it
+    can be made at import time and used from any number of loops.
+    """
+
+    async def choose(
+        self,
+        experiment: str,
+        unit: Unit | None = None,
+        *,
+        default: str,
+        default_payload: Any = None,
+        attributes: Attributes | None = None,
+        force: str | None = None,
+        preview: bool = False,
+        timeout: float | None = None,
+    ) -> Choice:
+        """The unit's arm, within the deadline. See `Client.choose`."""
+        deadline = self._deadline(timeout)
+        request = ChoiceRequest(
+            experiment, unit, default, default_payload, attributes, force, preview
+        )
+        chooser = self._sessions.get().chooser
+        return await off_loop(partial(chooser.choose, request, deadline), deadline)
+
+    async def choose_many(
+        self, requests: Iterable[ChoiceRequest], *, timeout: float | None = None
+    ) -> list[Choice]:
+        """A choice for each request, in order. See `Client.choose_many`."""
+        listed = list(requests)
+        deadline = self._deadline(timeout)
+        chooser = self._sessions.get().chooser
+        return await off_loop(partial(chooser.choose_many, listed, deadline), deadline)
+
+    async def reward(
+        self,
+        experiment: str,
+        unit: Unit,
+        value: SupportsFloat | None = None,
+        *,
+        idempotency_key: Unit | None = None,
+    ) -> None:
+        """Queue a reward for one experiment. See `Client.reward`."""
+        send = self._sessions.get().reward
+        await self._submit(partial(send, "experiment", experiment, unit, value, idempotency_key))
+
+    async def track(
+        self,
+        event: str,
+        unit: Unit,
+        value: SupportsFloat | None = None,
+        *,
+        idempotency_key: Unit | None = None,
+    ) -> None:
+        """Queue a reward for all that listens for `event`. See `Client.track`."""
+        send = self._sessions.get().reward
+        await self._submit(partial(send, "event", event, unit, value, idempotency_key))
+
+    async def alias(self, unit: Unit, alias: Unit) -> None:
+        """Make two ids one unit. See `Client.alias`."""
+        deadline = self._deadline()
+        join = partial(self._sessions.get().alias, unit, alias, deadline)
+        await (self._finish(join) if self._options.synchronous else off_loop(join, deadline))
+
+    async def flush(self, timeout: float = FLUSH_SECONDS) -> bool:
+        """Send what is queued. False if some of it is still waiting after `timeout` seconds."""
+        return await self._finish(partial(self._sessions.get().flush, timeout))
+
+    async def close(self, timeout: float = FLUSH_SECONDS) -> None:
+        """Flush, drop whatever could not be sent, and release the connections."""
+        await self._finish(partial(self._sessions.get().close, timeout))
+
+    async def __aenter__(self: _Self) -> _Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()
+
+    async def _submit(self, send: Callable[[], None]) -> None:
+        if self._options.synchronous:
+            await self._finish(send)
+        else:
+            send()
+
+    async def _finish(self, call: Callable[[], T]) -> T:
+        """Run a call in a thread, to its end even if the awaiting task is cancelled."""
+        return await asyncio.shield(asyncio.wrap_future(_threads.get().submit(call)))

@@ -1,0 +1,66 @@
+"""What can go wrong. Only a strict client and `AdminClient` let these reach the caller."""
+
+
+class FanmillError(Exception):
+    """The base of this package's errors.
+
+    `code` is a stable name for the cause. `status` is the HTTP status, if there was an answer.
+    """
+
+    def __init__(self, detail: str, *, code: str = "error", status: int | None = None) -> None:
+        super().__init__(detail)
+        self.detail = detail
+        self.code = code
+        self.status = status
+
+
+class ConfigurationError(FanmillError, ValueError):
+    """A client was made with a missing or wrong setting."""
+
+
+class Unavailable(FanmillError):
+    """No usable answer came. The same call may work later, `retry_after` seconds on if known."""
+
+    retry_after: float | None = None
+
+
+class DeadlineExceeded(Unavailable):
+    """The time ran out. The service may still have done what was asked."""
+
+
+class Refused(FanmillError):
+    """The service understood the call and said no, so repeating it will not help."""
+
+
+class Unauthorized(Refused):
+    """The key is unknown, or its role does not allow the call."""
+
+
+class NotFound(Refused):
+    """There is no such experiment or arm."""
+
+
+class Conflict(Refused):
+    """The call does not fit the present state, or the key is taken."""
+
+
+class Invalid(Refused):
+    """A value is wrong or too large."""
+
+
+_REFUSALS: dict[int, type[Refused]] = {
+    400: Invalid,
+    401: Unauthorized,
+    403: Unauthorized,
+    404: NotFound,
+    409: Conflict,
+    413: Invalid,
+    422: Invalid,
+}
+
+
+def error_for(status: int, code: str, detail: str) -> FanmillError:
+    """The error for a problem that Fanmill itself reported."""
+    if status in (408, 429) or not 400 <= status < 500:
+        return Unavailable(detail, code=code, status=status)
+    return _REFUSALS.get(status, Refused)(detail, code=code, status=status)

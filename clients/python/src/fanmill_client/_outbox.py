@@ -1,0 +1,269 @@
+"""Rewards and aliases on their way to the service.
+
+An item stays here until the service has accepted or refused it. Both kinds are safe to send
+twice, so any doubt is settled by sending again.
+"""
+
+import random
+import threading
+import time
+from collections import Counter, OrderedDict
+from contextlib import suppress
+from itertools import islice
+from typing import NamedTuple
+
+import msgspec
+
+from fanmill_client import _wire
+from fanmill_client._errors import FanmillError, Invalid, Refused, Unavailable
+from fanmill_client._log import QuietLog
+from fanmill_client._transport import MAX_ANSWER_BYTES, Poster, bad_answer, decode
+
+_GATHER_SECONDS = 0.02
+_ATTEMPT_SECONDS = 10.0
+_FIRST_BACKOFF_SECONDS = 0.1
+_LONGEST_BACKOFF_SECONDS = 5.0
+_IDLE_SECONDS = 5.0
+# Draws from the system, so forked workers differ and an app's seeded `random` is left alone.
+_jitter = random.SystemRandom()
+
+
+class Alias(NamedTuple):
+    unit: str
+    alias: str
+
+
+class Reward(NamedTuple):
+    name: str
+    unit: str
+    body: bytes
+
+
+class _Joined(msgspec.Struct):
+    unit: str
+    alias: str
+
+
+class Outbox:
+    """One thread sends at a time: the background one, or a caller who is waiting in `drain`."""
+
+    def __init__(self, transport: Poster, log: QuietLog, *, size: int, background: bool) -> None:
+        self._transport = transport
+        self._log = log
+        self._size = size
+        self._background = background
+        self._changed = threading.Condition()
+        # Items are numbered in one series, so that `drain` can wait for just the earlier ones.
+        self._serial = 0
+        self._rewards: OrderedDict[int, Reward] = OrderedDict()
+        self._aliases: OrderedDict[Alias, int] = OrderedDict()
+        self._joining: dict[str, list[Alias]] = {}
+        self._has_thread = self._sending = self._closed = False
+        self._batch_items = _wire.BATCH_ITEMS
+        self._backoff = _FIRST_BACKOFF_SECONDS
+        self._backoff_until = self._retry_after_until = 0.0
+        self._refusal: Refused | None = None
+        self.last_failure: Unavailable | None = None
+        self.counts: Counter[str] = Counter()
+
+    def __len__(self) -> int:
+        return len(self._rewards) + len(self._aliases)
+
+    def add(self, item: Reward | Alias) -> None:
+        """Each kind has its own bound, so that a flood of rewards pushes out no alias."""
+        with self._changed:
+            if item in self._aliases:
+                return
+            waiting = self._aliases if isinstance(item, Alias) else self._rewards
+            if self._closed:
+                raise Unavailable("the client is closed", code="closed")
+            if len(waiting) >= self._size:
+                detail = f"{self._size:,} are waiting already; see `queue_size`"
+                raise Unavailable(detail, code="queue_full")
+            self._serial += 1
+            if isinstance(item, Alias):
+                self._aliases[item] = self._serial
+                for unit in set(item):
+                    self._joining.setdefault(unit, []).append(item)
+            else:
+                self._rewards[self._serial] = item
+            if self._background and not self._has_thread:
+                # If no thread can start, the next item tries again and `drain` needs none.
+                with suppress(RuntimeError):
+                    threading.Thread(target=self._run, name="fanmill-outbox", daemon=True).start()
+                    self._has_thread = True
+            elif len(self) == 1:
+                self._changed.notify_all()
+
+    def count(self, outcome: str) -> None:
+        with self._changed:
+            self.counts[outcome] += 1
+
+    def waiting_aliases(self, unit: str) -> tuple[Alias, ...]:
+        return tuple(self._joining.get(unit, ()))
+
+    def take_refusal(self) -> Refused | None:
+        """The first refusal since this was last asked."""
+        with self._changed:
+            refusal, self._refusal = self._refusal, None
+        return refusal
+
+    def send_alias(self, item: Alias, deadline: float) -> None:
+        """Raises `Unavailable` if the alias has to stay."""
+        refusal = None
+        try:
+            body = msgspec.json.encode(item._asdict())
+            decode(self._transport.post("/alias", body, deadline), _Joined)
+        except Refused as error:
+            refusal = error
+        with self._changed:
+            if self._aliases.pop(item, None) is None:
+                return
+            for unit in set(item):
+                self._joining[unit].remove(item)
+                if not self._joining[unit]:
+                    del self._joining[unit]
+            self._tally(refusal)
+            self._changed.notify_all()
+        if refusal is not None:
+            self._log.warn("an alias was refused", refusal)
+
+    def drain(self, deadline: float, *, insist: bool) -> bool:
+        """Send what was added before now, and say whether all of it has left.
+
+        `insist` starts the backoff afresh. The server's `Retry-After` holds either way.
+        """
+        with self._changed:
+            last = self._serial
+            if insist:
+                self._backoff, self._backoff_until = _FIRST_BACKOFF_SECONDS, 0.0
+        while True:
+            with self._changed:
+                oldest = [*islice(self._rewards, 1), *islice(self._aliases.values(), 1)]
+                if all(serial > last for serial in oldest):
+                    return True
+                now, due = time.monotonic(), self._due()
+                if max(now, due) >= deadline:
+                    return False
+                if self._sending or now < due:
+                    self._changed.wait(min((deadline if self._sending else due) - now, 60))
+                    continue
+                self._sending = True
+            self._attempt(min(deadline, now + _ATTEMPT_SECONDS))
+
+    def close(self) -> int:
+        """Give up on what is left, and say how much that was."""
+        with self._changed:
+            left = len(self)
+            self.counts["dropped"] += left
+            self._closed = True
+            self._rewards.clear()
+            self._aliases.clear()
+            self._joining.clear()
+            self._changed.notify_all()
+        return left
+
+    def _due(self) -> float:
+        return max(self._backoff_until, self._retry_after_until)
+
+    def _run(self) -> None:
+        """The background thread. It ends when idle, so an unused client holds none."""
+        while True:
+            if len(self._rewards) < self._batch_items:
+                time.sleep(_GATHER_SECONDS)
+            with self._changed:
+                if not self:
+                    if not self._closed:
+                        self._changed.wait(_IDLE_SECONDS)
+                    if not self:
+                        self._has_thread = False
+                        return
+                    continue
+                pause = self._due() - time.monotonic()
+                if self._sending or pause > 0:
+                    self._changed.wait(None if self._sending else pause)
+                    continue
+                self._sending = True
+            self._attempt(time.monotonic() + _ATTEMPT_SECONDS)
+
+    def _attempt(self, deadline: float) -> None:
+        """Send the aliases, then a batch of rewards. The caller has set `_sending`."""
+        failures = []
+        try:
+            for send in (self._send_aliases, self._send_rewards):
+                try:
+                    send(deadline)
+                except Unavailable as error:
+                    failures.append(error)
+                except Exception as error:
+                    failures.append(Unavailable(repr(error), code="unexpected"))
+        finally:
+            with self._changed:
+                self._sending = False
+                self._schedule(failures)
+                self._changed.notify_all()
+        if failures and not self._closed:
+            self._log.warn("delivery failed and will be retried", failures[0])
+
+    def _schedule(self, failures: list[Unavailable]) -> None:
+        self.last_failure = failures[0] if failures else None
+        if not failures:
+            self._backoff = _FIRST_BACKOFF_SECONDS
+            return
+        now = time.monotonic()
+        self._backoff_until = now + self._backoff * _jitter.uniform(0.5, 1)
+        self._backoff = min(2 * self._backoff, _LONGEST_BACKOFF_SECONDS)
+        asked = max(failure.retry_after or 0.0 for failure in failures)
+        self._retry_after_until = now + asked * _jitter.uniform(1, 1.2)
+
+    def _send_aliases(self, deadline: float) -> None:
+        with self._changed:
+            aliases = list(islice(self._aliases, 100))
+        for item in aliases:
+            if item in self._aliases:
+                self.send_alias(item, deadline)
+
+    def _send_rewards(self, deadline: float) -> None:
+        with self._changed:
+            # A reward that overtook its unit's alias would find no decision, and be lost.
+            free = (pair for pair in self._rewards.items() if pair[1].unit not in self._joining)
+            candidates = list(islice(free, self._batch_items))
+        batch = _wire.first_batch(reward.body for _, reward in candidates)
+        if not batch:
+            return
+        errors: list[FanmillError | None]
+        try:
+            errors = self._post_rewards(batch, deadline)
+            self._batch_items = min(2 * self._batch_items, _wire.BATCH_ITEMS)
+        except Refused as refusal:
+            if isinstance(refusal, Invalid) and len(batch) > 1:
+                # Too large for a proxy, or spoilt by one item: smaller batches save the rest.
+                self._batch_items = len(batch) // 2
+                return
+            errors = [refusal] * len(batch)
+        answered = list(zip(candidates, errors, strict=False))
+        with self._changed:
+            for (serial, _), error in answered:
+                if not isinstance(error, Unavailable) and serial in self._rewards:
+                    del self._rewards[serial]
+                    self._tally(error)
+        for (_, reward), error in answered:
+            if isinstance(error, Refused):
+                self._log.warn("a reward was refused", error, about=reward.name)
+        for error in errors:
+            if isinstance(error, Unavailable):
+                raise error
+
+    def _post_rewards(self, batch: list[bytes], deadline: float) -> list[FanmillError | None]:
+        # One event's answer names every experiment that it reached.
+        max_bytes = 16 * MAX_ANSWER_BYTES
+        body = self._transport.post("/reward/batch", _wire.batch_body(batch), deadline, max_bytes)
+        items = [decode(raw, _wire.BatchItem) for raw in _wire.results(body, len(batch))]
+        if any(item.error is None and item.results is None for item in items):
+            raise bad_answer("an item has neither `results` nor `error`")
+        return [item.error.as_error() if item.error else None for item in items]
+
+    def _tally(self, error: FanmillError | None) -> None:
+        self.counts["delivered" if error is None else "refused"] += 1
+        if isinstance(error, Refused) and self._refusal is None:
+            self._refusal = error

@@ -1,0 +1,171 @@
+"""All that a client holds in one process. `Client` and `AsyncClient` are thin faces on this."""
+
+import time
+import weakref
+from collections.abc import Callable
+from typing import Any, Literal
+from uuid import uuid4
+
+import msgspec
+
+from fanmill_client import _wire
+from fanmill_client._chooser import Chooser
+from fanmill_client._errors import FanmillError, Invalid, Unavailable
+from fanmill_client._log import QuietLog, logger
+from fanmill_client._outbox import Alias, Outbox, Reward
+from fanmill_client._process import PerProcess, at_exit
+from fanmill_client._transport import Poster
+from fanmill_client._values import Stats
+
+FLUSH_SECONDS = 5.0
+SYNCHRONOUS_SECONDS = 2.0
+
+
+class Options(msgspec.Struct, frozen=True, kw_only=True):
+    timeout: float
+    strict: bool
+    synchronous: bool
+    queue_size: int
+
+
+class Session:
+    def __init__(self, transport: Poster, options: Options) -> None:
+        self.transport = transport
+        self._options = options
+        self._log = QuietLog()
+        self._outbox = Outbox(
+            transport, self._log, size=options.queue_size, background=not options.synchronous
+        )
+        self.chooser = Chooser(transport, self._outbox, self._log, strict=options.strict)
+        self._exit = _exit_flush.get()
+        self._exit.outboxes.add(self._outbox)
+
+    def reward(
+        self,
+        by: Literal["experiment", "event"],
+        name: object,
+        unit: object,
+        value: object,
+        idempotency_key: object,
+    ) -> None:
+        def build() -> Reward:
+            key = uuid4() if idempotency_key is None else idempotency_key
+            fields: dict[str, Any] = {
+                by: _wire.text(by, name),
+                "unit": _wire.identifier("unit", unit),
+                "idempotency_key": _wire.identifier("idempotency_key", key),
+            }
+            if value is not None:
+                fields["value"] = _wire.number("value", value)
+            return Reward(fields[by], fields["unit"], msgspec.json.encode(fields))
+
+        if self._enqueue("a reward", build) and self._is_synchronous():
+            self._deliver_now()
+
+    def alias(self, unit: object, alias: object, deadline: float) -> None:
+        item = self._enqueue(
+            "an alias",
+            lambda: Alias(_wire.identifier("unit", unit), _wire.identifier("alias", alias)),
+        )
+        if not isinstance(item, Alias):
+            return
+        self.chooser.memory.join(*item)
+        if self._is_synchronous():
+            self._deliver_now()
+            return
+        # The page after a log-in may be served by another process, which cannot see this queue.
+        try:
+            self.chooser.guarded(lambda: self._outbox.send_alias(item, deadline), deadline)
+        except Exception:
+            if self._options.strict:
+                raise
+        self._raise_if_strict(drained=True)
+
+    def flush(self, timeout: float) -> bool:
+        drained = self._outbox.drain(time.monotonic() + timeout, insist=True)
+        self._raise_if_strict(drained=drained)
+        return drained
+
+    def close(self, timeout: float) -> None:
+        try:
+            self.flush(timeout)
+        finally:
+            self.chooser.closed = True
+            _abandon(self._outbox)
+            self.transport.close()
+
+    def stats(self) -> Stats:
+        counts = self._outbox.counts
+        return Stats(
+            fallbacks=counts["fallbacks"],
+            pending=len(self._outbox),
+            delivered=counts["delivered"],
+            refused=counts["refused"],
+            dropped=counts["dropped"],
+        )
+
+    def _enqueue(self, what: str, build: Callable[[], Reward | Alias]) -> Reward | Alias | None:
+        try:
+            item = build()
+            self._outbox.add(item)
+        except FanmillError as error:
+            outcome = "refused" if isinstance(error, Invalid) else "dropped"
+            self._outbox.count(outcome)
+            if self._options.strict:
+                raise
+            self._log.warn(f"{what} was {outcome}", error)
+            return None
+        return item
+
+    def _is_synchronous(self) -> bool:
+        # An app's own exit hook may run after ours, and then nothing would flush for it.
+        return self._options.synchronous or self._exit.has_run
+
+    def _deliver_now(self) -> None:
+        # The backoff stands, so that in a long outage most calls do not wait.
+        deadline = time.monotonic() + max(self._options.timeout, SYNCHRONOUS_SECONDS)
+        self._raise_if_strict(drained=self._outbox.drain(deadline, insist=False))
+
+    def _raise_if_strict(self, *, drained: bool) -> None:
+        if not self._options.strict:
+            return
+        if refusal := self._outbox.take_refusal():
+            raise refusal
+        if not drained:
+            raise Unavailable(
+                f"{len(self._outbox):,} rewards or aliases are still waiting: {_why(self._outbox)}",
+                code="undelivered",
+            )
+
+
+def _why(outbox: Outbox) -> str:
+    return outbox.last_failure.detail if outbox.last_failure else "the time ran out"
+
+
+def _abandon(outbox: Outbox) -> None:
+    if left := outbox.close():
+        logger.error(
+            "Fanmill: %d rewards or aliases were dropped on closing: %s", left, _why(outbox)
+        )
+
+
+class _ExitFlush:
+    """Flushes every client of this process as it ends, in one allowance of time."""
+
+    def __init__(self) -> None:
+        # An outbox with work to do is kept alive by its thread, even once its client is gone.
+        self.outboxes: weakref.WeakSet[Outbox] = weakref.WeakSet()
+        self.has_run = False
+        at_exit(self._run)
+
+    def _run(self) -> None:
+        self.has_run = True
+        deadline = time.monotonic() + FLUSH_SECONDS
+        waiting = [outbox for outbox in self.outboxes if len(outbox)]
+        for done, outbox in enumerate(waiting):
+            now = time.monotonic()
+            if not outbox.drain(now + (deadline - now) / (len(waiting) - done), insist=True):
+                _abandon(outbox)
+
+
+_exit_flush = PerProcess(_ExitFlush)

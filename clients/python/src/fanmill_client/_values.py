@@ -1,0 +1,48 @@
+"""The values that callers give to a client and get from it."""
+
+from collections.abc import Mapping
+from typing import Any
+from uuid import UUID
+
+from msgspec import Struct
+
+Unit = str | int | UUID
+Attributes = Mapping[str, str | float | bool | None]
+
+
+class Choice(Struct, frozen=True, kw_only=True):
+    """The arm to show a unit.
+
+    `reason` is the service's, such as `assigned`, `sticky` or `winner`, or else `fallback`: the
+    service gave no answer, and the arm is the unit's last or the caller's default.
+    """
+
+    experiment: str
+    unit: str
+    arm: str
+    reason: str
+    payload: Any = None
+    probability: float | None = None
+    epoch: int | None = None
+
+
+class ChoiceRequest(Struct, frozen=True):
+    """One item for `choose_many`. Its fields are the arguments of `choose`."""
+
+    experiment: str
+    unit: Unit | None
+    default: str
+    default_payload: Any = None
+    attributes: Attributes | None = None
+    force: str | None = None
+    preview: bool = False
+
+
+class Stats(Struct, frozen=True, kw_only=True):
+    """A client's counts in this process. All but `fallbacks` are of rewards and aliases."""
+
+    fallbacks: int
+    pending: int
+    delivered: int
+    refused: int
+    dropped: int

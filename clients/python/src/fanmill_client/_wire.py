@@ -1,0 +1,114 @@
+"""Callers' values as the API takes them, and the batch answers that it gives.
+
+Values are checked here, in the caller's thread, so that one bad value never spoils a batch.
+"""
+
+import math
+from collections.abc import Iterable
+from itertools import islice
+from numbers import Integral, Real
+from typing import Any, SupportsFloat
+from uuid import UUID
+
+import msgspec
+from msgspec import Struct
+
+from fanmill_client._errors import FanmillError, Invalid, error_for
+from fanmill_client._transport import bad_answer, decode
+
+MAX_ATTRIBUTES = 10
+# Well inside the service's 1,000 items and 1 MiB.
+BATCH_ITEMS = 500
+_BATCH_BYTES = 256 * 1024
+
+
+class Problem(Struct):
+    status: int
+    code: str
+    detail: str = ""
+
+    def as_error(self) -> FanmillError:
+        return error_for(self.status, self.code, self.detail)
+
+
+class BatchItem(Struct):
+    error: Problem | None = None
+    results: list[msgspec.Raw] | None = None
+
+
+class _BatchAnswer(Struct):
+    results: list[msgspec.Raw]
+
+
+def invalid(detail: str) -> Invalid:
+    return Invalid(detail, code="invalid_value")
+
+
+def text(field: str, value: object, longest: int = 100, shortest: int = 1) -> str:
+    if not isinstance(value, str):
+        raise invalid(f"`{field}` must be a string, not {type(value).__name__}")
+    if not shortest <= len(value) <= longest or "\0" in value:
+        raise invalid(f"`{field}` must be {shortest} to {longest} characters, with no NUL")
+    try:
+        # The round trip also makes a plain string of a subclass, such as an enumeration's member.
+        return value.encode().decode()
+    except UnicodeError:
+        raise invalid(f"`{field}` must be valid Unicode, with no lone surrogate") from None
+
+
+def identifier(field: str, value: object) -> str:
+    if isinstance(value, str):
+        return text(field, value, 256)
+    if isinstance(value, UUID):
+        return str(value)
+    if isinstance(value, Integral) and not isinstance(value, bool) and abs(int(value)) < 10**255:
+        return str(int(value))
+    raise invalid(f"`{field}` must be a string, an integer or a UUID, not {type(value).__name__}")
+
+
+def number(field: str, value: object) -> float:
+    try:
+        if isinstance(value, SupportsFloat) and math.isfinite(result := float(value)):
+            return result
+    except (ArithmeticError, TypeError, ValueError):
+        pass
+    raise invalid(f"`{field}` must be a finite number, not this {type(value).__name__}")
+
+
+def attribute(name: object, value: object) -> tuple[str, Any]:
+    key = text("an attribute's name", name)
+    field = f"attributes.{key}"
+    if value is None or isinstance(value, bool):
+        return key, value
+    if isinstance(value, str):
+        return key, text(field, value, 256, shortest=0)
+    if isinstance(value, Real):
+        finite = number(field, value)
+        return key, int(value) if isinstance(value, Integral) else finite
+    raise invalid(
+        f"`{field}` must be a string, a number, a boolean or None, not {type(value).__name__}"
+    )
+
+
+def first_batch(items: Iterable[bytes]) -> list[bytes]:
+    """As many of the encoded items as one request holds."""
+    batch: list[bytes] = []
+    size = 0
+    for item in islice(items, BATCH_ITEMS):
+        size += len(item) + 1
+        if batch and size > _BATCH_BYTES:
+            break
+        batch.append(item)
+    return batch
+
+
+def batch_body(items: list[bytes]) -> bytes:
+    return b'{"requests":[' + b",".join(items) + b"]}"
+
+
+def results(body: bytes, expected: int) -> list[bytes]:
+    """A batch's results, each still encoded."""
+    found = decode(body, _BatchAnswer).results
+    if len(found) != expected:
+        raise bad_answer(f"it has {len(found)} results for {expected} requests")
+    return [bytes(raw) for raw in found]

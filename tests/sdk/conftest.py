@@ -1,0 +1,41 @@
+import socket
+from contextlib import suppress
+
+import pytest
+
+from fanmill_client import Client, FanmillError
+from tests.sdk.stubs import Stub
+
+
+@pytest.fixture
+def stub():
+    with Stub() as running:
+        yield running
+
+
+@pytest.fixture
+def closed_port():
+    """A port that refuses connections, held so that nothing else can take it."""
+    with socket.socket() as holder:
+        holder.bind(("127.0.0.1", 0))
+        yield holder.getsockname()[1]
+
+
+@pytest.fixture
+def kind():
+    return Client
+
+
+@pytest.fixture
+def connect(kind):
+    """Makes clients that are patient unless told otherwise, as a loaded machine needs."""
+    made = []
+
+    def make(url, key="key", **options):
+        made.append(kind(url, key, **{"timeout": 30} | options))
+        return made[-1]
+
+    yield make
+    for client in made:
+        with suppress(FanmillError):
+            client.close(0)

@@ -1,0 +1,56 @@
+import asyncio
+
+import pytest
+
+from fanmill_client import ChoiceRequest, Client, Invalid, NotFound
+from fanmill_client.testing import AsyncFakeClient, FakeClient, SentChoose, SentReward
+
+
+def test_the_fake_gives_the_arms_that_a_test_sets_and_otherwise_the_default():
+    fake = FakeClient({"button": "green"})
+    fake.assign("button", "red", payload={"color": "#c00"}, unit=7)
+    assert isinstance(fake, Client)
+    requests = [("button", "u"), ("button", "7"), ("banner", "u")]
+    choices = fake.choose_many(ChoiceRequest(*request, "old") for request in requests)
+    assert [(choice.arm, choice.payload, choice.reason) for choice in choices] == [
+        ("green", None, "assigned"),
+        ("red", {"color": "#c00"}, "assigned"),
+        ("old", None, "fallback"),
+    ]
+    assert fake.choose("button", default="old", force="blue").arm == "blue"
+
+
+def test_the_fake_keeps_what_it_was_sent():
+    fake = FakeClient()
+    fake.assign("button", "red", unit="anon")
+    fake.alias("anon", 42)
+    assert fake.choose("button", 42, default="blue", attributes={"country": "DE"}).arm == "red"
+    fake.reward("button", 42)
+    for _ in range(2):
+        fake.track("purchase", 42, 59.9, idempotency_key="order-1")
+    assert fake.aliases == [("anon", "42")]
+    assert fake.chooses == [
+        SentChoose(experiment="button", unit="42", attributes={"country": "DE"})
+    ]
+    assert fake.rewards == [
+        SentReward(experiment="button", unit="42"),
+        SentReward(event="purchase", unit="42", value=59.9),
+    ]
+
+
+def test_a_strict_fake_catches_mistakes():
+    fake = FakeClient(strict=True)
+    with pytest.raises(NotFound):
+        fake.choose("misspelt", "u", default="blue")
+    with pytest.raises(Invalid):
+        fake.track("purchase", None)
+
+
+def test_the_async_fake_does_the_same():
+    async def scenario():
+        async with AsyncFakeClient({"button": "green"}) as fake:
+            await fake.track("purchase", "u")
+            return await fake.choose("button", "u", default="blue"), fake.rewards
+
+    choice, rewards = asyncio.run(scenario())
+    assert (choice.arm, rewards) == ("green", [SentReward(event="purchase", unit="u")])

@@ -1,0 +1,78 @@
+"""Exits and forks, each in a Python of its own."""
+
+import os
+import subprocess
+import sys
+import textwrap
+
+import pytest
+
+from tests.sdk.stubs import hangs_up
+
+START = "import os, sys\nfrom fanmill_client import Client\nclient = Client(timeout=30)\n"
+
+
+@pytest.fixture
+def run(stub):
+    def run(script):
+        settings = {"FANMILL_URL": f"http://localhost:{stub.port}", "FANMILL_CLIENT_KEY": "key"}
+        command = [sys.executable, "-c", START + textwrap.dedent(script)]
+        done = subprocess.run(
+            command, env=os.environ | settings, capture_output=True, text=True, timeout=60
+        )
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    return run
+
+
+def units(stub):
+    return sorted(item["unit"] for item in stub.rewards())
+
+
+def test_rewards_are_flushed_at_exit_even_if_the_client_is_gone(stub, run):
+    stub.script = [hangs_up]
+    run("client.reward('button', 'last words'); del client")
+    assert units(stub) == ["last words"] * 2
+
+
+def test_a_reward_from_an_apps_own_exit_hook_is_delivered(stub, run):
+    run("""
+        import atexit
+        atexit.register(client.reward, "button", "from the hook")
+        client.reward("button", "before")
+    """)
+    assert units(stub) == ["before", "from the hook"]
+
+
+def test_forked_children_share_neither_the_queue_nor_a_connection(stub, run):
+    run("""
+        client.choose("button", "parent", default="blue")
+        client.reward("button", "parent")
+        for child in range(3):
+            if os.fork() == 0:
+                if child:
+                    assert client.choose(f"e{child}", "u", default="blue").arm == "green"
+                    client.reward("button", child)
+                sys.exit()
+        assert [os.wait()[1] for _ in range(3)] == [0, 0, 0]
+        assert client.choose("button", "parent", default="blue").reason == "assigned"
+    """)
+    assert units(stub) == ["1", "2", "parent"]
+    assert len(stub.connections) >= 3
+
+
+def test_a_multiprocessing_worker_flushes_as_it_ends(stub, run):
+    run("""
+        import multiprocessing
+        worker = multiprocessing.get_context("fork").Process(target=client.reward, args=("e", "w"))
+        worker.start()
+        worker.join()
+    """)
+    assert units(stub) == ["w"]
+
+
+def test_the_client_imports_nothing_heavy(run):
+    loaded = set(run("print(*sys.modules)").split())
+    assert "fanmill_client" in loaded
+    assert not loaded & {"fanmill", "flask", "numpy", "sqlalchemy", "openfeature"}
