@@ -58,6 +58,10 @@ class Policy(Protocol):
         """Whether outcomes move its weights, which must then wait for guardrails and epochs."""
 
     @property
+    def eliminates(self) -> bool:
+        """Whether it drops arms until one is left."""
+
+    @property
     def own_tolerance(self) -> bool:
         """Whether `judge` applies `stop.tolerance` in place of the common rule."""
 
@@ -89,6 +93,10 @@ class EvenSplit(Input, frozen=True, kw_only=True, tag_field="type"):
 
     @property
     def adaptive(self) -> bool:
+        return False
+
+    @property
+    def eliminates(self) -> bool:
         return False
 
     @property

@@ -5,8 +5,9 @@ from msgspec.structs import replace
 
 from fanmill.domain.findings import Confidence, Findings, Progress
 from fanmill.inference import ranking
+from fanmill.policies.forecast import forecast
 from fanmill.policies.guardrails import p_value
-from fanmill.policies.policy import Situation
+from fanmill.policies.policy import Policy, Situation
 from fanmill.policies.record import Record
 from fanmill.policies.tolerance import within_tolerance
 
@@ -16,6 +17,7 @@ def report(record: Record, *, with_forecast: bool) -> Findings:
     leader, close = marks.leader, marks.within_tolerance
     progress: Progress = {}
     waiting_for: tuple[str, ...] = ()
+    situation = None
     if standing.conclusion is None:
         situation = record.situation()
         leader = situation.leader()
@@ -46,6 +48,10 @@ def report(record: Record, *, with_forecast: bool) -> Findings:
         reached=1 - doubt,
         target=1 - design.delta,
     )
+    outlook = None
+    # Once the reward's evidence is enough, what is left to wait for is not the forecast's to tell.
+    if with_forecast and situation and not _proven(design.policy, situation, confidence):
+        outlook = forecast(design.policy, situation, leader)
     return Findings(
         folded=record.reward.folded,
         leader=leader,
@@ -58,8 +64,14 @@ def report(record: Record, *, with_forecast: bool) -> Findings:
         progress=progress,
         waiting_for=waiting_for,
         held=record.held and standing.conclusion is None,
+        forecast=outlook,
         gain=_gain(record),
     )
+
+
+def _proven(policy: Policy, situation: Situation, confidence: Confidence) -> bool:
+    scheduled = policy.pulls_needed(situation, np.zeros(1))
+    return confidence.status != "collecting" if scheduled is None else not scheduled.any()
 
 
 def _waiting_for(

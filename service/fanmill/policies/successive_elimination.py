@@ -28,6 +28,10 @@ class SuccessiveElimination(EvenSplit, frozen=True, kw_only=True, tag="successiv
     rule: Literal["anytime", "phased"] = "anytime"
 
     @property
+    def eliminates(self) -> bool:
+        return True
+
+    @property
     def own_tolerance(self) -> bool:
         return self.rule == "phased"
 

@@ -1,0 +1,41 @@
+"""A normal approximation to how the evidence will grow, quick enough for plans and forecasts.
+
+Nothing is ever eliminated or concluded on it.
+"""
+
+import numpy as np
+
+from fanmill.inference.arrays import Flags, Floats, Indices
+from fanmill.inference.betting import STAKES, lower_bound
+
+
+def radius(weight: Floats, variance: float, log_budget: Floats) -> Floats:
+    """The scaled lead that proves a difference, for a pair of this weight, n_i·n_j/(n_i + n_j)."""
+    wealth = (weight * variance)[..., None] * (-(STAKES**2) / 2)
+    return -lower_bound(wealth, np.zeros_like(weight), weight, log_budget)
+
+
+def walks(looks: Floats, normals: Floats) -> Floats:
+    """Standard Brownian motion at these times, from normals that have them as their last axis."""
+    return (normals * np.sqrt(np.diff(looks, prepend=0))).cumsum(axis=-1)
+
+
+def race(means: Floats, radii: Floats, *, tolerance: float = 0) -> Indices:
+    """The look at which each arm stops being served, by arm and run; the last look at the latest.
+
+    `means` is the running estimates by arm, run and look, and `radii` is by arm and look.
+    """
+    behind = means.max(axis=0) - means
+    slack = behind - radii[:, None]
+    dropped = _first(slack >= 0)
+    end = np.sort(dropped, axis=0)[-2]
+    if tolerance:
+        end = np.minimum(end, _first(((slack >= -tolerance) | (behind == 0)).all(axis=0)))
+    stops: Indices = np.minimum(dropped, end)
+    return stops
+
+
+def _first(happened: Flags) -> Indices:
+    happened[..., -1] = True
+    first: Indices = happened.argmax(axis=-1)
+    return first

@@ -1,0 +1,71 @@
+"""Where a simulated experiment's outcomes come from."""
+
+from collections.abc import Callable, Sequence
+from typing import Protocol
+
+import numpy as np
+
+from fanmill.domain.metrics import Metric
+from fanmill.inference.arrays import Floats, Indices, ratio
+from fanmill.inference.scale import Scale
+
+
+class Source(Protocol):
+    def draw(self, pulls: Indices, *, position: float) -> Floats | None:
+        """Outcomes for this many decisions of each arm, or None if there are no more.
+
+        Three rows, by arm: their count, sum and sum of squares, on the metric's `Scale`.
+        `position` is how many decisions came before the middle one of them.
+        """
+
+
+class Distribution:
+    """Normal outcomes of the metric's σ or, where it has a range, outcomes at its two ends.
+
+    `means` is in the metric's units: constant, or a function of the position.
+    """
+
+    def __init__(
+        self,
+        metric: Metric,
+        means: Sequence[float] | Callable[[float], Floats],
+        random: np.random.Generator,
+    ) -> None:
+        self._scale = Scale.of(metric)
+        self._random = random
+        self._means = means if callable(means) else self._scale.scaled(np.array(means, np.float64))
+
+    def draw(self, pulls: Indices, *, position: float) -> Floats:
+        means = self._scale.scaled(self._means(position)) if callable(self._means) else self._means
+        means = means[: len(pulls)]
+        if self._scale.bounded:
+            # For a few arms, one call each is several times quicker than a call with arrays.
+            hits = list(map(self._random.binomial, pulls.tolist(), means.tolist()))
+            return np.array((pulls, hits, hits), dtype=np.float64)
+        count = pulls.astype(np.float64)
+        total = count * means + np.sqrt(count) * self._random.standard_normal(len(count)) / 2
+        scatter = self._random.standard_gamma(np.maximum(count - 1, 0) / 2) / 2
+        return np.array((count, total, ratio(total * total, count) + scatter))
+
+
+class Rows:
+    """Each arm's logged outcomes, every one used once, in the order given.
+
+    They are in the metric's units, as `Metric.outcomes` gives them: NaN is left out.
+    """
+
+    def __init__(self, metric: Metric, outcomes: Sequence[Floats]) -> None:
+        scale = Scale.of(metric)
+        self._rows = [scale.scaled(np.asarray(rows, np.float64)) for rows in outcomes]
+        self._left = np.array([len(rows) for rows in self._rows])
+
+    def draw(self, pulls: Indices, *, position: float) -> Floats | None:
+        if (pulls > self._left).any():
+            return None
+        totals = np.zeros((3, len(pulls)))
+        for arm in np.flatnonzero(pulls).tolist():
+            taken, self._rows[arm] = self._rows[arm][: pulls[arm]], self._rows[arm][pulls[arm] :]
+            taken = taken[~np.isnan(taken)]
+            totals[:, arm] = len(taken), taken.sum(), taken @ taken
+        self._left -= pulls
+        return totals
