@@ -1,0 +1,176 @@
+"""The client for scripts that create, steer and read experiments."""
+
+import json
+import ssl
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, TypeVar
+from urllib.parse import quote, urlencode
+
+import msgspec
+
+from fanmill_client import _wire
+from fanmill_client._endpoint import Endpoint, positive
+from fanmill_client._process import PerProcess
+from fanmill_client._transport import MAX_ANSWER_BYTES, Transport, decode
+from fanmill_client.results import Arm, Event, Experiment, HistoryPoint, Report
+
+T = TypeVar("T")
+_Self = TypeVar("_Self", bound="AdminClient")
+_Fields = Mapping[str, Any]
+
+_EXPERIMENTS = "/admin/experiments"
+
+
+class _Page(msgspec.Struct):
+    next_cursor: str | None
+    experiments: list[Experiment] = []
+    events: list[Event] = []
+    history: list[HistoryPoint] = []
+
+
+class AdminClient:
+    """Every failure is raised, as a `FanmillError`. A viewer's key is enough for reading."""
+
+    def __init__(
+        self,
+        url: str | None = None,
+        api_key: str | None = None,
+        *,
+        timeout: float = 30.0,
+        ssl_context: ssl.SSLContext | None = None,
+    ) -> None:
+        """The defaults are `FANMILL_URL` and `FANMILL_ADMIN_KEY`; `timeout` is for each request."""
+        endpoint = Endpoint(url, api_key, key_variable="FANMILL_ADMIN_KEY", ssl_context=ssl_context)
+        self._timeout = positive("timeout", timeout)
+        self._transports = PerProcess(lambda: Transport(endpoint), Transport.close)
+
+    def create(
+        self,
+        key: str,
+        arms: Sequence[str | Arm | _Fields],
+        *,
+        description: str | None = None,
+        policy: _Fields | None = None,
+        reward: _Fields | None = None,
+        metrics: Sequence[_Fields] | None = None,
+        segments: Sequence[str] | None = None,
+        delta: float | None = None,
+        stop: _Fields | None = None,
+        traffic: float | None = None,
+    ) -> Experiment:
+        """Start an experiment. The first arm is the control, and the fields are the API's."""
+        fields = _given(
+            key=key,
+            arms=arms,
+            description=description,
+            policy=policy,
+            reward=reward,
+            metrics=metrics,
+            segments=segments,
+            delta=delta,
+            stop=stop,
+            traffic=traffic,
+        )
+        return self._call("POST", _EXPERIMENTS, Experiment, fields)
+
+    def experiments(self, *, state: str | None = None) -> list[Experiment]:
+        pages = self._pages(_EXPERIMENTS, state=state)
+        return [experiment for page in pages for experiment in page.experiments]
+
+    def get(self, key: str) -> Experiment:
+        return self._call("GET", _path(key), Experiment)
+
+    def update(
+        self,
+        key: str,
+        *,
+        description: str | None = None,
+        traffic: float | None = None,
+        stop: _Fields | None = None,
+        weights: Mapping[str, float] | None = None,
+    ) -> Experiment:
+        """What is left out stays as it is. Within `stop`, None switches a rule off."""
+        fields = _given(description=description, traffic=traffic, stop=stop, weights=weights)
+        return self._call("PATCH", _path(key), Experiment, fields)
+
+    def pause(self, key: str) -> Experiment:
+        return self._call("POST", _path(key, "pause"), Experiment)
+
+    def resume(self, key: str) -> Experiment:
+        return self._call("POST", _path(key, "resume"), Experiment)
+
+    def conclude(self, key: str, winner: str) -> Experiment:
+        """Serve `winner` from now on. With the control, this is the kill switch."""
+        return self._call("POST", _path(key, "conclude"), Experiment, {"winner": winner})
+
+    def archive(self, key: str) -> Experiment:
+        return self._call("POST", _path(key, "archive"), Experiment)
+
+    def delete(self, key: str) -> None:
+        """Delete an archived experiment with all its data."""
+        self._send("DELETE", _path(key))
+
+    def add_arm(self, key: str, arm: str, *, payload: Any = None) -> Experiment:
+        return self._call("POST", _path(key, "arms"), Experiment, Arm(arm, payload))
+
+    def remove_arm(self, key: str, arm: str) -> Experiment:
+        return self._call("DELETE", _path(key, "arms", _wire.text("arm", arm)), Experiment)
+
+    def status(self, key: str, *, segment: str | None = None) -> Report:
+        """The report, broken down by one of the experiment's `segments` if asked."""
+        return self._call("GET", _path(key, "status") + _query(segment=segment), Report)
+
+    def history(self, key: str) -> list[HistoryPoint]:
+        return [point for page in self._pages(_path(key, "history")) for point in page.history]
+
+    def events(self, key: str) -> list[Event]:
+        return [event for page in self._pages(_path(key, "events")) for event in page.events]
+
+    def close(self) -> None:
+        self._transports.get().close()
+
+    def __enter__(self: _Self) -> _Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _pages(self, path: str, **query: str | None) -> Iterator[_Page]:
+        cursor = None
+        while True:
+            page = self._call("GET", path + _query(**query, cursor=cursor), _Page)
+            yield page
+            if (cursor := page.next_cursor) is None:
+                return
+
+    def _call(self, method: str, path: str, kind: type[T], fields: object = None) -> T:
+        return decode(self._send(method, path, b"" if fields is None else _encode(fields)), kind)
+
+    def _send(self, method: str, path: str, body: bytes = b"") -> bytes:
+        deadline = time.monotonic() + self._timeout
+        return self._transports.get().request(
+            method, path, body, deadline, 1024 * MAX_ANSWER_BYTES, repeatable=method == "GET"
+        )
+
+
+def _given(**fields: Any) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def _path(key: str, *rest: str) -> str:
+    steps = (quote(step, safe="") for step in (_wire.text("key", key), *rest))
+    return "/".join([_EXPERIMENTS, *steps])
+
+
+def _query(**parameters: str | None) -> str:
+    given = _given(**parameters)
+    return f"?{urlencode(given)}" if given else ""
+
+
+def _encode(fields: object) -> bytes:
+    try:
+        # msgspec would write NaN as null, which switches a rule off instead of being refused.
+        return json.dumps(msgspec.to_builtins(fields, enc_hook=dict), allow_nan=False).encode()
+    except (TypeError, ValueError) as error:
+        raise _wire.invalid(f"every value must be JSON: {error}") from None

@@ -1,0 +1,217 @@
+"""What `AdminClient` returns. Figures are in the reward's own units, and None where unknown.
+
+Fields that a newer service adds are ignored, and enumerations are plain strings for that reason.
+"""
+
+from datetime import datetime
+from typing import Any
+
+from msgspec import Struct
+
+_Interval = tuple[float, float]
+
+
+class Arm(Struct, frozen=True):
+    key: str
+    payload: Any = None
+
+
+class Guardrail(Struct, frozen=True):
+    margin: float
+
+
+class Metric(Struct, frozen=True, kw_only=True):
+    """A definition of reward. Only a further metric has a `key`, and perhaps a `guardrail`."""
+
+    type: str
+    goal: str
+    event: str
+    window_seconds: float
+    aggregation: str
+    default: float | None = None
+    min: float | None = None
+    max: float | None = None
+    sigma: float | None = None
+    key: str | None = None
+    guardrail: Guardrail | None = None
+
+
+class StopRules(Struct, frozen=True, kw_only=True):
+    tolerance: float | None = None
+    relative_tolerance: float | None = None
+    min_seconds: float | None = None
+    max_seconds: float | None = None
+    max_decisions: int | None = None
+
+
+class Experiment(Struct, frozen=True, kw_only=True):
+    """A definition with its defaults filled in. `arms` holds every arm ever entered."""
+
+    key: str
+    description: str
+    arms: list[Arm]
+    policy: dict[str, Any]
+    reward: Metric
+    metrics: list[Metric]
+    segments: list[str]
+    delta: float
+    stop: StopRules
+    traffic: float
+    state: str
+    winner: str | None
+    created_at: datetime
+
+
+class Comparison(Struct, frozen=True, kw_only=True):
+    """One arm less another. `lift` is the difference as a share of the other."""
+
+    difference: float | None
+    interval: _Interval | None
+    lift: float | None
+    lift_interval: _Interval | None
+
+
+class Elimination(Struct, frozen=True, kw_only=True):
+    """The evidence when an arm lost to `by`. `metric` names the guardrail, if one caused it."""
+
+    at: datetime
+    by: str
+    decisions: int
+    metric: str | None
+    p_value: float
+    comparison: Comparison
+
+
+class Conclusion(Struct, frozen=True, kw_only=True):
+    basis: str
+    at: datetime
+    decisions: int
+
+
+class Confidence(Struct, frozen=True, kw_only=True):
+    status: str
+    reached: float
+    target: float
+
+
+class Pending(Struct, frozen=True, kw_only=True):
+    decisions: int
+    next_settles_at: datetime | None
+
+
+class Forecast(Struct, frozen=True, kw_only=True):
+    """Rough ranges of the decisions and the seconds still needed."""
+
+    outlook: str
+    message: str
+    decisions: tuple[int, int] | None
+    seconds: tuple[int, int] | None
+    tolerance: float | None
+
+
+class Alert(Struct, frozen=True, kw_only=True):
+    code: str
+    message: str
+    metric: str | None = None
+
+
+class SettledArm(Struct, frozen=True, kw_only=True):
+    """An arm's figures from its settled outcomes."""
+
+    key: str
+    settled: int
+    mean: float | None
+    interval: _Interval | None
+    versus_control: Comparison | None
+
+
+class ArmReport(SettledArm, frozen=True, kw_only=True):
+    """`decisions`, `rewards` and `observed_mean` are live, and so include open windows."""
+
+    state: str
+    probability: float
+    decisions: int
+    rewards: int
+    observed_mean: float | None
+    p_value_best: float | None
+    cleared: bool | None
+    elimination: Elimination | None
+
+
+class MetricArm(SettledArm, frozen=True, kw_only=True):
+    decisions: int
+    rewards: int
+    observed_mean: float | None
+    guardrail: str | None
+
+
+class MetricReport(Struct, frozen=True, kw_only=True):
+    key: str
+    event: str
+    goal: str
+    margin: float | None
+    arms: list[MetricArm]
+
+
+class SegmentRow(Struct, frozen=True, kw_only=True):
+    value: str
+    decisions: int
+    arms: list[SettledArm]
+
+
+class SegmentReport(Struct, frozen=True, kw_only=True):
+    attribute: str
+    exploratory: bool
+    values: list[SegmentRow]
+    other: SegmentRow | None
+
+
+class Report(Struct, frozen=True, kw_only=True):
+    """Where an experiment stands. `summary` says it in words."""
+
+    experiment: str
+    state: str
+    epoch: int
+    decisions: int
+    summary: str
+    leader: str | None
+    winner: str | None
+    conclusion: Conclusion | None
+    eliminated: list[str]
+    confidence: Confidence
+    pending: Pending
+    progress: dict[str, Any]
+    forecast: Forecast | None
+    estimated_gain: float | None
+    arms: list[ArmReport]
+    metrics: list[MetricReport]
+    segment: SegmentReport | None
+    warnings: list[Alert]
+
+    def arm(self, key: str) -> ArmReport:
+        """Raises KeyError if the experiment has no such arm."""
+        return {arm.key: arm for arm in self.arms}[key]
+
+
+class HistoryArm(SettledArm, frozen=True, kw_only=True):
+    state: str
+    probability: float
+    decisions: int
+
+
+class HistoryPoint(Struct, frozen=True, kw_only=True):
+    at: datetime
+    decisions: int
+    epoch: int
+    arms: list[HistoryArm]
+
+
+class Event(Struct, frozen=True, kw_only=True):
+    """`actor` names the key that made a change, and is None for what Fanmill did by itself."""
+
+    id: int
+    at: datetime
+    type: str
+    experiment: str | None
+    actor: str | None
+    detail: dict[str, Any]
