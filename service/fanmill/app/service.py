@@ -1,0 +1,96 @@
+"""The parts that the use cases share, wired together in one place."""
+
+import logging
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from sqlalchemy import Connection
+
+from fanmill.app.catalog import Catalog
+from fanmill.app.settings import Settings
+from fanmill.domain.access import Caller, Role, hash_key
+from fanmill.domain.errors import Refusal
+from fanmill.storage.clock import Clock
+from fanmill.storage.database import Database, open_engine
+from fanmill.storage.events import Journal
+from fanmill.storage.redis_link import RedisLink
+from fanmill.storage.spool import Spool
+from fanmill.storage.writer import Writer
+
+log = logging.getLogger(__name__)
+
+POLL_SECONDS = 0.4
+
+
+class Service:
+    """One per process, on a database that has been migrated. `cooperative` is for gevent."""
+
+    def __init__(
+        self, settings: Settings, *, clock: Clock | None = None, cooperative: bool = False
+    ) -> None:
+        self.settings = settings
+        self.clock = clock or Clock()
+        engine = open_engine(settings.database, synchronous=settings.sqlite_synchronous)
+        self.database = Database(engine, cooperative=cooperative)
+        self.writer: Writer[Service] = Writer(self.database, self)
+        self.catalog = Catalog(self.database, _configured_callers(settings))
+        self.redis = RedisLink(settings.redis_url) if settings.redis_url else None
+        self.spool = Spool(self.redis, settings.spool_limit) if self.redis else None
+        self._changed = threading.Event()
+        self._stopping = threading.Event()
+        self.poll()
+
+    def poll(self) -> None:
+        """Catch up with the database's revision and clock, or notice that it is gone or back."""
+        with suppress(Refusal):
+            self.database.recover()
+            self.database.run_urgently(self._catch_up)
+
+    def watch(self) -> None:
+        """Poll in the background from now on, and at once when Redis announces a change."""
+        _in_background(self._keep_polling)
+        if self.redis:
+            _in_background(self.redis.listen, self._changed, self._stopping)
+
+    def announce_change(self) -> None:
+        """After a commit that raised the revision: serve it here now, and tell the others."""
+        with suppress(Refusal):
+            self.catalog.refresh()
+        if self.redis:
+            _in_background(self.redis.announce_change)
+
+    def journal(self, connection: Connection, actor: str | None) -> Journal:
+        announce = self.settings.webhook_url is not None
+        return Journal(connection=connection, now=self.clock.now(), actor=actor, announce=announce)
+
+    def close(self) -> None:
+        self._stopping.set()
+        self._changed.set()
+        self.writer.close()
+        self.database.close()
+        if self.redis:
+            self.redis.close()
+
+    def _catch_up(self, connection: Connection) -> None:
+        self.clock.follow(connection)
+        self.catalog.sync(connection)
+
+    def _keep_polling(self) -> None:
+        while not self._stopping.is_set():
+            self._changed.clear()
+            try:
+                self.poll()
+            except Exception:
+                log.exception("Polling the database failed.")
+            self._changed.wait(POLL_SECONDS)
+
+
+def _configured_callers(settings: Settings) -> list[Caller]:
+    keys: dict[Role, str | None] = {"admin": settings.admin_key, "client": settings.client_key}
+    return [Caller(name=role, role=role, key_hash=hash_key(k)) for role, k in keys.items() if k]
+
+
+def _in_background(work: Callable[..., None], *arguments: Any) -> None:
+    threading.Thread(target=work, args=arguments, daemon=True).start()

@@ -1,0 +1,94 @@
+"""Signs that an experiment is not measuring what its owners think, each with what to do."""
+
+from collections.abc import Iterator
+
+from fanmill.app.answers import Alert, WarningCode
+from fanmill.app.observation import Observation
+from fanmill.app.wording import counted, duration
+from fanmill.domain.metrics import REWARD
+
+LATE_SHARE = 0.05
+CLIPPED_SHARE = 0.01
+# So many folded decisions with no reward are unlikely (under 1%) even at a rate of 0.5%.
+SILENT_DECISIONS = 1000
+# Fewer will do once the experiment has run for several windows, and ten minutes.
+SILENT_DECISIONS_LATER = 100
+UNMATCHED_REWARDS = 20
+BEHIND_MILLIS = 30_000
+
+Found = Iterator[tuple[WarningCode, str]]
+
+
+def find(seen: Observation) -> list[Alert]:
+    definition = seen.experiment.definition
+    alerts = [Alert(code=code, message=message) for code, message in _of_experiment(seen)]
+    for number in range(1 + len(definition.metrics)):
+        name = definition.metric_key(number)
+        alerts += [
+            Alert(code=code, message=f"On {name}: {message}" if name else message, metric=name)
+            for code, message in _of_metric(seen, number)
+        ]
+    return alerts
+
+
+def _of_experiment(seen: Observation) -> Found:
+    unmatched = seen.total(REWARD, "unmatched")
+    matched = seen.total(REWARD, "rewards") + seen.total(REWARD, "late")
+    if unmatched >= UNMATCHED_REWARDS and unmatched > matched:
+        yield (
+            "unmatched_rewards",
+            f"{unmatched / (unmatched + matched):.0%} of this experiment's rewards found no"
+            " decision. Check that /choose and /reward get the same unit, and call /alias when a"
+            " visitor's id changes, as at log-in.",
+        )
+    if seen.lag > BEHIND_MILLIS and not seen.experiment.ended:
+        yield (
+            "analyser_behind",
+            f"The analyser is {duration(seen.lag / 1000)} behind, so eliminations are delayed."
+            " Nothing is lost. Look for errors in the service's log.",
+        )
+
+
+def _of_metric(seen: Observation, number: int) -> Found:
+    metric, findings = seen.experiment.definition.metric(number), seen.findings.metrics[number]
+    rewards, late = seen.total(number, "rewards"), seen.total(number, "late")
+    answered, clipped = seen.total(number, "answered"), seen.total(number, "clipped")
+    window = duration(metric.window_seconds)
+    if late > LATE_SHARE * (rewards + late):
+        yield (
+            "late_rewards",
+            f"{late / (rewards + late):.0%} of rewards came after the {window} window, and are not"
+            " counted. If they should be, start a new experiment with a longer `window_seconds`.",
+        )
+    if clipped > CLIPPED_SHARE * answered:
+        low, high = metric.bounds
+        yield (
+            "clipped_rewards",
+            f"{clipped / answered:.0%} of rewarded outcomes lie outside {low:g} to {high:g}, and"
+            " count as the nearest bound. Check the values' units, or start a new experiment with"
+            " a wider range.",
+        )
+    folded = sum(arm.folded for arm in findings.arms)
+    age = seen.now - seen.experiment.created_at
+    overdue = folded >= SILENT_DECISIONS_LATER and age > max(2 * metric.window_millis, 600_000)
+    if not rewards and (folded >= SILENT_DECISIONS or overdue):
+        yield (
+            "no_rewards",
+            f"No reward has been recorded, though the {window} window has ended for"
+            f" {counted(folded, 'decision')}. Check that your app sends the event"
+            f" `{metric.event}` to /reward, with the unit that it gave to /choose.",
+        )
+    if findings.sample_ratio_mismatch:
+        yield (
+            "sample_ratio_mismatch",
+            "The arms' shares of the outcomes do not match their probabilities, so the comparison"
+            " may be biased. Look for an arm that fails, or is answered less often, before its"
+            " reward is sent. Do not act on the result until you know the cause.",
+        )
+    if findings.excess_sigma is not None:
+        yield (
+            "sigma_too_small",
+            f"The outcomes' standard deviation is about {findings.excess_sigma:.3g}, above `sigma`"
+            f" ({metric.sigma:g}), so the guarantee does not hold. Start a new experiment with a"
+            " larger `sigma`, or a bounded reward.",
+        )

@@ -1,0 +1,21 @@
+"""Numbers and lists as they read in a sentence."""
+
+from collections.abc import Sequence
+
+_UNITS = ((86400, "day", "days"), (3600, "h", "h"), (60, "min", "min"), (1, "s", "s"))
+
+
+def duration(seconds: float) -> str:
+    size, one, many = next((unit for unit in _UNITS if seconds >= unit[0]), _UNITS[-1])
+    amount = round(seconds / size, 1 if seconds < 10 * size else None)
+    return f"{amount:,g} {one if amount == 1 else many}"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def listed(names: Sequence[str], *, most: int = 4) -> str:
+    if len(names) > most:
+        names = [*names[: most - 1], f"{len(names) - most + 1} more"]
+    return " and ".join(filter(None, (", ".join(names[:-1]), *names[-1:])))

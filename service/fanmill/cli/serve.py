@@ -1,0 +1,34 @@
+"""`fanmill serve`."""
+
+import os
+import sys
+from pathlib import Path
+
+import click
+
+from fanmill.app.settings import KEY_VARIABLES, KEYS_FILE, prepare_data_dir
+from fanmill.storage.database import open_engine
+from fanmill.storage.migrate import migrate
+
+MOST_DEFAULT_WORKERS = 4
+
+
+@click.command()
+@click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
+@click.option("--port", type=click.IntRange(1, 65535), default=8000, show_default=True)
+@click.option("--workers", type=click.IntRange(1), help="[default: one a core, at most 4]")
+def command(host: str, port: int, workers: int | None) -> None:
+    """Migrate the database, then serve and analyse."""
+    settings = prepare_data_dir(os.environ)
+    engine = open_engine(settings.database)
+    migrate(engine)
+    engine.dispose()
+    address = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+    workers = workers or min(os.cpu_count() or 1, MOST_DEFAULT_WORKERS)
+    if settings.log_format == "text":
+        click.echo(f"Fanmill is starting at http://{address}", err=True)
+        if not all(map(os.environ.get, KEY_VARIABLES)):
+            click.echo(f"Its keys are in {Path(settings.data_dir) / KEYS_FILE}", err=True)
+    program = [sys.executable, "-P", "-m", "fanmill.web.server", address, str(workers)]
+    # Each process has one thread's work for numpy; more threads would only fight the workers.
+    os.execve(sys.executable, program, {"OPENBLAS_NUM_THREADS": "1", **os.environ})

@@ -1,0 +1,92 @@
+"""An experiment's evidence and policy state, what they show, and how that grew."""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+from sqlalchemy import Connection, select
+
+from fanmill.domain.findings import Figures, Findings
+from fanmill.domain.standing import ArmState
+from fanmill.domain.values import Millis
+from fanmill.storage.dialect import among, insert_rows, upsert
+from fanmill.storage.documents import dump, load
+from fanmill.storage.ledger import Raced
+from fanmill.storage.tables import analyses, breakdowns, history
+
+
+class Point(Struct, frozen=True, kw_only=True):
+    """One moment of the history, by arm. A pinned one marks an arm coming or going."""
+
+    at: Millis
+    pinned: bool
+    folded: int
+    epoch: int
+    states: tuple[ArmState, ...]
+    allocation: tuple[float, ...]
+    figures: tuple[Figures, ...]
+
+
+def add(connection: Connection, experiment_id: int, course: bytes, findings: Findings) -> None:
+    row = {"experiment_id": experiment_id, "version": 1, "course": course}
+    connection.execute(analyses.insert().values(**row, findings=dump(findings)))
+
+
+def course(connection: Connection, experiment_id: int) -> tuple[int, bytes]:
+    """The version, and the course as it was dumped."""
+    found = select(analyses.c.version, analyses.c.course).filter_by(experiment_id=experiment_id)
+    version, dumped = connection.execute(found).one()
+    return version, dumped
+
+
+def findings(connection: Connection, experiment_id: int) -> Findings:
+    found = select(analyses.c.findings).filter_by(experiment_id=experiment_id)
+    return load(connection.execute(found).scalar_one(), Findings)
+
+
+def claim(connection: Connection, experiment_id: int, *, version: int | None = None) -> None:
+    """Become the experiment's only writer until the commit, if `version` is still the latest."""
+    found = select(analyses.c.version).filter_by(experiment_id=experiment_id).with_for_update()
+    latest = connection.execute(found).scalar()
+    if version is not None and latest != version:
+        raise Raced
+
+
+def save(connection: Connection, experiment_id: int, course: bytes, findings: Findings) -> None:
+    connection.execute(
+        analyses.update()
+        .filter_by(experiment_id=experiment_id)
+        .values(version=analyses.c.version + 1, course=course, findings=dump(findings))
+    )
+
+
+def breakdown(connection: Connection, experiment_id: int, segment: int) -> bytes | None:
+    found = select(breakdowns.c.evidence).filter_by(experiment_id=experiment_id, segment=segment)
+    return connection.execute(found).scalar()
+
+
+def save_breakdown(connection: Connection, experiment_id: int, segment: int, data: bytes) -> None:
+    adding = upsert(connection.dialect.name, breakdowns).values(
+        experiment_id=experiment_id, segment=segment, evidence=data
+    )
+    key = list(breakdowns.primary_key)
+    replacing = {"evidence": adding.excluded.evidence}
+    connection.execute(adding.on_conflict_do_update(index_elements=key, set_=replacing))
+
+
+def add_points(connection: Connection, experiment_id: int, points: Sequence[Point]) -> None:
+    rows = [(experiment_id, point.pinned, dump(point)) for point in points]
+    insert_rows(connection, history, ("experiment_id", "pinned", "point"), rows)
+
+
+def points(connection: Connection, experiment_id: int, *, most: int) -> list[Point]:
+    """At most `most` points, evenly thinned, with the pinned ones kept where they fit."""
+    listed = select(history.c.id, history.c.pinned).filter_by(experiment_id=experiment_id)
+    rows = connection.execute(listed.order_by(history.c.id)).all()
+    pinned = _thin([row.id for row in rows if row.pinned], most // 2)
+    kept = pinned + _thin([row.id for row in rows if not row.pinned], most - len(pinned))
+    found = select(history.c.point).where(among(connection, history.c.id, kept))
+    return [load(point, Point) for point in connection.scalars(found.order_by(history.c.id))]
+
+
+def _thin(ids: list[int], most: int) -> list[int]:
+    return ids if len(ids) <= most else [ids[n * len(ids) // most] for n in range(most)]

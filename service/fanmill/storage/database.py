@@ -1,0 +1,193 @@
+"""Connections, deadlines, and knowing when the database is unreachable."""
+
+import logging
+import sqlite3
+import threading
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import gevent
+from sqlalchemy import URL, Connection, Engine, create_engine, event, exc, make_url
+
+from fanmill.domain.errors import Overloaded, Unavailable
+from fanmill.storage import tables
+from fanmill.storage.dialect import snapshot, transaction
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+Work = Callable[[Connection], T]
+
+# How long a decision or a reward waits for the database before it counts as unreachable.
+URGENT_SECONDS = 3.0
+ORDINARY_SECONDS = 15.0
+ORDINARY_CONNECTIONS = 4
+UNREACHABLE = "The database is unreachable. Try again in a moment."
+
+_DEADLOCK = "40P01"
+_READ_ONLY = "25006"
+
+_POSTGRES_SETTINGS = (
+    # Every statement has an index made for it. A plan prepared while a table was nearly empty
+    # would otherwise go on scanning it as it grows.
+    "SET enable_seqscan = off; SET enable_hashjoin = off; SET enable_mergejoin = off;"
+    "SET jit = off; SET plan_cache_mode = force_generic_plan;"
+    # A node that freezes must not keep its locks.
+    "SET idle_in_transaction_session_timeout = '10s';"
+    "SET default_transaction_isolation = 'read committed'"
+)
+_POSTGRES_CONNECTION = {
+    "connect_timeout": "3",
+    "keepalives_idle": "5",
+    "keepalives_interval": "2",
+    "tcp_user_timeout": "10000",
+    "application_name": "fanmill",
+}
+
+
+def open_engine(url: str | URL, *, synchronous: str = "NORMAL") -> Engine:
+    """An engine whose transactions are begun by `dialect.transaction`, never implicitly."""
+    address = make_url(url)
+    postgres = address.get_backend_name() != "sqlite"
+    if postgres:
+        query = {**_POSTGRES_CONNECTION, **address.query, "client_encoding": "utf8"}
+        address = address.set(drivername="postgresql+psycopg", query=query)
+    engine = create_engine(
+        address,
+        isolation_level="AUTOCOMMIT",
+        connect_args={} if postgres else {"timeout": URGENT_SECONDS, "check_same_thread": False},
+        pool_size=ORDINARY_CONNECTIONS + 2,
+        pool_use_lifo=True,
+        pool_reset_on_return=None,
+        hide_parameters=True,
+    )
+
+    @event.listens_for(engine, "connect")
+    def configure(connection: Any, _: Any) -> None:
+        if postgres:
+            connection.execute(_POSTGRES_SETTINGS)
+        else:
+            connection.execute(f"PRAGMA synchronous = {synchronous}")
+            connection.execute(f"PRAGMA journal_size_limit = {64 * 2**20}")
+            # Erased units must not linger in free space.
+            connection.execute("PRAGMA secure_delete = ON")
+
+    return engine
+
+
+class Database:
+    """Runs functions of a connection, and raises Unavailable where the database fails them.
+
+    After a failure it refuses at once until `recover` succeeds. In a gevent worker
+    (`cooperative`), no call blocks the other requests: SQLite's run in the thread pool, so they
+    must not log or take locks, and PostgreSQL's have a deadline.
+    """
+
+    def __init__(self, engine: Engine, *, cooperative: bool = False) -> None:
+        self.engine = engine
+        self.available = True
+        self._cooperative = cooperative
+        self._postgres = engine.dialect.name == "postgresql"
+        self._ordinary = threading.BoundedSemaphore(ORDINARY_CONNECTIONS)
+
+    def read(self, work: Work[T]) -> T:
+        """Run `work` on one consistent view."""
+
+        def consistently(connection: Connection) -> T:
+            with snapshot(connection):
+                return work(connection)
+
+        return self.run(consistently)
+
+    def write(self, work: Work[T]) -> T:
+        """Run `work` in one transaction, again if it was a deadlock's victim."""
+
+        def atomically(connection: Connection) -> T:
+            with transaction(connection):
+                return work(connection)
+
+        return self.run(atomically)
+
+    def run(self, work: Work[T]) -> T:
+        """Run `work`, which begins its own transactions. Few run at once, to spare the writer."""
+        if not self._ordinary.acquire(timeout=URGENT_SECONDS):
+            raise Overloaded("Too many requests are waiting for the database. Try again shortly.")
+        try:
+            self._require_available()
+            return self._attempt(work, ORDINARY_SECONDS)
+        finally:
+            self._ordinary.release()
+
+    def run_urgently(self, work: Work[T]) -> T:
+        """Like `run`, for the writer and the watcher: no queue, and a short deadline."""
+        self._require_available()
+        return self._attempt(work, URGENT_SECONDS)
+
+    def recover(self) -> None:
+        """End an outage if the database takes a write: a full disk or a standby still reads."""
+        if not self.available:
+            probe = tables.installation.update().values(probes=tables.installation.c.probes + 1)
+            self._attempt(lambda connection: connection.execute(probe).rowcount, URGENT_SECONDS)
+            self.available = True
+            log.info("The database is reachable again.")
+
+    def close(self) -> None:
+        self.engine.dispose()
+
+    def _require_available(self) -> None:
+        if not self.available:
+            raise Unavailable(UNREACHABLE)
+
+    def _attempt(self, work: Work[T], seconds: float, retries: int = 2) -> T:
+        try:
+            return self._execute(work, seconds)
+        except (exc.DBAPIError, exc.TimeoutError, sqlite3.OperationalError, TimeoutError) as error:
+            cause = getattr(error, "orig", error)
+            if getattr(cause, "sqlstate", None) == _DEADLOCK and retries:
+                return self._attempt(work, seconds, retries - 1)
+            if not _is_outage(error):
+                raise
+            if self.available:
+                log.error("The database is unreachable: %s", " ".join(str(cause).split()))
+            self.available = False
+            if self._postgres:
+                self.engine.dispose()
+            raise Unavailable(UNREACHABLE) from error
+
+    def _execute(self, work: Work[T], seconds: float) -> T:
+        if self._cooperative and self._postgres:
+            deadline = gevent.Timeout(seconds)
+            try:
+                with deadline, self.engine.connect() as connection:
+                    return work(connection)
+            except gevent.Timeout as timeout:
+                if timeout is not deadline:
+                    raise
+                raise TimeoutError(f"no answer within {seconds:g} s") from None
+        with self.engine.connect() as connection:
+            if not self._cooperative:
+                return work(connection)
+            return _in_thread(work, connection)
+
+
+def _in_thread(work: Work[T], connection: Connection) -> T:
+    def guarded() -> tuple[T] | Exception:
+        # The pool would print the traceback of an exception that escaped.
+        try:
+            return (work(connection),)
+        except Exception as error:
+            return error
+
+    result = gevent.get_hub().threadpool.apply(guarded)
+    if isinstance(result, Exception):
+        raise result
+    return result[0]
+
+
+def _is_outage(error: Exception) -> bool:
+    if not isinstance(error, exc.DBAPIError):
+        return True
+    return (
+        isinstance(error, exc.OperationalError | exc.InterfaceError)
+        or error.connection_invalidated
+        or getattr(error.orig, "sqlstate", None) == _READ_ONLY
+    )

@@ -1,0 +1,197 @@
+"""The few places where SQLite and PostgreSQL need different SQL."""
+
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from enum import IntEnum
+from functools import cache
+from typing import Any
+
+import msgspec
+from sqlalchemy import (
+    BigInteger,
+    ColumnElement,
+    Connection,
+    Executable,
+    Subquery,
+    Table,
+    Text,
+    and_,
+    any_,
+    bindparam,
+    func,
+    literal,
+    literal_column,
+    select,
+)
+from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy.ext.compiler import compiles
+from sqlalchemy.sql.compiler import SQLCompiler
+from sqlalchemy.sql.functions import FunctionElement
+from sqlalchemy.types import TypeEngine
+
+from fanmill.domain.values import Millis
+
+
+class Lock(IntEnum):
+    """Installation-wide locks. On SQLite a write transaction already excludes every other."""
+
+    MIGRATION = 1
+    ALIASES = 2
+    COUNTS = 3
+
+
+_LOCK_SPACE = int.from_bytes(b"fanm")
+
+
+def is_postgres(connection: Connection) -> bool:
+    return connection.dialect.name == "postgresql"
+
+
+@contextmanager
+def _between(connection: Connection, begin: str) -> Iterator[None]:
+    try:
+        connection.exec_driver_sql(begin)
+        yield
+        connection.exec_driver_sql("COMMIT")
+    except Exception:
+        if not connection.invalidated:
+            connection.connection.rollback()
+        raise
+    except BaseException:
+        # Cut off by a deadline: the server may never answer a rollback.
+        connection.invalidate()
+        raise
+
+
+def transaction(connection: Connection) -> AbstractContextManager[None]:
+    """A context that writes. Outside one, each statement stands alone."""
+    return _between(connection, "BEGIN" if is_postgres(connection) else "BEGIN IMMEDIATE")
+
+
+def snapshot(connection: Connection) -> AbstractContextManager[None]:
+    """A context whose reads all see one moment. Keep it short: it holds back SQLite's log."""
+    level = " ISOLATION LEVEL REPEATABLE READ READ ONLY" if is_postgres(connection) else ""
+    return _between(connection, f"BEGIN{level}")
+
+
+def hold(connection: Connection, lock: Lock, *, shared: bool = False) -> None:
+    """Take a lock until the end of the transaction."""
+    if is_postgres(connection):
+        function = "pg_advisory_xact_lock_shared" if shared else "pg_advisory_xact_lock"
+        connection.exec_driver_sql(f"SELECT {function}({_LOCK_SPACE}, {lock.value})")
+
+
+def database_time(connection: Connection) -> Millis | None:
+    """The server's clock; None for SQLite, which shares ours."""
+    if not is_postgres(connection):
+        return None
+    millis = func.extract("epoch", func.clock_timestamp()) * 1000
+    return connection.execute(select(millis.cast(BigInteger))).scalar_one()
+
+
+def upsert(dialect: str, table: Table) -> postgresql.Insert | sqlite.Insert:
+    """An INSERT that takes ON CONFLICT clauses."""
+    return postgresql.insert(table) if dialect == "postgresql" else sqlite.insert(table)
+
+
+class _Elements(FunctionElement[Any]):
+    """The elements of a JSON array, as rows with one column, `value`."""
+
+    name = "elements"
+    inherit_cache = True
+
+
+@compiles(_Elements)
+def _sqlite_elements(element: _Elements, compiler: SQLCompiler, **options: Any) -> str:
+    return f"json_each({compiler.process(element.clauses, **options)})"
+
+
+@compiles(_Elements, "postgresql")
+def _postgres_elements(element: _Elements, compiler: SQLCompiler, **options: Any) -> str:
+    return f"jsonb_array_elements(CAST({compiler.process(element.clauses, **options)} AS jsonb))"
+
+
+def _field(dialect: str, row: ColumnElement[Any], index: int, kind: TypeEngine[Any]) -> Any:
+    if dialect == "postgresql":
+        return row.op("->>")(literal_column(str(index))).cast(kind)
+    return func.json_extract(row, literal_column(f"'$[{index}]'"), type_=kind)
+
+
+def given(dialect: str, **columns: TypeEngine[Any]) -> Subquery:
+    """A table made of the statement's one parameter, `pack(rows)`.
+
+    However many rows there are, the statement's text stays the same, so it is compiled and
+    prepared once.
+    """
+    rows = _Elements(bindparam("given", type_=Text)).table_valued("value")
+    fields = (
+        _field(dialect, rows.c.value, index, kind).label(name)
+        for index, (name, kind) in enumerate(columns.items())
+    )
+    return select(*fields).subquery("given")
+
+
+def pack(rows: Sequence[Sequence[Any]]) -> dict[str, str]:
+    return {"given": msgspec.json.encode(rows).decode()}
+
+
+def matching(table: Table, rows: Subquery) -> ColumnElement[bool]:
+    """The condition that joins given rows to the table's, by its primary key."""
+    return and_(*(column == rows.c[column.name] for column in table.primary_key))
+
+
+def among(
+    connection: Connection, column: ColumnElement[Any], values: Collection[int] | Collection[str]
+) -> ColumnElement[bool]:
+    """`column IN values`, through one parameter however many there are."""
+    if is_postgres(connection):
+        return column == any_(literal(list(values), postgresql.ARRAY(column.type)))
+    listed = func.json_each(msgspec.json.encode(list(values)).decode()).table_valued("value")
+    return column.in_(select(listed.c.value))
+
+
+def insert_rows(
+    connection: Connection, table: Table, columns: tuple[str, ...], rows: Sequence[Sequence[Any]]
+) -> None:
+    """Insert any number of rows in one round trip."""
+    _write_rows(connection, _insertion(connection.dialect.name, table, columns), rows)
+
+
+def update_rows(
+    connection: Connection, table: Table, columns: tuple[str, ...], rows: Sequence[Sequence[Any]]
+) -> None:
+    """Update any number of rows in one round trip. Each is its `columns`, then its primary key."""
+    _write_rows(connection, _update(connection.dialect.name, table, columns), rows)
+
+
+def _write_rows(
+    connection: Connection, statement: Executable | str, rows: Sequence[Sequence[Any]]
+) -> None:
+    if not rows:
+        return
+    # SQLite binds row by row: it has no round trips to save, and its JSON reader may round floats.
+    if isinstance(statement, str):
+        connection.exec_driver_sql(statement, [tuple(row) for row in rows])
+    else:
+        connection.execute(statement, pack(rows))
+
+
+@cache
+def _insertion(dialect: str, table: Table, columns: tuple[str, ...]) -> Executable | str:
+    if dialect == "sqlite":
+        marks = ", ".join("?" * len(columns))
+        return f"INSERT INTO {table.name} ({', '.join(columns)}) VALUES ({marks})"
+    rows = given(dialect, **{name: table.c[name].type for name in columns})
+    return table.insert().from_select(columns, select(rows))
+
+
+@cache
+def _update(dialect: str, table: Table, columns: tuple[str, ...]) -> Executable | str:
+    key = [column.name for column in table.primary_key]
+    if dialect == "sqlite":
+        changes = ", ".join(f"{name} = ?" for name in columns)
+        return f"UPDATE {table.name} SET {changes} WHERE {' AND '.join(f'{n} = ?' for n in key)}"
+    rows = given(dialect, **{name: table.c[name].type for name in (*columns, *key)})
+    return (
+        table.update().where(matching(table, rows)).values({name: rows.c[name] for name in columns})
+    )

@@ -1,0 +1,15 @@
+"""Structs as JSON text, the form in which the tables hold them."""
+
+from typing import Any, TypeVar
+
+import msgspec
+
+T = TypeVar("T")
+
+
+def dump(value: Any) -> str:
+    return msgspec.json.encode(value).decode()
+
+
+def load(document: str, kind: type[T]) -> T:
+    return msgspec.json.decode(document, type=kind)

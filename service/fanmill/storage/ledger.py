@@ -1,0 +1,126 @@
+"""One metric's outcomes in one experiment, as the analyser reads and stamps them."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+from msgspec import Struct, structs
+from numpy.typing import NDArray
+from sqlalchemy import ColumnElement, Connection, func, select
+
+from fanmill.domain.metrics import REWARD
+from fanmill.domain.values import Millis
+from fanmill.inference.totals import Batch
+from fanmill.storage.dialect import among, insert_rows
+from fanmill.storage.documents import dump
+from fanmill.storage.tables import LEFT_OUT, batches, decisions, outcomes
+
+
+class Rows(Struct, frozen=True):
+    """Unfolded decisions in the order made, by column. `value` is NaN where no reward came."""
+
+    id: NDArray[np.int64]
+    arm: NDArray[np.int64]
+    epoch: NDArray[np.int64]
+    at: NDArray[np.int64]
+    rewards: NDArray[np.int64]
+    value: NDArray[np.float64]
+
+    @classmethod
+    def of(cls, rows: Sequence[Sequence[Any]]) -> Self:
+        *whole, value = zip(*rows, strict=True) if rows else [()] * len(cls.__struct_fields__)
+        columns: list[Any] = [np.array(column, dtype=np.int64) for column in whole]
+        return cls(*columns, value=np.array(value, dtype=np.float64))  # type: ignore[misc]
+
+    def __len__(self) -> int:
+        return len(self.id)
+
+    def __getitem__(self, which: slice | NDArray[np.bool_]) -> "Rows":
+        return Rows(*(column[which] for column in structs.astuple(self)))
+
+    def __add__(self, later: "Rows") -> "Rows":
+        pairs = zip(structs.astuple(self), structs.astuple(later), strict=True)
+        return Rows(*(np.concatenate(pair) for pair in pairs))
+
+
+class Raced(Exception):
+    """What was read has changed since, so the work done on it must be thrown away."""
+
+
+class Ledger:
+    def __init__(self, experiment_id: int, metric: int) -> None:
+        self.metric = metric
+        self._key = {"experiment_id": experiment_id, "metric": metric}
+        self._table = table = decisions if metric == REWARD else outcomes
+        self._of_metric: list[ColumnElement[bool]] = (
+            [] if metric == REWARD else [table.c.metric == metric]
+        )
+        self._unfolded = [
+            table.c.experiment_id == experiment_id,
+            *self._of_metric,
+            table.c.batch.is_(None),
+        ]
+
+    def unfolded(self, connection: Connection, *, after: int, limit: int) -> Rows:
+        table = self._table
+        rows = select(*table.c[Rows.__struct_fields__]).where(*self._unfolded, table.c.id > after)
+        return Rows.of(connection.execute(rows.order_by(table.c.id).limit(limit)).all())
+
+    def oldest_unfolded(self, connection: Connection) -> Millis | None:
+        first = select(self._table.c.at).where(*self._unfolded).order_by(self._table.c.id).limit(1)
+        return connection.execute(first).scalar()
+
+    def stamp(
+        self, connection: Connection, folded: Sequence[tuple[Rows, Batch]], left_out: Rows
+    ) -> None:
+        """Store batches and mark their rows, unless a reward or a fold reached one meanwhile."""
+        if not folded and not left_out:
+            return
+        self._lock(connection, sum((rows for rows, _ in folded), left_out))
+        latest = select(func.max(batches.c.number)).filter_by(**self._key)
+        numbered = list(enumerate(folded, (connection.execute(latest).scalar() or 0) + 1))
+        stored = [(*self._key.values(), number, dump(batch)) for number, (_, batch) in numbered]
+        insert_rows(connection, batches, (*self._key, "number", "totals"), stored)
+        for number, rows in [(LEFT_OUT, left_out), *((n, rows) for n, (rows, _) in numbered)]:
+            if rows:
+                marking = self._table.update().where(*self._these(connection, rows))
+                connection.execute(marking.values(batch=number))
+
+    def _lock(self, connection: Connection, rows: Rows) -> None:
+        """An outcome changes only with its count of rewards, which never falls."""
+        table = self._table
+        locked = (
+            select(table.c.rewards, table.c.batch)
+            .where(*self._these(connection, rows))
+            .order_by(table.c.id)
+            .with_for_update()
+            .subquery()
+        )
+        check = select(func.count(), func.count(locked.c.batch), func.sum(locked.c.rewards))
+        if tuple(connection.execute(check).one()) != (len(rows), 0, int(rows.rewards.sum())):
+            raise Raced
+
+    def _these(self, connection: Connection, rows: Rows) -> list[ColumnElement[bool]]:
+        return [among(connection, self._table.c.id, rows.id.tolist()), *self._of_metric]
+
+
+def attributes(connection: Connection, rows: Rows) -> list[str | None]:
+    """The attributes of these decisions, as JSON."""
+    found = select(decisions.c.id, decisions.c.attributes)
+    ids = rows.id.tolist()
+    stored = connection.execute(found.where(among(connection, decisions.c.id, ids)))
+    by_id = {row.id: row.attributes for row in stored}
+    return [by_id.get(row_id) for row_id in ids]
+
+
+def nth_latest(connection: Connection, experiment_id: int, n: int) -> Millis | None:
+    """When the experiment's n-th latest decision was made."""
+    latest = (
+        select(decisions.c.id)
+        .filter_by(experiment_id=experiment_id)
+        .order_by(decisions.c.id.desc())
+        .offset(n - 1)
+        .limit(1)
+    )
+    at = select(decisions.c.at).where(decisions.c.id == latest.correlate(None).scalar_subquery())
+    return connection.execute(at).scalar()

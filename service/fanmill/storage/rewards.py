@@ -1,0 +1,84 @@
+"""Reward rows, and the outcomes that they change."""
+
+from collections.abc import Collection, Mapping, Sequence
+from functools import cache
+from typing import NamedTuple
+
+from sqlalchemy import BigInteger, Connection, Executable, Integer, Text, select
+
+from fanmill.domain.metrics import REWARD
+from fanmill.domain.rewards import Outcome, RewardStatus
+from fanmill.domain.values import Millis
+from fanmill.storage.dialect import given, insert_rows, matching, pack, update_rows
+from fanmill.storage.tables import decisions, outcomes, rewards
+
+# A metric and a decision's id. Sorted, these give the order in which everyone locks outcomes.
+Slot = tuple[int, int]
+
+_AGGREGATE = ("value", "rewards", "rewarded_at")
+
+
+class NewReward(NamedTuple):
+    metric: int
+    decision_id: int
+    token: str
+    keyed: bool
+    at: Millis
+    event: str
+    value: float | None
+    status: RewardStatus
+
+
+def lock_outcomes(connection: Connection, slots: Collection[Slot]) -> dict[Slot, Outcome]:
+    """Lock and read outcomes. A fold takes the same locks, so a reward is counted or late."""
+    found = {}
+    for further in (False, True):
+        if wanted := [slot for slot in slots if (slot[0] != REWARD) == further]:
+            rows = connection.execute(_locking(connection.dialect.name, further), pack(wanted))
+            for metric, row_id, value, count, rewarded_at, batch in rows.all():
+                found[metric, row_id] = Outcome(
+                    value=value, rewards=count, rewarded_at=rewarded_at, folded=batch is not None
+                )
+    return found
+
+
+def seen(
+    connection: Connection, tokens: Sequence[tuple[int, int, str]]
+) -> set[tuple[int, int, str]]:
+    """Which (metric, decision id, token) are stored.
+
+    This must follow the locks in a statement of its own: on PostgreSQL, the statement that waits
+    for a lock does not see the rows that its holder added.
+    """
+    if not tokens:
+        return set()
+    rows = connection.execute(_seeing(connection.dialect.name), pack(tokens))
+    return {(metric, decision_id, token) for metric, decision_id, token in rows.all()}
+
+
+def add(connection: Connection, new: Sequence[NewReward], changed: Mapping[Slot, Outcome]) -> None:
+    insert_rows(connection, rewards, NewReward._fields, new)
+    rows = [
+        (outcome.value, outcome.rewards, outcome.rewarded_at, row_id, metric)
+        for (metric, row_id), outcome in changed.items()
+    ]
+    update_rows(connection, decisions, _AGGREGATE, [row[:-1] for row in rows if row[-1] == REWARD])
+    update_rows(connection, outcomes, _AGGREGATE, [row for row in rows if row[-1] != REWARD])
+
+
+@cache
+def _locking(dialect: str, further: bool) -> Executable:
+    wanted = given(dialect, metric=Integer(), id=BigInteger())
+    table = outcomes if further else decisions
+    return (
+        select(wanted.c.metric, table.c.id, *table.c[_AGGREGATE], table.c.batch)
+        .select_from(wanted.join(table, matching(table, wanted)))
+        .order_by(wanted.c.metric, wanted.c.id)
+        .with_for_update(of=table)
+    )
+
+
+@cache
+def _seeing(dialect: str) -> Executable:
+    wanted = given(dialect, metric=Integer(), decision_id=BigInteger(), token=Text())
+    return select(wanted).join(rewards, matching(rewards, wanted))

@@ -1,0 +1,62 @@
+"""Which experiments the analyser should look at, so that idle ones cost nothing."""
+
+from collections.abc import Collection
+
+from msgspec import Struct
+from sqlalchemy import Connection, case, select
+
+from fanmill.domain.values import Millis
+from fanmill.storage.dialect import among
+from fanmill.storage.documents import dump, load
+from fanmill.storage.tables import schedule
+
+
+class Call(Struct, frozen=True):
+    experiment_id: int
+    due_at: Millis
+    pokes: int
+
+
+def add(connection: Connection, experiment_id: int, *, now: Millis) -> None:
+    row = {"experiment_id": experiment_id, "due_at": now, "pokes": 0, "warned": "[]"}
+    connection.execute(schedule.insert().values(row))
+
+
+def poke(connection: Connection, experiment_ids: Collection[int], *, now: Millis) -> None:
+    """Make these due, now at the latest."""
+    sooner = case((schedule.c.due_at < now, schedule.c.due_at), else_=now)
+    connection.execute(
+        schedule.update()
+        .where(among(connection, schedule.c.experiment_id, experiment_ids))
+        .values(due_at=sooner, pokes=schedule.c.pokes + 1)
+    )
+
+
+def due(connection: Connection, *, now: Millis) -> list[Call]:
+    calls = select(*schedule.c[Call.__struct_fields__]).where(schedule.c.due_at <= now)
+    return [Call(*row) for row in connection.execute(calls)]
+
+
+def due_at(connection: Connection, experiment_id: int) -> Millis | None:
+    found = select(schedule.c.due_at).filter_by(experiment_id=experiment_id)
+    return connection.execute(found).scalar()
+
+
+def postpone(connection: Connection, call: Call, until: Millis | None, *, now: Millis) -> None:
+    """Answer a call. If the experiment was poked meanwhile, it stays due."""
+    later = case((schedule.c.pokes == call.pokes, until), else_=now)
+    connection.execute(
+        schedule.update().filter_by(experiment_id=call.experiment_id).values(due_at=later)
+    )
+
+
+def warned(connection: Connection, experiment_id: int, *, lock: bool = False) -> set[str]:
+    """The codes of the warnings that have been announced."""
+    found = select(schedule.c.warned).filter_by(experiment_id=experiment_id)
+    codes = connection.execute(found.with_for_update() if lock else found).scalar()
+    return load(codes or "[]", set[str])
+
+
+def set_warned(connection: Connection, experiment_id: int, codes: set[str]) -> None:
+    change = schedule.update().filter_by(experiment_id=experiment_id)
+    connection.execute(change.values(warned=dump(sorted(codes))))

@@ -1,0 +1,265 @@
+"""The tables. Times are milliseconds since 1970, arms are positions, and documents are JSON text.
+
+There are no foreign keys: they would cost every decision a look-up, and ids are never reused.
+"""
+
+from typing import Any
+
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    Double,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    SmallInteger,
+    Table,
+    Text,
+    text,
+)
+
+metadata = MetaData(naming_convention={"pk": "%(table_name)s_pk"})
+
+# Only a column of type INTEGER becomes SQLite's row id.
+Id = BigInteger().with_variant(Integer, "sqlite")
+Exact = Text().with_variant(Text(collation="C"), "postgresql")
+_UNFOLDED: dict[str, Any] = {
+    "sqlite_where": text("batch IS NULL"),
+    "postgresql_where": text("batch IS NULL"),
+}
+
+# The `batch` of a decision whose arm went out before it was folded. Real batches count from 1.
+LEFT_OUT = 0
+# The `arm` under which rewards that found no decision are counted.
+NO_ARM = -1
+# The `state` of an experiment that is gone for its users, while its rows are being dropped.
+DELETED = "deleted"
+
+
+def _part(name: str, kind: Any = Integer) -> Column[Any]:
+    """A part of a primary key that the database does not number by itself."""
+    return Column(name, kind, primary_key=True, autoincrement=False)
+
+
+def _required(name: str, kind: Any) -> Column[Any]:
+    return Column(name, kind, nullable=False)
+
+
+def _outcome_columns() -> list[Column[Any]]:
+    return [
+        _required("at", BigInteger),
+        Column("value", Double),
+        Column("rewarded_at", BigInteger),
+        _required("experiment_id", Integer),
+        _required("epoch", Integer),
+        Column("batch", Integer),
+        Column("rewards", Integer, nullable=False, server_default=text("0")),
+        _required("arm", SmallInteger),
+    ]
+
+
+def _count_columns() -> list[Column[Any]]:
+    whole = ("decisions", "rewards", "answered", "late", "clipped", "unmatched")
+    return [*(_required(name, BigInteger) for name in whole), _required("total", Double)]
+
+
+# One row. `revision` rises with each change that workers must learn of.
+installation = Table(
+    "installation",
+    metadata,
+    _part("id"),
+    _required("revision", BigInteger),
+    _required("probes", BigInteger),
+)
+
+experiments = Table(
+    "experiments",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("key", Exact),
+    _required("revision", BigInteger),
+    _required("state", Text),
+    _required("salt", Text),
+    _required("created_at", BigInteger),
+    Column("ended_at", BigInteger),
+    # When retention began to drop its decisions and rewards.
+    Column("purged_at", BigInteger),
+    _required("standing", Text),
+    _required("definition", Text),
+    Index("experiments_by_key", "key", unique=True),
+    sqlite_autoincrement=True,
+)
+
+# The evidence and the policy's state (`course`), and what they show. Every writer raises `version`.
+analyses = Table(
+    "analyses",
+    metadata,
+    _part("experiment_id"),
+    _required("version", BigInteger),
+    _required("findings", Text),
+    _required("course", LargeBinary),
+)
+
+# When the analyser should next look. `pokes` keeps a look from erasing a call made meanwhile.
+schedule = Table(
+    "schedule",
+    metadata,
+    _part("experiment_id"),
+    Column("due_at", BigInteger),
+    _required("pokes", BigInteger),
+    # The codes of the warnings that have been announced.
+    _required("warned", Text),
+)
+
+epochs = Table(
+    "epochs",
+    metadata,
+    _part("experiment_id"),
+    _part("number"),
+    _required("at", BigInteger),
+    _required("allocation", Text),
+)
+
+# A decision, with its outcome on the reward. `unit` is null once it has been erased.
+decisions = Table(
+    "decisions",
+    metadata,
+    Column("id", Id, primary_key=True),
+    *_outcome_columns(),
+    Column("unit", Exact),
+    Column("attributes", Text),
+    Index("decisions_by_unit", "experiment_id", "unit", unique=True),
+    Index("decisions_in_order", "experiment_id", "id"),
+    Index("decisions_unfolded", "experiment_id", "id", **_UNFOLDED),
+)
+
+# The outcome of decision `id` on a further metric, in the same columns.
+outcomes = Table(
+    "outcomes",
+    metadata,
+    _part("id", BigInteger),
+    *_outcome_columns(),
+    _part("metric", SmallInteger),
+    Index("outcomes_unfolded", "experiment_id", "metric", "id", **_UNFOLDED),
+    sqlite_with_rowid=False,
+)
+
+# Callbacks that were `recorded`, `late` or `closed`, with their values as sent.
+rewards = Table(
+    "rewards",
+    metadata,
+    _part("decision_id", BigInteger),
+    _part("metric", SmallInteger),
+    _part("token", Exact),
+    _required("keyed", Boolean),
+    _required("at", BigInteger),
+    _required("event", Text),
+    Column("value", Double),
+    _required("status", Text),
+    sqlite_with_rowid=False,
+)
+
+# Every id of a unit that has several, `root` among them. New decisions are stored under the root.
+aliases = Table(
+    "aliases",
+    metadata,
+    _part("unit", Exact),
+    _required("root", Exact),
+    _required("size", Integer),
+    _required("at", BigInteger),
+    Index("aliases_by_root", "root"),
+    sqlite_with_rowid=False,
+)
+
+# Live counts are `counts` plus `deltas`, which writers append so that they never share a row.
+counts = Table(
+    "counts",
+    metadata,
+    _part("experiment_id"),
+    _part("metric", SmallInteger),
+    _part("arm", SmallInteger),
+    *_count_columns(),
+)
+
+deltas = Table(
+    "deltas",
+    metadata,
+    Column("id", Id, primary_key=True),
+    _required("at", BigInteger),
+    _required("experiment_id", Integer),
+    _required("metric", SmallInteger),
+    _required("arm", SmallInteger),
+    *_count_columns(),
+)
+
+batches = Table(
+    "batches",
+    metadata,
+    _part("experiment_id"),
+    _part("metric", SmallInteger),
+    _part("number"),
+    _required("totals", Text),
+)
+
+breakdowns = Table(
+    "breakdowns",
+    metadata,
+    _part("experiment_id"),
+    _part("segment", SmallInteger),
+    _required("evidence", LargeBinary),
+)
+
+history = Table(
+    "history",
+    metadata,
+    Column("id", Id, primary_key=True),
+    _required("experiment_id", Integer),
+    _required("pinned", Boolean),
+    _required("point", Text),
+    Index("history_in_order", "experiment_id", "id"),
+)
+
+# The audit trail, which outlives its experiments. Changes to keys belong to none.
+events = Table(
+    "events",
+    metadata,
+    Column("id", Id, primary_key=True),
+    Column("experiment_id", Integer),
+    Column("experiment", Text),
+    _required("at", BigInteger),
+    _required("type", Text),
+    Column("actor", Text),
+    _required("detail", Text),
+    Index("events_in_order", "experiment_id", "id"),
+)
+
+outbox = Table(
+    "outbox",
+    metadata,
+    _part("event_id", BigInteger),
+    _required("token", Text),
+    _required("attempts", Integer),
+    _required("due_at", BigInteger),
+)
+
+keys = Table(
+    "keys",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    _required("name", Exact),
+    _required("role", Text),
+    _required("hash", Exact),
+    _required("created_at", BigInteger),
+    Column("revoked_at", BigInteger),
+    Index("keys_by_name", "name", unique=True),
+)
+
+sessions = Table(
+    "sessions",
+    metadata,
+    _part("hash", Exact),
+    _required("key_hash", Exact),
+    _required("expires_at", BigInteger),
+)

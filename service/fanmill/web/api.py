@@ -1,0 +1,110 @@
+"""Declaring an endpoint once: who may call it, what it takes and what it answers."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import msgspec
+from flask import Blueprint, Request, Response, current_app, request
+from msgspec import Struct
+from werkzeug.exceptions import RequestEntityTooLarge
+
+from fanmill.app.parsing import convert, parse
+from fanmill.app.service import Service
+from fanmill.domain.access import Caller, Role
+from fanmill.domain.errors import Forbidden, Unauthorized
+
+MAX_BODY_BYTES = 2**20
+
+View = TypeVar("View", bound=Callable[..., Any])
+_encode = msgspec.json.Encoder().encode
+
+
+class Endpoint(Struct, frozen=True, kw_only=True):
+    """`body`, `query` and `answer` are types. With no `role`, it needs no key."""
+
+    method: str
+    role: Role | None
+    body: Any = None
+    query: Any = None
+    answer: Any = None
+    status: int = 200
+
+
+class Call(Struct, frozen=True):
+    """What a view is given first. Then come its `body`, `query` and the parts of its path."""
+
+    service: Service
+    caller: Caller | None
+
+    @property
+    def actor(self) -> str:
+        return self.caller.name if self.caller else "nobody"
+
+
+def endpoint(
+    blueprint: Blueprint, method: str, path: str, *, role: Role | None, **types: Any
+) -> Callable[[View], View]:
+    """Register a view. It returns a struct, None for no content, or a Response of its own.
+
+    The registered function carries the declaration as `.endpoint`, and the view's docstring.
+    """
+    declared = Endpoint(method=method, role=role, **types)
+
+    def register(view: View) -> View:
+        def answer(**arguments: Any) -> Response:
+            service, asked = current_service(), current_request()
+            caller = authorise(service, asked, role) if role else None
+            if declared.body is not None:
+                arguments["body"] = parse(read_body(asked), declared.body)
+            if declared.query is not None:
+                arguments["query"] = convert(asked.args.to_dict(), declared.query, from_text=True)
+            result = view(Call(service, caller), **arguments)
+            if result is None:
+                return Response(status=204)
+            return result if isinstance(result, Response) else respond(result, declared.status)
+
+        answer.__doc__ = view.__doc__
+        answer.endpoint = declared  # type: ignore[attr-defined]
+        blueprint.add_url_rule(path, view.__name__, answer, methods=[method])
+        return view
+
+    return register
+
+
+def current_service() -> Service:
+    service: Service = current_app.extensions["fanmill"]
+    return service
+
+
+def current_request() -> Request:
+    """The request itself: each use of Flask's proxy for it costs a look-up."""
+    asked: Request = request._get_current_object()  # type: ignore[attr-defined]
+    return asked
+
+
+def authorise(service: Service, asked: Request, role: Role) -> Caller:
+    scheme, _, bearer = asked.environ.get("HTTP_AUTHORIZATION", "").partition(" ")
+    key = bearer.strip() if scheme.lower() == "bearer" else asked.environ.get("HTTP_X_API_KEY")
+    if not key:
+        raise Unauthorized("Send a key, as `Authorization: Bearer KEY` or `X-API-Key: KEY`.")
+    caller = service.catalog.caller(key)
+    if caller is None:
+        raise Unauthorized("The key is wrong or has been revoked. Ask an admin for a new one.")
+    if not caller.may_act_as(role):
+        raise Forbidden(f"This needs a key with the role `{role}`, and yours has `{caller.role}`.")
+    return caller
+
+
+def read_body(asked: Request) -> bytes:
+    """The body, whatever its Content-Type, and whether or not its length was announced."""
+    if (asked.content_length or 0) > MAX_BODY_BYTES:
+        raise RequestEntityTooLarge
+    asked.max_content_length = MAX_BODY_BYTES + 1
+    body = asked.get_data(cache=False)
+    if len(body) > MAX_BODY_BYTES:
+        raise RequestEntityTooLarge
+    return body
+
+
+def respond(answer: Any, status: int = 200, content_type: str = "application/json") -> Response:
+    return Response(_encode(answer), status, content_type=content_type)

@@ -1,0 +1,40 @@
+"""The Flask application."""
+
+from time import perf_counter
+from typing import Any
+
+from flask import Flask, Response
+from werkzeug.middleware.proxy_fix import ProxyFix
+
+from fanmill.app import telemetry
+from fanmill.app.service import Service
+from fanmill.web import cors, dashboard, decisions, experiments, health, ofrep, operations, problems
+from fanmill.web.api import MAX_BODY_BYTES, current_request
+
+_METHODS = frozenset(("GET", "HEAD", "POST", "PATCH", "DELETE", "OPTIONS"))
+
+
+class _Application(Flask):
+    def full_dispatch_request(self, *context: Any) -> Response:
+        started = perf_counter()
+        response = super().full_dispatch_request(*context)
+        asked = current_request()
+        route = asked.url_rule.rule if asked.url_rule else "unknown"
+        method = asked.method if asked.method in _METHODS else "other"
+        telemetry.requests(route, method, response.status_code).inc()
+        telemetry.latency(route).observe(perf_counter() - started)
+        return response
+
+
+def create_app(service: Service) -> Flask:
+    app = _Application(__name__, static_folder=None)
+    app.extensions["fanmill"] = service
+    app.config["MAX_CONTENT_LENGTH"] = MAX_BODY_BYTES
+    app.url_map.merge_slashes = False
+    if proxies := service.settings.trusted_proxies:
+        app.wsgi_app = ProxyFix(app.wsgi_app, proxies, x_proto=1, x_host=1)  # type: ignore[method-assign]
+    problems.register(app)
+    for routes in (decisions, ofrep, experiments, operations, health, dashboard):
+        app.register_blueprint(routes.blueprint)
+    cors.register(app, service.settings.origins)
+    return app

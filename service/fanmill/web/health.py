@@ -1,0 +1,28 @@
+"""What load balancers and orchestrators ask."""
+
+from flask import Blueprint
+from msgspec import Struct
+
+from fanmill.domain.errors import Unavailable
+from fanmill.storage.database import UNREACHABLE
+from fanmill.web.api import Call, endpoint
+
+blueprint = Blueprint("health", __name__)
+
+
+class Health(Struct, frozen=True):
+    status: str = "ok"
+
+
+@endpoint(blueprint, "GET", "/healthz", role=None, answer=Health)
+def alive(call: Call) -> Health:
+    """Say that the worker answers, which it does during a database outage too."""
+    return Health()
+
+
+@endpoint(blueprint, "GET", "/readyz", role=None, answer=Health)
+def ready(call: Call) -> Health:
+    """Say whether decisions and rewards are reaching the database."""
+    if not call.service.database.available:
+        raise Unavailable(UNREACHABLE)
+    return Health()

@@ -1,0 +1,5 @@
+"""OpenFeature's remote evaluation protocol."""
+
+from flask import Blueprint
+
+blueprint = Blueprint("ofrep", __name__)

@@ -1,0 +1,66 @@
+"""Errors as RFC 9457 problem details."""
+
+import logging
+from http import HTTPStatus
+
+from flask import Flask, Response, request
+from msgspec import Struct
+from werkzeug.exceptions import HTTPException, MethodNotAllowed
+
+from fanmill.domain.errors import Refusal
+from fanmill.web.api import respond
+
+log = logging.getLogger(__name__)
+
+_HTTP_ERRORS = {
+    404: ("not_found", "There is no such route. They are listed at /openapi.json."),
+    405: ("method_not_allowed", "This route does not take that method. See the Allow header."),
+    413: ("body_too_large", "The body is over the limit of 1 MiB. Send it in smaller parts."),
+}
+
+
+class Problem(Struct, frozen=True, kw_only=True):
+    """`code` is stable, for programs. `detail` names the field and the cure, for people."""
+
+    type: str = "about:blank"
+    title: str
+    status: int
+    code: str
+    detail: str
+
+
+def problem(status: int, code: str, detail: str) -> Problem:
+    return Problem(title=HTTPStatus(status).phrase, status=status, code=code, detail=detail)
+
+
+def of_refusal(refusal: Refusal) -> Problem:
+    return problem(refusal.status, refusal.code, refusal.detail)
+
+
+def register(app: Flask) -> None:
+    app.register_error_handler(Refusal, lambda refusal: _answer(of_refusal(refusal)))
+    app.register_error_handler(HTTPException, _http_error)
+    app.register_error_handler(Exception, _fault)
+
+
+def _answer(found: Problem) -> Response:
+    response = respond(found, found.status, "application/problem+json")
+    if found.status == HTTPStatus.UNAUTHORIZED:
+        response.headers["WWW-Authenticate"] = "Bearer"
+    elif found.status == HTTPStatus.SERVICE_UNAVAILABLE:
+        response.headers["Retry-After"] = "1"
+    return response
+
+
+def _http_error(error: HTTPException) -> Response:
+    status = error.code or 500
+    code, detail = _HTTP_ERRORS.get(status, ("bad_request", error.description or ""))
+    response = _answer(problem(status, code, detail))
+    if isinstance(error, MethodNotAllowed):
+        response.headers["Allow"] = ", ".join(sorted(error.valid_methods or ()))
+    return response
+
+
+def _fault(error: Exception) -> Response:
+    log.error("%s %s failed.", request.method, request.url_rule, exc_info=error)
+    return _answer(problem(500, "internal_error", "Fanmill failed. The cause is in its log."))

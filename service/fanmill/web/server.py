@@ -1,0 +1,118 @@
+"""Gunicorn with gevent workers, and the analyser beside them.
+
+`fanmill serve` becomes this program. The master imports no database or network library, because
+each worker must import those after gevent has patched it.
+"""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+import gevent
+from gunicorn.app.base import BaseApplication
+from gunicorn.arbiter import Arbiter
+from gunicorn.workers.ggevent import GeventWorker
+
+from fanmill.app.logs import configure_logs
+from fanmill.app.settings import Settings, read_settings
+
+if TYPE_CHECKING:
+    from flask import Flask
+
+
+class Worker(GeventWorker):  # type: ignore[misc]
+    """On SIGTERM, finishes the requests in flight without waiting for idle connections."""
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._idle: dict[Any, gevent.Timeout] = {}
+
+    @contextmanager
+    def timeout_ctx(self) -> Iterator[None]:
+        connection = gevent.getcurrent()
+        with super().timeout_ctx() as self._idle[connection]:
+            try:
+                yield
+            finally:
+                del self._idle[connection]
+
+    def notify(self) -> None:
+        super().notify()
+        if not self.alive:
+            gevent.get_hub().loop.run_callback(self._hang_up)
+
+    def _hang_up(self) -> None:
+        while self._idle:
+            connection, timeout = next(iter(self._idle.items()))
+            connection.throw(timeout)
+
+
+GUNICORN_SETTINGS = {
+    "worker_class": Worker,
+    "worker_connections": 4096,
+    # Longer than most load balancers keep a connection idle, so that they close it first.
+    "keepalive": 75,
+    "graceful_timeout": 20,
+    "control_socket_disable": True,
+    # FANMILL_TRUSTED_PROXIES alone decides whose forwarding headers count.
+    "forwarded_allow_ips": "",
+    "loglevel": "warning",
+}
+
+
+class _Application(BaseApplication):  # type: ignore[misc]
+    def __init__(self, settings: Settings, options: dict[str, Any]) -> None:
+        self._settings = settings
+        self._options = options
+        super().__init__()
+
+    def load_config(self) -> None:
+        for name, value in self._options.items():
+            self.cfg.set(name, value)
+
+    def load(self) -> "Flask":
+        from fanmill.app.service import Service
+        from fanmill.web.factory import create_app
+
+        service = Service(self._settings, cooperative=True)
+        service.watch()
+        return create_app(service)
+
+
+class _Supervisor(Arbiter):  # type: ignore[misc]
+    analyser: subprocess.Popen[bytes] | None = None
+
+    def manage_workers(self) -> None:
+        super().manage_workers()
+        if self.analyser is not None and self.analyser.poll() is None:
+            return
+        if self.analyser is not None:
+            self.log.warning("The analyser (pid:%s) ended. Starting another.", self.analyser.pid)
+        program = [sys.executable, "-P", "-m", "fanmill.app.background", str(self.pid)]
+        self.analyser = subprocess.Popen(program)
+
+    def stop(self, graceful: bool = True) -> None:
+        if self.analyser is not None:
+            self.analyser.kill()
+        super().stop(graceful)
+
+
+def main(address: str, workers: int) -> None:
+    settings = read_settings(os.environ)
+    configure_logs(settings)
+    counters = os.environ["PROMETHEUS_MULTIPROC_DIR"] = tempfile.mkdtemp(prefix="fanmill-")
+    options = GUNICORN_SETTINGS | {
+        "bind": address,
+        "workers": workers,
+        "on_exit": lambda _: shutil.rmtree(counters, ignore_errors=True),
+    }
+    _Supervisor(_Application(settings, options)).run()
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], int(sys.argv[2]))

@@ -1,0 +1,148 @@
+import os
+import secrets
+import shutil
+from contextlib import ExitStack
+
+import psycopg
+import pytest
+import redis
+from hypothesis import settings
+from sqlalchemy import make_url
+
+from fanmill.app.service import Service
+from fanmill.app.settings import Settings
+from fanmill.storage.database import open_engine
+from fanmill.storage.migrate import migrate
+from tests.support.api import ADMIN_KEY, CLIENT_KEY, FakeClock, LocalApi
+from tests.support.processes import Postgres, Redis, Server
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
+settings.load_profile("seeded")
+
+
+def pytest_sessionfinish(session):
+    """With FANMILL_TEST_NO_SKIPS set, as in CI, a missing program fails the run."""
+    reporter = session.config.pluginmanager.get_plugin("terminalreporter")
+    if os.environ.get("FANMILL_TEST_NO_SKIPS") and reporter and reporter.stats.get("skipped"):
+        session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+
+def migrated(url):
+    engine = open_engine(url)
+    migrate(engine)
+    engine.dispose()
+    return url
+
+
+@pytest.fixture(scope="session")
+def postgres_server_url():
+    """A server on which tests may create databases."""
+    if url := os.environ.get("FANMILL_TEST_POSTGRES_URL"):
+        yield url
+        return
+    server = Postgres()
+    yield server.start().url
+    server.remove()
+
+
+@pytest.fixture
+def empty_postgres_url(postgres_server_url):
+    """A schema of its own, with no tables: much quicker to make than a database."""
+    name = f"test_{secrets.token_hex(8)}"
+    url = make_url(postgres_server_url).update_query_dict({"options": f"-csearch_path={name}"})
+    with psycopg.connect(postgres_server_url, autocommit=True) as connection:
+        connection.execute(f"CREATE SCHEMA {name}")
+        yield url.render_as_string(hide_password=False)
+        connection.execute(f"DROP SCHEMA {name} CASCADE")
+
+
+@pytest.fixture
+def postgres_url(empty_postgres_url):
+    return migrated(empty_postgres_url)
+
+
+@pytest.fixture(scope="session")
+def sqlite_template(tmp_path_factory):
+    file = tmp_path_factory.mktemp("template") / "fanmill.db"
+    migrated(f"sqlite:///{file}")
+    return file
+
+
+@pytest.fixture
+def sqlite_url(sqlite_template, tmp_path):
+    return f"sqlite:///{shutil.copy(sqlite_template, tmp_path)}"
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def database_url(request):
+    """A migrated, empty database of each kind."""
+    return request.getfixturevalue(f"{request.param}_url")
+
+
+@pytest.fixture(scope="session")
+def redis_server_url(tmp_path_factory):
+    if url := os.environ.get("FANMILL_TEST_REDIS_URL"):
+        # Tests empty their database, so each pytest worker takes its own.
+        number = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+        yield str(make_url(url).set(database=str(number)).render_as_string(hide_password=False))
+        return
+    server = Redis(tmp_path_factory.mktemp("redis"))
+    yield server.start().url
+    server.kill()
+
+
+@pytest.fixture
+def redis_url(redis_server_url):
+    with redis.Redis.from_url(redis_server_url) as client:
+        client.flushdb()
+    return redis_server_url
+
+
+@pytest.fixture
+def open_api():
+    """`open_api(database_url, **settings)` gives a LocalApi. A test's services share one clock."""
+    clock = FakeClock()
+    with ExitStack() as stack:
+
+        def opened(database_url, **fields):
+            keys = {"admin_key": ADMIN_KEY, "client_key": CLIENT_KEY}
+            service = Service(Settings(database_url=database_url, **keys | fields), clock=clock)
+            stack.callback(service.close)
+            return LocalApi(service)
+
+        yield opened
+
+
+@pytest.fixture
+def api(database_url, open_api):
+    """The service in this process, on each database."""
+    return open_api(database_url)
+
+
+@pytest.fixture
+def quick_api(sqlite_url, open_api):
+    """The same on SQLite alone, for what does not depend on the database."""
+    return open_api(sqlite_url)
+
+
+@pytest.fixture
+def start_server(tmp_path):
+    """`start_server(workers=2, **settings)` runs a real `fanmill serve` for this test."""
+    with ExitStack() as stack:
+
+        def started(*, wait=True, **options):
+            server = Server(tmp_path / f"server-{secrets.token_hex(4)}", **options)
+            stack.callback(server.remove)
+            return server.start(wait=wait)
+
+        yield started
+
+
+@pytest.fixture(scope="session")
+def server(tmp_path_factory):
+    """A real `fanmill serve` on SQLite that tests share: use a key of your own, and never stop it."""
+    shared = Server(tmp_path_factory.mktemp("server"))
+    try:
+        yield shared.start()
+    finally:
+        shared.remove()

@@ -1,0 +1,197 @@
+"""Real, throwaway servers on loopback: PostgreSQL, Redis and `fanmill serve`."""
+
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import httpx
+import psutil
+import psycopg
+import pytest
+import redis
+
+from tests.support.api import ADMIN_KEY, CLIENT_KEY, Api
+
+
+def free_port():
+    """Below the range that outgoing connections use, so none takes it during a restart."""
+    worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+    while True:
+        port = 10_000 + int.from_bytes(os.urandom(2)) % 1250 * 16 + worker % 16
+        with socket.socket() as probe, suppress(OSError):
+            probe.bind(("127.0.0.1", port))
+            return port
+
+
+def wait_for(condition, seconds=60, *, ignoring=()):
+    """Poll until `condition()` is true, and give its value."""
+    deadline = time.monotonic() + seconds
+    while True:
+        with suppress(*ignoring):
+            if value := condition():
+                return value
+        assert time.monotonic() < deadline, f"waited {seconds} s for {condition}"
+        time.sleep(0.05)
+
+
+def find_program(name, package):
+    """The program's path. Without it the test is skipped, with a word on how to get it."""
+    debian = sorted(Path("/usr/lib/postgresql").glob(f"*/bin/{name}"))
+    found = str(debian[-1]) if debian else shutil.which(name)
+    if found is None:
+        pytest.skip(f"{name} is missing: install it with `apt-get install {package}` or the like")
+    return found
+
+
+class Process:
+    """A program and its children, which can be stopped, killed, frozen and started again."""
+
+    process = None
+    stop_signal = signal.SIGTERM
+
+    def spawn(self, command, log, **options):
+        with open(log, "ab") as output:
+            self.process = subprocess.Popen(
+                command, stdout=output, stderr=output, start_new_session=True, **options
+            )
+
+    def family(self):
+        if self.process is None or self.process.poll() is not None:
+            return []
+        parent = psutil.Process(self.process.pid)
+        return [parent, *parent.children(recursive=True)]
+
+    def signal_all(self, number):
+        family = self.family()
+        for member in family:
+            with suppress(psutil.NoSuchProcess):
+                member.send_signal(number)
+        return family
+
+    def freeze(self):
+        # Twice, for a child that was born during the first round.
+        self.signal_all(signal.SIGSTOP)
+        self.signal_all(signal.SIGSTOP)
+
+    def thaw(self):
+        self.signal_all(signal.SIGCONT)
+
+    def kill(self):
+        self.freeze()
+        if family := self.signal_all(signal.SIGKILL):
+            self.process.wait()
+            wait_for(lambda: not any(map(_is_alive, family)))
+
+    def stop(self):
+        if self.family():
+            self.thaw()
+            self.process.send_signal(self.stop_signal)
+            self.process.wait(60)
+
+
+def _is_alive(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+class Postgres(Process):
+    stop_signal = signal.SIGINT
+
+    def __init__(self, *, durable=False):
+        self.program = Path(find_program("initdb", "postgresql")).with_name("postgres")
+        self.folder = Path(tempfile.mkdtemp(prefix="fanmill-postgres-"))
+        self.port = free_port()
+        self.url = f"postgresql://postgres@127.0.0.1:{self.port}/postgres"
+        self.durable = durable
+        self.options = {"cwd": self.folder}
+        if os.geteuid() == 0:
+            # PostgreSQL refuses to run as root.
+            shutil.chown(self.folder, "nobody")
+            self.options["user"] = "nobody"
+        initdb = [self.program.with_name("initdb"), "-D", "data", "-U", "postgres", "--no-sync"]
+        initdb += ["--auth=trust", "--encoding=UTF8", "--locale=C"]
+        subprocess.run(initdb, check=True, capture_output=True, **self.options)
+
+    def start(self):
+        command = [self.program, "-D", "data", "-h", "127.0.0.1", "-p", str(self.port), "-k", ""]
+        command += ["-c", f"fsync={'on' if self.durable else 'off'}"]
+        self.spawn(command, self.folder / "log", **self.options)
+        connection = wait_for(lambda: psycopg.connect(self.url), ignoring=[psycopg.Error])
+        connection.close()
+        return self
+
+    def remove(self):
+        self.stop()
+        shutil.rmtree(self.folder)
+
+
+class Redis(Process):
+    def __init__(self, folder):
+        self.program = find_program("redis-server", "redis-server")
+        self.folder = folder
+        self.port = free_port()
+        self.url = f"redis://127.0.0.1:{self.port}/0"
+
+    def start(self):
+        command = [self.program, "--bind", "127.0.0.1", "--port", str(self.port)]
+        command += ["--dir", self.folder, "--appendonly", "yes", "--save", ""]
+        self.spawn(command, self.folder / "redis.log")
+        with redis.Redis.from_url(self.url) as client:
+            wait_for(client.ping, ignoring=[redis.RedisError])
+        return self
+
+
+class Server(Process):
+    """`fanmill serve`. Keyword arguments are settings: `redis_url=…` sets FANMILL_REDIS_URL."""
+
+    def __init__(self, folder, *, workers=2, **settings):
+        folder.mkdir(parents=True, exist_ok=True)
+        self.folder = folder
+        self.log = folder / "server.log"
+        self.port = free_port()
+        self.url = f"http://127.0.0.1:{self.port}"
+        self.command = [sys.executable, "-m", "fanmill.cli", "serve", "--port", str(self.port)]
+        self.command += ["--workers", str(workers)]
+        defaults = {"data_dir": folder / "data", "admin_key": ADMIN_KEY, "client_key": CLIENT_KEY}
+        self.env = {k: v for k, v in os.environ.items() if not k.startswith("FANMILL_")}
+        self.env["TMPDIR"] = str(folder)
+        self.env |= {f"FANMILL_{k.upper()}": str(v) for k, v in (defaults | settings).items()}
+        self.api = Api(httpx.Client(base_url=self.url, timeout=30, trust_env=False))
+
+    def start(self, *, wait=True):
+        self.spawn(self.command, self.log, env=self.env, cwd=self.folder)
+        if wait:
+            self.wait_until_ready()
+        return self
+
+    def wait_until_ready(self):
+        def ready():
+            assert self.process.poll() is None, self.log.read_text()
+            return self.api.http.get("/readyz").status_code == 200
+
+        wait_for(ready, ignoring=[httpx.TransportError])
+
+    def analysers(self):
+        return self._children("fanmill.app.background")
+
+    def workers(self):
+        return self._children("fanmill.web.server")
+
+    def remove(self):
+        self.api.http.close()
+        self.kill()
+
+    def _children(self, module):
+        found = []
+        for child in self.family()[1:]:
+            with suppress(psutil.NoSuchProcess):
+                found += [child] if module in child.cmdline() else []
+        return found
