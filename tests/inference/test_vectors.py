@@ -55,7 +55,7 @@ def course_of(case, policy):
 def test_the_evidence_and_its_intervals_match_the_vectors(case):
     ledger = Ledger(metric_of(case), arms=case["joined"].count(0), delta=0.05, all_pairs=True)
     last = len(case["joined"]) - 1
-    ledger.grow(last + 1)
+    ledger.evidence.grow(last + 1)
     for step in steps_of(case):
         ledger.add(step, range(last + 1))
     evidence, budgets = ledger.evidence, ledger.budgets

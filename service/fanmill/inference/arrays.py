@@ -37,9 +37,9 @@ def unpack(packed: Packed) -> Floats:
 
 def padded(array: Floats, length: int, *, axis: int) -> Floats:
     """The array with zeros appended along one axis."""
-    widths = [(0, 0)] * array.ndim
-    widths[axis] = (0, length - array.shape[axis])
-    return np.pad(array, widths)
+    shape = list(array.shape)
+    shape[axis] = length - shape[axis]
+    return np.concatenate((array, np.zeros(shape)), axis=axis)
 
 
 def ratio(above: Floats, below: Floats) -> Floats:

@@ -12,24 +12,28 @@ STAKES: Floats = 2.0 ** (-np.arange(1, 25) / 2)
 PRIOR: Floats = np.minimum(1, 64 * STAKES) / np.minimum(1, 64 * STAKES).sum()
 LOG_PRIOR: Floats = np.log(PRIOR)
 
+_STAKES_ROW = STAKES[None]
 _NEWTON_STEPS = 60
 
 
 def worst_case(count: Floats, total: Floats, squares: Floats) -> tuple[Floats, Floats]:
-    """Outcomes with these totals do worst for a bet if `hits` of them are `size` and the rest 0."""
+    """Outcomes with these totals do worst for a bet if `hits` of them are `size` and the rest 0.
+
+    So betting on that case bounds Σ ln(1 + g·(y − centre)) from below, by Jensen's inequality.
+    """
     total = np.minimum(np.maximum(total, 0), count)
     size = np.minimum(np.maximum(ratio(np.minimum(squares, total), total), ratio(total, count)), 1)
     return ratio(total, size), size
 
 
-def winnings(count: Floats, hits: Floats, size: Floats, centre: Floats, share: Floats) -> Floats:
-    """A lower bound on Σ ln(1 + g·(y − centre)) for each stake g = share·λ; exact for 0/1 data."""
-    lost = np.log1p((-share * centre)[..., None] * STAKES)
-    won = np.log1p((share * (size - centre))[..., None] * STAKES)
-    lost *= (count - hits)[..., None]
-    won *= hits[..., None]
-    won += lost
-    return won
+def winnings(times: Floats, moves: Floats) -> Floats:
+    """Σ times·ln(1 + λ·move) over the first axis, which has two entries, for each stake λ."""
+    # A matrix product is the quickest outer product, and this runs for every batch.
+    logs = np.log1p(moves.reshape(-1, 1).dot(_STAKES_ROW))
+    logs *= times.reshape(-1, 1)
+    logs = logs.reshape(*moves.shape, -1)
+    wealth: Floats = logs[0] + logs[1]
+    return wealth
 
 
 def log_evidence(wealth: Floats) -> Floats:

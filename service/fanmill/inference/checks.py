@@ -1,11 +1,10 @@
 """Checks on what the guarantee assumes: the logged split, and the declared σ."""
 
-from functools import lru_cache
 from math import log, sqrt
 
 import numpy as np
 
-from fanmill.inference.arrays import Floats, ratio
+from fanmill.inference.arrays import Floats, padded, ratio
 from fanmill.inference.betting import LOG_PRIOR, STAKES
 
 TILTS: Floats = np.concatenate((2 * STAKES, -2 * STAKES))
@@ -17,28 +16,40 @@ _SIGMA_SURPRISE = 12
 _SIGMA_SLACK = 1.1
 
 
-def split_winnings(probability: tuple[float, ...], count: Floats) -> Floats:
-    """Log-wealth by arm and tilt θ, of bets that the arms' counts stray from the logged split.
+class Split:
+    """Bets, by arm and tilt θ, that the arms' counts stray from the logged probabilities.
 
-    It is θ·n_a − N·ln(1 + p_a·(e^θ − 1)), with p renormalised over the arms that take part.
+    N outcomes win θ·n_a − N·ln(1 + p_a·(e^θ − 1)). That is linear in the counts, so it is worked
+    out only when the allocation changes or the result is needed.
     """
-    winnings: Floats = count[:, None] * TILTS - count.sum() * _log_moments(probability)
-    return winnings
 
+    def __init__(self, wealth: Floats, counted: Floats) -> None:
+        self._wealth = wealth
+        self._counted = counted
+        self._probability: tuple[float, ...] = ()
 
-@lru_cache(maxsize=32)
-def _log_moments(probability: tuple[float, ...]) -> Floats:
-    chance = np.array(probability)
-    moments: Floats = np.log1p(ratio(chance, chance.sum())[:, None] * np.expm1(TILTS))
-    return moments
+    def expect(self, probability: tuple[float, ...], count: Floats) -> None:
+        """Outcomes beyond these counts so far come from this allocation, renormalised."""
+        if probability != self._probability:
+            self._wealth, self._counted = self.wealth(count), count.copy()
+            self._probability = probability
 
+    def wealth(self, count: Floats) -> Floats:
+        """Log-wealth, given each arm's outcomes so far."""
+        wealth = padded(self._wealth, len(count), axis=0)
+        if any(self._probability):
+            chance = np.array(self._probability) / sum(self._probability)
+            fresh = count[: len(chance)] - self._counted
+            moments = np.log1p(chance[:, None] * np.expm1(TILTS))
+            wealth[: len(chance)] += fresh[:, None] * TILTS - fresh.sum() * moments
+        return wealth
 
-def log_split_evidence(wealth: Floats, *, first_arms: int) -> float:
-    """ln E against the logged split. The arm added r-th weighs 1/(r·(r + 1)) in the mixture."""
-    rank = np.arange(1.0, len(wealth) + 1)
-    shares = np.where(rank <= first_arms, first_arms + 1, rank * (rank + 1))
-    terms = wealth + _LOG_TILT_PRIOR - np.log(shares)[:, None]
-    return float(terms.max() + np.log(np.exp(terms - terms.max()).sum()))
+    def log_evidence(self, count: Floats, *, first_arms: int) -> float:
+        """ln E against the logged split. The arm added r-th weighs 1/(r·(r + 1)) in the mixture."""
+        rank = np.arange(1.0, len(count) + 1)
+        shares = np.where(rank <= first_arms, first_arms + 1, rank * (rank + 1))
+        terms = self.wealth(count) + _LOG_TILT_PRIOR - np.log(shares)[:, None]
+        return float(terms.max() + np.log(np.exp(terms - terms.max()).sum()))
 
 
 def scatter(step: Floats) -> tuple[float, float]:

@@ -19,8 +19,6 @@ from fanmill.inference.sides import Served, served, sides
 Arms = Indices | int
 
 _GAUSSIAN_COST = -(STAKES**2) / 8
-# From (count, total, squares) to the same three for y and for 1 − y, the bets up and down.
-_BOTH_WAYS = np.array([[1, 0, 0], [1, 0, 0], [0, 1, 0], [1, -1, 0], [0, 0, 1], [1, -2, 1]], float)
 
 
 class StoredEvidence(Struct, frozen=True, kw_only=True):
@@ -118,7 +116,7 @@ class Evidence:
 
     def forget(self, arm: int) -> None:
         """Drop the bets between an arm that is out and the others, except for the control's."""
-        own, other, _ = self.sides
+        own, other = self.sides.own, self.sides.other
         rivals = (own != other) & (own > 0) & (other > 0)
         self.wealth[..., rivals & ((own == arm) | (other == arm)), :] = 0
 
@@ -126,8 +124,13 @@ class Evidence:
         """Fold one step, laid out like `totals`. An arm with probability 0 must have no part."""
         live = served(probability, self.all_pairs)
         wealth, weight, centre = (self._bet if self.bounded else self._bet_gaussian)(live, step)
-        self.wealth[..., live.slots, :] += wealth
-        self.weights[..., live.slots] += (weight, weight * centre)
+        weights = np.array((weight, weight * centre))
+        if live.slots is None:
+            self.wealth += wealth
+            self.weights += weights
+        else:
+            self.wealth[..., live.slots, :] += wealth
+            self.weights[..., live.slots] += weights
         self.totals += step
         self.estimates.add(epoch, step[1:3], self.sides)
         self._sums = None
@@ -135,16 +138,22 @@ class Evidence:
     def _bet(self, live: Served, step: Floats) -> tuple[Floats, Floats, Floats]:
         earlier = self.totals.take(live.own, -1) + self.totals.take(live.other, -1)
         centre = ratio(earlier[2], earlier[1])
-        both = (_BOTH_WAYS @ step[1:].reshape(3, -1)).reshape(3, 2, *step.shape[1:])
-        hits, size = worst_case(both[0], both[1], both[2])
-        count = step[1].take(live.own, -1)
-        wealth = winnings(
-            count,
-            hits.take(live.own, -1),
-            size.take(live.own, -1),
-            np.array((centre, 1 - centre)),
-            live.share,
-        )
+        own = step.take(live.own, -1)
+        count, total = own[1], own[2]
+        # Four cases: hits of the bet on y and of the one on 1 − y, and then the misses of each.
+        if step[2].tobytes() == step[3].tobytes():
+            # Outcomes that are all 0 or 1, the commonest kind, are their own worst case.
+            rest, below = count - total, centre - 1
+            times = np.array((total, rest, rest, total))
+            moves = np.array((-below, centre, -centre, below))
+        else:
+            totals = np.array((total, count - total))
+            hits, size = worst_case(count, totals, np.array((own[3], count - 2 * total + own[3])))
+            centres = np.array((centre, 1 - centre))
+            times = np.concatenate((hits, count - hits))
+            moves = np.concatenate((size - centres, -centres))
+        moves *= live.share
+        wealth = winnings(times, moves.reshape(2, 2, *count.shape))
         return wealth, live.weight * (count + step[1].take(live.other, -1)), centre
 
     def _bet_gaussian(self, live: Served, step: Floats) -> tuple[Floats, Floats, Floats]:
@@ -157,6 +166,15 @@ class Evidence:
         """ln E against the claim that `better` less `worse` is `margin` at most."""
         wealth, centre, weight = self._pair(better, worse)
         return log_evidence(wealth + (centre - weight * margin)[..., None] * STAKES)
+
+    def log_evidence_of_all(self) -> Floats:
+        """ln E that the own arm beats the other, by side: what every look needs, in few steps."""
+        mirror = self.sides.mirror
+        wealth = self.wealth[1].take(mirror, -2)
+        wealth += self.wealth[0]
+        if not self.bounded:
+            wealth += (self.weights[1] - self.weights[1].take(mirror, -1))[..., None] * STAKES
+        return log_evidence(wealth)
 
     def lower_bound(self, better: Arms, worse: Arms, log_budget: Floats) -> Floats:
         """What `better` less `worse` is shown to be at least."""

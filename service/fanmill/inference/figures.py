@@ -23,12 +23,13 @@ def baselines(evidence: Evidence, scale: Scale, budgets: Floats, arm: Arms, base
 def compare(
     evidence: Evidence, scale: Scale, budgets: Floats, arms: Indices, base: int
 ) -> list[Comparison | None]:
-    """Each of `arms` less `base`, group after group; None if never served beside it."""
+    """Each of `arms` less `base`, group after group; None until both have outcomes side by side."""
     low = evidence.lower_bound(arms, base, budgets[arms, base])
     high = -evidence.lower_bound(base, arms, budgets[base, arms])
     difference, level, weight = evidence.estimate(arms, base)
+    answered = (evidence.count[..., arms] > 0) & (evidence.count[..., [base]] > 0)
     columns = (
-        ((evidence.pair_weight(arms, base) > 0) & (arms != base)).ravel().tolist(),
+        (answered & (evidence.pair_weight(arms, base) > 0) & (arms != base)).ravel().tolist(),
         (weight > 0).ravel().tolist(),
         (scale.unit * difference + 0.0).ravel().tolist(),
         (scale.origin + scale.unit * level).ravel().tolist(),

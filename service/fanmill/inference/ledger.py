@@ -19,7 +19,6 @@ from fanmill.inference.totals import Step
 class StoredLedger(Struct, frozen=True, kw_only=True):
     evidence: StoredEvidence
     split: Packed
-    mismatch: bool
     scatter: tuple[float, float]
 
 
@@ -31,33 +30,25 @@ class Ledger:
         self.evidence = Evidence(arms, bounded=self.scale.bounded, all_pairs=all_pairs)
         self.first_arms = arms
         self.folded = 0
-        self.split: Floats = np.zeros((arms, len(checks.TILTS)))
-        # It stays set: outcomes that were folded under a wrong split stay in the evidence.
-        self.mismatch = False
+        self.split = checks.Split(np.zeros((arms, len(checks.TILTS))), np.zeros(arms))
         self.scatter = (0.0, 0.0)
 
     def restore(self, stored: StoredLedger) -> None:
         self.evidence = Evidence.restore(stored.evidence)
         self.folded = round(self.evidence.totals[0].sum())
-        self.split = unpack(stored.split)
-        self.mismatch = stored.mismatch
+        self.split = checks.Split(unpack(stored.split), self.evidence.count.copy())
         self.scatter = stored.scatter
 
     def store(self) -> StoredLedger:
         return StoredLedger(
             evidence=self.evidence.store(),
-            split=pack(self.split),
-            mismatch=self.mismatch,
+            split=pack(self.split.wealth(self.evidence.count)),
             scatter=self.scatter,
         )
 
     @property
     def budgets(self) -> Floats:
         return log_budgets(self.evidence.arms, self.first_arms, self.delta)
-
-    def grow(self, arms: int) -> None:
-        self.evidence.grow(arms)
-        self.split = padded(self.split, arms, axis=0)
 
     def add(self, step: Step, active: Sequence[int]) -> None:
         """Fold one step. Arms that are not active take no part, whatever the step holds."""
@@ -70,12 +61,9 @@ class Ledger:
         if len(active) < arms:
             probability = only(probability, active)
             totals *= np.array(probability) > 0
+        self.split.expect(probability, self.evidence.count)
         self.evidence.add(step.epoch, probability, totals)
         self.folded += round(sum(totals[0].tolist()))
-        self.split += checks.split_winnings(probability, totals[1])
-        if not self.mismatch and self.split.max() >= checks.LOG_MISMATCH:
-            evidence = checks.log_split_evidence(self.split, first_arms=self.first_arms)
-            self.mismatch = evidence >= checks.LOG_MISMATCH
         if not self.scale.bounded:
             deviations, freedom = checks.scatter(totals)
             self.scatter = (self.scatter[0] + deviations, self.scatter[1] + freedom)
@@ -88,10 +76,11 @@ class Ledger:
 
     def findings(self, guardrail: tuple[GuardrailState, ...] | None = None) -> MetricFindings:
         excess = checks.excess_spread(*self.scatter)
+        split = self.split.log_evidence(self.evidence.count, first_arms=self.first_arms)
         return MetricFindings(
             arms=tuple(figures(self.evidence, self.scale, self.budgets, delta=self.delta)),
             guardrail=guardrail,
-            sample_ratio_mismatch=self.mismatch,
+            sample_ratio_mismatch=split >= checks.LOG_MISMATCH,
             excess_sigma=None if excess is None else excess * self.metric.spread,
         )
 

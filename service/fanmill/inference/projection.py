@@ -15,6 +15,13 @@ def radius(weight: Floats, variance: float, log_budget: Floats) -> Floats:
     return -lower_bound(wealth, np.zeros_like(weight), weight, log_budget)
 
 
+def outcomes_needed(gap: float, variance: float, log_budget: float) -> float:
+    """About how many outcomes an arm make a lead of `gap` proof; infinite beyond 10^12."""
+    sizes = np.geomspace(1, 1e12, 400)
+    enough = sizes[radius(sizes / 2, variance, np.array(log_budget)) <= gap]
+    return float(enough.min(initial=np.inf))
+
+
 def walks(looks: Floats, normals: Floats) -> Floats:
     """Standard Brownian motion at these times, from normals that have them as their last axis."""
     return (normals * np.sqrt(np.diff(looks, prepend=0))).cumsum(axis=-1)

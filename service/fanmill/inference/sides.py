@@ -18,12 +18,15 @@ class Sides(NamedTuple):
     other: Indices
     # slot[a, b] is where the side (a, b) is stored.
     slot: Indices
+    # By side (a, b), where (b, a) is stored.
+    mirror: Indices
 
 
 class Served(NamedTuple):
     """The sides that one allocation adds to."""
 
-    slots: Indices | slice
+    # None for all of them.
+    slots: Indices | None
     own: Indices
     other: Indices
     # The part of each stake that is put on the own arm: p_other/(p_own + p_other), or 1 alone.
@@ -43,7 +46,7 @@ def sides(arms: int, all_pairs: bool) -> Sides:
     own, other = np.array(order, dtype=np.int64).reshape(-1, 2).T.copy()
     slot = np.full((arms, arms), len(order))
     slot[own, other] = np.arange(len(order))
-    return Sides(own, other, slot)
+    return Sides(own, other, slot, slot[other, own])
 
 
 @lru_cache(maxsize=32)
@@ -55,7 +58,7 @@ def served(probability: tuple[float, ...], all_pairs: bool) -> Served:
     both = chance[own] + chance[other]
     alone = own == other
     return Served(
-        slots=slice(None) if len(slots) == len(every.own) else slots,
+        slots=None if len(slots) == len(every.own) else slots,
         own=own,
         other=other,
         share=np.where(alone, 1, chance[other] / both),

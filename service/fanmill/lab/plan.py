@@ -1,6 +1,6 @@
 """How long an experiment will take under the default policy, before it starts."""
 
-from math import ceil, log, sqrt
+from math import ceil, isinf, log, sqrt
 from statistics import NormalDist
 from typing import Annotated
 
@@ -10,14 +10,13 @@ from msgspec import Meta, Struct
 from fanmill.domain.errors import Invalid
 from fanmill.domain.values import MAX_ARMS, Input, Number, Positive
 from fanmill.inference.arrays import Floats
-from fanmill.inference.projection import race, radius, walks
+from fanmill.inference.projection import outcomes_needed, race, radius, walks
 
 POWER = 0.8
 # The work is bounded by the number of simulated arms, whatever the experiment's size.
 SIMULATED_ARMS, FEWEST_RUNS = 4000, 80
 # Outcomes per arm, as multiples of the number at which the true lead would just be proof.
 LOOKS: Floats = np.geomspace(0.02, 12, 320)
-MOST_OUTCOMES_PER_ARM = 1e12
 
 
 class PlanRequest(Input, frozen=True, kw_only=True):
@@ -86,18 +85,17 @@ def plan(request: PlanRequest) -> Plan:
         gap, variance = difference, middle * (1 - middle)
     else:
         gap, variance = difference / (2 * request.sigma), 0.25
-    budget = np.array(log(request.delta / request.arms))
-    sizes = np.geomspace(1, MOST_OUTCOMES_PER_ARM, 200)
-    enough = sizes[radius(sizes / 2, variance, budget) <= gap]
-    if not len(enough):
+    budget = log(request.delta / request.arms)
+    enough = outcomes_needed(gap, variance, budget)
+    if isinf(enough):
         raise Invalid("`lift` is too small to be found with 10^12 decisions an arm: raise it")
-    looks = LOOKS * enough[0]
+    looks = LOOKS * enough
     runs = max(SIMULATED_ARMS // request.arms, FEWEST_RUNS)
     normals = np.random.default_rng(0).standard_normal((request.arms, runs, len(looks)))
     tied = walks(looks, normals) * (sqrt(variance) / looks)
     lifted = tied.copy()
     lifted[-1] += gap
-    radii = radius(looks[None] / 2, variance, budget)
+    radii = radius(looks[None] / 2, variance, np.array(budget))
     # A sub-Gaussian reward's first batch waits for ten decisions an arm.
     fewest = request.arms * (1 if request.sigma is None else 10)
 

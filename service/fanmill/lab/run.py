@@ -119,13 +119,12 @@ class Run:
 
 
 def _step(epoch: int, allocation: tuple[float, ...], totals: Floats) -> Step:
-    decisions, count = totals[:2].astype(np.int64).tolist()
-    total, squares = totals[2:].tolist()
+    decisions, count, total, squares = totals.tolist()
     return Step(
         epoch=epoch,
         probability=list(allocation),
-        decisions=decisions,
-        count=count,
+        decisions=list(map(int, decisions)),
+        count=list(map(int, count)),
         total=total,
         squares=squares,
     )

@@ -8,7 +8,6 @@ from msgspec.structs import replace
 
 from fanmill.domain.errors import Conflict
 from fanmill.domain.findings import Findings
-from fanmill.domain.metrics import REWARD
 from fanmill.domain.standing import (
     CONTROL,
     ArmStanding,
@@ -20,13 +19,13 @@ from fanmill.domain.standing import (
 )
 from fanmill.domain.values import MAX_ARMS, Millis
 from fanmill.inference import ranking
-from fanmill.inference.totals import Batch, Step
+from fanmill.inference.totals import Batch
 from fanmill.policies import Policy
 from fanmill.policies.design import Design
 from fanmill.policies.guardrails import Guard, p_value
 from fanmill.policies.policy import Phase
 from fanmill.policies.record import Record
-from fanmill.policies.report import report
+from fanmill.policies.report import confident, report
 from fanmill.policies.tolerance import within_tolerance
 
 EPOCH_DECISIONS_PER_ARM = 50
@@ -44,6 +43,8 @@ class Course:
         self._record = record
         self._marks = record.marks
         self._policy: Policy = record.design.policy
+        # Weights that outcomes do not move need another look only after a load, for a PATCH.
+        self._weighed = False
         keys = [arm.key for arm in self.standing.arms]
         self._policy.check(keys, first_arms=self._marks.first_arms)
 
@@ -65,6 +66,10 @@ class Course:
     def standing(self) -> Standing:
         return self._marks.standing
 
+    @property
+    def confident(self) -> bool:
+        return confident(self._record)
+
     def folded(self, metric: int) -> int:
         return self._record.ledgers[metric].folded
 
@@ -75,38 +80,29 @@ class Course:
         """Add a batch, and let the policy look unless `steer` is off. A conclusion freezes all."""
         if self.standing.conclusion:
             return
-        record, marks, active = self._record, self._marks, self.standing.active
-        for step in batch.steps:
-            record.ledgers[metric].add(step, active)
-        if metric == REWARD:
-            first, last = marks.span or (batch.first_at, batch.last_at)
-            marks.span = min(first, batch.first_at), max(last, batch.last_at)
-            for step in batch.steps:
-                self._count_surplus(step)
-            record.changed()
-        elif metric in record.guards:
-            record.guards[metric].clear(active)
+        self._record.add(metric, batch)
         if steer:
             self.look(now=now)
             return
         self._note_peak()
-        if marks.due == "look":
-            marks.due = None
+        if self._marks.due == "look":
+            self._marks.due = None
 
     def look(self, *, now: Millis) -> None:
         """Apply the guardrails, then the policy, then the stop rules."""
         if self.standing.conclusion:
             return
         record = self._record
-        self._marks.due = self._marks.due or "look"
+        if self._policy.adaptive or not self._weighed:
+            self._marks.due = self._marks.due or "look"
         self._note_peak()
         for guard in record.guards.values():
-            for arm, proof in guard.harmful(self.standing.active):
+            for arm, proof in guard.harmful(self._record.active):
                 self._eliminate(arm, by=CONTROL, proof=proof, guard=guard, now=now)
         ending = None
-        if len(self.standing.active) > 1 and not record.held:
+        if len(self._record.active) > 1 and not record.held:
             ending = self._judge(now) or self._tie()
-        active = self.standing.active
+        active = self._record.active
         most = record.design.stop.max_decisions
         if len(active) == 1:
             self._conclude(active[0], "last_arm", now)
@@ -119,7 +115,7 @@ class Course:
         """The budget is spent: end on the leader among the cleared arms, or else the first."""
         if self.standing.conclusion:
             return
-        active = self.standing.active
+        active = self._record.active
         uncleared = self._record.uncleared(active)
         cleared = [arm for arm in active if arm not in uncleared]
         leader = ranking.leader(self._record.reward.evidence, cleared)
@@ -140,7 +136,7 @@ class Course:
             marks.standing = replace(standing, epoch=standing.epoch + 1, allocation=wanted)
             marks.epoch_began = decisions
             marks.moved = marks.moved or marks.due == "look"
-        marks.due = None
+        marks.due, self._weighed = None, True
 
     def add_arm(self, key: str, *, now: Millis) -> None:
         self._require_open("added")
@@ -166,15 +162,14 @@ class Course:
                 code="guardrail_needs_control",
             )
         arms = (*standing.arms, ArmStanding(key=key, first_epoch=standing.epoch + 1))
-        self._marks.standing = replace(standing, arms=arms, allocation=(*standing.allocation, 0.0))
-        self._marks.due = "change"
         self._record.grow(len(arms))
+        self._change(replace(standing, arms=arms, allocation=(*standing.allocation, 0.0)))
 
     def remove_arm(self, arm: int, *, now: Millis) -> None:
         if self.standing.arms[arm].state == "removed":
             return
         self._require_open("removed")
-        if arm == CONTROL and (uncleared := self._record.uncleared(self.standing.active)):
+        if arm == CONTROL and (uncleared := self._record.uncleared(self._record.active)):
             keys = ", ".join(repr(self.standing.arms[other].key) for other in sorted(uncleared))
             raise Conflict(
                 f"the guardrails still compare {keys} with the control: wait until they are "
@@ -182,7 +177,7 @@ class Course:
                 code="guardrail_needs_control",
             )
         self._take_out(arm, replace(self.standing.arms[arm], state="removed"))
-        if len(active := self.standing.active) == 1:
+        if len(active := self._record.active) == 1:
             self._conclude(active[0], "manual", now)
 
     def conclude(self, arm: int, *, now: Millis) -> None:
@@ -208,16 +203,6 @@ class Course:
         if not record.held:
             np.maximum(record.peak, record.log_evidence(), out=record.peak)
 
-    def _count_surplus(self, step: Step) -> None:
-        probability = step.probability
-        if min(probability) == max(probability):
-            return
-        # An even split would have dropped what a person removed, but nothing else.
-        kept = np.array([arm.state != "removed" for arm in self.standing.arms[: len(probability)]])
-        if (shares := kept * probability).any():
-            surplus = shares / shares.sum() - kept / kept.sum()
-            self._record.surplus[: len(probability)] += sum(step.count) * surplus
-
     def _judge(self, now: Millis) -> tuple[int, Basis] | None:
         record = self._record
         situation = record.situation()
@@ -237,7 +222,7 @@ class Course:
             stop = replace(stop, tolerance=None)
         if not (stop.tolerance or stop.relative_tolerance):
             return None
-        active = self.standing.active
+        active = self._record.active
         leader = ranking.leader(record.reward.evidence, active)
         if leader is None or leader in record.uncleared(active):
             return None
@@ -262,10 +247,12 @@ class Course:
 
     def _take_out(self, arm: int, out: ArmStanding) -> None:
         arms = self.standing.arms
-        self._marks.standing = replace(self.standing, arms=(*arms[:arm], out, *arms[arm + 1 :]))
-        self._marks.due = "change"
+        self._change(replace(self.standing, arms=(*arms[:arm], out, *arms[arm + 1 :])))
         self._record.reward.evidence.forget(arm)
-        self._record.changed()
+
+    def _change(self, standing: Standing) -> None:
+        self._record.stand(standing)
+        self._marks.due = "change"
 
     def _conclude(self, winner: int, basis: Basis, now: Millis) -> None:
         record, marks, standing = self._record, self._marks, self.standing
@@ -287,17 +274,12 @@ class Course:
                 return arm.state
             return "eliminated" if arm.elimination else "retired"
 
-        marks.standing = replace(
-            standing,
-            arms=tuple(replace(arm, state=state(i, arm)) for i, arm in enumerate(standing.arms)),
-            winner=winner,
-            conclusion=Conclusion(basis=basis, at=now, decisions=record.reward.folded),
-        )
-        marks.due = "change"
-        record.changed()
+        arms = tuple(replace(arm, state=state(i, arm)) for i, arm in enumerate(standing.arms))
+        conclusion = Conclusion(basis=basis, at=now, decisions=record.reward.folded)
+        self._change(replace(standing, arms=arms, winner=winner, conclusion=conclusion))
 
     def _wanted(self) -> tuple[float, ...]:
-        active = self.standing.active
+        active = self._record.active
         weights: Sequence[float] = [1.0] * len(active)
         # Favouring one arm would starve the comparisons that a guardrail is waiting for.
         if len(active) > 1 and not (self._policy.adaptive and self._record.uncleared(active)):

@@ -11,6 +11,7 @@ from fanmill.domain.standing import ArmStanding, Standing
 from fanmill.domain.values import Millis
 from fanmill.inference.arrays import Floats, Packed, pack, padded, unpack
 from fanmill.inference.ledger import Ledger, StoredLedger
+from fanmill.inference.totals import Batch, Step
 from fanmill.policies.design import Design
 from fanmill.policies.guardrails import Guard
 from fanmill.policies.policy import Phase, Situation
@@ -66,6 +67,7 @@ class Record:
         # By arm: the outcomes that it was due beyond those of an even split.
         self.surplus: Floats = np.zeros(arms)
         self._proof: Floats | None = None
+        self.stand(marks.standing)
 
     @classmethod
     def start(cls, design: Design, arm_keys: Sequence[str]) -> "Record":
@@ -98,16 +100,44 @@ class Record:
             )
         )
 
+    def stand(self, standing: Standing) -> None:
+        """Take a new standing, and keep at hand what every look needs of it."""
+        self.marks.standing = standing
+        self.active = standing.active
+        barred = np.full(len(standing.arms), -np.inf)
+        barred[self.active] = 0
+        self._barred = barred[:, None] + barred
+        np.fill_diagonal(self._barred, -np.inf)
+        self._proof = None
+
     def grow(self, arms: int) -> None:
         for ledger in self.ledgers:
-            ledger.grow(arms)
+            ledger.evidence.grow(arms)
         self.peak = padded(padded(self.peak, arms, axis=0), arms, axis=1)
         self.surplus = padded(self.surplus, arms, axis=0)
-        self.changed()
 
-    def changed(self) -> None:
-        """To be called when the reward's evidence or the active arms have changed."""
-        self._proof = None
+    def add(self, metric: int, batch: Batch) -> None:
+        for step in batch.steps:
+            self.ledgers[metric].add(step, self.active)
+        if metric == REWARD:
+            first, last = self.marks.span or (batch.first_at, batch.last_at)
+            self.marks.span = min(first, batch.first_at), max(last, batch.last_at)
+            for step in batch.steps:
+                self._count_surplus(step)
+            self._proof = None
+        elif metric in self.guards:
+            self.guards[metric].clear(self.active)
+
+    def _count_surplus(self, step: Step) -> None:
+        probability, arms = step.probability, self.marks.standing.arms
+        if min(probability) == max(probability):
+            return
+        # An even split would have dropped what a person removed, but nothing else.
+        kept = [arm for arm in range(len(probability)) if arms[arm].state != "removed"]
+        if served := sum(probability[arm] for arm in kept):
+            outcomes = sum(step.count)
+            for arm in kept:
+                self.surplus[arm] += outcomes * (probability[arm] / served - 1 / len(kept))
 
     @property
     def held(self) -> bool:
@@ -115,20 +145,19 @@ class Record:
         return least is not None and (span is None or span[1] - span[0] < least * 1000)
 
     def uncleared(self, active: Sequence[int]) -> frozenset[int]:
+        if not self.guards:
+            return frozenset()
         return frozenset(arm for guard in self.guards.values() for arm in guard.pending(active))
 
     def log_evidence(self) -> Floats:
-        """ln E that arm j beats arm i, at [j, i]; −∞ unless both are active."""
+        """ln E that arm j beats arm i, at [j, i]; −∞ unless they are two active arms."""
         if self._proof is None:
-            evidence, active = self.reward.evidence, np.array(self.marks.standing.active)
-            self._proof = evidence.log_evidence(active[:, None], active)
-            if len(active) < evidence.arms:
-                among, self._proof = self._proof, np.full_like(self.peak, -np.inf)
-                self._proof[active[:, None], active] = among
+            evidence = self.reward.evidence
+            self._proof = evidence.log_evidence_of_all().take(evidence.sides.slot) + self._barred
         return self._proof
 
     def situation(self) -> Situation:
-        active = self.marks.standing.active
+        active = self.active
         return Situation(
             reward=self.reward,
             standing=self.marks.standing,

@@ -28,15 +28,8 @@ def report(record: Record, *, with_forecast: bool) -> Findings:
         )
         progress = design.policy.progress(situation)
         waiting_for = _waiting_for(record, situation, leader, close=close)
-    # An arm that a person or a guardrail took out is no candidate, so it tells against no other.
-    candidates = [
-        position
-        for position, arm in enumerate(standing.arms)
-        if arm.state != "removed" and not (arm.elimination and arm.elimination.metric)
-    ]
-    proofs = record.peak + record.reward.budgets
-    np.fill_diagonal(proofs, -np.inf)
-    p_values = [p_value(proof, delta=design.delta) for proof in proofs[candidates].max(0).tolist()]
+    candidates = _candidates(record)
+    p_values = _p_values(record, candidates)
     rivals = (p_values[arm] for arm in candidates if arm != leader)
     doubt = 1.0 if leader is None else max(rivals, default=0.0)
     confidence = Confidence(
@@ -67,6 +60,34 @@ def report(record: Record, *, with_forecast: bool) -> Findings:
         forecast=outlook,
         gain=_gain(record),
     )
+
+
+def confident(record: Record) -> bool:
+    """Whether the report's status would be `confident`, for a fraction of its cost."""
+    candidates = _candidates(record)
+    p_values = _p_values(record, candidates)
+    standing = [arm for arm in candidates if p_values[arm] > record.design.delta]
+    if len(standing) > 1:
+        return False
+    leader = record.marks.leader
+    if record.marks.standing.conclusion is None:
+        leader = ranking.leader(record.reward.evidence, record.active)
+    return leader is not None and standing in ([], [leader])
+
+
+def _candidates(record: Record) -> list[int]:
+    """An arm that a person or a guardrail took out cannot be the best, so it tells against none."""
+    return [
+        position
+        for position, arm in enumerate(record.marks.standing.arms)
+        if arm.state != "removed" and not (arm.elimination and arm.elimination.metric)
+    ]
+
+
+def _p_values(record: Record, candidates: list[int]) -> list[float]:
+    # An arm's peak against itself stays at E = 1, which gives a p-value of 1.
+    proofs = (record.peak + record.reward.budgets).take(candidates, axis=0).max(axis=0)
+    return [p_value(proof, delta=record.design.delta) for proof in proofs.tolist()]
 
 
 def _proven(policy: Policy, situation: Situation, confidence: Confidence) -> bool:
