@@ -1,5 +1,5 @@
-"""The routes for operators."""
+"""The routes for operators: keys, units, exports, metrics and the API's own description."""
 
-from flask import Blueprint
+from fanmill.web.operations.routes import blueprint
 
-blueprint = Blueprint("operations", __name__)
+__all__ = ["blueprint"]

@@ -1,0 +1,200 @@
+"""The OpenAPI 3.1 document, made from the routes' own declarations."""
+
+import re
+from collections.abc import Iterator
+from http import HTTPStatus
+from importlib.metadata import version
+from inspect import cleandoc
+from typing import Any, get_args, get_origin
+
+import msgspec
+from flask import Flask
+from msgspec import Struct
+from werkzeug.routing import Rule
+
+from fanmill.app.choose import Choice
+from fanmill.app.requests import MAX_BATCH_ITEMS, ChooseRequest, RewardRequest
+from fanmill.app.reward import Receipt
+from fanmill.domain.arms import ArmKey
+from fanmill.domain.values import Key
+from fanmill.web import ofrep
+from fanmill.web.api import Endpoint
+from fanmill.web.decisions import Failure, Results
+from fanmill.web.operations.schemas import Schema, Schemas
+from fanmill.web.problems import Problem
+
+JSON = "application/json"
+
+_ARGUMENT = re.compile(r"<(?:\w+:)?(\w+)>")
+_ARGUMENT_TYPES = {"key": Key, "name": Key, "arm": ArmKey}
+# A batch's items are validated one by one, so the struct of its body does not name their type.
+_BATCH_ITEMS = {Choice: ChooseRequest, Receipt: RewardRequest}
+_ERRORS = {
+    400: "The body is not JSON in UTF-8.",
+    401: "The key is missing, wrong or revoked.",
+    403: "The key's role does not allow this.",
+    404: "What the request names does not exist.",
+    409: "The present state does not allow this.",
+    413: "The body is over 1 MiB.",
+    422: "A value is wrong, or a field is unknown.",
+    503: "The database is unreachable, or the service is overloaded. See Retry-After.",
+}
+_DESCRIPTION = (
+    "An A/B-testing service that finishes its experiments by itself. Answers may gain fields, and"
+    " enumerations may gain values. A JSON body is read whatever its Content-Type."
+)
+
+
+class Download(Struct, frozen=True):
+    """The `answer` of a route that gives text in one of these media types."""
+
+    media_types: tuple[str, ...]
+
+
+def specification(app: Flask) -> dict[str, Any]:
+    """Every route that was declared with `endpoint`, as plain data. Treat it as read-only."""
+    if "openapi" not in app.extensions:
+        app.extensions["openapi"] = msgspec.json.decode(msgspec.json.encode(_document(app)))
+    found: dict[str, Any] = app.extensions["openapi"]
+    return found
+
+
+def _document(app: Flask) -> dict[str, Any]:
+    views = [(rule, app.view_functions[rule.endpoint]) for rule in app.url_map.iter_rules()]
+    routes: list[tuple[Rule, Endpoint, str]] = [
+        (rule, view.endpoint, view.__doc__ or "")
+        for rule, view in views
+        if hasattr(view, "endpoint")
+    ]
+    failures = (Problem, Failure, ofrep.EvaluationFailure)
+    schemas = Schemas(
+        requests=[kind for _, declared, _ in routes for kind in _request_types(declared)],
+        answers=[*failures, *(_answer_type(declared) for _, declared, _ in routes)],
+    )
+    paths: dict[str, dict[str, Any]] = {}
+    for rule, declared, words in routes:
+        path = paths.setdefault(_ARGUMENT.sub(r"{\1}", rule.rule), {})
+        path[declared.method.lower()] = _operation(rule, declared, words, schemas)
+    queries = {declared.query.__name__ for _, declared, _ in routes if declared.query}
+    problem = {"application/problem+json": {"schema": schemas.answers[Problem]}}
+    return {
+        "openapi": "3.1.0",
+        "info": {"title": "Fanmill", "version": version("fanmill"), "description": _DESCRIPTION},
+        "paths": paths,
+        "components": {
+            "schemas": {k: v for k, v in schemas.components.items() if k not in queries},
+            "responses": {
+                str(status): {"description": words, "content": problem}
+                for status, words in _ERRORS.items()
+            },
+            "securitySchemes": {
+                "bearer": {"type": "http", "scheme": "bearer"},
+                "header": {"type": "apiKey", "in": "header", "name": "X-API-Key"},
+            },
+        },
+    }
+
+
+def _batched(declared: Endpoint) -> Any:
+    """The type of each result, for a batch route."""
+    return get_args(declared.answer)[0] if get_origin(declared.answer) is Results else None
+
+
+def _request_types(declared: Endpoint) -> Iterator[Any]:
+    body = _BATCH_ITEMS[result] if (result := _batched(declared)) else declared.body
+    yield from filter(None, (body, declared.query))
+
+
+def _answer_type(declared: Endpoint) -> Any:
+    return str if isinstance(declared.answer, Download) else _batched(declared) or declared.answer
+
+
+def _operation(rule: Rule, declared: Endpoint, words: str, schemas: Schemas) -> dict[str, Any]:
+    tag, _, name = rule.endpoint.rpartition(".")
+    summary, _, more = cleandoc(words).partition("\n\n")
+    role = declared.role
+    needs = f"Needs a key that may act as `{role}`." if role else "Needs no key."
+    operation: dict[str, Any] = {
+        "operationId": name,
+        "tags": [tag.rpartition(".")[2]],
+        "summary": summary,
+        "description": f"{more}\n\n{needs}".strip(),
+        "security": [{"bearer": [role]}, {"header": [role]}] if role else [],
+        "parameters": list(_parameters(rule, declared, schemas)),
+        "responses": {
+            str(declared.status): _success(declared, schemas),
+            **{str(s): {"$ref": f"#/components/responses/{s}"} for s in _errors(rule, declared)},
+        },
+    }
+    if declared.body is not None:
+        content = {JSON: {"schema": _body(declared, schemas)}}
+        operation["requestBody"] = {"required": True, "content": content}
+    if tag == ofrep.blueprint.name:
+        _follow_ofrep(operation, declared, schemas)
+    return operation
+
+
+def _follow_ofrep(operation: dict[str, Any], declared: Endpoint, schemas: Schemas) -> None:
+    """That protocol has its own form for some errors, and its bulk answer can be cached."""
+    responses = operation["responses"]
+    content = {JSON: {"schema": schemas.answers[ofrep.EvaluationFailure]}}
+    del responses["409"], responses["422"]
+    responses["400"] = {"description": "The body or its context is wrong.", "content": content}
+    if declared.answer is ofrep.BulkEvaluation:
+        header = {"name": "If-None-Match", "in": "header", "schema": {"type": "string"}}
+        operation["parameters"].append(header | {"required": False})
+        responses["304"] = {"description": "The answer with that ETag still holds."}
+    else:
+        responses["404"] = {"description": "There is no such flag.", "content": content}
+
+
+def _parameters(rule: Rule, declared: Endpoint, schemas: Schemas) -> Iterator[Schema]:
+    for name in _ARGUMENT.findall(rule.rule):
+        schema: Schema = msgspec.json.schema(_ARGUMENT_TYPES.get(name, str))
+        yield {"name": name, "in": "path", "required": True, "schema": schema}
+    if declared.query is not None:
+        query = schemas.resolved(schemas.requests[declared.query])
+        for name, schema in query["properties"].items():
+            # A query has no null: the parameter is left out instead.
+            options = [one for one in schema.get("anyOf", [schema]) if one.get("type") != "null"]
+            schema = options[0] if len(options) == 1 else {"anyOf": options}
+            required = name in query["required"]
+            yield {"name": name, "in": "query", "required": required, "schema": schema}
+
+
+def _body(declared: Endpoint, schemas: Schemas) -> Schema:
+    if (result := _batched(declared)) is None:
+        return schemas.requests[declared.body]
+    items = {"items": schemas.requests[_BATCH_ITEMS[result]], "maxItems": MAX_BATCH_ITEMS}
+    return _holding("requests", items) | {"additionalProperties": False}
+
+
+def _success(declared: Endpoint, schemas: Schemas) -> dict[str, Any]:
+    response: dict[str, Any] = {"description": HTTPStatus(declared.status).phrase}
+    if declared.answer is None:
+        return response
+    schema = schemas.answers[_answer_type(declared)]
+    if _batched(declared):
+        schema = _holding("results", {"items": {"anyOf": [schema, schemas.answers[Failure]]}})
+    media = declared.answer.media_types if isinstance(declared.answer, Download) else [JSON]
+    return response | {"content": {one: {"schema": schema} for one in media}}
+
+
+def _holding(field: str, array: Schema) -> Schema:
+    properties = {field: {"type": "array", **array}}
+    return {"type": "object", "properties": properties, "required": [field]}
+
+
+def _errors(rule: Rule, declared: Endpoint) -> list[int]:
+    statuses = {503}
+    if declared.role:
+        statuses |= {401, 403}
+    if declared.body is not None:
+        statuses |= {400, 413, 422}
+    if declared.query is not None:
+        statuses.add(422)
+    if rule.arguments or declared.body in _BATCH_ITEMS.values():
+        statuses.add(404)
+    if declared.method != "GET" or isinstance(declared.answer, Download):
+        statuses.add(409)
+    return sorted(statuses)

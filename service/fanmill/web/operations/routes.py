@@ -1,0 +1,81 @@
+"""The routes themselves."""
+
+from functools import partial
+from typing import Any
+
+from flask import Blueprint, Response, current_app
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
+
+from fanmill.app import export, keys, monitoring, units
+from fanmill.app.export import ExportQuery
+from fanmill.app.keys import KeyList, KeySpec, KeyView, NewKey
+from fanmill.app.report import Page
+from fanmill.app.units import Erasure, UnitQuery, UnitReport
+from fanmill.web.api import Call, endpoint, respond
+from fanmill.web.operations.openapi import Download, specification
+
+blueprint = Blueprint("operations", __name__)
+
+reads = partial(endpoint, blueprint, "GET", role="viewer")
+administers = partial(endpoint, blueprint, role="admin")
+
+
+@administers("GET", "/admin/keys", query=Page, answer=KeyList)
+def list_keys(call: Call, query: Page) -> KeyList:
+    """List the named keys, oldest first, with the revoked ones."""
+    return keys.list_keys(call.service, query)
+
+
+@administers("POST", "/admin/keys", body=KeySpec, answer=NewKey, status=201)
+def create_key(call: Call, body: KeySpec) -> Response:
+    """Create a named key. This answer is the only place where it is ever shown."""
+    response = respond(keys.create(call.service, body, actor=call.actor), 201)
+    response.cache_control.no_store = True
+    return response
+
+
+@administers("DELETE", "/admin/keys/<name>", answer=KeyView)
+def revoke_key(call: Call, name: str) -> KeyView:
+    """Revoke a key. Every worker refuses it within a second."""
+    return keys.revoke(call.service, name, actor=call.actor)
+
+
+@reads("/admin/units", query=UnitQuery, answer=UnitReport)
+def look_up_unit(call: Call, query: UnitQuery) -> UnitReport:
+    """Show a unit's ids, decisions, attributes and rewards, in every experiment."""
+    return units.look_up(call.service, query)
+
+
+@administers("DELETE", "/admin/units", query=UnitQuery, answer=Erasure)
+def erase_unit(call: Call, query: UnitQuery) -> Erasure:
+    """Erase a unit's ids, attributes and idempotency keys. Its outcomes stay, nameless."""
+    return units.erase(call.service, query, actor=call.actor)
+
+
+@reads(
+    "/admin/experiments/<key>/export",
+    query=ExportQuery,
+    answer=Download(tuple(export.MEDIA_TYPES.values())),
+)
+def export_experiment(call: Call, key: str, query: ExportQuery) -> Response:
+    """Stream an experiment's decisions, or its rewards, as CSV or JSON lines."""
+    return download(export.export(call.service, key, query))
+
+
+@reads("/metrics", answer=Download(("text/plain",)))
+def get_metrics(call: Call) -> Response:
+    """Give Prometheus this node's counters and the installation's gauges."""
+    return Response(monitoring.exposition(call.service), content_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+
+@endpoint(blueprint, "GET", "/openapi.json", role=None, answer=dict[str, Any])
+def get_specification(call: Call) -> dict[str, Any]:
+    """Describe this API in OpenAPI 3.1."""
+    return specification(current_app)
+
+
+def download(file: export.Export) -> Response:
+    response = Response(file.chunks, mimetype=file.media_type)
+    response.headers.set("Content-Disposition", "attachment", filename=file.filename)
+    response.headers["X-Content-Type-Options"] = "nosniff"
+    return response
