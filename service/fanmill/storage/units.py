@@ -40,6 +40,14 @@ def forget(connection: Connection, names: Collection[str], made: Sequence[int]) 
     connection.execute(tables.aliases.delete().where(known))
 
 
+def erased(connection: Connection, made: Collection[int]) -> set[int]:
+    """Which of these decisions are nameless. Ask after locking their outcomes."""
+    if not made:
+        return set()
+    found = select(decisions.c.id).where(among(connection, decisions.c.id, made))
+    return set(connection.scalars(found.where(decisions.c.unit.is_(None))))
+
+
 def empty_the_log(connection: Connection) -> None:
     """SQLite's write-ahead log holds old copies of pages. If it is busy, they age out instead."""
     if is_postgres(connection):
