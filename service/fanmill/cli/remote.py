@@ -1,6 +1,7 @@
 """How commands reach a running service: its address, the admin key, and failures in one line."""
 
 import os
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,6 +15,7 @@ from dotenv import dotenv_values
 
 from fanmill.cli.terminal import printable
 from fanmill.domain.errors import Invalid, Refusal, Unauthorized
+from fanmill.domain.values import KEY_PATTERN
 
 DEFAULT_URL = "http://127.0.0.1:8000"
 KEY_VARIABLE = "FANMILL_ADMIN_KEY"
@@ -55,9 +57,12 @@ class Unreachable(Refusal):
 
 def experiment_path(key: str, *rest: str) -> str:
     """The admin route of an experiment, such as `experiment_path(key, "status")`."""
-    # Dots are escaped too, or a key of ".." would be resolved as a step up the path.
-    parts = (quote(os.fsencode(part), safe="").replace(".", "%2E") for part in (key, *rest))
-    return "/".join(("/admin/experiments", *parts))
+    if not re.match(KEY_PATTERN, key):
+        raise Invalid(
+            f"{key!r} cannot be an experiment's key, which is made of A-Z a-z 0-9 . _ - "
+            "and starts with a letter or digit."
+        )
+    return "/".join(("/admin/experiments", key, *(quote(part, safe="") for part in rest)))
 
 
 class Remote:

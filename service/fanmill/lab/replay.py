@@ -2,11 +2,12 @@
 
 Each user whom it sends to an arm takes that arm's next unused row, so a verdict never rests on more
 evidence than the test produced. Once it concludes, or an arm runs out, the test's remaining users
-follow its last allocation.
+follow its last allocation. A policy that shifts traffic soon empties its favourite arm, so it goes
+on learning from rows drawn again; they count for its rewards, and never for a verdict.
 """
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -18,7 +19,7 @@ from fanmill.inference.arrays import Floats, Indices
 from fanmill.inference.checks import LOG_MISMATCH, TILTS, Split
 from fanmill.inference.scale import Scale
 from fanmill.lab.parallel import in_parallel
-from fanmill.lab.replay_deck import Deck, shuffle
+from fanmill.lab.replay_deck import shuffle
 from fanmill.lab.replay_log import Log
 from fanmill.lab.run import Run
 from fanmill.lab.specs import name_policy
@@ -144,28 +145,37 @@ class _Shuffle(Struct, frozen=True):
 
 def _run(log: Log, design: Design, marks: Floats, seed: int, number: int) -> _Shuffle:
     random = np.random.default_rng((seed, number))
-    source = _Dealer(design.reward, shuffle(log, random))
+    source = _Dealer(log, design, random)
     run = Run(design, [arm.name for arm in log], [source], random)
     pulls = []
     for mark in marks:
         run.advance(int(mark))
         pulls.append(run.pulls + (mark - run.decisions) * np.array(run.course.standing.allocation))
-    return _Shuffle(run.course.standing.winner, run.decisions, np.array(pulls))
+    winner = None if source.ran_out else run.course.standing.winner
+    return _Shuffle(winner, run.decisions, np.array(pulls))
 
 
 class _Dealer:
-    """The decks as a source of outcomes."""
+    """The log as a source of outcomes."""
 
-    def __init__(self, metric: Metric, decks: Sequence[Deck]) -> None:
-        self._metric, self._scale, self._decks = metric, Scale.of(metric), decks
+    def __init__(self, log: Log, design: Design, random: np.random.Generator) -> None:
+        self.ran_out = False
+        self._design = design
+        self._scale = Scale.of(design.reward)
+        self._decks = shuffle(log, random)
 
     def draw(self, pulls: Indices, *, position: float) -> Floats | None:
         wanted = list(zip(self._decks, pulls.tolist(), strict=True))
-        if any(count > deck.left for deck, count in wanted):
+        self.ran_out = self.ran_out or any(count > deck.left for deck, count in wanted)
+        if self.ran_out and not self._design.policy.adaptive:
             return None
         totals = np.zeros((3, len(wanted)))
         for arm, (deck, count) in enumerate(wanted):
             if count:
-                outcomes = self._scale.scaled(deck.deal(count).clip(*self._metric.bounds))
+                values = deck.deal(count)
+                while len(values) < count:
+                    deck.gather()
+                    values = np.concatenate((values, deck.deal(count - len(values))))
+                outcomes = self._scale.scaled(values.clip(*self._design.reward.bounds))
                 totals[:, arm] = count, outcomes.sum(), outcomes @ outcomes
         return totals

@@ -12,21 +12,25 @@ class Deck:
     """Shuffles a packet at a time, so that counts of millions never become rows in memory."""
 
     def __init__(self, arm: LoggedArm, rng: np.random.Generator) -> None:
-        self.left = arm.rows
-        self._values = arm.values
-        self._unshuffled = arm.counts.copy()
-        self._ready: NDArray[np.float64] = np.empty(0)
+        self._arm = arm
         self._rng = rng
+        self.gather()
+
+    def gather(self) -> None:
+        """Take every row back, to be dealt in a new order."""
+        self.left = self._arm.rows
+        self._unshuffled = self._arm.counts.copy()
+        self._ready: NDArray[np.float64] = np.empty(0)
 
     def deal(self, count: int) -> NDArray[np.float64]:
         """The next `count` outcomes, or all that are left if those are fewer."""
-        count = min(count, self.left)
+        count, values = min(count, self.left), self._arm.values
         while len(self._ready) < count:
             # A packet costs a pass over the distinct values, so it is at least as long.
-            size = min(max(SMALLEST_PACKET, len(self._values)), self.left - len(self._ready))
+            size = min(max(SMALLEST_PACKET, len(values)), self.left - len(self._ready))
             drawn = self._rng.multivariate_hypergeometric(self._unshuffled, size)
             self._unshuffled -= drawn
-            packet = self._rng.permutation(np.repeat(self._values, drawn))
+            packet = self._rng.permutation(np.repeat(values, drawn))
             self._ready = np.concatenate((self._ready, packet))
         dealt, self._ready = self._ready[:count], self._ready[count:]
         self.left -= count
