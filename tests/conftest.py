@@ -140,7 +140,7 @@ def start_server(tmp_path):
 
 @pytest.fixture(scope="session")
 def server(tmp_path_factory):
-    """A real `fanmill serve` on SQLite that tests share: use a key of your own, and never stop it."""
+    """A real `fanmill serve` on SQLite that tests share: use your own keys, and never stop it."""
     shared = Server(tmp_path_factory.mktemp("server"))
     try:
         yield shared.start()

@@ -72,6 +72,7 @@ def upgrade() -> None:
         sa.Column("unit", EXACT, nullable=True),
         sa.Column("attributes", sa.Text(), nullable=True),
         sa.PrimaryKeyConstraint("id", name="decisions_pk"),
+        sqlite_autoincrement=True,
     )
     op.create_index("decisions_by_unit", "decisions", ["experiment_id", "unit"], unique=True)
     op.create_index("decisions_in_order", "decisions", ["experiment_id", "id"], unique=False)

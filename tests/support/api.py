@@ -100,3 +100,18 @@ class LocalApi(Api):
         while analyse(self.service):
             pass
         self.service.poll()
+
+
+def units_on(api, arm, key="test", *, among=200):
+    """Units that would get this arm, none of them enrolled by asking."""
+    previews = api.choose_many([f"on-{number}" for number in range(among)], key, preview=True)
+    return [choice["unit"] for choice in previews if choice["arm"] == arm]
+
+
+def arms_by_key(report):
+    return {arm["key"]: arm for arm in report["arms"]}
+
+
+def only(*arms):
+    """An outcome for `Api.visit`: 1 on these arms, and 0 on the others."""
+    return lambda choice: int(choice["arm"] in arms)

@@ -87,7 +87,7 @@ class Process:
         self.freeze()
         if family := self.signal_all(signal.SIGKILL):
             self.process.wait()
-            wait_for(lambda: not any(map(_is_alive, family)))
+            wait_for(lambda: not any(map(is_alive, family)))
 
     def stop(self):
         if self.family():
@@ -96,7 +96,7 @@ class Process:
             self.process.wait(60)
 
 
-def _is_alive(process):
+def is_alive(process):
     with suppress(psutil.NoSuchProcess):
         return process.status() != psutil.STATUS_ZOMBIE
     return False

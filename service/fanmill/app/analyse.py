@@ -60,12 +60,12 @@ def _answer(
     passed = fold(service, connection, call.experiment_id, at)
     if passed.revised and service.redis:
         service.redis.announce_change()
+    backlog = passed.wake_at == 0
+    if not backlog:
+        wake_at = None if passed.wake_at is None else passed.wake_at + grace
+        schedule.postpone(connection, call, wake_at, now=at.now)
     _announce_warnings(service, connection, call.experiment_id, at.now)
-    if passed.wake_at == 0:
-        return True
-    wake_at = None if passed.wake_at is None else passed.wake_at + grace
-    schedule.postpone(connection, call, wake_at, now=at.now)
-    return False
+    return backlog
 
 
 def _announce_warnings(

@@ -73,7 +73,7 @@ def choose_many(service: Service, requests: Sequence[ChooseRequest]) -> list[Cho
     if any(request.experiment not in known for request in requests):
         try:
             known = service.catalog.refresh().experiments
-        except Unavailable as error:
+        except Refusal as error:
             outage = error
     results: list[Choice | Refusal | None] = []
     waiting: list[_Ask] = []
@@ -164,14 +164,13 @@ def _choice(ask: _Ask) -> Choice:
 
 def _decide(service: Service, connection: Connection, asks: list[_Ask]) -> list[Choice]:
     """The writer's work for one group. Returning units cost one read and no lock."""
-    if new := _look_up(service, connection, asks):
+    new = _look_up(service, connection, asks)
+    while new:
         with transaction(connection):
             hold(connection, Lock.ALIASES, shared=True)
-            added: counts.Deltas = defaultdict(counts.Counts)
-            # Whoever lost a race, to another request or to an alias, is looked up again.
-            while lost := _enrol(connection, new, added):
-                new = _look_up(service, connection, lost)
-            counts.add(connection, added, now=service.clock.now())
+            lost = _enrol(connection, new)
+        # Whoever lost a race, to another request or to an alias, is looked up again.
+        new = _look_up(service, connection, lost) if lost else []
     _recall_probabilities(connection, asks)
     return [_choice(ask) for ask in asks]
 
@@ -198,12 +197,9 @@ def _look_up(
     return new
 
 
-def _enrol(
-    connection: Connection, new: list[tuple[_Ask, NewDecision]], added: counts.Deltas
-) -> list[_Ask]:
+def _enrol(connection: Connection, new: list[tuple[_Ask, NewDecision]]) -> list[_Ask]:
     """Store the first decision for each unit, and give the asks whose own was not stored."""
-    if not new:
-        return []
+    added: counts.Deltas = defaultdict(counts.Counts)
     first = {decision[:2]: decision for _, decision in reversed(new)}
     stored = decisions.add(connection, list(first.values()))
     lost, opened = [], []
@@ -215,6 +211,7 @@ def _enrol(
         for number in range(len(ask.experiment.definition.metrics)):
             opened.append((row_id, number + 1, decision))
     decisions.add_outcomes(connection, opened)
+    counts.add(connection, added, now=new[0][1].at)
     return lost
 
 

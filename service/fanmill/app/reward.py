@@ -30,7 +30,7 @@ from fanmill.domain.rewards import (
 )
 from fanmill.domain.values import Millis
 from fanmill.policies.experiment import Experiment
-from fanmill.storage import counts, decisions, experiments, rewards
+from fanmill.storage import counts, decisions, experiments, rewards, units
 from fanmill.storage.decisions import Unit
 from fanmill.storage.dialect import transaction
 from fanmill.storage.redis_link import RedisDown
@@ -97,16 +97,33 @@ def drain_spool(service: Service) -> Millis | None:
     try:
         if not (entries := service.spool.oldest(DRAIN_ITEMS)):
             return None
-        queued = list(entries.values())
-        receipts = service.database.run(lambda connection: _record(service, connection, queued))
-        _count(receipts)
-        for receipt in receipts:
-            if isinstance(receipt, Refusal):
-                log.warning("A queued reward was refused: %s", receipt.detail)
+        _write_queued(service, list(entries.values()))
         service.spool.remove(list(entries))
         return next((waiting.at for waiting in service.spool.oldest(1).values()), None)
-    except RedisDown:
+    except RedisDown as down:
+        if down.brief:
+            # Settling now would make every reward that it holds late, over a hiccup.
+            raise Unavailable("Redis is not answering.") from down
         return None
+
+
+def _write_queued(service: Service, queued: list[Reward]) -> None:
+    """One reward that cannot be written must not block the spool, and with it all analysis."""
+    try:
+        receipts = service.database.run(lambda connection: _record(service, connection, queued))
+    except Refusal:
+        raise
+    except Exception:
+        if len(queued) == 1:
+            log.exception("A queued reward could not be written, and is dropped.")
+        else:
+            for one in queued:
+                _write_queued(service, [one])
+        return
+    _count(receipts)
+    for receipt in receipts:
+        if isinstance(receipt, Refusal):
+            log.warning("A queued reward was refused: %s", receipt.detail)
 
 
 def _arrival(request: RewardRequest, now: Millis) -> Reward:
@@ -114,12 +131,16 @@ def _arrival(request: RewardRequest, now: Millis) -> Reward:
     return Reward(
         unit=str(request.unit),
         at=now,
-        token=secrets.token_urlsafe(12) if key is None else str(key),
+        token=_token() if key is None else str(key),
         keyed=key is not None,
         experiment=request.experiment,
         event=request.event,
         value=request.value,
     )
+
+
+def _token() -> str:
+    return secrets.token_urlsafe(12)
 
 
 def _count(receipts: Sequence[Receipt | Refusal]) -> None:
@@ -165,8 +186,8 @@ def _record(
             receipts.append(refusal)
     if claims:
         wanted = [(claim.experiment.id, claim.reward.unit) for claim in claims]
-        units = decisions.find(connection, wanted)
-        _settle(connection, list(zip(claims, units, strict=True)), now=service.clock.now())
+        found = decisions.find(connection, wanted)
+        _settle(connection, list(zip(claims, found, strict=True)), now=service.clock.now())
     return receipts
 
 
@@ -222,6 +243,7 @@ def _apply(
     tokens = [(claim.metric, d.id, claim.reward.token) for claim, made in matched for d in made]
     outcomes = rewards.lock_outcomes(connection, {token[:2] for token in tokens})
     seen = rewards.seen(connection, tokens)
+    erased = units.erased(connection, {d.id for c, made in matched if c.reward.keyed for d in made})
     new: list[rewards.NewReward] = []
     changed: dict[rewards.Slot, Outcome] = {}
     for claim, made in matched:
@@ -243,8 +265,10 @@ def _apply(
             )
             if status != "duplicate":
                 seen.add((*slot, one.token))
+                # An idempotency key may name its unit, which may have been erased a moment ago.
+                token = (_token(), False) if decision.id in erased else (one.token, one.keyed)
                 sent = None if one.value is None else float(one.value)
-                row = (*slot, one.token, one.keyed, one.at, metric.event, sent, status)
+                row = (*slot, *token, one.at, metric.event, sent, status)
                 new.append(rewards.NewReward(*row))
             if status == "late":
                 changes[experiment.id, number, decision.arm].late += 1

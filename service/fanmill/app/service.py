@@ -45,8 +45,10 @@ class Service:
     def poll(self) -> None:
         """Catch up with the database's revision and clock, or notice that it is gone or back."""
         with suppress(Refusal):
-            self.database.recover()
-            self.database.run_urgently(self._catch_up)
+            if self.database.available:
+                self.database.run_urgently(self._catch_up)
+            else:
+                self.database.recover(self._catch_up)
 
     def watch(self) -> None:
         """Poll in the background from now on, and at once when Redis announces a change."""

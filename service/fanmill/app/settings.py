@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Literal
+from urllib.parse import urlsplit
 
 import msgspec
 from dotenv import dotenv_values
@@ -19,6 +20,7 @@ KEYS_FILE = "keys.env"
 KEY_VARIABLES = ("FANMILL_ADMIN_KEY", "FANMILL_CLIENT_KEY")
 
 _ORIGIN = r"\s*(\*|https?://[^/\s,]+)\s*"
+_BASE64 = r"([A-Za-z0-9+/]{4}){8,}([A-Za-z0-9+/]{2,3})?=*"
 Secret = Annotated[str, Meta(pattern=r"^[!-~]+\Z")]
 
 
@@ -33,7 +35,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     cors_origins: Annotated[str, Meta(pattern=rf"^{_ORIGIN}(,{_ORIGIN})*\Z")] = ""
     trusted_proxies: Annotated[int, Meta(ge=0, le=10)] = 0
     webhook_url: Annotated[str, Meta(pattern=r"^https?://[^/\s]\S*\Z")] | None = None
-    webhook_secret: Annotated[str, Meta(pattern=r"^(whsec_)?[A-Za-z0-9+/]{32,}=*\Z")] | None = None
+    webhook_secret: Annotated[str, Meta(pattern=rf"^(whsec_)?{_BASE64}\Z")] | None = None
     retention_days: Annotated[float, Meta(gt=0, le=36500)] | None = None
     log_format: Literal["text", "json"] = "text"
 
@@ -74,7 +76,10 @@ def read_settings(environ: Mapping[str, str]) -> Settings:
         if text := environ.get(variable) or stored.get(variable):
             try:
                 values[field.name] = msgspec.convert(text, field.type, strict=False)
-            except msgspec.ValidationError:
+                if variable.endswith("_URL") and not text.startswith("sqlite"):
+                    # Reading the port is what checks it.
+                    _ = urlsplit(text).port
+            except (msgspec.ValidationError, ValueError):
                 raise Invalid(f"{variable} must be {_EXPECTED[field.name]}.") from None
     settings = Settings(**values)
     if settings.admin_key and settings.admin_key == settings.client_key:

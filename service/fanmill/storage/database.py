@@ -33,6 +33,8 @@ _POSTGRES_SETTINGS = (
     "SET jit = off; SET plan_cache_mode = force_generic_plan;"
     # A node that freezes must not keep its locks.
     "SET idle_in_transaction_session_timeout = '10s';"
+    # A statement that we have given up on must not wait for ever either.
+    "SET lock_timeout = '15s';"
     "SET default_transaction_isolation = 'read committed'"
 )
 _POSTGRES_CONNECTION = {
@@ -109,6 +111,7 @@ class Database:
 
     def run(self, work: Work[T]) -> T:
         """Run `work`, which begins its own transactions. Few run at once, to spare the writer."""
+        self._require_available()
         if not self._ordinary.acquire(timeout=URGENT_SECONDS):
             raise Overloaded("Too many requests are waiting for the database. Try again shortly.")
         try:
@@ -122,13 +125,17 @@ class Database:
         self._require_available()
         return self._attempt(work, URGENT_SECONDS)
 
-    def recover(self) -> None:
+    def recover(self, catch_up: Work[None]) -> None:
         """End an outage if the database takes a write: a full disk or a standby still reads."""
-        if not self.available:
-            probe = tables.installation.update().values(probes=tables.installation.c.probes + 1)
-            self._attempt(lambda connection: connection.execute(probe).rowcount, URGENT_SECONDS)
-            self.available = True
-            log.info("The database is reachable again.")
+
+        def probe(connection: Connection) -> None:
+            row = tables.installation
+            connection.execute(row.update().values(probes=row.c.probes + 1))
+            catch_up(connection)
+
+        self._attempt(probe, URGENT_SECONDS)
+        self.available = True
+        log.info("The database is reachable again.")
 
     def close(self) -> None:
         self.engine.dispose()

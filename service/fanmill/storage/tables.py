@@ -133,6 +133,7 @@ decisions = Table(
     Index("decisions_by_unit", "experiment_id", "unit", unique=True),
     Index("decisions_in_order", "experiment_id", "id"),
     Index("decisions_unfolded", "experiment_id", "id", **_UNFOLDED),
+    sqlite_autoincrement=True,
 )
 
 # The outcome of decision `id` on a further metric, in the same columns.

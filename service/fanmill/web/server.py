@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any
 import gevent
 from gunicorn.app.base import BaseApplication
 from gunicorn.arbiter import Arbiter
+from gunicorn.glogging import Logger
 from gunicorn.workers.ggevent import GeventWorker
 
 from fanmill.app.logs import configure_logs
@@ -23,6 +24,8 @@ from fanmill.app.settings import Settings, read_settings
 
 if TYPE_CHECKING:
     from flask import Flask
+
+SHARED_MEMORY = "/dev/shm"
 
 
 class Worker(GeventWorker):  # type: ignore[misc]
@@ -65,6 +68,15 @@ GUNICORN_SETTINGS = {
 }
 
 
+class _Log(Logger):  # type: ignore[misc]
+    """Sends gunicorn's own lines through our logging, with its format and its masking of keys."""
+
+    def setup(self, cfg: Any) -> None:
+        super().setup(cfg)
+        self.error_log.handlers.clear()
+        self.error_log.propagate = True
+
+
 class _Application(BaseApplication):  # type: ignore[misc]
     def __init__(self, settings: Settings, options: dict[str, Any]) -> None:
         self._settings = settings
@@ -105,10 +117,17 @@ class _Supervisor(Arbiter):  # type: ignore[misc]
 def main(address: str, workers: int) -> None:
     settings = read_settings(os.environ)
     configure_logs(settings)
-    counters = os.environ["PROMETHEUS_MULTIPROC_DIR"] = tempfile.mkdtemp(prefix="fanmill-")
+    # In memory where possible: workers must be able to start, and to count, on a full disk.
+    scratch = os.environ.get("TMPDIR") or (
+        SHARED_MEMORY if os.access(SHARED_MEMORY, os.W_OK) else None
+    )
+    counters = tempfile.mkdtemp(prefix="fanmill-", dir=scratch)
+    os.environ["PROMETHEUS_MULTIPROC_DIR"] = counters
     options = GUNICORN_SETTINGS | {
         "bind": address,
         "workers": workers,
+        "worker_tmp_dir": counters,
+        "logger_class": _Log,
         "on_exit": lambda _: shutil.rmtree(counters, ignore_errors=True),
     }
     _Supervisor(_Application(settings, options)).run()
