@@ -1,5 +1,7 @@
 """Bringing a database up to this release's schema."""
 
+import sqlite3
+import time
 from pathlib import Path
 
 from alembic import command
@@ -12,43 +14,81 @@ from fanmill.domain.errors import Conflict, Unavailable
 from fanmill.storage.dialect import Lock, hold, is_postgres, transaction
 
 VERSION_TABLE = "fanmill_version"
+SETTING = "FANMILL_DATABASE_URL"
+# How long a node waits while another migrates the same SQLite file.
+WAIT_SECONDS = 600
+
+# A connection is tuned for requests. Work on whole tables needs time, and the usual plans.
+_BULK_SETTINGS = (
+    "SET LOCAL lock_timeout = 0; SET LOCAL statement_timeout = 0;"
+    "SET LOCAL idle_in_transaction_session_timeout = '5min';"
+    "SET LOCAL enable_seqscan = on; SET LOCAL enable_hashjoin = on; SET LOCAL enable_mergejoin = on"
+)
 
 
 def migrate(engine: Engine) -> None:
     """Migrate in one transaction, under a lock, so that nodes which start together do it once."""
-    try:
-        with engine.connect() as connection:
-            _migrate(connection)
-    except exc.DBAPIError as error:
-        cause = " ".join(str(error.orig).split())
-        raise Unavailable(f"FANMILL_DATABASE_URL: cannot open the database: {cause}") from error
+    deadline = time.monotonic() + WAIT_SECONDS
+    while True:
+        try:
+            with engine.connect() as connection:
+                return _migrate(connection)
+        except exc.DBAPIError as error:
+            # SQLite does not wait by itself where two connections both switch on its log.
+            if not is_busy(error) or time.monotonic() > deadline:
+                raise Unavailable(f"{SETTING}: cannot open the database: {cause(error)}") from error
+            time.sleep(0.05)
 
 
-def _migrate(connection: Connection) -> None:
-    config = Config(attributes={"connection": connection})
-    config.set_main_option("script_location", str(_scripts()).replace("%", "%%"))
-    known = [script.revision for script in ScriptDirectory.from_config(config).walk_revisions()]
-    if _is_current(connection, known):
-        return
-    if not is_postgres(connection):
-        connection.exec_driver_sql("PRAGMA journal_mode = WAL")
-    elif connection.exec_driver_sql("SHOW server_encoding").scalar() != "UTF8":
-        raise Conflict("FANMILL_DATABASE_URL: the database must have the encoding UTF8.")
-    with transaction(connection):
-        hold(connection, Lock.MIGRATION)
-        if not _is_current(connection, known):
-            command.upgrade(config, "head")
+def upgrade(connection: Connection, *, name: str = SETTING) -> None:
+    """Migrate within the caller's transaction. `name` is how a refusal speaks of the database."""
+    if is_postgres(connection):
+        if connection.exec_driver_sql("SHOW server_encoding").scalar() != "UTF8":
+            raise Conflict(f"{name}: the database must have the encoding UTF8.")
+        connection.exec_driver_sql(_BULK_SETTINGS)
+    hold(connection, Lock.MIGRATION)
+    if not is_current(connection, name=name):
+        command.upgrade(_config(connection), "head")
 
 
-def _is_current(connection: Connection, known: list[str]) -> bool:
+def is_current(connection: Connection, *, name: str = SETTING) -> bool:
+    """False for an empty or older database. A newer one is refused."""
+    scripts = ScriptDirectory.from_config(_config(connection))
+    known = [script.revision for script in scripts.walk_revisions()]
     context = MigrationContext.configure(connection, opts={"version_table": VERSION_TABLE})
     found = context.get_current_revision()
     if found is not None and found not in known:
         raise Conflict(
-            f"FANMILL_DATABASE_URL: a newer release of Fanmill wrote this database (schema {found};"
+            f"{name}: a newer release of Fanmill wrote this database (schema {found};"
             f" this one knows {known[0]}). Upgrade Fanmill. Nothing was changed."
         )
     return found == known[0]
+
+
+def is_busy(error: exc.DBAPIError) -> bool:
+    """Whether another connection to a SQLite file stood in the way."""
+    return getattr(error.orig, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_BUSY
+
+
+def cause(error: Exception) -> str:
+    """The driver's own words, on one line."""
+    return " ".join(str(getattr(error, "orig", error)).split())
+
+
+def _migrate(connection: Connection) -> None:
+    current = is_current(connection)
+    if not is_postgres(connection):
+        # For a current file too: one restored from a backup comes without its log.
+        connection.exec_driver_sql("PRAGMA journal_mode = WAL").all()
+    if not current:
+        with transaction(connection):
+            upgrade(connection)
+
+
+def _config(connection: Connection) -> Config:
+    config = Config(attributes={"connection": connection})
+    config.set_main_option("script_location", str(_scripts()).replace("%", "%%"))
+    return config
 
 
 def _scripts() -> Path:

@@ -1,5 +1,6 @@
 """A bounded Redis stream that holds rewards while the database is unreachable."""
 
+import logging
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,6 +8,8 @@ import msgspec
 
 from fanmill.domain.rewards import Reward
 from fanmill.storage.redis_link import RedisLink
+
+log = logging.getLogger(__name__)
 
 STREAM = "fanmill:rewards"
 
@@ -34,9 +37,18 @@ class Spool:
     def oldest(self, count: int) -> dict[bytes, Reward]:
         """By entry id. They stay until removed, so a crash while draining loses none."""
         entries: Any = self._link.call(lambda redis: redis.xrange(STREAM, count=count))
-        return {
-            entry: msgspec.json.decode(fields[b"reward"], type=Reward) for entry, fields in entries
-        }
+        found, unreadable = {}, []
+        for entry, fields in entries:
+            try:
+                found[entry] = msgspec.json.decode(fields.get(b"reward", b""), type=Reward)
+            except msgspec.DecodeError as error:
+                log.error("Dropping entry %s of %s: %s", entry.decode(), STREAM, error)
+                unreadable.append(entry)
+        if not unreadable:
+            return found
+        # Left in place, they would hold up every reward behind them, and the analyser too.
+        self.remove(unreadable)
+        return found or self.oldest(count)
 
     def remove(self, entries: Sequence[bytes]) -> None:
         self._link.call(lambda redis: redis.xdel(STREAM, *entries))
