@@ -1,3 +1,6 @@
+import io
+from contextlib import redirect_stdout
+
 from fanmill.cli.status_units import Units
 from fanmill.cli.terminal import print_table, progress, say, warn
 
@@ -15,6 +18,12 @@ def test_markup_and_escape_codes_are_shown_as_text(capsys):
 def test_a_table_in_a_pipe_is_never_wrapped(capsys):
     print_table(["Arm", "Mean"], [["long " * 50 + "name", None]])
     assert capsys.readouterr().out.splitlines()[-1].split() == [*["long"] * 50, "name", "–"]
+
+
+def test_a_terminal_that_lacks_a_character_spells_it_out():
+    with redirect_stdout(io.TextIOWrapper(io.BytesIO(), encoding="ascii")) as output:
+        print_table(["Arm"], [["café"]])
+    assert rb"caf\xe9" in output.buffer.getvalue()
 
 
 def test_progress_shows_on_a_terminal_only_and_never_on_stdout(capsys, monkeypatch):

@@ -3,6 +3,7 @@
 Every string is shown as text, never as rich's markup or as the terminal's escape codes.
 """
 
+import io
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -84,6 +85,9 @@ def progress(description: str, total: int | None) -> Iterator[Callable[[int], No
 
 def _console(*, stderr: bool = False) -> Console:
     console = Console(stderr=stderr)
+    if isinstance(console.file, io.TextIOWrapper):
+        # A name that the terminal's encoding lacks must not cost the whole result.
+        console.file.reconfigure(errors="backslashreplace")
     if not console.is_terminal:
         console.width = _UNLIMITED_WIDTH
     return console
