@@ -1,5 +1,150 @@
-"""OpenFeature's remote evaluation protocol."""
+"""OpenFeature's remote evaluation protocol, OFREP 0.3: a flag is an experiment."""
 
-from flask import Blueprint
+import hashlib
+from contextlib import suppress
+from typing import Any, Literal
 
-blueprint = Blueprint("ofrep", __name__)
+from flask import Blueprint, Response
+from msgspec import Struct, field, json, structs
+
+from fanmill.app import choose
+from fanmill.app.parsing import convert
+from fanmill.app.requests import Attribute, ChooseRequest
+from fanmill.domain.arms import payload_type
+from fanmill.domain.errors import Invalid, Refusal
+from fanmill.domain.values import Identifier
+from fanmill.policies.experiment import Experiment
+from fanmill.web.api import Call, current_request, endpoint, respond
+from fanmill.web.problems import Problem, problem
+
+blueprint = Blueprint("ofrep", __name__, url_prefix="/ofrep/v1/evaluate")
+
+ErrorCode = Literal["PARSE_ERROR", "TARGETING_KEY_MISSING", "INVALID_CONTEXT", "FLAG_NOT_FOUND"]
+
+# Not DISABLED, on which some providers put the app's own default in place of the control's value.
+_STATIC: frozenset[choose.Reason] = frozenset(("winner", "paused", "not_enrolled"))
+_ERROR_CODES: dict[str, ErrorCode] = {
+    "invalid_json": "PARSE_ERROR",
+    "targeting_key_missing": "TARGETING_KEY_MISSING",
+}
+_LARGEST_EXACT_FLOAT = 2**53
+
+
+class EvaluationRequest(Struct, frozen=True):
+    """The context's `targetingKey` is the unit. Of the rest, only named segments are kept."""
+
+    context: dict[str, Any] | None = None
+
+
+class EvaluationMetadata(Struct, frozen=True, omit_defaults=True):
+    """What `/choose` would have said."""
+
+    reason: choose.Reason
+    probability: float | None = None
+    epoch: int | None = None
+
+
+class Evaluation(Struct, frozen=True):
+    """`variant` is the arm's key. So is `value`, unless all arms have payloads of one type."""
+
+    key: str
+    value: Any
+    variant: str
+    reason: Literal["SPLIT", "STATIC"]
+    metadata: EvaluationMetadata
+
+
+class BulkEvaluation(Struct, frozen=True):
+    flags: list[Evaluation]
+
+
+class EvaluationFailure(Problem, frozen=True, kw_only=True):
+    """A problem like any other, with the fields that OFREP providers read."""
+
+    key: str
+    error_code: ErrorCode = field(name="errorCode")
+    error_details: str = field(name="errorDetails")
+
+
+@endpoint(
+    blueprint, "POST", "/flags/<key>", role="client", body=EvaluationRequest, answer=Evaluation
+)
+def evaluate_flag(call: Call, key: str, body: EvaluationRequest) -> Evaluation:
+    """Evaluate a flag for OpenFeature. Like `/choose`, this enrols the unit."""
+    experiment = call.service.catalog.experiment(key)
+    context = body.context or {}
+    request = ChooseRequest(
+        experiment=key, unit=_unit(context), attributes=_segments(experiment, context)
+    )
+    choice = choose.choose(call.service, request)
+    return _evaluation(experiment, choice, static=choice.reason in _STATIC)
+
+
+@endpoint(blueprint, "POST", "/flags", role="client", body=EvaluationRequest, answer=BulkEvaluation)
+def evaluate_flags(call: Call, body: EvaluationRequest) -> Response:
+    """Preview every flag for OpenFeature, enrolling nobody. A matching If-None-Match gets 304."""
+    unit = _unit(body.context or {})
+    known = list(call.service.catalog.view.experiments.values())
+    requests = [ChooseRequest(experiment=one.key, unit=unit, preview=True) for one in known]
+    flags = [
+        _evaluation(experiment, choice, static=experiment.state != "running")
+        for experiment, choice in zip(
+            known, choose.choose_many(call.service, requests), strict=True
+        )
+        # One that is refused has just been deleted.
+        if not isinstance(choice, Refusal)
+    ]
+    response = respond(BulkEvaluation(flags))
+    tag = hashlib.sha256(response.get_data()).hexdigest()[:32]
+    # Weakly, since a proxy that compresses the answer marks its tag as weak.
+    if current_request().if_none_match.contains_weak(tag):
+        response = Response(status=304)
+    response.set_etag(tag)
+    return response
+
+
+@blueprint.after_request
+def _reshape_failure(response: Response) -> Response:
+    """OFREP gives a form to a wrong request and to an unknown flag, and leaves the rest open."""
+    if response.status_code not in (400, 404, 422):
+        return response
+    found = json.decode(response.get_data(), type=Problem)
+    missing = found.status == 404
+    code = "FLAG_NOT_FOUND" if missing else _ERROR_CODES.get(found.code, "INVALID_CONTEXT")
+    failure = EvaluationFailure(
+        **structs.asdict(problem(404 if missing else 400, found.code, found.detail)),
+        key=(current_request().view_args or {}).get("key", ""),
+        error_code=code,
+        error_details=found.detail,
+    )
+    return respond(failure, failure.status)
+
+
+def _unit(context: dict[str, Any]) -> str:
+    unit = context.get("targetingKey")
+    if unit is None or unit == "":
+        detail = "`context.targetingKey` is required: the id of whoever keeps the arm."
+        raise Invalid(detail, code="targeting_key_missing")
+    text = str(unit) if type(unit) is int else unit
+    return convert(text, Identifier, within="context.targetingKey")
+
+
+def _segments(experiment: Experiment, context: dict[str, Any]) -> dict[str, Attribute]:
+    """A context often holds personal data, and values that are meant for other systems."""
+    kept: dict[str, Attribute] = {}
+    for name in experiment.definition.segments:
+        if name in context:
+            with suppress(Invalid):
+                one = {"experiment": experiment.key, "attributes": {name: context[name]}}
+                kept |= convert(one, ChooseRequest).attributes or {}
+    return kept
+
+
+def _evaluation(experiment: Experiment, choice: choose.Choice, *, static: bool) -> Evaluation:
+    arms = experiment.definition.arms
+    value = choice.payload if payload_type(arms) else choice.arm
+    # To a typed provider 2 and 2.5 are an integer and a float, and a flag must be just one.
+    if type(value) is int and any(isinstance(arm.payload, float) for arm in arms):
+        value = float(value) if abs(value) <= _LARGEST_EXACT_FLOAT else value
+    metadata = EvaluationMetadata(choice.reason, choice.probability, choice.epoch)
+    return Evaluation(experiment.key, value, choice.arm, "STATIC" if static else "SPLIT", metadata)

@@ -1,0 +1,125 @@
+from uuid import uuid4
+
+import msgspec
+import pytest
+
+from fanmill.app import answers
+from fanmill.storage.events import Event
+from fanmill_client import (
+    AdminClient,
+    Conflict,
+    Invalid,
+    NotFound,
+    Unauthorized,
+    Unavailable,
+    results,
+)
+from tests.sdk.stubs import eventually, hangs_up, http, says
+from tests.support.api import ADMIN_KEY, CLIENT_KEY
+
+
+@pytest.fixture
+def admin(server):
+    with AdminClient(server.url, ADMIN_KEY) as client:
+        yield client
+
+
+@pytest.fixture
+def key():
+    return uuid4().hex
+
+
+def test_an_experiment_is_steered_from_its_creation_to_its_deletion(admin, key):
+    arms = ["a", results.Arm("b", {"size": 2}), {"key": "c"}]
+    created = admin.create(key, arms, policy={"type": "fixed"}, stop={"max_decisions": 10})
+    assert (created.state, created.reward.event, created.arms[1]) == ("running", key, arms[1])
+    assert admin.get(key) == created
+
+    changed = admin.update(key, traffic=0, stop={"max_decisions": None}, weights={"b": 3})
+    assert (changed.traffic, changed.stop.max_decisions) == (0, None)
+    assert changed.policy["weights"]["b"] == 3
+    awkward = "50% off? größer #1"
+    assert admin.add_arm(key, awkward, payload=[1]).arms[-1] == results.Arm(awkward, [1])
+    admin.remove_arm(key, awkward)
+    assert admin.status(key).arm(awkward).state == "removed"
+
+    assert admin.pause(key).state == "paused"
+    assert key in [one.key for one in admin.experiments(state="paused")]
+    assert admin.resume(key).state == "running"
+    assert admin.conclude(key, "b").winner == "b"
+    assert admin.status(key).conclusion.basis == "manual"
+    assert admin.archive(key).state == "archived"
+    assert [event.type for event in admin.events(key)][-2:] == ["concluded", "archived"]
+    admin.delete(key)
+    with pytest.raises(NotFound):
+        admin.get(key)
+
+
+def test_a_report_and_its_history_are_typed(admin, server, key):
+    admin.create(key, ["a", "b"])
+    server.api.visit(range(600), lambda choice: int(choice["arm"] == "b"), key)
+    eventually(lambda: admin.status(key).winner)
+    report = admin.status(key)
+    assert (report.winner, report.arm("a").elimination.by, report.arm("b").mean) == ("b", "b", 1)
+    assert report.arm("b").versus_control.interval[0] > 0
+    assert admin.history(key)[-1].arms[0].state == "eliminated"
+
+
+def test_mistakes_are_raised(admin, server, key):
+    admin.create(key, ["a", "b"])
+    with pytest.raises(Conflict):
+        admin.create(key, ["a", "b"])
+    with pytest.raises(Invalid, match="traffic"):
+        admin.update(key, traffic=50)
+    with pytest.raises(Invalid, match="JSON"):
+        admin.update(key, stop={"tolerance": float("nan")})
+    with AdminClient(server.url, CLIENT_KEY) as weak, pytest.raises(Unauthorized) as raised:
+        weak.get(key)
+    assert raised.value.status == 403
+
+
+def test_lists_follow_the_cursor(admin, server, stub, key):
+    one = server.api.create(key) | {"state": "novel", "a_new_field": 1}
+    pages = [{"experiments": [one], "next_cursor": cursor} for cursor in ("a&b", None)]
+    stub.script = [says(http(page)) for page in pages]
+    with AdminClient(stub.url, "key") as paged:
+        assert [experiment.state for experiment in paged.experiments()] == ["novel"] * 2
+    assert stub.paths()[1] == "/admin/experiments?cursor=a%26b"
+
+
+def test_a_change_in_doubt_is_never_sent_twice(stub):
+    stub.script = [says(http({"next_cursor": None})), hangs_up]
+    with AdminClient(stub.url, "key") as admin:
+        admin.experiments()
+        with pytest.raises(Unavailable):
+            admin.create("test", ["a", "b"])
+    assert len(stub.requests) == 2
+
+
+def field_paths(node, path=""):
+    if isinstance(node, msgspec.inspect.StructType):
+        for field in node.fields:
+            yield f"{path}.{field.name}"
+            if field.name != "policy":
+                yield from field_paths(field.type, f"{path}.{field.name}")
+    elif isinstance(node, msgspec.inspect.NoneType):
+        yield f"{path}=None"
+    elif isinstance(node, msgspec.inspect.CollectionType):
+        yield from field_paths(node.item_type, path)
+    elif isinstance(node, msgspec.inspect.UnionType):
+        for member in node.types:
+            yield from field_paths(member, path)
+
+
+@pytest.mark.parametrize(
+    ("theirs", "ours"),
+    [
+        (answers.ExperimentView, results.Experiment),
+        (answers.Report, results.Report),
+        (answers.HistoryPoint, results.HistoryPoint),
+        (Event, results.Event),
+    ],
+)
+def test_the_results_have_every_field_and_null_that_the_service_sends(theirs, ours):
+    sent, read = (set(field_paths(msgspec.inspect.type_info(kind))) for kind in (theirs, ours))
+    assert sent - read == set()
