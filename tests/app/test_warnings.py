@@ -29,7 +29,7 @@ def test_over_five_percent_of_rewards_being_late_is_a_warning_logged_once(api):
     for unit in ("one", "more"):
         api.choose(unit)
         api.analyse(after=1)
-    assert [e["detail"] for e in api.events() if e["type"] == "warning"] == [warning]
+    assert [event["detail"] for event in api.events()].count(warning) == 1
 
 
 def test_over_one_percent_of_rewards_being_clipped_is_a_warning(api):

@@ -1,0 +1,138 @@
+"""How cost grows with decisions, experiments, arms and time."""
+
+import random
+import re
+import sqlite3
+import threading
+import time
+from contextlib import closing
+from statistics import median
+
+import click
+import httpx
+
+from benchmarks.speed import load
+from benchmarks.speed.load import FOLDING, spread, wrk
+from tests.support.api import ADMIN_KEY
+from tests.support.processes import Server, wait_for
+
+SMALL, LARGE = 20_000, 2_000_000
+
+
+def size() -> None:
+    """Reads at two sizes, the analyser's speed on a backlog, and the bytes of a decision."""
+    with load.fanmill() as small, load.fanmill() as large:
+        for server in (small, large):
+            server.api.create(**FOLDING)
+        small.api.choose_many(map(load.unit, range(SMALL)))
+        taking = wrk(large.url, "/choose", 5).rate
+        load.fill(large, LARGE - 500_000)
+        load.wait_until_folded(large)
+        folding = _fold_backlog(large)
+        print(f"folding: {folding:,.0f} a second, {folding / taking:.1f} times /choose")
+        _compare_reads(small, large)
+        with closing(sqlite3.connect(large.folder / "data" / "fanmill.db")) as database:
+            query = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
+            (used,) = database.execute(query).fetchone()
+        decisions = large.api.status()["decisions"]
+        print(f"disk: {used / decisions:.0f} bytes a decision, at {decisions:,} with 36-byte units")
+
+
+def _fold_backlog(server: Server) -> float:
+    (analyser,) = server.analysers()
+    # With nothing to do, it holds no lock.
+    time.sleep(1)
+    analyser.suspend()
+    load.fill(server, LARGE)
+    time.sleep(3)
+    backlog = server.api.status()["pending"]["decisions"]
+    analyser.resume()
+    started = time.perf_counter()
+    load.wait_until_folded(server)
+    return float(backlog / (time.perf_counter() - started))
+
+
+def _compare_reads(small: Server, large: Server) -> None:
+    for server in (small, large):
+        _sign_in(server.api.http)
+    admin = "/admin/experiments/test"
+    for path in (f"{admin}/status", f"{admin}/history", "/experiments/test"):
+        turns = [[_time(server.api.http, path) for server in (small, large)] for _ in range(100)]
+        few, many = (median(column) * 1000 for column in zip(*turns, strict=True))
+        print(f"{path}: {few:.1f} ms, then {many:.1f} ms: {many / few:.2f} times")
+
+
+def _sign_in(http: httpx.Client) -> None:
+    page = http.get("/sign-in").text
+    hidden = dict(re.findall(r'type="hidden" name="(\w+)" value="([^"]*)"', page))
+    http.post("/sign-in", data={**hidden, "key": ADMIN_KEY})
+
+
+def _time(http: httpx.Client, path: str) -> float:
+    return http.get(path).raise_for_status().elapsed.total_seconds()
+
+
+def idle() -> None:
+    """The analyser's share of a core with 1,000 running experiments and no traffic."""
+    with load.fanmill() as server:
+        for number in range(1000):
+            server.api.create(f"idle-{number}")
+            server.api.choose_many(range(10), f"idle-{number}")
+        time.sleep(10)
+        (analyser,) = server.analysers()
+        print(f"idle analyser: {analyser.cpu_percent(interval=20):.1f}% of a core")
+
+
+def neighbour() -> None:
+    """One experiment's p99, alone and beside one of 100 arms that takes 200 visitors a second."""
+
+    def visit(key: str, stop: threading.Event) -> None:
+        chance = random.Random(1)
+        while not stop.wait(0.1):
+            units = [chance.getrandbits(60) for _ in range(20)]
+            server.api.visit(units, lambda _: int(chance.random() < 0.1), key)
+
+    with load.fanmill() as server:
+        server.api.create(**FOLDING)
+        server.api.create("wide", [f"arm-{number}" for number in range(100)])
+        server.api.visit(range(5000), lambda choice: int(choice["unit"]) % 2, "wide")
+        ratios = []
+        for _ in range(5):
+            for key in ("test", "wide"):
+                wait_for(lambda key=key: server.api.status(key)["pending"]["decisions"] < 500, 300)
+            time.sleep(3)
+            alone = wrk(server.url, "/choose", 5)
+            stop = threading.Event()
+            visitor = threading.Thread(target=visit, args=("wide", stop))
+            visitor.start()
+            ratios.append(wrk(server.url, "/choose", 5).p99 / alone.p99)
+            stop.set()
+            visitor.join()
+        print(f"p99 beside 100 arms: {spread(ratios)} times")
+
+
+def soak() -> None:
+    """Each worker's memory over ten minutes of new units."""
+    with load.fanmill() as server:
+        server.api.create(**FOLDING)
+        for minute in range(1, 11):
+            wrk(server.url, "/choose", 60)
+            memory = [f"{worker.memory_info().rss / 1e6:.1f}" for worker in server.workers()]
+            decisions = server.api.status()["decisions"]
+            print(
+                f"minute {minute}: {' and '.join(memory)} MB, {decisions:,} decisions", flush=True
+            )
+
+
+PARTS = {part.__name__: part for part in (size, idle, neighbour, soak)}
+
+
+@click.command(help=__doc__)
+@click.argument("names", nargs=-1, type=click.Choice(list(PARTS)))
+def main(names: tuple[str, ...]) -> None:
+    for name in names or PARTS:
+        PARTS[name]()
+
+
+if __name__ == "__main__":
+    main()

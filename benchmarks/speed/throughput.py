@@ -1,0 +1,116 @@
+"""Requests per second and p99, as shares of an echo's, in runs that alternate with it."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from statistics import median
+
+import click
+
+from benchmarks.speed import load
+from benchmarks.speed.load import FOLDING, Run, spread, wrk
+from tests.support.processes import Server
+
+# Makes one run of so many seconds, and leaves the machine idle again.
+Work = Callable[[int], Run]
+
+
+def _choosing(server: Server, batch: int = 0) -> Work:
+    def work(seconds: int) -> Run:
+        before = server.api.status()["decisions"]
+        run = wrk(server.url, "/choose/batch" if batch else "/choose", seconds, batch=batch)
+        run.requests *= batch or 1
+        load.wait_until_folded(server)
+        assert server.api.status()["decisions"] - before >= run.requests, "some were not stored"
+        return run
+
+    return work
+
+
+@contextmanager
+def new(*, stored: int = 0, batch: int = 0, postgres: bool = False) -> Iterator[Work]:
+    with load.fanmill(postgres=postgres) as server:
+        server.api.create(**FOLDING)
+        load.fill(server, stored)
+        load.wait_until_folded(server)
+        yield _choosing(server, batch)
+
+
+@contextmanager
+def returning() -> Iterator[Work]:
+    with load.fanmill() as server:
+        server.api.create()
+        units = load.fresh_units()[:100_000]
+        server.api.choose_many(map(load.unit, units))
+        yield lambda seconds: wrk(server.url, "/choose", seconds, units=units)
+        assert server.api.status()["decisions"] == len(units), "some were new"
+
+
+@contextmanager
+def rewarding() -> Iterator[Work]:
+    """Each reward is its decision's first, so it is recorded, and then folded."""
+
+    def work(seconds: int) -> Run:
+        units = load.fresh_units()[: 15_000 * seconds]
+        key = f"from-{units.start}"
+        server.api.create(key)
+        server.api.choose_many(map(load.unit, units), key)
+        time.sleep(1)
+        run = wrk(server.url, "/reward", seconds, experiment=key, units=units)
+        recorded = sum(arm["rewards"] for arm in server.api.status(key)["arms"])
+        assert recorded >= run.requests, "some were not recorded"
+        server.api.steer("archive", key)
+        return run
+
+    with load.fanmill() as server:
+        yield work
+
+
+WORK = {
+    "new": new,
+    "stored": lambda: new(stored=2_000_000),
+    "returning": returning,
+    "reward": rewarding,
+    "postgres": lambda: new(postgres=True),
+    "batch": lambda: new(batch=100),
+}
+
+
+@click.command(help=__doc__)
+@click.argument("names", nargs=-1, type=click.Choice(list(WORK)))
+@click.option("--rounds", default=5, show_default=True)
+@click.option("--seconds", default=4, show_default=True, help="The length of each run.")
+@click.option("--sixpack", metavar="URL", help="A running Sixpack, to measure beside `new`.")
+def main(names: tuple[str, ...], rounds: int, seconds: int, sixpack: str | None) -> None:
+    with load.echo() as echo:
+        wrk(echo, "/echo", 1)
+        for name in names or WORK:
+            with WORK[name]() as work:
+                rivals = {"echo": lambda length: wrk(echo, "/echo", length), name: work}
+                if sixpack and name == "new":
+                    rivals["sixpack"] = lambda length: wrk(sixpack, "/participate", length)
+                work(1)
+                turns = [{who: run(seconds) for who, run in rivals.items()} for _ in range(rounds)]
+            _compare(turns, name, "echo")
+            if "sixpack" in rivals:
+                _compare(turns, "sixpack", "echo")
+                _compare(turns, name, "sixpack")
+
+
+def _compare(turns: list[dict[str, Run]], one: str, other: str) -> None:
+    rates, tails = (
+        [f"{median(figure(turn[who]) for turn in turns):,.0f}" for who in (one, other)]
+        for figure in (lambda run: run.rate, lambda run: run.p99 * 1000)
+    )
+    print(
+        f"{one} / {other}:"
+        f" rate {spread([turn[one].rate / turn[other].rate for turn in turns])},"
+        f" {' / '.join(rates)} a second;"
+        f" p99 {spread([turn[one].p99 / turn[other].p99 for turn in turns])},"
+        f" {' / '.join(tails)} ms",
+        flush=True,
+    )
+
+
+if __name__ == "__main__":
+    main()
