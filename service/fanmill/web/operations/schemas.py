@@ -24,7 +24,7 @@ class Schemas:
             _as_answer(components[name], struct)
         sent, inputs = _generate(requests)
         names = {name: f"{name}Input" if name in components else name for name in inputs}
-        self.requests = {kind: _renamed(schema, names) for kind, schema in sent.items()}
+        self.requests: dict[Any, Schema] = {k: _renamed(one, names) for k, one in sent.items()}
         components |= {
             names[name]: _renamed(schema, names) | {"title": names[name]}
             for name, schema in inputs.items()

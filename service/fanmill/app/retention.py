@@ -1,0 +1,47 @@
+"""Dropping deleted experiments, and the raw rows of those that ended long enough ago."""
+
+import time
+from collections.abc import Iterator
+from functools import partial
+
+from sqlalchemy import Connection
+
+from fanmill.app.service import Service
+from fanmill.storage import experiments, purge
+
+DAY_MILLIS = 86_400_000
+# A worker that has yet to hear of an experiment's end may still be writing to it.
+SETTLE_MILLIS = 10_000
+# After each step it rests this many times as long, which leaves the database to the requests.
+REST_FACTOR = 3
+SHORTEST_REST_SECONDS = 0.01
+
+
+def tidy(service: Service) -> None:
+    """Drop all that is due, at a gentle pace. Any number of nodes may do so at once."""
+    started = time.monotonic()
+    for _ in steps(service):
+        time.sleep(max(SHORTEST_REST_SECONDS, REST_FACTOR * (time.monotonic() - started)))
+        started = time.monotonic()
+
+
+def steps(service: Service) -> Iterator[None]:
+    """Yields after each transaction. It may be stopped anywhere: the next run goes on."""
+    database, now = service.database, service.clock.now()
+    if days := service.settings.retention_days:
+        expired = partial(purge.expired, ended_before=now - round(days * DAY_MILLIS))
+        for experiment_id in database.run(expired):
+            database.write(partial(_begin, service, experiment_id))
+            yield
+    unfinished = database.run(partial(purge.unfinished, ended_before=now - SETTLE_MILLIS))
+    for experiment_id, deleted in unfinished.items():
+        yield from purge.drop_raw_rows(database, experiment_id)
+        if deleted:
+            yield from purge.drop_the_rest(database, experiment_id)
+
+
+def _begin(service: Service, experiment_id: int, connection: Connection) -> None:
+    journal = service.journal(connection, None)
+    if purge.begin(connection, experiment_id, now=journal.now):
+        for experiment in experiments.with_ids(connection, [experiment_id]):
+            journal.add(experiment, "purged", retention_days=service.settings.retention_days)

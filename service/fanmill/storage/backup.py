@@ -1,0 +1,43 @@
+"""A consistent copy of a SQLite database that is in use."""
+
+import os
+import sqlite3
+import tempfile
+from contextlib import closing
+from pathlib import Path
+
+from fanmill.domain.errors import Unavailable
+
+
+def back_up(database: Path, target: Path) -> None:
+    """The copy is checked and on disk before it takes the target's name. Only we may read it."""
+    with tempfile.TemporaryDirectory(dir=target.parent, prefix=".fanmill-backup-") as folder:
+        draft = Path(folder, "draft")
+        draft.touch(mode=0o600)
+        try:
+            _copy(database, draft)
+        except sqlite3.Error as error:
+            raise Unavailable(f"Cannot copy {database} to {target}: {error}.") from error
+        _flush(draft)
+        draft.replace(target)
+    _flush(target.parent)
+
+
+def _copy(database: Path, draft: Path) -> None:
+    with (
+        closing(sqlite3.connect(f"{database.resolve().as_uri()}?mode=rw", uri=True)) as source,
+        closing(sqlite3.connect(draft)) as copy,
+    ):
+        # In one step, from one snapshot: in several, it would start again at every write.
+        source.backup(copy)
+        (verdict,) = copy.execute("PRAGMA quick_check(1)").fetchone()
+    if verdict != "ok":
+        raise sqlite3.DatabaseError(f"the database is damaged ({verdict})")
+
+
+def _flush(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

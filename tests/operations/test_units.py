@@ -1,0 +1,173 @@
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+from sqlalchemy import select
+
+from fanmill.storage import decisions, tables
+
+ERRORS = [{"event": "error", "goal": "minimize"}]
+REVENUE = {"type": "bounded", "min": 0, "max": 100, "aggregation": "sum", "window_seconds": 60}
+
+
+def look_up(api, unit):
+    return api.call("GET", "/admin/units", unit=unit)
+
+
+def erase(api, unit):
+    return api.call("DELETE", "/admin/units", unit=unit)
+
+
+def everything(api):
+    """Every table's rows, as one text."""
+
+    def read(connection):
+        return repr([connection.execute(select(t)).all() for t in tables.metadata.sorted_tables])
+
+    return api.service.database.read(read)
+
+
+def shop(api):
+    """One visitor under three ids in two experiments, each of whose strings holds `secret`."""
+    api.create("price", reward={**REVENUE, "event": "order"}, metrics=ERRORS)
+    api.create("button")
+    api.choose("secret-anon", "price", attributes={"mail": "secret@example.org", "age": 41})
+    api.alias("secret-anon", "secret-user")
+    api.alias("secret-user", "secret-phone")
+    api.choose("secret-phone", "button")
+    api.track("order", "secret-user", value=70, idempotency_key="secret-order-1")
+    api.clock.advance(1)
+    api.track("order", "secret-user", value=50, idempotency_key="secret-order-2")
+    api.clock.advance(1)
+    api.track("error", "secret-phone", idempotency_key="secret-error")
+    api.choose("bystander", "price", attributes={"age": 7})
+    api.track("order", "bystander", value=5, idempotency_key="kept")
+
+
+def test_any_of_its_ids_shows_all_that_is_known_of_a_unit(api):
+    shop(api)
+    api.analyse(after=120)
+
+    found = look_up(api, "secret-phone")
+
+    assert found["ids"] == ["secret-anon", "secret-phone", "secret-user"]
+    price, button = found["enrolments"]
+    assert (price["experiment"], button["experiment"]) == ("price", "button")
+    decision = price["decision"]
+    assert decision["arm"] == api.choose("secret-user", "price")["arm"]
+    assert decision["attributes"] == {"mail": "secret@example.org", "age": 41}
+    assert (decision["reward"], decision["outcome"]) == (120, 100)
+    assert decision["metrics"]["error"]["outcome"] == 1
+    assert [(r["metric"], r["value"], r["idempotency_key"]) for r in price["rewards"]] == [
+        (None, 70, "secret-order-1"),
+        (None, 50, "secret-order-2"),
+        ("error", None, "secret-error"),
+    ]
+    assert (button["decision"]["status"], button["rewards"]) == ("pending", [])
+
+
+def test_erasing_leaves_no_trace_of_the_unit_and_changes_no_report(api):
+    shop(api)
+    api.analyse(after=120)
+    reports, bystander = [api.status("price"), api.status("button")], look_up(api, "bystander")
+
+    assert erase(api, "secret-user") == {"ids": 3, "decisions": 2}
+
+    assert "secret" not in everything(api)
+    api.analyse()
+    assert [api.status("price"), api.status("button")] == reports
+    assert look_up(api, "bystander") == bystander
+    event = api.call("GET", "/admin/events")["events"][-1]
+    assert (event["type"], event["actor"]) == ("unit_erased", "admin")
+
+
+def test_an_erased_unit_is_gone_from_the_bytes_of_sqlites_files(quick_api, sqlite_url):
+    def stored():
+        file = Path(sqlite_url.removeprefix("sqlite:///"))
+        return b"".join(part.read_bytes() for part in file.parent.glob(f"{file.name}*"))
+
+    shop(quick_api)
+    assert b"secret" in stored()
+    erase(quick_api, "secret-anon")
+    assert b"secret" not in stored()
+
+
+def test_an_open_outcome_still_counts_and_the_unit_returns_as_a_new_one(api):
+    api.create(reward=REVENUE)
+    api.choose("u")
+    api.reward("u", value=30)
+
+    erase(api, "u")
+
+    assert api.reward("u", value=1)["status"] == "not_enrolled"
+    api.analyse(after=120)
+    assert [arm["mean"] for arm in api.status()["arms"] if arm["settled"]] == [30]
+    assert api.choose("u")["reason"] == "assigned"
+    assert api.status()["decisions"] == 2
+
+
+def test_a_deleted_experiments_waiting_rows_are_erased_too(api):
+    api.create()
+    api.choose("secret")
+    api.steer("archive")
+    api.call("DELETE", "/admin/experiments/test")
+
+    assert look_up(api, "secret")["enrolments"] == []
+    assert erase(api, "secret")["decisions"] == 1
+    assert "secret" not in everything(api)
+
+
+def test_erasing_an_unknown_unit_changes_nothing(quick_api):
+    assert look_up(quick_api, "nobody") == {"unit": "nobody", "ids": ["nobody"], "enrolments": []}
+    assert erase(quick_api, "nobody") == {"ids": 0, "decisions": 0}
+    assert quick_api.call("GET", "/admin/events")["events"] == []
+
+
+@pytest.mark.parametrize("query", ["", "?unit=", "?unit=a%00", "?unit=a&units=b"])
+def test_a_wrong_query_is_refused_and_names_the_field(quick_api, query):
+    response = quick_api.http.delete(f"/admin/units{query}")
+    assert response.status_code == 422
+    assert "unit" in response.json()["detail"]
+
+
+def overtake(api, monkeypatch, request):
+    """Erase the unit just after `request` has looked it up, and before it writes."""
+    found, erased, find = threading.Event(), threading.Event(), decisions.find
+
+    def held_up(*arguments):
+        units = find(*arguments)
+        found.set()
+        erased.wait(30)
+        return units
+
+    monkeypatch.setattr(decisions, "find", held_up)
+    monkeypatch.setattr("fanmill.storage.writer.URGENT_SECONDS", 60)
+    with ThreadPoolExecutor() as pool:
+        answer = pool.submit(request)
+        assert found.wait(30)
+        erase(api, "secret-anon")
+        erased.set()
+        return answer.result()
+
+
+def test_a_choice_in_flight_does_not_bring_back_an_erased_id(api, monkeypatch):
+    api.create()
+    api.alias("secret-anon", "returning")
+
+    choice = overtake(api, monkeypatch, lambda: api.choose("returning"))
+
+    assert choice["reason"] == "assigned"
+    assert "secret" not in everything(api)
+
+
+@pytest.mark.parametrize("event", ["order", "error"])
+def test_a_reward_in_flight_leaves_no_idempotency_key_behind(api, monkeypatch, event):
+    shop(api)
+    api.create("other", metrics=ERRORS)
+    api.choose("secret-user", "other")
+    reward = {"value": 1, "idempotency_key": "secret-late"}
+
+    overtake(api, monkeypatch, lambda: api.track(event, "secret-user", **reward))
+
+    assert "secret" not in everything(api)
