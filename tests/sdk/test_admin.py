@@ -1,9 +1,11 @@
+import csv
+import io
 from uuid import uuid4
 
 import msgspec
 import pytest
 
-from fanmill.app import answers
+from fanmill.app import answers, units
 from fanmill.storage.events import Event
 from fanmill_client import (
     AdminClient,
@@ -65,6 +67,35 @@ def test_a_report_and_its_history_are_typed(admin, server, key):
     assert admin.history(key)[-1].arms[0].state == "eliminated"
 
 
+def test_a_unit_is_exported_looked_up_and_erased(admin, server, key):
+    unit = f"a+b&c=é {key}"
+    admin.create(key, ["a", "b"])
+    arm = server.api.choose(unit, key, attributes={"country": "DE"})["arm"]
+    server.api.reward(unit, key)
+
+    file = io.BytesIO()
+    admin.export(key, file)
+    [row] = csv.DictReader(file.getvalue().decode("utf-8-sig").splitlines())
+    assert (row["unit"], row["arm"]) == (unit, arm)
+    with pytest.raises(NotFound):
+        admin.export("missing", file)
+
+    [found] = admin.look_up_unit(unit).enrolments
+    assert (found.decision.attributes, found.rewards[0].status) == ({"country": "DE"}, "recorded")
+    assert admin.erase_unit(unit).decisions == 1
+    assert admin.look_up_unit(unit).enrolments == []
+
+
+def test_an_export_that_breaks_off_is_an_error(stub):
+    def breaks_off(path, body):
+        yield b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n5\r\nunit\n\r\n"
+        hangs_up(path, body)
+
+    stub.behaviour = breaks_off
+    with AdminClient(stub.url, "key") as admin, pytest.raises(Unavailable):
+        admin.export("test", io.BytesIO())
+
+
 def test_mistakes_are_raised(admin, server, key):
     admin.create(key, ["a", "b"])
     with pytest.raises(Conflict):
@@ -118,6 +149,8 @@ def field_paths(node, path=""):
         (answers.Report, results.Report),
         (answers.HistoryPoint, results.HistoryPoint),
         (Event, results.Event),
+        (units.UnitReport, results.UnitReport),
+        (units.Erasure, results.Erasure),
     ],
 )
 def test_the_results_have_every_field_and_null_that_the_service_sends(theirs, ours):

@@ -4,7 +4,8 @@ import json
 import ssl
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, TypeVar
+from contextlib import closing
+from typing import Any, BinaryIO, Literal, TypeVar
 from urllib.parse import quote, urlencode
 
 import msgspec
@@ -13,7 +14,8 @@ from fanmill_client import _wire
 from fanmill_client._endpoint import Endpoint, positive
 from fanmill_client._process import PerProcess
 from fanmill_client._transport import MAX_ANSWER_BYTES, Transport, decode
-from fanmill_client.results import Arm, Event, Experiment, HistoryPoint, Report
+from fanmill_client._values import Unit
+from fanmill_client.results import Arm, Erasure, Event, Experiment, HistoryPoint, Report, UnitReport
 
 T = TypeVar("T")
 _Self = TypeVar("_Self", bound="AdminClient")
@@ -127,6 +129,30 @@ class AdminClient:
     def events(self, key: str) -> list[Event]:
         return [event for page in self._pages(_path(key, "events")) for event in page.events]
 
+    def export(
+        self,
+        key: str,
+        file: BinaryIO,
+        *,
+        format: Literal["csv", "jsonl"] = "csv",
+        rows: Literal["decisions", "rewards"] = "decisions",
+    ) -> None:
+        """Stream an export into a binary file. One that breaks off raises `Unavailable`.
+
+        It may take any time, so long as no pause in it exceeds `timeout`.
+        """
+        path = _path(key, "export") + _query(format=format, rows=rows)
+        with closing(self._transports.get().download(path, self._timeout)) as parts:
+            for part in parts:
+                file.write(part)
+
+    def look_up_unit(self, unit: Unit) -> UnitReport:
+        return self._call("GET", _unit_path(unit), UnitReport)
+
+    def erase_unit(self, unit: Unit) -> Erasure:
+        """Erase all that identifies a unit. Its outcomes stay, so no report changes."""
+        return self._call("DELETE", _unit_path(unit), Erasure)
+
     def close(self) -> None:
         self._transports.get().close()
 
@@ -161,6 +187,10 @@ def _given(**fields: Any) -> dict[str, Any]:
 def _path(key: str, *rest: str) -> str:
     steps = (quote(step, safe="") for step in (_wire.text("key", key), *rest))
     return "/".join([_EXPERIMENTS, *steps])
+
+
+def _unit_path(unit: Unit) -> str:
+    return "/admin/units" + _query(unit=_wire.identifier("unit", unit))
 
 
 def _query(**parameters: str | None) -> str:

@@ -2,7 +2,7 @@
 
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Generator
 from contextlib import closing, suppress
 from email.utils import parsedate_to_datetime
 from typing import Protocol, TypeVar
@@ -96,7 +96,7 @@ class Transport:
         except (httpcore.TimeoutException, *_BROKEN) as error:
             raise self._explain(error) from error
 
-    def download(self, path: str, patience: float) -> Iterator[bytes]:
+    def download(self, path: str, patience: float) -> Generator[bytes, None, None]:
         """A body of any length, in parts that each come within `patience` seconds."""
         with closing(_Connection(self._endpoint, self._resolver)) as connection:
             try:

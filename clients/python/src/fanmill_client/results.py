@@ -215,3 +215,59 @@ class Event(Struct, frozen=True, kw_only=True):
     experiment: str | None
     actor: str | None
     detail: dict[str, Any]
+
+
+class OutcomeRecord(Struct, frozen=True, kw_only=True):
+    """`reward` aggregates the rewards as sent. `outcome` is what the report counts, if anything."""
+
+    rewards: int
+    rewarded_at: datetime | None
+    reward: float | None
+    outcome: float | None
+    status: str
+
+
+class DecisionRecord(OutcomeRecord, frozen=True, kw_only=True):
+    """One decision, with its outcome on the reward and, in `metrics`, on the further metrics."""
+
+    decision: int
+    unit: str | None
+    arm: str
+    probability: float
+    epoch: int
+    decided_at: datetime
+    attributes: dict[str, Any]
+    metrics: dict[str, OutcomeRecord]
+
+
+class RewardRecord(Struct, frozen=True, kw_only=True):
+    decision: int
+    unit: str | None
+    arm: str
+    metric: str | None
+    event: str
+    at: datetime
+    value: float | None
+    status: str
+    idempotency_key: str | None
+
+
+class Enrolment(Struct, frozen=True, kw_only=True):
+    experiment: str
+    decision: DecisionRecord
+    rewards: list[RewardRecord]
+
+
+class UnitReport(Struct, frozen=True, kw_only=True):
+    """All that is stored about a unit. `ids` includes its aliases."""
+
+    unit: str
+    ids: list[str]
+    enrolments: list[Enrolment]
+
+
+class Erasure(Struct, frozen=True, kw_only=True):
+    """The numbers of ids forgotten, and of decisions left without a name."""
+
+    ids: int
+    decisions: int
