@@ -49,7 +49,7 @@ def plot_simulation(result: Simulation, path: Path) -> None:
     shown = ", ".join(means if len(means) <= 10 else [*means[:9], "…"])
     picture.suptitle(f"Means {shown}; {result.runs:,} runs")
     picture.legend(loc="outside lower center", ncols=3, frameon=False)
-    _save(picture, path)
+    save(picture, path)
 
 
 def plot_plan(request: PlanRequest, path: Path) -> None:
@@ -90,10 +90,10 @@ def plot_plan(request: PlanRequest, path: Path) -> None:
     axes.yaxis.set_minor_formatter(NullFormatter())
     axes.grid(alpha=0.3, which="both")
     axes.legend(frameon=False)
-    _save(picture, path)
+    save(picture, path)
 
 
-def _save(picture: Figure, path: Path) -> None:
+def save(picture: Figure, path: Path) -> None:
     try:
         picture.savefig(path, dpi=130)
     except OSError as error:

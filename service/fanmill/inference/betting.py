@@ -58,8 +58,10 @@ def lower_bound(wealth: Floats, centre: Floats, weight: Floats, log_budget: Floa
         parts = np.exp(terms - shift[..., None] * STAKES)
         total = parts.sum(axis=-1)
         excess = np.log(total)
-        shift += excess * total / (parts @ STAKES)
-        if excess.max(initial=0) < 1e-9:
+        # Each root stops by itself, so that a frozen arm's interval does not move with the rest.
+        unsettled = excess > 1e-12
+        if not unsettled.any():
             break
+        shift += unsettled * excess * total / (parts * STAKES).sum(axis=-1)
     known = weight > 0
     return np.where(known, (centre + start + shift) / np.where(known, weight, 1), -np.inf)

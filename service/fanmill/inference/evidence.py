@@ -110,7 +110,7 @@ class Evidence:
 
         self.totals, self.wealth = moved(self.totals), moved(self.wealth)
         self.weights = moved(self.weights)
-        latest = {epoch: moved(sums) for epoch, sums in self.estimates.open.items()}
+        latest = {key: moved(sums) for key, sums in self.estimates.latest.items()}
         self.estimates = Estimates(moved(self.estimates.closed), latest)
         self._sums = None
 
@@ -132,7 +132,7 @@ class Evidence:
             self.wealth[..., live.slots, :] += wealth
             self.weights[..., live.slots] += weights
         self.totals += step
-        self.estimates.add(epoch, step[1:3], self.sides)
+        self.estimates.add((epoch, probability.count(0) - len(probability)), step[1:3], self.sides)
         self._sums = None
 
     def _bet(self, live: Served, step: Floats) -> tuple[Floats, Floats, Floats]:

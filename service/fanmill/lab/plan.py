@@ -8,7 +8,7 @@ import numpy as np
 from msgspec import Meta, Struct
 
 from fanmill.domain.errors import Invalid
-from fanmill.domain.values import MAX_ARMS, Input, Number, Positive
+from fanmill.domain.values import MAX_ARMS, MAX_MAGNITUDE, Input, Number, Positive
 from fanmill.inference.arrays import Floats
 from fanmill.inference.projection import outcomes_needed, race, radius, walks
 
@@ -84,7 +84,7 @@ def plan(request: PlanRequest) -> Plan:
         middle = request.baseline * (1 + request.lift / 2)
         gap, variance = difference, middle * (1 - middle)
     else:
-        gap, variance = difference / (2 * request.sigma), 0.25
+        gap, variance = min(difference / (2 * request.sigma), MAX_MAGNITUDE), 0.25
     budget = log(request.delta / request.arms)
     enough = outcomes_needed(gap, variance, budget)
     if isinf(enough):

@@ -46,26 +46,3 @@ class Distribution:
         total = count * means + np.sqrt(count) * self._random.standard_normal(len(count)) / 2
         scatter = self._random.standard_gamma(np.maximum(count - 1, 0) / 2) / 2
         return np.array((count, total, ratio(total * total, count) + scatter))
-
-
-class Rows:
-    """Each arm's logged outcomes, every one used once, in the order given.
-
-    They are in the metric's units, as `Metric.outcomes` gives them: NaN is left out.
-    """
-
-    def __init__(self, metric: Metric, outcomes: Sequence[Floats]) -> None:
-        scale = Scale.of(metric)
-        self._rows = [scale.scaled(np.asarray(rows, np.float64)) for rows in outcomes]
-        self._left = np.array([len(rows) for rows in self._rows])
-
-    def draw(self, pulls: Indices, *, position: float) -> Floats | None:
-        if (pulls > self._left).any():
-            return None
-        totals = np.zeros((3, len(pulls)))
-        for arm in np.flatnonzero(pulls).tolist():
-            taken, self._rows[arm] = self._rows[arm][: pulls[arm]], self._rows[arm][pulls[arm] :]
-            taken = taken[~np.isnan(taken)]
-            totals[:, arm] = len(taken), taken.sum(), taken @ taken
-        self._left -= pulls
-        return totals

@@ -17,7 +17,7 @@ def parse_policy(text: str) -> AnyPolicy:
         raise Invalid(f"there is no policy {name!r}: use one of {', '.join(_TYPES)}")
     known = _TYPES[name].__struct_fields__
     fields: dict[str, object] = {"type": name}
-    weights: dict[str, str] = {}
+    weights: dict[str, float | str] = {}
     for setting in filter(str.strip, settings.split(",")):
         field, equals, value = (part.strip() for part in setting.partition("="))
         field, _, arm = field.partition(".")
@@ -28,7 +28,7 @@ def parse_policy(text: str) -> AnyPolicy:
                 f"write {' or '.join(f'{form}=VALUE' for form in forms)}"
             )
         if arm:
-            weights[arm] = value
+            weights[arm] = _number(value)
         fields[field] = weights if arm else _number(value)
     try:
         policy: AnyPolicy = msgspec.convert(fields, AnyPolicy, strict=False)

@@ -1,10 +1,12 @@
 """How much longer an experiment will take: its future, played out from plausible true means."""
 
+from collections.abc import Callable
 from functools import lru_cache
-from math import ceil, sqrt
+from math import ceil, floor, log10, sqrt
 
 import numpy as np
 
+from fanmill.domain.batches import full_batch
 from fanmill.domain.findings import Forecast
 from fanmill.inference import ranking
 from fanmill.inference.arrays import Floats
@@ -64,7 +66,10 @@ def forecast(policy: Policy, situation: Situation, leader: int | None) -> Foreca
     decisions = np.quantile(outcomes, RANGE) * reward.folded / evidence.count.sum()
     most = situation.stop.max_decisions
     left = np.inf if most is None else max(most - reward.folded, 1)
-    low, high = (ceil(min(_rounded(max(end, 1)), left)) for end in decisions.tolist())
+    soonest, latest = np.maximum(decisions, 1).tolist()
+    # The policy looks only between batches, so the end may come a batch late.
+    latest += full_batch(reward.metric, folded=int(reward.folded + latest), active_arms=len(active))
+    low, high = (int(min(end, left)) for end in (_rounded(soonest, floor), _rounded(latest, ceil)))
 
     if leads[runner_up] >= CLEAR_LEAD or (scheduled is not None and not policy.eliminates):
         return Forecast(outlook="separating", decisions=(low, high))
@@ -75,11 +80,15 @@ def forecast(policy: Policy, situation: Situation, leader: int | None) -> Foreca
     yardstick = min(level, 1 - level) if evidence.bounded else sqrt(variance) / 2
     if enough > SMALL_TOLERANCE * yardstick and count.min() < MANY_OUTCOMES:
         return Forecast(outlook="too_early", decisions=ends)
-    return Forecast(outlook="tied", decisions=ends, tolerance=_rounded(enough * reward.scale.span))
+    return Forecast(
+        outlook="tied", decisions=ends, tolerance=_rounded(enough * reward.scale.span, ceil)
+    )
 
 
-def _rounded(number: float) -> float:
-    return float(f"{number:.2g}")
+def _rounded(number: float, way: Callable[[float], int]) -> float:
+    """To two significant digits, which is all that a forecast deserves."""
+    power = floor(log10(number)) - 1
+    return float(f"{way(number / 10.0**power)}e{power}")
 
 
 @lru_cache(maxsize=4)

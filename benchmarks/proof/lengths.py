@@ -1,0 +1,69 @@
+"""How many decisions it takes until one arm is left."""
+
+import numpy as np
+from harness import DELTA, ENDLESS, INSTANCES, flags, head, mean, repeat, row
+from msgspec.structs import replace
+
+from fanmill.domain.batches import full_batch
+from fanmill.lab import theory
+from fanmill.lab.scenario import start
+from fanmill.lab.sources import Distribution
+from fanmill.policies import SuccessiveElimination
+
+DELAY = 2000
+
+
+def ours(scenario, rule, seed):
+    run = start(scenario, SuccessiveElimination(rule=rule), ENDLESS, seed)
+    run.advance(ENDLESS)
+    return run.decisions, scenario.gaps[run.course.standing.winner] > 0
+
+
+def theirs(scenario, seed):
+    """The same batches, dropping each arm that gbstats shows to be below the leader."""
+    from growthbook import shown_worse
+
+    random = np.random.default_rng(seed)
+    source = Distribution(scenario.metric, scenario.means, random)
+    arms = len(scenario.means)
+    active, totals, decisions = np.ones(arms, bool), np.zeros((3, arms)), 0
+    while active.sum() > 1:
+        size = full_batch(scenario.metric, folded=decisions, active_arms=active.sum())
+        totals += source.draw(random.multinomial(size, active / active.sum()), position=0)
+        decisions += size
+        leader = np.where(active, totals[1] / np.maximum(totals[0], 1), -np.inf).argmax()
+        for arm in np.flatnonzero(active):
+            if arm != leader and shown_worse(totals, arm, leader, alpha=DELTA / (arms - 1)):
+                active[arm] = False
+    return decisions, scenario.gaps[active.argmax()] > 0
+
+
+def cell(results):
+    decisions, wrong = zip(*results, strict=True)
+    return f"{mean(decisions)} ({sum(wrong)}/{len(wrong)})"
+
+
+def main():
+    options = flags(__doc__, runs=600, gbstats=True)
+    print("Mean ± standard error (wrong winners/runs)")
+    if options.gbstats:
+        head("Instance", "`gbstats`")
+        for name, scenario in INSTANCES.items():
+            row(name, cell(repeat(options, theirs, scenario)))
+        return
+    head("Instance", "`anytime`", f"The same, {DELAY:,} late", "`phased`", "Lower bound")
+    for name, scenario in INSTANCES.items():
+        # A phased run of instance E is over a hundred million decisions.
+        phased_runs = max(options.runs // (40 if name == "E" else 4), 2)
+        late = replace(scenario, delay=DELAY)
+        row(
+            name,
+            cell(repeat(options, ours, scenario, "anytime")),
+            cell(repeat(options, ours, late, "anytime", runs=max(options.runs // 3, 2))),
+            cell(repeat(options, ours, scenario, "phased", runs=phased_runs)),
+            f"{theory.fewest_decisions(scenario.means, sigma=scenario.sigma, delta=DELTA):,.0f}",
+        )
+
+
+if __name__ == "__main__":
+    main()

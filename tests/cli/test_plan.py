@@ -1,0 +1,30 @@
+import json
+
+from click.testing import CliRunner
+
+from fanmill.cli import main
+
+
+def plan(*arguments):
+    usual = ["plan", "--baseline", "0.05", "--lift", "0.1", "--arms", "3"]
+    return CliRunner().invoke(main, [*usual, *map(str, arguments)])
+
+
+def test_the_table_gives_days_a_tolerance_and_a_fixed_horizon_test(tmp_path):
+    result = plan("--per-day", 20_000, "--plot", tmp_path / "plan.png")
+    assert '"stop": {"tolerance": 0.005}' in result.stdout
+    assert "80% power takes 113,000 (5.7 days)" in result.stdout
+    assert (tmp_path / "plan.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_without_traffic_there_are_decisions_but_no_days():
+    duration = json.loads(plan("--json").stdout)["duration"]
+    assert duration["median"]["decisions"] < duration["p90"]["decisions"]
+    assert duration["median"]["days"] is None
+    assert "days" not in plan().stdout
+
+
+def test_bad_input_names_its_flag():
+    assert "--baseline must be a rate between 0 and 1" in plan("--baseline", 5).stderr
+    assert "--per-day: Expected a number >=" in plan("--per-day", 0).stderr
+    assert "--arms: Expected a number >= 2" in plan("--arms", 1).stderr
