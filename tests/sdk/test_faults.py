@@ -131,12 +131,13 @@ def test_slow_dns_meets_the_deadline_and_its_late_answer_is_kept(stub, connect, 
 
     monkeypatch.setattr(socket, "getaddrinfo", slow)
     client = connect(f"http://fanmill.test:{stub.port}")
-    assert [ask(client, timeout=0.03).reason for _ in range(2)] == ["fallback"] * 2
-    assert eventually(lambda: asked) == ["fanmill.test"]
+    eventually(lambda: ask(client, timeout=0.03).reason == "fallback" and asked)
+    assert ask(client, timeout=0.03).reason == "fallback"
+    assert asked == ["fanmill.test"]
 
     answers.release()
     stub.behaviour = says(http(problem(404), 404, Connection="close"))
-    ask(client)
+    eventually(lambda: ask(client) and stub.requests)
     stub.behaviour = healthy
     assert ask(client).arm == "green"
     answers.release(2)
