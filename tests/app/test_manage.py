@@ -172,8 +172,8 @@ def test_a_policy_with_a_fixed_schedule_refuses_a_new_arm(quick_api, policy):
 
 
 def test_a_new_arm_cannot_change_the_type_of_the_flag(quick_api):
-    quick_api.create(arms=[{"key": "a", "payload": 1}, {"key": "b", "payload": 2.5}])
-    for arm in ("c", {"key": "c", "payload": True}):
+    quick_api.create(arms=[{"key": "a", "payload": 1}, {"key": "b", "payload": 2}])
+    for arm in ("c", {"key": "c", "payload": True}, {"key": "c", "payload": 2.5}):
         assert refusal(quick_api, "POST", f"{PATH}/arms", arm) == (409, "flag_type_changed")
     assert len(quick_api.call("POST", f"{PATH}/arms", {"key": "c", "payload": 3})["arms"]) == 3
 

@@ -65,8 +65,9 @@ def _eliminations(experiment: Experiment) -> list[str]:
     if len(dropped) > MOST_ELIMINATIONS:
         return [f"{listed([key for key, _ in dropped])} were eliminated."]
     return [
-        f"{key} was eliminated after {counted(why.decisions, 'decision')}"
-        + (f" for harming the guardrail {why.metric}." if why.metric else ".")
+        f"{key} was eliminated for harming the guardrail {why.metric}."
+        if why.metric
+        else f"{key} was eliminated after {counted(why.decisions, 'decision')}."
         for key, why in dropped
     ]
 

@@ -15,6 +15,16 @@ ArmKey = Annotated[str, Meta(min_length=1, max_length=100, pattern=ARM_KEY_PATTE
 # A body may nest 32 deep, and an experiment wraps each payload in three levels.
 MAX_PAYLOAD_DEPTH = 29
 
+# Typed OpenFeature providers tell integers from other numbers.
+_JSON_TYPES = {
+    bool: "boolean",
+    int: "integer",
+    float: "number",
+    str: "string",
+    list: "array",
+    dict: "object",
+}
+
 
 class Arm(Input, frozen=True):
     key: ArmKey
@@ -33,16 +43,10 @@ def as_arm(arm: Arm | str) -> Arm:
 
 def payload_type(arms: Sequence[Arm]) -> str | None:
     """The JSON type that all the payloads share. A flag's value is then its arm's payload."""
-    names = {
-        bool: "boolean",
-        int: "number",
-        float: "number",
-        str: "string",
-        list: "array",
-        dict: "object",
-    }
-    types = {names.get(type(arm.payload)) for arm in arms}
-    return types.pop() if len(types) == 1 else None
+    types = {type(arm.payload) for arm in arms}
+    if types == {int, float}:
+        return _JSON_TYPES[float]
+    return _JSON_TYPES.get(types.pop()) if len(types) == 1 else None
 
 
 def _nests_beyond(value: Any, depth: int) -> bool:
