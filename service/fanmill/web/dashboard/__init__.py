@@ -1,5 +1,6 @@
 """The pages for people."""
 
-from flask import Blueprint
+from fanmill.web.dashboard import actions, creating, reading, records, reference, signing_in
+from fanmill.web.dashboard.pages import blueprint
 
-blueprint = Blueprint("dashboard", __name__)
+__all__ = ["actions", "blueprint", "creating", "reading", "records", "reference", "signing_in"]

@@ -1,0 +1,85 @@
+"""A limit on failed sign-ins from one address."""
+
+import threading
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from ipaddress import IPv6Address, ip_network
+
+from redis import Redis
+
+from fanmill.app.service import Service
+from fanmill.app.wording import duration
+from fanmill.domain.errors import Forbidden, Refusal, Unauthorized
+from fanmill.storage.redis_link import RedisDown
+
+MOST_FAILURES = 10
+PERIOD_SECONDS = 300
+# Further addresses share one count, so that memory is bounded and none goes uncounted.
+MOST_ADDRESSES = 10_000
+
+
+class TooManyFailures(Refusal):
+    status = 429
+    code = "too_many_failures"
+
+    def __init__(self, seconds: int) -> None:
+        super().__init__(f"Too many failed sign-ins. Try again in {duration(seconds)}.")
+        self.seconds = seconds
+
+
+class SignInLimits:
+    """Each process counts for itself, and all of them together in Redis while it answers."""
+
+    def __init__(self, service: Service) -> None:
+        self._service = service
+        self._lock = threading.Lock()
+        self._period = 0
+        self._counts: Counter[str] = Counter()
+
+    @contextmanager
+    def attempt(self, address: str) -> Iterator[None]:
+        """Counted first and given back unless the key is refused, so a burst gains nothing."""
+        period, elapsed = divmod(self._service.clock.now() // 1000, PERIOD_SECONDS)
+        source, failed = _source(address), False
+        try:
+            if self._add(source, period, 1) > MOST_FAILURES:
+                raise TooManyFailures(PERIOD_SECONDS - elapsed)
+            yield
+        except (Unauthorized, Forbidden):
+            failed = True
+            raise
+        finally:
+            if not failed:
+                self._add(source, period, -1)
+
+    def _add(self, source: str, period: int, change: int) -> int:
+        def add_shared(client: Redis) -> int:
+            name = f"fanmill:sign-ins:{period}:{source}"
+            return int(
+                client.pipeline().incrby(name, change).expire(name, PERIOD_SECONDS).execute()[0]
+            )
+
+        count = self._add_here(source, period, change)
+        if self._service.redis:
+            with suppress(RedisDown):
+                return max(count, self._service.redis.call(add_shared))
+        return count
+
+    def _add_here(self, source: str, period: int, change: int) -> int:
+        with self._lock:
+            if period > self._period:
+                self._period, self._counts = period, Counter()
+            if source not in self._counts and len(self._counts) >= MOST_ADDRESSES:
+                source = ""
+            self._counts[source] = max(self._counts[source] + change, 0)
+            return self._counts[source]
+
+
+def _source(address: str) -> str:
+    """One IPv6 customer holds a whole /64."""
+    try:
+        parsed = IPv6Address(address)
+    except ValueError:
+        return address
+    return str(parsed.ipv4_mapped or ip_network((int(parsed), 64), strict=False))

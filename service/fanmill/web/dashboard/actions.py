@@ -1,0 +1,153 @@
+"""Steering an experiment: its settings, and the steps that ask first."""
+
+from collections.abc import Callable
+from typing import Any
+
+from flask import Response, request
+from msgspec import Struct
+from werkzeug.wrappers import Response as AnyResponse
+
+from fanmill.app import manage, overview, report
+from fanmill.app.parsing import convert
+from fanmill.app.specs import Change
+from fanmill.domain.arms import Arm
+from fanmill.domain.errors import Invalid, Refusal
+from fanmill.web.dashboard import drafts, fields
+from fanmill.web.dashboard.drafts import ArmFields, Basics, StopFields
+from fanmill.web.dashboard.pages import Visit, from_htmx, go_to, page
+from fanmill.web.dashboard.reading import render_experiment
+
+
+class Step(Struct, frozen=True):
+    """`done` names the message that follows it."""
+
+    take: Callable[[Visit, str], object]
+    done: str
+
+
+def _conclude(visit: Visit, key: str) -> None:
+    manage.conclude(visit.service, key, request.form.get("winner", ""), actor=visit.caller.name)
+
+
+def _stop(visit: Visit, key: str) -> None:
+    control = overview.detail(visit.service, key).control
+    manage.conclude(visit.service, key, control, actor=visit.caller.name)
+
+
+def _remove_arm(visit: Visit, key: str) -> None:
+    manage.remove_arm(visit.service, key, request.form.get("arm", ""), actor=visit.caller.name)
+
+
+def _delete(visit: Visit, key: str) -> None:
+    if request.form.get("confirm", "").strip() != key:
+        raise Invalid(f"`confirm`: type `{key}` to delete it.")
+    manage.delete(visit.service, key, actor=visit.caller.name)
+
+
+def _plain(use_case: Callable[..., object]) -> Callable[[Visit, str], object]:
+    return lambda visit, key: use_case(visit.service, key, actor=visit.caller.name)
+
+
+STEPS = {
+    "pause": Step(_plain(manage.pause), "paused"),
+    "resume": Step(_plain(manage.resume), "resumed"),
+    "conclude": Step(_conclude, "concluded"),
+    "stop": Step(_stop, "stopped"),
+    "remove_arm": Step(_remove_arm, "removed"),
+    "archive": Step(_plain(manage.archive), "archived"),
+    "delete": Step(_delete, "deleted"),
+}
+_STEP_PATH = f"/experiments/<key>/<any({', '.join(STEPS)}):step>"
+
+
+@page("GET", _STEP_PATH, role="editor")
+def ask(visit: Visit, key: str, step: str) -> Response:
+    return _question(visit, key, step)
+
+
+@page("POST", _STEP_PATH, role="editor")
+def take(visit: Visit, key: str, step: str) -> AnyResponse:
+    try:
+        STEPS[step].take(visit, key)
+    except Refusal as refusal:
+        return _question(visit, key, step, refusal)
+    if step == "delete":
+        return go_to(".experiments", done=STEPS[step].done)
+    back = ".settings" if step == "remove_arm" else ".results"
+    return go_to(back, key=key, done=STEPS[step].done)
+
+
+@page("GET", "/experiments/<key>/settings")
+def settings(visit: Visit, key: str) -> Response:
+    return _settings(visit, key)
+
+
+@page(
+    "POST",
+    "/experiments/<key>/settings/<any(description, traffic, stop, weights, arm):part>",
+    role="editor",
+)
+def save(visit: Visit, key: str, part: str) -> AnyResponse:
+    """Each part is a form of its own, so saving one never undoes a colleague's other change."""
+    service, actor = visit.service, visit.caller.name
+    typed = _typed(part)
+    try:
+        if isinstance(typed, ArmFields):
+            manage.add_arm(service, key, convert(typed.value(""), Arm), actor=actor)
+        else:
+            is_rate = report.experiment(service, key).reward.type == "binary"
+            change = convert({part: _value(part, typed, is_rate=is_rate)}, Change)
+            manage.change(service, key, change, actor=actor)
+    except Refusal as refusal:
+        return _settings(visit, key, refusal, **{part: typed})
+    return go_to(".settings", key=key, done="added" if part == "arm" else "saved", _anchor=part)
+
+
+def _typed(part: str) -> Basics | StopFields | ArmFields | list[ArmFields]:
+    match part:
+        case "arm":
+            return fields.read(ArmFields, request.form)
+        case "weights":
+            return fields.read_rows(ArmFields, request.form, "arms.")
+        case "stop":
+            return fields.read(StopFields, request.form, "stop.")
+    return fields.read(Basics, request.form)
+
+
+def _value(part: str, typed: Basics | StopFields | list[ArmFields], *, is_rate: bool) -> Any:
+    if isinstance(typed, list):
+        return drafts.weights(typed)
+    if isinstance(typed, StopFields):
+        return typed.value(is_rate=is_rate)
+    return typed.traffic_value() if part == "traffic" else typed.description.strip()
+
+
+def _settings(visit: Visit, key: str, refusal: Refusal | None = None, **typed: Any) -> Response:
+    detail = overview.detail(visit.service, key)
+    experiment = detail.experiment
+    active = {arm.key for arm in detail.report.arms if arm.state == "active"}
+    stored = {
+        "description": Basics.of(experiment),
+        "traffic": Basics.of(experiment),
+        "stop": StopFields.of(experiment.stop, is_rate=experiment.reward.type == "binary"),
+        "weights": [arm for arm in drafts.arm_fields(experiment) if arm.key in active],
+        "arm": ArmFields(),
+    }
+    return render_experiment(
+        "settings.html",
+        detail,
+        refusal.status if refusal else 200,
+        typed=stored | typed,
+        errors=dict.fromkeys(typed, refusal),
+    )
+
+
+def _question(visit: Visit, key: str, step: str, refusal: Refusal | None = None) -> Response:
+    return render_experiment(
+        "question.html",
+        overview.detail(visit.service, key),
+        refusal.status if refusal else 200,
+        step=step,
+        error=refusal,
+        in_dialog=from_htmx(),
+    )

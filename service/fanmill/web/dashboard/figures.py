@@ -1,0 +1,109 @@
+"""Figures as people read them. What is not known is a dash."""
+
+from math import floor, log10
+
+from msgspec import Struct
+
+from fanmill.app.wording import duration
+from fanmill.domain.metrics import Metric
+from fanmill.domain.values import Interval
+
+UNKNOWN = "–"
+
+
+def count(value: float) -> str:
+    return f"{round(value):,}".replace("-", "−")
+
+
+def number(value: float, *, signed: bool = False, digits: int = 3) -> str:
+    """With at least `digits` significant digits."""
+    if value == 0:
+        return "0"
+    sign = "+" if signed else ""
+    size = floor(log10(abs(value)))
+    style = f",.{max(digits - 1 - size, 0)}f" if -6 < size < 12 else f".{digits}g"
+    return f"{value:{sign}{style}}".replace("-", "−")
+
+
+def compact(value: float) -> str:
+    """Two significant digits, for estimates."""
+    rounded = float(f"{value:.2g}")
+    for size, suffix in ((1e9, "B"), (1e6, "M"), (1e3, "k")):
+        if rounded >= size:
+            return f"{rounded / size:,g}{suffix}"
+    return f"{rounded:g}"
+
+
+def share(value: float) -> str:
+    """Never rounded to all or nothing, unless it is."""
+    if 0 < value < 0.001:
+        return "<0.1%"
+    if 0.999 < value < 1:
+        return ">99.9%"
+    return f"{round(value * 100, 1):g}%"
+
+
+def certainty(value: float) -> str:
+    """Rounded down, so that it never seems to have reached its target before it has."""
+    return ">99.9%" if value > 0.999 else f"{floor(value * 1000 + 1e-9) / 10:g}%"
+
+
+def lift(value: float | None) -> str:
+    if value is None:
+        return UNKNOWN
+    return f"{value:+,.{0 if abs(value) >= 1 else 1}%}".replace("-", "−")
+
+
+def rough_duration(seconds: float) -> str:
+    """In whole units."""
+    unit = next((size for size in (86400, 3600, 60) if seconds >= size), 1)
+    return duration(max(seconds // unit, 1) * unit)
+
+
+class Units(Struct, frozen=True):
+    """One metric's figures. A binary one's are percentages, and their differences points."""
+
+    metric: Metric
+
+    @property
+    def is_rate(self) -> bool:
+        return self.metric.type == "binary"
+
+    def mean(self, value: float | None) -> str:
+        if value is None:
+            return UNKNOWN
+        if self.is_rate:
+            return f"{value:.2%}" if value >= 0.001 else f"{number(value * 100, digits=2)}%"
+        return number(value, digits=4)
+
+    def interval(self, ends: Interval | None) -> str:
+        if ends is None:
+            return ""
+        return " to ".join(self._within(end, ends) + "%" * self.is_rate for end in ends)
+
+    def amount(self, value: float) -> str:
+        """A size that a person set, such as a margin."""
+        return f"{value * 100:g} pp" if self.is_rate else f"{value:g}"
+
+    def total(self, value: float | None) -> str:
+        """A sum over many decisions."""
+        if value is None:
+            return UNKNOWN
+        if self.is_rate:
+            return number(round(value), signed=True, digits=1)
+        return number(value, signed=True)
+
+    def difference(self, value: float, ends: Interval) -> str:
+        return self._within(value, ends, sign="+") + " pp" * self.is_rate
+
+    def difference_interval(self, ends: Interval) -> str:
+        return " to ".join(self._within(end, ends, sign="+") for end in ends)
+
+    def _within(self, value: float, ends: Interval, *, sign: str = "") -> str:
+        """With the decimals that the interval's width calls for."""
+        scale = 100 if self.is_rate else 1
+        width = (ends[1] - ends[0]) * scale
+        if not 1e-6 < width < 1e9:
+            return number(value * scale, signed=bool(sign))
+        decimals = max(1 - floor(log10(width)), self.is_rate)
+        return f"{value * scale:{sign},.{decimals:d}f}".replace("-", "−")

@@ -1,0 +1,140 @@
+"""Declaring a page: who may see it, what protects it, and how it fails."""
+
+import hmac
+import logging
+from collections.abc import Callable
+from http import HTTPStatus
+from typing import Any, TypeVar
+
+from flask import Blueprint, Response, g, redirect, request, url_for
+from msgspec import Struct
+from werkzeug.exceptions import HTTPException
+from werkzeug.wrappers import Response as AnyResponse
+
+from fanmill.app import sessions
+from fanmill.app.service import Service
+from fanmill.domain.access import Caller, Role
+from fanmill.domain.errors import Forbidden, Refusal
+from fanmill.domain.values import moment
+from fanmill.web.api import current_service
+from fanmill.web.dashboard.templating import environment
+
+log = logging.getLogger(__name__)
+View = TypeVar("View", bound=Callable[..., AnyResponse])
+
+SESSION_COOKIE = "fanmill_session"
+_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; font-src 'self';"
+        " connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+    ),
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "Referrer-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+}
+
+blueprint = Blueprint("dashboard", __name__, static_folder="static", static_url_path="/static")
+
+
+class Visit(Struct, frozen=True):
+    """What a signed-in page is given first. Then come the parts of its path."""
+
+    service: Service
+    caller: Caller
+    token: str
+
+
+def page(method: str, path: str, *, role: Role = "viewer") -> Callable[[View], View]:
+    """Register a page behind the sign-in. A POST must carry its session's CSRF token."""
+
+    def register(view: View) -> View:
+        def answer(**arguments: Any) -> AnyResponse:
+            visit = current_visit()
+            if visit is None:
+                return _to_sign_in()
+            if method == "POST":
+                require_own_form(visit.token)
+            if not visit.caller.may_act_as(role):
+                yours = visit.caller.role
+                raise Forbidden(f"This needs a key with the role `{role}`. Yours has `{yours}`.")
+            return view(visit, **arguments)
+
+        answer.role = role  # type: ignore[attr-defined]
+        blueprint.add_url_rule(path, view.__name__, answer, methods=[method])
+        return view
+
+    return register
+
+
+def current_visit() -> Visit | None:
+    service, token = current_service(), request.cookies.get(SESSION_COOKIE)
+    if token and (caller := sessions.caller(service, token)):
+        g.visit = visit = Visit(service, caller, token)
+        return visit
+    return None
+
+
+def csrf_token(secret: str) -> str:
+    """Made from a cookie that no other site can read, so every node can check it."""
+    return hmac.new(secret.encode(), b"csrf", "sha256").hexdigest()
+
+
+def require_own_form(secret: str | None) -> None:
+    # A sibling subdomain can plant cookies, but cannot make the browser say this.
+    own = request.headers.get("Sec-Fetch-Site", "none") in ("same-origin", "none")
+    sent = request.form.get("csrf", "").encode()
+    if not (own and secret and hmac.compare_digest(sent, csrf_token(secret).encode())):
+        raise Forbidden(
+            "This form has expired, or came from another site. Reload the page and try again.",
+            code="foreign_form",
+        )
+
+
+def render(template: str, status: int = 200, **values: Any) -> Response:
+    visit: Visit | None = g.get("visit")
+    shared = {
+        "caller": visit.caller if visit else None,
+        "csrf": csrf_token(visit.token) if visit else "",
+        "may_edit": visit is not None and visit.caller.may_act_as("editor"),
+        "now": moment(current_service().clock.now()),
+        "error": None,
+    }
+    html = environment.get_template(template).render(shared | values)
+    return Response(html, status, mimetype="text/html")
+
+
+def go_to(endpoint: str, **values: Any) -> AnyResponse:
+    return redirect(url_for(endpoint, **values), HTTPStatus.SEE_OTHER)
+
+
+def from_htmx() -> bool:
+    return "HX-Request" in request.headers
+
+
+def _to_sign_in() -> AnyResponse:
+    if from_htmx():
+        # The page reloads itself, and so is the one that the visitor comes back to.
+        return Response(status=HTTPStatus.UNAUTHORIZED, headers={"HX-Refresh": "true"})
+    wanted = request.full_path.removesuffix("?") if request.method == "GET" else "/"
+    return go_to(".sign_in_form", next=None if wanted == "/" else wanted)
+
+
+@blueprint.after_request
+def _protect(response: AnyResponse) -> AnyResponse:
+    response.headers.update(_HEADERS)
+    response.headers.setdefault("Cache-Control", "no-store")
+    return response
+
+
+@blueprint.errorhandler(Exception)
+def _explain(error: Exception) -> Response:
+    if isinstance(error, Refusal):
+        status, detail = error.status, error.detail
+        if error.code == "unknown_experiment":
+            detail = "There is no such experiment. It may have been deleted."
+    elif isinstance(error, HTTPException):
+        status, detail = error.code or 500, error.description or ""
+    else:
+        log.error("%s %s failed.", request.method, request.url_rule, exc_info=error)
+        status, detail = 500, "Fanmill failed. The cause is in its log."
+    return render("error.html", status, title=HTTPStatus(status).phrase, detail=detail)

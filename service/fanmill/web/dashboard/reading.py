@@ -1,0 +1,93 @@
+"""The pages that show experiments."""
+
+from typing import Any
+
+from flask import Response, request
+
+from fanmill.app import history, overview, report
+from fanmill.app.overview import Detail, Search
+from fanmill.app.parsing import convert
+from fanmill.app.report import Page
+from fanmill.domain.errors import NotFound
+from fanmill.domain.values import moment
+from fanmill.web.api import respond
+from fanmill.web.dashboard import charts, snippets
+from fanmill.web.dashboard import results as layout
+from fanmill.web.dashboard.figures import Units
+from fanmill.web.dashboard.pages import Visit, page, render
+
+LATEST_EVENTS = 6
+EVENTS_A_PAGE = 50
+
+
+@page("GET", "/")
+def experiments(visit: Visit) -> Response:
+    search = convert({k: v for k, v in request.args.items() if v}, Search, from_text=True)
+    found = overview.overview(visit.service, search)
+    first = snippets.first_experiment(_own_url())
+    return render("experiments.html", search=search, overview=found, first=first)
+
+
+@page("GET", "/experiments/<key>")
+def results(visit: Visit, key: str) -> Response:
+    detail = overview.detail(visit.service, key)
+    latest = report.list_events(visit.service, key, Page(limit=LATEST_EVENTS), newest_first=True)
+    return render_experiment("results.html", detail, events=latest.events)
+
+
+@page("GET", "/experiments/<key>/charts")
+def chart_data(visit: Visit, key: str) -> Response:
+    detail = overview.detail(visit.service, key)
+    marks = layout.marks(detail.report, request.args.get("focus"))
+    now = moment(visit.service.clock.now())
+    return respond(charts.charts(detail, history.history(visit.service, key), marks, now))
+
+
+@page("GET", "/experiments/<key>/segments")
+def segments(visit: Visit, key: str) -> Response:
+    named = report.experiment(visit.service, key).segments
+    if not named:
+        raise NotFound("This experiment names no segments. Clone it to add some.")
+    detail = overview.detail(visit.service, key, segment=request.args.get("by", named[0]))
+    return render_experiment("segments.html", detail)
+
+
+@page("GET", "/experiments/<key>/events")
+def events(visit: Visit, key: str) -> Response:
+    asked = {"limit": EVENTS_A_PAGE, "cursor": request.args.get("cursor")}
+    found = report.list_events(
+        visit.service, key, convert(asked, Page, from_text=True), newest_first=True
+    )
+    return render_experiment("events.html", overview.detail(visit.service, key), log=found)
+
+
+@page("GET", "/experiments/<key>/code")
+def code(visit: Visit, key: str) -> Response:
+    detail, url = overview.detail(visit.service, key), _own_url()
+    return render_experiment(
+        "code.html",
+        detail,
+        curl=snippets.curl(detail.experiment, url),
+        python=snippets.python(detail.experiment, url, control=detail.control),
+    )
+
+
+def render_experiment(template: str, detail: Detail, status: int = 200, **values: Any) -> Response:
+    """A page about one experiment, with what all of them need."""
+    return render(
+        template,
+        status,
+        experiment=detail.experiment,
+        report=detail.report,
+        control=detail.control,
+        is_open=detail.report.state in ("running", "paused"),
+        ranked=layout.ranked(detail.report),
+        marks=layout.marks(detail.report, request.args.get("focus")),
+        axis_of=layout.axis,
+        units_of=Units,
+        **values,
+    )
+
+
+def _own_url() -> str:
+    return request.url_root.removesuffix("/")

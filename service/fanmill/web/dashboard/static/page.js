@@ -1,0 +1,102 @@
+// What every page shares: live updates, the dialog, the menu, copying, and rows in forms.
+
+const dialog = document.querySelector("#dialog");
+const offline = document.querySelector("#offline");
+
+// An update leaves alone what the reader has typed or opened, and what the charts have drawn.
+Object.assign(Idiomorph.defaults.callbacks, {
+  beforeNodeMorphed: (old) => !old.hasAttribute?.("data-keep"),
+  beforeAttributeUpdated: (name) => name !== "open",
+});
+
+document.addEventListener("htmx:beforeRequest", (event) => {
+  if (event.target.id === "live" && document.hidden) event.preventDefault();
+});
+
+document.addEventListener("htmx:afterRequest", ({ target, detail }) => {
+  const status = detail.xhr.status;
+  if (status >= 400 && status < 500) {
+    // The whole page says why: the experiment is gone, or the session is.
+    if (target.id === "live") location.reload();
+    else if (target.href) location.assign(target.href);
+  } else if (status) {
+    offline.hidden = detail.successful;
+  }
+});
+for (const failure of ["htmx:sendError", "htmx:timeout"]) {
+  document.addEventListener(failure, () => (offline.hidden = false));
+}
+
+document.addEventListener("htmx:afterSwap", ({ target }) => {
+  if (target === dialog) dialog.showModal();
+  showLocalTimes();
+});
+
+const clicks = {
+  "dialog [data-close]": (_, event) => {
+    event.preventDefault();
+    dialog.close();
+  },
+  "[data-copy]": copy,
+  "[data-add]": ({ dataset }) => {
+    const rows = document.getElementById(dataset.add);
+    rows.append(document.getElementById(`${dataset.add}-blank`).content.cloneNode(true));
+    rows.lastElementChild.querySelector("input").focus();
+  },
+  "[data-remove]": (button) => {
+    const add = document.querySelector(`[data-add="${button.closest("ol").id}"]`);
+    button.closest("li").remove();
+    add.focus();
+    add.dispatchEvent(new Event("input", { bubbles: true }));
+  },
+};
+
+document.addEventListener("click", (event) => {
+  if (!event.target.closest(".menu summary")) closeMenu();
+  for (const [selector, handle] of Object.entries(clicks)) {
+    const found = event.target.closest(selector);
+    if (found) handle(found, event);
+  }
+});
+
+document.addEventListener("keydown", (event) => {
+  if (event.key === "Escape") closeMenu();
+  // Creating starts an experiment, which a stray Enter in a half-filled form must not do.
+  if (event.key === "Enter" && event.target.matches("#draft input")) event.preventDefault();
+});
+
+function closeMenu() {
+  const menu = document.querySelector(".menu[open]");
+  if (menu?.contains(document.activeElement)) menu.querySelector("summary").focus();
+  menu?.removeAttribute("open");
+}
+
+async function copy(button) {
+  const code = button.closest("figure").querySelector("code");
+  const label = button.querySelector("span");
+  try {
+    await navigator.clipboard.writeText(code.textContent);
+    label.textContent = "Copied";
+  } catch {
+    // Browsers keep the clipboard from pages that are not on HTTPS or localhost.
+    getSelection().selectAllChildren(code);
+    label.textContent = "Selected: copy it now";
+  }
+  setTimeout(() => (label.textContent = "Copy"), 2500);
+}
+
+function showLocalTimes() {
+  const style = { dateStyle: "medium", timeStyle: "medium" };
+  for (const time of document.querySelectorAll("time.local")) {
+    time.textContent = new Date(time.dateTime).toLocaleString(undefined, style);
+  }
+}
+
+showLocalTimes();
+
+// The message about a change must not come back with a reload, or travel with a copied link.
+const address = new URL(location);
+if (address.searchParams.has("done")) {
+  address.searchParams.delete("done");
+  history.replaceState(null, "", address);
+}

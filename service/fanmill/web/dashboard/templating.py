@@ -1,0 +1,72 @@
+"""The templates' environment. Everything is escaped, and a misspelt name is an error."""
+
+import re
+from datetime import datetime
+from urllib.parse import urlencode
+
+from flask import request, url_for
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup, escape
+
+from fanmill.app import wording
+from fanmill.domain.errors import Refusal
+from fanmill.web.dashboard import fields, figures, words
+
+
+def with_code(text: str) -> Markup:
+    """A message, with its `quoted` names set as code."""
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(text))))
+
+
+def blamed(refusal: Refusal | None) -> str:
+    """The field that a refusal is about, such as `arms[1].key`."""
+    if refusal is None:
+        return ""
+    if refusal.code in ("experiment_exists", "arm_exists"):
+        return "key"
+    named = re.match(r"`([^`]+)`", refusal.detail)
+    return named[1] if named else ""
+
+
+def sentence(text: str) -> str:
+    return text[:1].upper() + text[1:] + ("" if text.endswith(".") else ".")
+
+
+def ago(at: datetime, now: datetime) -> str:
+    seconds = (now - at).total_seconds()
+    return "just now" if seconds < 5 else f"{figures.rough_duration(seconds)} ago"
+
+
+def here(**changes: object) -> str:
+    """This page's address, with some of its query changed. None takes a part out."""
+    query = {**request.args.to_dict(), "done": None, **changes}
+    kept = {name: str(value) for name, value in query.items() if value is not None}
+    return request.script_root + request.path + (f"?{urlencode(kept)}" if kept else "")
+
+
+environment = Environment(
+    loader=PackageLoader("fanmill.web.dashboard"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+environment.globals.update(request=request, url_for=url_for, here=here, words=words)
+environment.filters.update(
+    ago=ago,
+    blamed=blamed,
+    certainty=figures.certainty,
+    count=figures.count,
+    counted=wording.counted,
+    duration=wording.duration,
+    json=fields.typed_json,
+    lift=figures.lift,
+    number=figures.number,
+    typed=fields.typed,
+    rough_duration=figures.rough_duration,
+    sentence=sentence,
+    share=figures.share,
+    with_code=with_code,
+    zip=zip,
+)
