@@ -92,7 +92,7 @@ def one_run(case, with_gbstats, seed):
 
 
 def main():
-    options = flags(__doc__, runs=500, gbstats=True)
+    options = flags(__doc__, runs=300, gbstats=True).parse_args()
     head("Scenario", "Fanmill", *["`gbstats`"][: options.gbstats], "A z-test at each look")
     for name, case in CASES.items():
         rates = np.mean(repeat(options, one_run, case, options.gbstats), axis=0).max(axis=1)

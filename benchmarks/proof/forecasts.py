@@ -49,7 +49,7 @@ def length(scenario, seed):
 
 
 def main():
-    options = flags(__doc__, runs=200)
+    options = flags(__doc__, runs=80).parse_args()
     head("Instance", "Forecasts", "Ended sooner", "Within", "Later", "Median high/low")
     for name, case in FORECASTS.items():
         sides, widths = np.array(

@@ -20,14 +20,14 @@ DELTA = 0.05
 ENDLESS = 10**10
 
 
-def flags(about: str, *, runs: int, gbstats: bool = False) -> argparse.Namespace:
+def flags(about: str, *, runs: int, gbstats: bool = False) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=about)
     parser.add_argument("--runs", type=int, default=runs)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--jobs", type=int, help="processes (default: one a core)")
     if gbstats:
         parser.add_argument("--gbstats", action="store_true", help="run GrowthBook's engine too")
-    return parser.parse_args()
+    return parser
 
 
 def repeat(options: argparse.Namespace, work, *arguments, runs: int | None = None) -> list:

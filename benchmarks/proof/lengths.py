@@ -44,23 +44,26 @@ def cell(results):
 
 
 def main():
-    options = flags(__doc__, runs=600, gbstats=True)
+    parser = flags(__doc__, runs=600, gbstats=True)
+    parser.add_argument("--instances", nargs="+", choices=INSTANCES, default=list(INSTANCES))
+    options = parser.parse_args()
     print("Mean ± standard error (wrong winners/runs)")
-    if options.gbstats:
-        head("Instance", "`gbstats`")
-        for name, scenario in INSTANCES.items():
-            row(name, cell(repeat(options, theirs, scenario)))
-        return
-    head("Instance", "`anytime`", f"The same, {DELAY:,} late", "`phased`", "Lower bound")
-    for name, scenario in INSTANCES.items():
-        # A phased run of instance E is over a hundred million decisions.
-        phased_runs = max(options.runs // (40 if name == "E" else 4), 2)
+    ours_columns = ["`anytime`", f"The same, {DELAY:,} late", "`phased`", "Lower bound"]
+    head("Instance", *(["`gbstats`"] if options.gbstats else ours_columns))
+    for name in options.instances:
+        scenario = INSTANCES[name]
+        # Instance E takes a million decisions a run, and over a hundred million when phased.
+        runs = options.runs // (4 if name == "E" else 1)
+        phased_runs = runs // (40 if name == "E" else 4)
+        if options.gbstats:
+            row(name, cell(repeat(options, theirs, scenario, runs=max(runs // 2, 2))))
+            continue
         late = replace(scenario, delay=DELAY)
         row(
             name,
-            cell(repeat(options, ours, scenario, "anytime")),
-            cell(repeat(options, ours, late, "anytime", runs=max(options.runs // 3, 2))),
-            cell(repeat(options, ours, scenario, "phased", runs=phased_runs)),
+            cell(repeat(options, ours, scenario, "anytime", runs=max(runs, 2))),
+            cell(repeat(options, ours, late, "anytime", runs=max(runs // 3, 2))),
+            cell(repeat(options, ours, scenario, "phased", runs=max(phased_runs, 2))),
             f"{theory.fewest_decisions(scenario.means, sigma=scenario.sigma, delta=DELTA):,.0f}",
         )
 

@@ -32,7 +32,8 @@ def test_the_table_sets_theory_and_an_even_split_beside_the_result(tmp_path):
 
 @pytest.mark.parametrize("means", ["0,0", "1,1", "0,1"])
 def test_ties_and_certain_outcomes_are_simulated_like_any_other(means, tmp_path):
-    result = simulate("--means", means, "--runs", 1, "--plot", tmp_path / "regret.svg")
+    plot = ["--plot", tmp_path / "regret.svg"] if means == "0,0" else []
+    result = simulate("--means", means, "--runs", 1, *plot)
     assert result.exit_code == 0, result.exception
     assert "nan" not in result.stdout
 

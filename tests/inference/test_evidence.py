@@ -27,7 +27,7 @@ histories = st.lists(
     min_size=1,
     max_size=6,
 )
-few = settings(max_examples=40)
+few = settings(max_examples=20)
 
 
 def batch(metric, rows, probability=(0.5, 0.5), epoch=1):

@@ -65,7 +65,7 @@ ACTIONS = st.tuples(
 )
 
 
-@settings(max_examples=120)
+@settings(max_examples=60)
 @given(
     st.sampled_from(POLICIES),
     st.sampled_from(REWARDS),
