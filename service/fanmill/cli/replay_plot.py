@@ -5,7 +5,7 @@ from pathlib import Path
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, PercentFormatter
 
-from fanmill.cli.plots import _save as save
+from fanmill.cli.plots import save
 from fanmill.cli.replay_offline import Replays
 
 
