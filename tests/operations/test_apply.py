@@ -130,6 +130,7 @@ def test_a_file_outlives_its_experiments_conclusion(apply, commanded):
         ("traffic", "trafic", "experiment 1 (button): Unknown field `trafic`; the fields are"),
         ("traffic = 0.5", "traffic = 50", "`traffic`: expected `number` <= 1.0"),
         ("traffic = 0.5", "traffic = 0,5", "line 5, column 12"),
+        ("traffic = ", "traffic =\xa0", r"reads 'traffic =\xa00.5'"),
         ('"#06c"', "nan", "nan is no number"),
         ("a = 3, ", "", "experiment 2 (split): `weights` lacks 'a'"),
         ('key = "split"', 'key = "button"', "2 experiments have the key `button`"),

@@ -1,6 +1,7 @@
 """Reading experiments from a TOML file: each `[[experiments]]` table is what the API takes."""
 
 import math
+import re
 import tomllib
 from collections import Counter
 from pathlib import Path
@@ -24,7 +25,7 @@ def read_experiments(file: Path) -> list[ExperimentSpec]:
         try:
             specs.append(_spec(table))
         except Refusal as refusal:
-            name = f" ({table['key']})" if isinstance(table.get("key"), str) else ""
+            name = f" ({table['key']})" if table.get("key") else ""
             faults.append(f"{file}, experiment {number}{name}: {refusal.detail}")
     for key, count in Counter(spec.key for spec in specs).items():
         if count > 1:
@@ -36,13 +37,14 @@ def read_experiments(file: Path) -> list[ExperimentSpec]:
 
 def _tables(file: Path) -> list[dict[str, Any]]:
     try:
-        document = tomllib.loads(file.read_text(encoding="utf-8-sig"), parse_float=_finite)
+        text = file.read_text(encoding="utf-8-sig")
+        document = tomllib.loads(text, parse_float=_finite)
     except OSError as error:
         raise Invalid(f"Cannot read {file}: {error.strerror}.") from error
     except UnicodeDecodeError as error:
         raise Invalid(f"{file} is not in UTF-8, as TOML must be. Save it as UTF-8.") from error
     except (ValueError, RecursionError) as error:
-        raise Invalid(f"{file} cannot be read as TOML: {error}.") from error
+        raise Invalid(f"{file} cannot be read as TOML: {error}.{_quote(text, error)}") from error
     tables = document.pop("experiments", None)
     shape = "Begin each experiment with the line [[experiments]]."
     if document:
@@ -50,6 +52,13 @@ def _tables(file: Path) -> list[dict[str, Any]]:
     if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
         raise Invalid(f"{file} holds no list of experiments. {shape}")
     return tables
+
+
+def _quote(text: str, error: Exception) -> str:
+    """The line at fault, with what cannot be seen spelt out, such as a no-break space."""
+    found = re.search(r"at line (\d+)", str(error))
+    line = text.split("\n")[int(found[1]) - 1] if found else None
+    return "" if line is None else f" The line reads {line[:200]!r}."
 
 
 def _finite(text: str) -> float:

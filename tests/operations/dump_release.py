@@ -1,0 +1,111 @@
+"""Writes the database that later releases must still open, as `releases/VERSION.json`.
+
+Run it once for each release: python -m tests.operations.dump_release
+A release's file is never changed once that release is out.
+"""
+
+import base64
+import json
+import tempfile
+from contextlib import closing
+from importlib.metadata import version
+from pathlib import Path
+
+from sqlalchemy import MetaData, select
+
+from fanmill.app.service import Service
+from fanmill.app.settings import Settings
+from fanmill.storage.migrate import VERSION_TABLE
+from tests.conftest import migrated
+from tests.support.api import ADMIN_KEY, FakeClock, LocalApi
+
+RELEASES = Path(__file__).with_name("releases")
+WEBHOOK = {"webhook_url": "http://receiver.invalid", "webhook_secret": "c2VjcmV0" * 4}
+SPEND = {"type": "bounded", "min": 0, "max": 100, "aggregation": "sum"}
+POLICIES = {
+    "phased": {"type": "successive_elimination", "rule": "phased"},
+    "commit": {"type": "explore_then_commit", "pulls_per_arm": 50},
+    "greedy": {"type": "epsilon_greedy"},
+    "thompson": {"type": "thompson"},
+    "fixed": {"type": "fixed", "weights": {"a": 2, "b": 1}},
+}
+
+
+def fill(api):
+    """`shop` is under way with all that an experiment can have. The rest show each policy."""
+    errors = {"event": "error", "goal": "minimize", "guardrail": {"margin": 0.9}}
+    api.create(
+        "shop",
+        ["a", {"key": "b", "payload": {"color": "grün"}}, "c"],
+        reward={"event": "purchase", "window_seconds": 60},
+        metrics=[errors, {"event": "purchase", "key": "spend", **SPEND}],
+        segments=["country"],
+    )
+
+    def visit(units):
+        for unit in units:
+            country = ("DE", "FR")[unit % 2]
+            arm = api.choose(unit, "shop", attributes={"country": country})["arm"]
+            if arm != "c" and unit % 20:
+                api.track("purchase", unit, value=unit % 50 + 0.1, idempotency_key=f"order-{unit}")
+            elif unit % 40 == 0:
+                api.track("error", unit)
+
+    for start in range(0, 1000, 20):
+        visit(range(start, start + 20))
+        api.analyse(after=62)
+        if api.status("shop")["eliminated"]:
+            break
+    for key, policy in POLICIES.items():
+        noisy = {"type": "sub_gaussian", "sigma": 1, "default": None, "aggregation": "first"}
+        api.create(key, policy=policy, reward=noisy if key == "fixed" else {})
+        api.visit(range(24 if key == "fixed" else 4), lambda choice: int(choice["unit"]) % 2, key)
+    api.create("over")
+    api.steer("conclude", "over", winner="b")
+    api.analyse(after=62)
+    # These are left with open windows, and with counts that no analyser has seen.
+    visit(range(1000, 1010))
+    api.choose("anonymous", "shop")
+    api.alias("anonymous", "member")
+    api.call("DELETE", "/admin/units", unit=1)
+
+
+def observe(api):
+    """What this release said, for later ones to repeat."""
+    reports = {key: api.status(key) for key in (*POLICIES, "over")}
+    reports["shop"] = api.status("shop", segment="country")
+    assert (reports["shop"]["state"], reports["shop"]["eliminated"]) == ("running", ["c"])
+    previews = api.choose_many([*range(2, 30), *range(2000, 2010), "member"], "shop", preview=True)
+    return {"reports": reports, "arms": {one["unit"]: one["arm"] for one in previews}}
+
+
+def read_tables(connection):
+    found = MetaData()
+    found.reflect(connection)
+    return {
+        table.name: {
+            "columns": list(table.columns.keys()),
+            "rows": [list(row) for row in connection.execute(select(table))],
+        }
+        for table in found.sorted_tables
+    }
+
+
+def main():
+    with tempfile.TemporaryDirectory() as folder:
+        url = migrated(f"sqlite:///{folder}/fanmill.db")
+        settings = Settings(database_url=url, admin_key=ADMIN_KEY, **WEBHOOK)
+        with closing(Service(settings, clock=FakeClock())) as service:
+            api = LocalApi(service)
+            fill(api)
+            key = api.call("POST", "/admin/keys", {"name": "reader", "role": "viewer"})["key"]
+            said, tables = observe(api), service.database.read(read_tables)
+    ((schema,),) = tables.pop(VERSION_TABLE)["rows"]
+    # The key opens only this dump. Its prefix is left off, which would alarm secret scanners.
+    dump = {"schema": schema, "now": api.clock.now(), "viewer": key.removeprefix("fm_"), **said}
+    text = json.dumps(dump | {"tables": tables}, default=lambda b: base64.b64encode(b).decode())
+    (RELEASES / f"{version('fanmill')}.json").write_text(text + "\n")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,27 @@
+"""Aims most generated requests at things that exist: random keys would only ever find a 404."""
+
+import zlib
+
+import schemathesis
+
+ENDING = ("/pause", "/conclude", "/archive")
+
+
+@schemathesis.hook
+def before_call(context, case, kwargs):
+    left_alone = zlib.crc32(repr((case.path_parameters, case.body)).encode()) % 5 == 1
+    if left_alone or not case.meta.generation.mode.is_positive:
+        return
+    ends = case.path.endswith(ENDING) or case.method == "DELETE"
+    known = {"key": "disposable" if ends else "running", "arm": "c"}
+    case.path_parameters |= {name: known[name] for name in known.keys() & case.path_parameters}
+    if case.path.startswith("/ofrep"):
+        case.body["context"] = {"targetingKey": "1", **(case.body.get("context") or {})}
+    elif case.path.startswith(("/choose", "/reward")):
+        for request in case.body.get("requests", [case.body]):
+            by_event = bool(request.pop("event", None))
+            request |= (
+                {"experiment": None, "event": "error"} if by_event else {"experiment": "running"}
+            )
+            if case.path.startswith("/reward"):
+                request["unit"] = len(str(request["unit"])) % 50

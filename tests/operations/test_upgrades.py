@@ -1,0 +1,133 @@
+import base64
+import json
+from pathlib import Path
+
+import pytest
+from alembic import command
+from alembic.autogenerate import compare_metadata
+from alembic.config import Config
+from alembic.runtime.migration import MigrationContext
+from sqlalchemy import LargeBinary, MetaData, func, inspect, select
+
+from fanmill.app.webhooks import notification
+from fanmill.storage import outbox, tables
+from fanmill.storage.database import open_engine
+from fanmill.storage.dialect import is_postgres, transaction
+from fanmill.storage.migrate import VERSION_TABLE
+from tests.conftest import migrated
+from tests.operations.dump_release import POLICIES, RELEASES
+from tests.support.api import only
+
+MIGRATIONS = Path(__file__).parents[2] / "migrations"
+DUMPS = sorted(RELEASES.glob("*.json"))
+# A release may word these otherwise, or estimate them better.
+FREE = ("summary", "forecast", "warnings")
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def empty(request, tmp_path):
+    """The URL of a database with no tables, and a connection to it."""
+    postgres = request.param == "postgres"
+    url = request.getfixturevalue("empty_postgres_url") if postgres else f"sqlite:///{tmp_path}/db"
+    engine = open_engine(url)
+    with engine.connect() as connection:
+        yield url, connection
+    engine.dispose()
+
+
+def layout(connection):
+    """What Alembic's comparison overlooks: keys, column order, conditions and table options."""
+    found = inspect(connection)
+    shapes = {}
+    for name in set(found.get_table_names()) - {VERSION_TABLE}:
+        columns = [c | {"type": repr(c["type"])} for c in found.get_columns(name)]
+        shapes[name] = [columns, found.get_pk_constraint(name), found.get_table_options(name)]
+    if is_postgres(connection):
+        rest = "SELECT tablename, indexdef FROM pg_indexes WHERE schemaname = current_schema()"
+    else:
+        rest = "SELECT tbl_name, iif(type = 'index', sql, instr(sql, 'AUTOINCREMENT') > 0)"
+        rest += " FROM sqlite_master"
+    return shapes, {tuple(row) for row in connection.exec_driver_sql(rest) if row[0] in shapes}
+
+
+def test_the_migrations_make_exactly_the_tables_that_the_code_defines(empty):
+    url, connection = empty
+    tables.metadata.create_all(connection)
+    defined = layout(connection)
+    tables.metadata.drop_all(connection)
+
+    migrated(url)
+
+    options = {"version_table": VERSION_TABLE, "compare_type": True}
+    context = MigrationContext.configure(connection, opts=options)
+    assert compare_metadata(context, tables.metadata) == []
+    assert layout(connection) == defined
+
+
+def restore(connection, dump):
+    """The database as its release left it, in that release's schema."""
+    config = Config(attributes={"connection": connection})
+    config.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
+    with transaction(connection):
+        command.upgrade(config, dump["schema"])
+        old = MetaData()
+        old.reflect(connection)
+        for name, stored in dump["tables"].items():
+            table = old.tables[name]
+            rows = [dict(zip(stored["columns"], row, strict=True)) for row in stored["rows"]]
+            for column in (c.name for c in table.c if isinstance(c.type, LargeBinary)):
+                rows = [row | {column: base64.b64decode(row[column])} for row in rows]
+            connection.execute(table.delete())
+            if rows:
+                connection.execute(table.insert(), rows)
+            if is_postgres(connection) and "id" in table.c:
+                sequence = func.pg_get_serial_sequence(name, "id")
+                connection.execute(select(func.setval(sequence, func.max(table.c.id))))
+
+
+def assert_holds(now, then, path=""):
+    """All that was said then is said now. An answer may have gained fields."""
+    if isinstance(then, dict):
+        for name in then.keys() - FREE:
+            assert_holds(now[name], then[name], f"{path}.{name}")
+    elif isinstance(then, list):
+        for index, pair in enumerate(zip(now, then, strict=True)):
+            assert_holds(*pair, f"{path}[{index}]")
+    else:
+        assert now == (pytest.approx(then) if isinstance(then, float) else then), path
+
+
+def settled(report):
+    return sum(arm["settled"] for arm in report["arms"])
+
+
+@pytest.mark.parametrize("file", DUMPS, ids=lambda file: file.stem)
+def test_a_database_from_each_release_opens_and_goes_on(file, empty, open_api):
+    (url, connection), dump = empty, json.loads(file.read_text())
+    restore(connection, dump)
+
+    api = open_api(migrated(url))
+    api.clock.millis = dump["now"]
+
+    for key, then in dump["reports"].items():
+        query = {"segment": "country"} if then["segment"] else {}
+        assert_holds(api.status(key, **query), then, key)
+    choices = api.choose_many(list(dump["arms"]), "shop")
+    assert {choice["unit"]: choice["arm"] for choice in choices} == dump["arms"]
+    assert [one["status"] for one in api.track("purchase", "member", value=5)] == ["recorded"] * 2
+    viewer = {"Authorization": f"Bearer fm_{dump['viewer']}"}
+    for route in ("history", "events", "export", "export?rows=rewards"):
+        assert api.http.get(f"/admin/experiments/shop/{route}", headers=viewer).is_success
+    waiting = iter(lambda: outbox.claim(connection, now=dump["now"], until=dump["now"] + 1), None)
+    assert "shop: c was eliminated" in " ".join(notification(one.event).text for one in waiting)
+
+    for key in POLICIES:
+        api.visit(range(100, 130), only("b"), key)
+    api.visit(range(3000, 3600), only("b"), "shop")
+    api.analyse(after=130)
+
+    assert api.status("shop")["winner"] == "b"
+    for key in POLICIES:
+        assert settled(api.status(key)) > settled(dump["reports"][key]), key
+    api.create("new")
+    assert api.choose("member", "new")["reason"] == "assigned"
