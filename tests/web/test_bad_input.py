@@ -111,6 +111,17 @@ def test_a_body_is_json_whatever_its_content_type_or_byte_order_mark(api):
     assert api.http.post("/choose", content=body, headers=form).json()["reason"] == "preview"
 
 
+@pytest.mark.parametrize("body", [CHOOSE | {"preview": True}, CHOOSE | {"unit": ""}, None])
+def test_a_browsers_request_gets_the_same_answer_as_a_plain_one(api, body):
+    headers = ({}, {"Origin": "https://shop.example"})
+    plain, long = (api.http.post("/choose", json=body, headers=one) for one in headers)
+    assert (plain.status_code, plain.headers, plain.text) == (
+        long.status_code,
+        long.headers,
+        long.text,
+    )
+
+
 def test_unknown_routes_methods_and_queries_are_problems_too(api):
     problem(api.http.get("/admin/nothing"), 404)
     problem(api.http.get(f"{NEW}/a%00b/status"), 404)

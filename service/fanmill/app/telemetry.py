@@ -4,17 +4,23 @@ No label holds users' text, so the number of series is bounded.
 """
 
 from functools import cache
+from time import perf_counter
 
 from prometheus_client import Counter, Histogram
 
 _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5)
 
 # Finding a child by its labels costs more than counting, so each is found once.
-requests = cache(
+_requests = cache(
     Counter("fanmill_requests", "HTTP requests answered.", ["route", "method", "status"]).labels
 )
-latency = cache(
+_latency = cache(
     Histogram("fanmill_request_seconds", "Time to answer.", ["route"], buckets=_SECONDS).labels
 )
 decisions = cache(Counter("fanmill_decisions", "Arms chosen, by reason.", ["reason"]).labels)
 rewards = cache(Counter("fanmill_rewards", "Rewards judged, by status.", ["status"]).labels)
+
+
+def answered(route: str, method: str, status: int, *, since: float) -> None:
+    _requests(route, method, status).inc()
+    _latency(route).observe(perf_counter() - since)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from typing import Any, TypeVar
+from wsgiref.types import WSGIEnvironment
 
 import msgspec
 from flask import Blueprint, Request, Response, current_app, request
@@ -16,12 +17,13 @@ from fanmill.domain.errors import Forbidden, Unauthorized
 MAX_BODY_BYTES = 2**20
 
 View = TypeVar("View", bound=Callable[..., Any])
-_encode = msgspec.json.Encoder().encode
+encode = msgspec.json.Encoder().encode
 
 
 class Endpoint(Struct, frozen=True, kw_only=True):
     """`body`, `query` and `answer` are types. With no `role`, it needs no key."""
 
+    view: Callable[..., Any]
     method: str
     role: Role | None
     body: Any = None
@@ -48,12 +50,13 @@ def endpoint(
 
     The registered function carries the declaration as `.endpoint`, and the view's docstring.
     """
-    declared = Endpoint(method=method, role=role, **types)
 
     def register(view: View) -> View:
+        declared = Endpoint(view=view, method=method, role=role, **types)
+
         def answer(**arguments: Any) -> Response:
             service, asked = current_service(), current_request()
-            caller = authorise(service, asked, role) if role else None
+            caller = authorise(service, asked.environ, role)
             if declared.body is not None:
                 arguments["body"] = parse(read_body(asked), declared.body)
             if declared.query is not None:
@@ -82,9 +85,11 @@ def current_request() -> Request:
     return asked
 
 
-def authorise(service: Service, asked: Request, role: Role) -> Caller:
-    scheme, _, bearer = asked.environ.get("HTTP_AUTHORIZATION", "").partition(" ")
-    key = bearer.strip() if scheme.lower() == "bearer" else asked.environ.get("HTTP_X_API_KEY")
+def authorise(service: Service, environ: WSGIEnvironment, role: Role | None) -> Caller | None:
+    if role is None:
+        return None
+    scheme, _, bearer = environ.get("HTTP_AUTHORIZATION", "").partition(" ")
+    key = bearer.strip() if scheme.lower() == "bearer" else environ.get("HTTP_X_API_KEY")
     if not key:
         raise Unauthorized("Send a key, as `Authorization: Bearer KEY` or `X-API-Key: KEY`.")
     caller = service.catalog.caller(key)
@@ -107,4 +112,4 @@ def read_body(asked: Request) -> bytes:
 
 
 def respond(answer: Any, status: int = 200, content_type: str = "application/json") -> Response:
-    return Response(_encode(answer), status, content_type=content_type)
+    return Response(encode(answer), status, content_type=content_type)

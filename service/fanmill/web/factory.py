@@ -10,6 +10,7 @@ from fanmill.app import telemetry
 from fanmill.app.service import Service
 from fanmill.web import cors, dashboard, decisions, experiments, health, ofrep, operations, problems
 from fanmill.web.api import MAX_BODY_BYTES, current_request
+from fanmill.web.shortcut import Shortcut
 
 _METHODS = frozenset(("GET", "HEAD", "POST", "PATCH", "DELETE", "OPTIONS"))
 
@@ -21,8 +22,7 @@ class _Application(Flask):
         asked = current_request()
         route = asked.url_rule.rule if asked.url_rule else "unknown"
         method = asked.method if asked.method in _METHODS else "other"
-        telemetry.requests(route, method, response.status_code).inc()
-        telemetry.latency(route).observe(perf_counter() - started)
+        telemetry.answered(route, method, response.status_code, since=started)
         return response
 
 
@@ -37,4 +37,5 @@ def create_app(service: Service) -> Flask:
     for routes in (decisions, ofrep, experiments, operations, health, dashboard):
         app.register_blueprint(routes.blueprint)
     cors.register(app, service.settings.origins)
+    app.wsgi_app = Shortcut(app, service, decisions.blueprint.name)  # type: ignore[method-assign]
     return app

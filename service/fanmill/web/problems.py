@@ -38,9 +38,16 @@ def of_refusal(refusal: Refusal) -> Problem:
 
 
 def register(app: Flask) -> None:
-    app.register_error_handler(Refusal, lambda refusal: _answer(of_refusal(refusal)))
-    app.register_error_handler(HTTPException, _http_error)
-    app.register_error_handler(Exception, _fault)
+    app.register_error_handler(Exception, lambda error: answer(error, route=request.url_rule))
+
+
+def answer(error: Exception, *, route: object) -> Response:
+    if isinstance(error, Refusal):
+        return _answer(of_refusal(error))
+    if isinstance(error, HTTPException):
+        return _http_error(error)
+    log.error("%s failed.", route, exc_info=error)
+    return _answer(problem(500, "internal_error", "Fanmill failed. The cause is in its log."))
 
 
 def _answer(found: Problem) -> Response:
@@ -59,8 +66,3 @@ def _http_error(error: HTTPException) -> Response:
     if isinstance(error, MethodNotAllowed):
         response.headers["Allow"] = ", ".join(sorted(error.valid_methods or ()))
     return response
-
-
-def _fault(error: Exception) -> Response:
-    log.error("%s %s failed.", request.method, request.url_rule, exc_info=error)
-    return _answer(problem(500, "internal_error", "Fanmill failed. The cause is in its log."))
