@@ -141,10 +141,10 @@ def _segments(experiment: Experiment, context: dict[str, Any]) -> dict[str, Attr
 
 
 def _evaluation(experiment: Experiment, choice: choose.Choice, *, static: bool) -> Evaluation:
-    arms = experiment.definition.arms
-    value = choice.payload if payload_type(arms) else choice.arm
+    kind = payload_type(experiment.definition.arms)
+    value = choice.payload if kind else choice.arm
     # To a typed provider 2 and 2.5 are an integer and a float, and a flag must be just one.
-    if type(value) is int and any(isinstance(arm.payload, float) for arm in arms):
-        value = float(value) if abs(value) <= _LARGEST_EXACT_FLOAT else value
+    if kind == "number" and abs(value) <= _LARGEST_EXACT_FLOAT:
+        value = float(value)
     metadata = EvaluationMetadata(choice.reason, choice.probability, choice.epoch)
     return Evaluation(experiment.key, value, choice.arm, "STATIC" if static else "SPLIT", metadata)
