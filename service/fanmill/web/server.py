@@ -5,6 +5,7 @@ each worker must import those after gevent has patched it.
 """
 
 import os
+import resource
 import shutil
 import subprocess
 import sys
@@ -25,6 +26,7 @@ from fanmill.app.settings import Settings, read_settings
 if TYPE_CHECKING:
     from flask import Flask
 
+MAX_CONNECTIONS = 4096
 SHARED_MEMORY = "/dev/shm"
 
 
@@ -57,7 +59,7 @@ class Worker(GeventWorker):  # type: ignore[misc]
 
 GUNICORN_SETTINGS = {
     "worker_class": Worker,
-    "worker_connections": 4096,
+    "worker_connections": MAX_CONNECTIONS,
     # Longer than most load balancers keep a connection idle, so that they close it first.
     "keepalive": 75,
     "graceful_timeout": 20,
@@ -114,9 +116,18 @@ class _Supervisor(Arbiter):  # type: ignore[misc]
         super().stop(graceful)
 
 
+def _allow_open_files() -> None:
+    """The usual limit of 1,024 would let a crowd leave a worker no descriptor for the database."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = min(limit for limit in (2 * MAX_CONNECTIONS, hard) if limit != resource.RLIM_INFINITY)
+    if 0 <= soft < wanted:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+
+
 def main(address: str, workers: int) -> None:
     settings = read_settings(os.environ)
     configure_logs(settings)
+    _allow_open_files()
     # In memory where possible: workers must be able to start, and to count, on a full disk.
     scratch = os.environ.get("TMPDIR") or (
         SHARED_MEMORY if os.access(SHARED_MEMORY, os.W_OK) else None
