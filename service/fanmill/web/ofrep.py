@@ -142,7 +142,7 @@ def _segments(experiment: Experiment, context: dict[str, Any]) -> dict[str, Attr
 
 def _evaluation(experiment: Experiment, choice: choose.Choice, *, static: bool) -> Evaluation:
     kind = payload_type(experiment.definition.arms)
-    value = choice.payload if kind else choice.arm
+    value: Any = choice.payload if kind else choice.arm
     # To a typed provider 2 and 2.5 are an integer and a float, and a flag must be just one.
     if kind == "number" and abs(value) <= _LARGEST_EXACT_FLOAT:
         value = float(value)
