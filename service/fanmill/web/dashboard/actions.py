@@ -1,17 +1,20 @@
 """Steering an experiment: its settings, and the steps that ask first."""
 
 from collections.abc import Callable
+from datetime import datetime
 from typing import Any
 
 from flask import Response, request
 from msgspec import Struct
 from werkzeug.wrappers import Response as AnyResponse
 
-from fanmill.app import manage, overview, report
+from fanmill.app import manage, overview
+from fanmill.app.overview import Detail
 from fanmill.app.parsing import convert
-from fanmill.app.specs import Change
+from fanmill.app.specs import Change, StopChange
 from fanmill.domain.arms import Arm
-from fanmill.domain.errors import Invalid, Refusal
+from fanmill.domain.errors import Conflict, Invalid, Refusal
+from fanmill.domain.values import moment
 from fanmill.web.dashboard import drafts, fields
 from fanmill.web.dashboard.drafts import ArmFields, Basics, StopFields
 from fanmill.web.dashboard.pages import Visit, from_htmx, go_to, page
@@ -95,12 +98,26 @@ def save(visit: Visit, key: str, part: str) -> AnyResponse:
         if isinstance(typed, ArmFields):
             manage.add_arm(service, key, convert(typed.value(""), Arm), actor=actor)
         else:
-            is_rate = report.experiment(service, key).reward.type == "binary"
+            detail = overview.detail(service, key)
+            is_rate = detail.experiment.reward.type == "binary"
             change = convert({part: _value(part, typed, is_rate=is_rate)}, Change)
+            if change.stop and "end" not in request.form:
+                _ask_before_ending(detail, change.stop, now=moment(service.clock.now()))
             manage.change(service, key, change, actor=actor)
     except Refusal as refusal:
         return _settings(visit, key, refusal, **{part: typed})
     return go_to(".settings", key=key, done="added" if part == "arm" else "saved", _anchor=part)
+
+
+def _ask_before_ending(detail: Detail, stop: StopChange, *, now: datetime) -> None:
+    """A slip in a budget would end the experiment for good."""
+    age = (now - detail.experiment.created_at).total_seconds()
+    budgets = ((stop.max_decisions, detail.report.decisions), (stop.max_seconds, age))
+    if any(budget and budget <= spent for budget, spent in budgets):
+        raise Conflict(
+            "The experiment is already past that limit, so it would end, and could not run again.",
+            code="budget_spent",
+        )
 
 
 def _typed(part: str) -> Basics | StopFields | ArmFields | list[ArmFields]:

@@ -1,10 +1,11 @@
 """An experiment's history in columns, as the page's charts draw it."""
 
 from datetime import datetime
+from math import log
 
 from msgspec import Struct
 
-from fanmill.app.answers import History, HistoryArm
+from fanmill.app.answers import History, HistoryArm, Report
 from fanmill.app.overview import Detail
 from fanmill.domain.values import Interval
 
@@ -53,6 +54,12 @@ def charts(detail: Detail, history: History, marks: dict[str, int], now: datetim
         lines=[_line(key, mark, [arms.get(key) for arms in points]) for key, mark in marks.items()],
         others=others if len(detail.report.arms) > len(marks) else None,
     )
+
+
+def version(report: Report) -> str:
+    """Changes with each 1% more outcomes, so that a busy experiment's history is seldom read."""
+    settled = sum(arm.settled for arm in report.arms)
+    return f"{int(log(settled + 1, 1.01))} {report.epoch} {report.state}"
 
 
 def _line(key: str, mark: int, points: list[HistoryArm | None]) -> Line:

@@ -32,7 +32,8 @@ def experiments(visit: Visit) -> Response:
 def results(visit: Visit, key: str) -> Response:
     detail = overview.detail(visit.service, key)
     latest = report.list_events(visit.service, key, Page(limit=LATEST_EVENTS), newest_first=True)
-    return render_experiment("results.html", detail, events=latest.events)
+    version = charts.version(detail.report)
+    return render_experiment("results.html", detail, events=latest.events, chart_version=version)
 
 
 @page("GET", "/experiments/<key>/charts")

@@ -126,6 +126,8 @@ def progress(report: Report) -> str:
 def time_left(report: Report) -> tuple[str, str]:
     """The forecast as a figure, and a note under it."""
     forecast = report.forecast
+    if report.state == "archived":
+        return "–", "it is archived"
     if forecast and forecast.decisions:
         decisions = _range([compact(end) for end in forecast.decisions])
         if forecast.seconds:
@@ -136,7 +138,9 @@ def time_left(report: Report) -> tuple[str, str]:
         return ("No end in sight", "the arms look tied") if tied else ("Too early", "to forecast")
     if report.confidence.status == "collecting":
         return "–", "no forecast"
-    return "None", "the reward has evidence enough"
+    if any(arm.cleared is False and arm.state == "active" for arm in report.arms):
+        return "Waiting", "for the guardrails"
+    return "Enough data", "you can conclude it now"
 
 
 def happened(event: Event) -> str:

@@ -1,0 +1,92 @@
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from tests.support.api import ADMIN_KEY
+from tests.support.processes import find_program, wait_for
+
+PATIENCE_MILLIS = 60_000
+MARKUP = "<img src=x onerror=alert(1)>"
+
+expect.set_options(timeout=PATIENCE_MILLIS)
+
+
+# Not for the session: Playwright's event loop would be in the way of other modules' asyncio.
+@pytest.fixture(scope="module")
+def browser():
+    program = find_program("chromium", "chromium")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(
+            executable_path=program, args=["--disable-background-networking"]
+        )
+
+
+@pytest.fixture
+def page(browser, server):
+    """Signed in. The test fails on any console error, alert or request to another origin."""
+    faults = []
+    context = browser.new_context(base_url=server.url)
+    context.set_default_timeout(PATIENCE_MILLIS)
+    page = context.new_page()
+    page.on("console", lambda line: line.type in ("error", "warning") and faults.append(line.text))
+    page.on("pageerror", lambda error: faults.append(error))
+    page.on("dialog", lambda dialog: faults.append(dialog.message) or dialog.dismiss())
+    page.on("request", lambda r: r.url.startswith(f"{server.url}/") or faults.append(r.url))
+    page.goto("/")
+    page.get_by_label("Key").fill(ADMIN_KEY)
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("heading", name="Experiments")).to_be_visible()
+    yield page
+    context.close()
+    assert faults == []
+
+
+def test_create_watch_an_elimination_arrive_and_conclude(page, server):
+    key = "in-chromium"
+    page.get_by_role("link", name="New experiment").click()
+    page.locator("[name=key]").fill(key)
+    page.locator("[name='arms.key']").nth(1).fill("green")
+    page.get_by_role("button", name="Add an arm").click()
+    page.keyboard.type(MARKUP)
+    page.get_by_label("Window: unit").first.select_option("seconds")
+    page.locator("[name='plan.baseline']").fill("5")
+    expect(page.locator("#plan")).to_contain_text("until one arm is left")
+    page.get_by_role("button", name="Create and start").click()
+    expect(page.locator("#verdict")).to_contain_text("There are no decisions yet.")
+
+    unit = page.get_by_label("Unit", exact=True)
+    unit.fill("half-typ")
+    page.evaluate("scrollTo(0, 120)")
+    page.evaluate("document.querySelector('#more').open = true")
+    server.api.visit(range(200), lambda choice: int(choice["arm"] != MARKUP), key)
+    expect(page.locator("tr.eliminated")).to_contain_text(MARKUP)
+    expect(page.locator("#charts canvas")).to_have_count(2)
+    expect(unit).to_be_focused()
+    expect(unit).to_have_value("half-typ")
+    expect(page.get_by_role("link", name="Clone")).to_be_visible()
+    assert page.evaluate("scrollY") >= 120
+
+    page.locator("#shares .u-over").hover()
+    expect(page.locator("#shares .tip")).to_contain_text(MARKUP)
+    page.get_by_label("Difference", exact=True).check()
+    page.locator("#intervals .u-over").hover()
+    expect(page.locator("#intervals .tip")).to_contain_text("pp")
+
+    page.get_by_role("link", name="Conclude").press("Enter")
+    dialog = page.get_by_role("dialog")
+    dialog.get_by_label("green").check()
+    dialog.get_by_role("button", name="Conclude").click()
+    expect(page.locator("#verdict")).to_contain_text("Everyone now gets green.")
+    wait_for(lambda: server.api.choose("late", key)["reason"] == "winner")
+
+
+def test_no_page_is_wider_than_a_phone(page, server):
+    key, arms = "k" * 100, ["W" * 100, "b"]
+    metrics = [{"event": "e" * 100, "guardrail": {"margin": 0.1}}]
+    server.api.create(key, arms, description="d" * 500, segments=["s" * 100], metrics=metrics)
+    server.api.choose("u" * 256, key)
+    page.set_viewport_size({"width": 360, "height": 700})
+    page.emulate_media(color_scheme="dark")
+    tabs = (f"/experiments/{key}{tab}" for tab in ("", "/segments", "/code", "/settings"))
+    for path in ("/", *tabs, f"/new?clone={key}", f"/units?unit={'u' * 256}", "/reference"):
+        page.goto(path)
+        assert page.evaluate("document.documentElement.scrollWidth") <= 360, path
