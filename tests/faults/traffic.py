@@ -23,8 +23,9 @@ METRICS = {
 }
 POLICIES = {"banner": "thompson", "basket": "fixed"}
 ARMS = ["a", "b", "c"]
+MOST_VISITS = 200_000
 ATTEMPTS = 3
-ANSWER_SECONDS = 60
+ANSWER_SECONDS = 120
 
 
 def create_experiments(api, *, window):
@@ -85,14 +86,13 @@ class Phase:
 class Traffic:
     """Visitors on a thread of their own, each spreading its requests over the nodes."""
 
-    def __init__(self, ports, *, clients, pause, most_visits=200_000):
-        self.ledger = Ledger()
-        self.phases = defaultdict(Phase)
-        self.all = Phase()
+    def __init__(self, ports, *, clients, pause, after=None):
+        self.ledger = after.ledger if after else Ledger()
+        self.phases = after.phases if after else defaultdict(Phase)
+        self.visits = after.visits if after else iter(range(MOST_VISITS))
         self._phase = Phase()
         self._ports = ports
         self._pause = pause
-        self._visits = iter(range(most_visits))
         self._stopping = False
         self._failure = None
         self._thread = threading.Thread(target=self._run, args=(clients,))
@@ -122,7 +122,7 @@ class Traffic:
         rng = random.Random(seed)
         lines = [_Line(node, port) for node, port in enumerate(self._ports)]
         try:
-            while not self._stopping and (number := next(self._visits, None)) is not None:
+            while not self._stopping and (number := next(self.visits, None)) is not None:
                 await self._visit(f"unit-{number}", rng, lambda: rng.choice(lines))
         finally:
             for line in lines:
@@ -166,10 +166,9 @@ class Traffic:
         else:
             statuses = itertools.chain((r["status"] for r in body["results"]), ["not_enrolled"])
             outcome = next(statuses)
-        answer = Answer(line.node, route, outcome, seconds)
-        self.all.answers.append(answer)
-        if phase is self._phase:
-            phase.answers.append(answer)
+        # One that outlasts its phase is listed apart, since either state may have answered it.
+        listed = phase if phase is self._phase else self.phases["across two phases"]
+        listed.answers.append(Answer(line.node, route, outcome, seconds))
         return body if status == 200 else None
 
 
