@@ -1,16 +1,24 @@
 """GrowthBook's sequential test, from its own `gbstats` package, on each arm's pooled totals."""
 
+from math import log
+
 from gbstats.frequentist.tests import SequentialConfig, SequentialTwoSidedTTest
 from gbstats.models.statistics import SampleMeanStatistic
 
 
 def shown_worse(totals, arm: int, than: int, *, alpha: float) -> bool:
     """`totals` has three rows by arm: count, sum and sum of squares."""
-    if totals[0, [arm, than]].min() < 2:
+    pair = totals[:, arm].tolist(), totals[:, than].tolist()
+    if min(count for count, _, _ in pair) < 2:
+        return False
+    # Its interval is never narrower than √(2·ln(1/α)) standard errors, so most calls can be saved.
+    lead = pair[1][1] / pair[1][0] - pair[0][1] / pair[0][0]
+    variance = sum((squares - total**2 / count) / count**2 for count, total, squares in pair)
+    if lead <= 0 or lead**2 < -2 * log(alpha) * variance:
         return False
     one, other = (
         SampleMeanStatistic(n=int(count), sum=total, sum_squares=squares)
-        for count, total, squares in totals[:, [arm, than]].T.tolist()
+        for count, total, squares in pair
     )
     config = SequentialConfig(alpha=alpha, difference_type="absolute")
     return SequentialTwoSidedTTest(one, other, config).compute_result().ci[0] > 0
