@@ -101,7 +101,13 @@ def main() -> None:
     if unknown := set(options.names) - SCENARIOS.keys():
         parser.error(f"{', '.join(unknown)}: choose from {', '.join(SCENARIOS)}")
     size = Size(
-        clients=16, pause=0.05, window=5, outage=options.seconds, rounds=options.kills, durable=True
+        clients=16,
+        pause=0.05,
+        window=5,
+        calm=1,
+        outage=options.seconds,
+        rounds=options.kills,
+        durable=True,
     )
     for name in options.names or SCENARIOS:
         run(name, size)

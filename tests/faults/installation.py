@@ -1,6 +1,7 @@
 """A whole installation of real processes, under load, and its audit."""
 
 import tempfile
+import time
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,6 +24,7 @@ class Size:
     pause: float = 0.02
     window: float = 1
     outage: float = 0
+    calm: float = 0
     rounds: int = 1
     durable: bool = False
     sqlite_workers: int = 2
@@ -67,11 +69,13 @@ class Installation:
         self._stack.callback(self.traffic.stop)
         return self.traffic
 
-    def wait_until_well(self, phase="well"):
+    def wait_until_well(self):
         """Until every node stores decisions and rewards again."""
-        seen = self.traffic.begin(phase)
-        seen.answers.clear()
-        seen.wait_for("assigned", "recorded", count=3, nodes=range(len(self.nodes)))
+        phase = self.traffic.begin("recovering")
+        phase.answers.clear()
+        phase.wait_for("assigned", "recorded", count=3, nodes=range(len(self.nodes)))
+        self.traffic.begin("well")
+        time.sleep(self.size.calm)
 
     def wait_until_noticed(self):
         for node in self.nodes:

@@ -19,6 +19,7 @@ Handler = Callable[[Context, Connection, list[Item]], Sequence[Result]]
 MAX_WAITING_REQUESTS = 256
 MAX_WAITING_ITEMS = 10_000
 MAX_GROUP_ITEMS = 2000
+TOO_MANY = "The service has more requests than it can take. Try again shortly."
 
 
 class _Job:
@@ -50,10 +51,10 @@ class Writer(Generic[Context]):
         """Wait until `items` are committed. After Unavailable, they may yet be."""
         if not self._database.available:
             raise Unavailable(UNREACHABLE)
-        if len(self._waiting) >= MAX_WAITING_REQUESTS or (
+        if self.is_full() or (
             len(items) > 1 and sum(self._waiting.values()) + len(items) > MAX_WAITING_ITEMS
         ):
-            raise Overloaded("The service has more requests than it can take. Try again shortly.")
+            raise Overloaded(TOO_MANY)
         job = _Job(handler, items)
         self._waiting[job] = len(items)
         self._jobs.put(job)
@@ -63,6 +64,9 @@ class Writer(Generic[Context]):
         if isinstance(job.result, Exception):
             raise job.result
         return job.result
+
+    def is_full(self) -> bool:
+        return len(self._waiting) >= MAX_WAITING_REQUESTS
 
     def close(self) -> None:
         self._jobs.put(None)

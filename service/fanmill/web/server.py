@@ -12,7 +12,8 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
+from wsgiref.types import WSGIApplication
 
 import gevent
 from gunicorn.app.base import BaseApplication
@@ -22,9 +23,6 @@ from gunicorn.workers.ggevent import GeventWorker
 
 from fanmill.app.logs import configure_logs
 from fanmill.app.settings import Settings, read_settings
-
-if TYPE_CHECKING:
-    from flask import Flask
 
 MAX_CONNECTIONS = 4096
 SHARED_MEMORY = "/dev/shm"
@@ -89,13 +87,14 @@ class _Application(BaseApplication):  # type: ignore[misc]
         for name, value in self._options.items():
             self.cfg.set(name, value)
 
-    def load(self) -> "Flask":
+    def load(self) -> WSGIApplication:
         from fanmill.app.service import Service
         from fanmill.web.factory import create_app
+        from fanmill.web.shedding import shed
 
         service = Service(self._settings, cooperative=True)
         service.watch()
-        return create_app(service)
+        return shed(create_app(service), service.writer.is_full)
 
 
 class _Supervisor(Arbiter):  # type: ignore[misc]
