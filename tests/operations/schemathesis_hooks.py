@@ -9,10 +9,13 @@ ENDING = ("/pause", "/conclude", "/archive")
 
 @schemathesis.hook
 def before_call(context, case, kwargs):
+    ends = case.path.endswith(ENDING) or case.method == "DELETE"
+    if ends and case.path_parameters.get("key") == "running":
+        # Schemathesis reuses the keys that it sees in answers.
+        case.path_parameters["key"] = "disposable"
     left_alone = zlib.crc32(repr((case.path_parameters, case.body)).encode()) % 5 == 1
     if left_alone or not case.meta.generation.mode.is_positive:
         return
-    ends = case.path.endswith(ENDING) or case.method == "DELETE"
     known = {"key": "disposable" if ends else "running", "arm": "c"}
     case.path_parameters |= {name: known[name] for name in known.keys() & case.path_parameters}
     if case.path.startswith("/ofrep"):

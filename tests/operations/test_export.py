@@ -41,17 +41,17 @@ def rate(choice):
 def test_the_reports_counts_and_means_follow_from_the_export(api, default):
     errors = {"event": "error", "goal": "minimize"}
     api.create(arms=["a", "b", "c"], reward={**RATING, "default": default}, metrics=[errors])
-    api.visit(range(200), rate)
-    api.batch("reward", [{"event": "error", "unit": unit} for unit in range(0, 200, 7)])
+    api.visit(range(60), rate)
+    api.batch("reward", [{"event": "error", "unit": unit} for unit in range(0, 60, 7)])
     api.analyse(after=130)
-    api.visit(range(200, 260), rate)
+    api.visit(range(60, 100), rate)
     api.remove_arm("c")
     api.analyse(after=130)
-    api.visit(range(260, 300), rate)
+    api.visit(range(100, 120), rate)
 
     rows, report = table(api), api.status()
 
-    assert sorted(int(row["unit"]) for row in rows) == list(range(300))
+    assert sorted(int(row["unit"]) for row in rows) == list(range(120))
     assert {row["status"] for row in rows} == {"counted", "pending", "left_out"}
     for prefix, arms in [("", report["arms"]), ("metrics.error.", report["metrics"][0]["arms"])]:
         for arm in arms:

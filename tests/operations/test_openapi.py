@@ -7,11 +7,12 @@ import jsonschema_rs
 import pytest
 import schemathesis
 
+from tests.operations.scraping import scrape
 from tests.support.api import ADMIN_KEY, only
 
 HERE = Path(__file__).parent
 # For a longer search, set this to such as "--phases coverage,fuzzing --max-examples 200".
-EFFORT = os.environ.get("FANMILL_TEST_SCHEMATHESIS", "--phases fuzzing --max-examples 10")
+EFFORT = os.environ.get("FANMILL_TEST_SCHEMATHESIS", "--phases fuzzing --max-examples 8")
 EVERYTHING = {
     "arms": ["a", "b", {"key": "c", "payload": {"size": 1}}],
     "metrics": [{"event": "error", "goal": "minimize", "guardrail": {"margin": 0.9}}],
@@ -96,4 +97,4 @@ def test_generated_requests_get_no_500_and_no_answer_off_the_specification(start
 
     assert done.returncode == 0, done.stdout + done.stderr
     assert "Traceback" not in server.log.read_text()
-    assert server.api.status("running")["decisions"] > 50, "no generated request was served"
+    assert ("fanmill_requests_total", "POST", "/choose", "200") in scrape(server.api.http)

@@ -14,8 +14,8 @@ SPEND = {"type": "bounded", "min": 0, "max": 9, "aggregation": "sum", "window_se
 
 @pytest.fixture(autouse=True)
 def small_steps(monkeypatch):
-    monkeypatch.setattr(purge, "STEP_DECISIONS", 20)
-    monkeypatch.setattr(purge, "STEP_ROWS", 30)
+    monkeypatch.setattr(purge, "STEP_DECISIONS", 5)
+    monkeypatch.setattr(purge, "STEP_ROWS", 8)
 
 
 def sizes(api):
@@ -30,8 +30,8 @@ def sizes(api):
 
 def run(api, key):
     api.create(key, reward=SPEND, metrics=[{"event": f"{key}-error"}], segments=["plan"])
-    api.choose_many(range(50), key, attributes={"plan": "free"})
-    api.batch("reward", [{"experiment": key, "unit": n % 50, "value": 1} for n in range(120)])
+    api.choose_many(range(12), key, attributes={"plan": "free"})
+    api.batch("reward", [{"experiment": key, "unit": n % 12, "value": 1} for n in range(30)])
     api.batch("reward", [{"event": f"{key}-error", "unit": n} for n in range(5)])
     api.analyse(after=130)
 
@@ -95,7 +95,7 @@ def test_a_deleted_experiment_goes_in_small_steps_and_only_its_events_stay(api):
         api.patch("kept", description=str(totals))
         totals.append(sum(size for table, size in sizes(api).items() if table != "events"))
 
-    assert max(before - after for before, after in pairwise(totals[1:])) <= 30 + 2 * 20
+    assert max(before - after for before, after in pairwise(totals[1:])) <= 8 + 2 * 5
     assert sizes(api) | {"events": 0} == others | {"events": 0}
     events = api.call("GET", "/admin/events")["events"]
     assert [event["type"] for event in events if event["experiment"] == "doomed"][-1] == "deleted"

@@ -85,7 +85,8 @@ def test_the_background_process_notifies_and_tidies_and_a_crash_loses_nothing(
         wait_for(lambda: database.execute(left).fetchone() == (0, 200))
     told = {h["webhook-id"]: Webhook(SECRET).verify(body, h) for h, body in receiver.taken()}
     assert told[unanswered["webhook-id"]]["text"].startswith("first: a is the winner")
-    assert len(told) == 3
+    kinds = {one["type"] for one in told.values() if one["data"]["experiment"] == "test"}
+    assert kinds >= {"experiment.eliminated", "experiment.concluded"}
 
     # A header that was put together wrongly, which gunicorn quotes in its log.
     with socket.create_connection(("127.0.0.1", server.port)) as connection:

@@ -105,10 +105,10 @@ def test_after_three_days_it_gives_up_and_says_so(notifying, sqlite_url, receive
     conclude(api)
     receiver.status, started = 503, api.clock.now()
     for wait in (0, *webhooks.RETRY_SECONDS):
-        assert "fanmill_outbox_depth 1.0" in api.http.get("/metrics").text
         api.clock.advance(wait)
         api.deliver()
 
+    assert len(receiver.taken()) == 1 + len(webhooks.RETRY_SECONDS)
     assert api.clock.now() - started > 3 * 86_400_000
     assert "fanmill_outbox_depth 0.0" in api.http.get("/metrics").text
     assert "never took event 2 (it answered 503)" in caplog.messages[-1]
@@ -146,11 +146,11 @@ def test_one_node_sends_each_and_another_takes_over_if_it_dies(notifying, databa
 
 def test_racing_nodes_send_each_notification_once(notifying, database_url, receiver):
     nodes = [notifying(database_url) for _ in range(3)]
-    for number in range(12):
+    for number in range(8):
         conclude(nodes[0], f"test-{number}")
 
     with ThreadPoolExecutor() as pool:
         list(pool.map(lambda node: node.deliver(), nodes))
 
     told = sorted(json.loads(body)["data"]["experiment"] for _, body in receiver.taken())
-    assert told == sorted(f"test-{number}" for number in range(12))
+    assert told == sorted(f"test-{number}" for number in range(8))

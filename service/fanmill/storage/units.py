@@ -3,11 +3,11 @@
 import secrets
 from collections.abc import Collection, Sequence
 
-from sqlalchemy import ColumnElement, Connection, and_, bindparam, select
+from sqlalchemy import Connection, Text, bindparam, select, true
 
 from fanmill.domain.metrics import REWARD
 from fanmill.storage import aliases, tables
-from fanmill.storage.dialect import among, is_postgres
+from fanmill.storage.dialect import among, given, is_postgres, pack
 from fanmill.storage.records import DECISIONS, StoredDecision
 from fanmill.storage.rewards import lock_outcomes
 from fanmill.storage.tables import decisions, experiments, outcomes, rewards
@@ -23,7 +23,12 @@ def ids(connection: Connection, unit: str) -> list[str]:
 
 def decisions_of(connection: Connection, names: Collection[str]) -> list[StoredDecision]:
     """Oldest first, with those of deleted experiments whose rows have yet to be dropped."""
-    rows = connection.execute(DECISIONS.where(_named(connection, names)))
+    # One probe for each experiment and id. Given two lists, PostgreSQL may scan instead.
+    wanted = given(connection.dialect.name, unit=Text())
+    one = select(decisions.c.id).filter_by(experiment_id=experiments.c.id, unit=wanted.c.unit)
+    probes = select(one.scalar_subquery()).select_from(experiments.join(wanted, true()))
+    made = list(filter(None, connection.scalars(probes, pack([[name] for name in names]))))
+    rows = connection.execute(DECISIONS.where(among(connection, decisions.c.id, made)))
     return sorted(StoredDecision(*row) for row in rows)
 
 
@@ -59,15 +64,6 @@ def empty_the_log(connection: Connection) -> None:
         connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").all()
     finally:
         connection.exec_driver_sql(f"PRAGMA busy_timeout = {patience}").all()
-
-
-def _named(connection: Connection, names: Collection[str]) -> ColumnElement[bool]:
-    """Units are indexed within their experiment, so every experiment is asked."""
-    owners = connection.scalars(select(experiments.c.id)).all()
-    return and_(
-        among(connection, decisions.c.experiment_id, owners),
-        among(connection, decisions.c.unit, names),
-    )
 
 
 def _forget_idempotency_keys(connection: Connection, made: Sequence[int]) -> None:
