@@ -30,7 +30,18 @@ def test_an_arm_goes_within_half_a_minute_and_a_winner_follows_within_one(quick_
     assert seconds["concluded"] < 60
 
 
-def test_the_demo_signs_in_by_link_feeds_every_policy_and_leaves_nothing_behind(tmp_path):
+def test_every_experiment_gets_visitors_and_rewards_even_after_one_is_deleted(quick_api):
+    visitors = Visitors(quick_api.http)
+    visitors.create_experiments()
+    quick_api.steer("archive", STORIES[0].key)
+    quick_api.call("DELETE", f"/admin/experiments/{STORIES[0].key}")
+    for second in (8, 13):
+        visitors.arrive(until=arrivals(second))
+    for story in STORIES[1:]:
+        assert sum(arm["rewards"] for arm in quick_api.status(story.key)["arms"]) > 0
+
+
+def test_the_demo_signs_in_by_link_and_leaves_nothing_behind(tmp_path):
     scratch, real, log = tmp_path / "scratch", tmp_path / "real.db", tmp_path / "log"
     scratch.mkdir()
     environ = os.environ | {"TMPDIR": str(scratch), "FANMILL_DATABASE_URL": f"sqlite:///{real}"}
@@ -44,9 +55,8 @@ def test_the_demo_signs_in_by_link_feeds_every_policy_and_leaves_nothing_behind(
             assert "Simulated visitors" in http.get(link[0]).text
             listing = http.get("/").text
             assert all(name in listing for name, _ in POLICIES.values())
-            for story in STORIES:
-                charts = f"/experiments/{story.key}/charts"
-                wait_for(lambda path=charts: http.get(path).json()["decisions"][-1])
+            charts = f"/experiments/{STORIES[0].key}/charts"
+            wait_for(lambda: http.get(charts).json()["decisions"][-1])
         family = demo.family()
         demo.stop()
     finally:

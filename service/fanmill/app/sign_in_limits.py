@@ -56,9 +56,10 @@ class SignInLimits:
     def _add(self, source: str, period: int, change: int) -> int:
         def add_shared(client: Redis) -> int:
             name = f"fanmill:sign-ins:{period}:{source}"
-            return int(
-                client.pipeline().incrby(name, change).expire(name, PERIOD_SECONDS).execute()[0]
-            )
+            with client.pipeline() as together:
+                together.incrby(name, change)
+                together.expire(name, PERIOD_SECONDS)
+                return int(together.execute()[0])
 
         count = self._add_here(source, period, change)
         if self._service.redis:

@@ -15,6 +15,8 @@ from fanmill.web.dashboard.words import happened
 
 # Visitors a second: a slow start leaves time to open the link, and a trickle follows the rush.
 FIRST_RATE, RATE_GROWTH, RUSH_SECONDS, LAST_RATE = 60, 9, 60, 10
+# An experiment's first batches are tiny and many, so each starts this many visitors after the last.
+HEAD_START = 300
 WINDOW_SECONDS = 2
 DEVICES = {"phone": 0.55, "desktop": 0.35, "tablet": 0.1}
 ERROR_RATE = 0.02
@@ -30,6 +32,7 @@ class Story(Struct, frozen=True, kw_only=True):
     rates: dict[str, float]
     policy: dict[str, Any]
     errors: dict[str, float] = {}
+    segments: tuple[str, ...] = ()
 
     def spec(self) -> dict[str, Any]:
         guardrail = {"event": f"{self.key}.error", "key": "errors", "goal": "minimize"}
@@ -40,7 +43,7 @@ class Story(Struct, frozen=True, kw_only=True):
             "policy": self.policy,
             "reward": {"event": f"{self.key}.conversion", "window_seconds": WINDOW_SECONDS},
             "metrics": [guardrail | {"guardrail": {"margin": 0.02}}] if self.errors else [],
-            "segments": ["device"],
+            "segments": self.segments,
         }
 
 
@@ -48,7 +51,7 @@ STORIES = (
     Story(
         key="checkout-button",
         question="Which wording gets the most purchases?",
-        rates={"Place order": 0.125, "Buy now": 0.165, "Continue": 0.11, "Submit": 0.03},
+        rates={"Place order": 0.12, "Buy now": 0.165, "Continue": 0.11, "Submit": 0.03},
         policy={"type": "successive_elimination"},
     ),
     Story(
@@ -56,6 +59,7 @@ STORIES = (
         question="Does a shorter form sell more, without more errors?",
         rates={"three steps": 0.1, "one page": 0.125, "express": 0.14},
         errors={"express": 0.06},
+        segments=("device",),
         policy={"type": "fixed"},
     ),
     Story(
@@ -86,7 +90,7 @@ def arrivals(seconds: float) -> int:
 
 
 class Visitors:
-    """Each visitor meets every experiment, and only conversions and errors are reported."""
+    """A visitor meets each experiment that has started, and reports conversions and errors."""
 
     def __init__(self, http: httpx.Client) -> None:
         self._http = http
@@ -105,7 +109,7 @@ class Visitors:
         numbers = range(self._count, min(until, self._count + MAX_BATCH_ITEMS))
         self._count += len(numbers)
         devices = self._luck("devices").choices([*DEVICES], [*DEVICES.values()], k=len(numbers))
-        for story in STORIES:
+        for place, story in enumerate(STORIES):
             requests = [
                 {
                     "experiment": story.key,
@@ -113,6 +117,7 @@ class Visitors:
                     "attributes": {"device": device},
                 }
                 for n, device in zip(numbers, devices, strict=True)
+                if n >= place * HEAD_START
             ]
             choices = [c for c in self._batch("choose", requests) if c.get("reason") == "assigned"]
             self._batch("reward", [sent for c in choices for sent in self._rewards(story, c)])

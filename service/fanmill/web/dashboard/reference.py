@@ -38,7 +38,7 @@ def reference(visit: Visit) -> Response:
         found: Schema = spec["components"][kind][name]
         return found
 
-    helpers = {"resolve": resolve, "type_of": type_of, "notes_on": notes_on}
+    helpers: dict[str, Any] = {"resolve": resolve, "type_of": type_of, "notes_on": notes_on}
     return render("reference.html", spec=spec, groups=groups, **helpers)
 
 

@@ -16,9 +16,9 @@ def first_experiment(url: str) -> str:
 
 
 def curl(experiment: ExperimentView, url: str) -> str:
-    asked = {"experiment": experiment.key, "unit": UNIT}
+    asked: dict[str, Any] = {"experiment": experiment.key, "unit": UNIT}
     attributes = {"attributes": _attributes(experiment)} if experiment.segments else {}
-    steps = [
+    steps: list[tuple[str, str, dict[str, Any]]] = [
         ("Ask which arm to show.", "choose", asked | attributes),
         ("Report the outcome.", "reward", asked | _value(experiment.reward)),
         *(
@@ -46,7 +46,9 @@ def python(experiment: ExperimentView, url: str, *, control: str) -> str:
             "",
             f"client = Client({typed_json(url)})  # reads FANMILL_CLIENT_KEY",
             "",
-            f"choice = client.choose({', '.join(choosing)})",
+            "choice = client.choose(",
+            *(f"    {argument}," for argument in choosing),
+            ")",
             "print(choice.arm, choice.payload)",
             "",
             "# When the outcome happens:",

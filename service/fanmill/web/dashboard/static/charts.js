@@ -29,7 +29,7 @@ function drawIntervals(element) {
   const xs = history.decisions.map((count, point) => count + point * 1e-6);
   // The first few outcomes swing too wildly to read.
   const calm = (column) => {
-    const from = history.decisions[lastKnown(column)] * 0.04;
+    const from = Math.min(history.decisions.at(-1) * 0.03, history.decisions[lastKnown(column)] / 3);
     return column.map((value, point) => (history.decisions[point] < from ? null : value));
   };
   const bands = lines.map(({ [measure]: { middle, low, high } }) => ({
@@ -54,7 +54,7 @@ function drawIntervals(element) {
       const ends = lines.map((line, n) => {
         const last = lastKnown(bands[n].middle);
         const [x, y] = [plot.valToPos(xs[last], "x"), plot.valToPos(bands[n].middle[last], "y")];
-        if (line.out !== null) pen.cross(x, y, colour(line));
+        if (line.out !== null && x < pen.width - 4) pen.cross(x, y, colour(line));
         return { line, y };
       });
       pen.labels(ends);
@@ -182,7 +182,7 @@ function annotate(plot, labelWidth, decorate) {
   const fitted = (text) => {
     const letters = [...text];
     const cut = (kept) => letters.slice(0, kept - (kept >> 1)).join("") + "…" + letters.slice(-(kept >> 1)).join("");
-    for (let kept = Math.min(letters.length, 24); ctx.measureText(text).width > labelWidth - 20 && kept > 2; ) {
+    for (let kept = Math.min(letters.length, 24); ctx.measureText(text).width > labelWidth - 22 && kept > 2; ) {
       text = cut(--kept);
     }
     return text;
@@ -206,7 +206,7 @@ function annotate(plot, labelWidth, decorate) {
       ends.reduce((least, end) => (end.y = Math.max(end.y, least)) + LABEL_GAP, 2);
       ends.reduceRight((most, end) => (end.y = Math.min(end.y, most)) - LABEL_GAP, height - 2);
       for (const { line, y } of ends) {
-        const x = width + 11;
+        const x = width + 13;
         if (line.out === null) stroke(colour(line), 3, [], [[x - 3, y], [x + 3, y]]);
         else stroke(colour(line), 1.75, [], [[x - 3, y - 3], [x + 3, y + 3]], [[x - 3, y + 3], [x + 3, y - 3]]);
         ctx.fillStyle = token(line.out === null ? "--ink" : "--soft");
