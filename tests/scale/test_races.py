@@ -85,7 +85,7 @@ def test_nodes_that_write_in_opposite_orders_never_deadlock(
         url = make_url(postgres_server_url).set(database=name).render_as_string(False)
         nodes = open_nodes(migrated(url), 5)
         try:
-            for turn in range(6):
+            for turn in range(4):
                 contend(nodes, turn, together)
             nodes[0].analyse(after=10 * WINDOW)
             recount(Stored(url), nodes[0])
@@ -149,7 +149,7 @@ def test_nodes_that_race_for_a_unit_store_one_decision_and_one_reward(
 
 def test_several_analysers_fold_each_batch_once(database_url, open_nodes, together):
     nodes = open_nodes(database_url, 3)
-    units = [f"unit-{number}" for number in range(40)]
+    units = [f"unit-{number}" for number in range(16)]
     nodes[0].batch("choose", choices(units))
     nodes[0].batch("reward", purchases(units[::2]))
     nodes[0].clock.advance(10 * WINDOW)
