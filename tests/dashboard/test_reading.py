@@ -62,6 +62,16 @@ def test_a_new_experiment_says_what_it_is_waiting_for(quick_api, admin):
     assert "The first will settle in 50 min." in admin.open(PAGE).text
 
 
+def test_one_early_conversion_is_not_shown_as_a_rate_of_100_per_cent(quick_api, admin):
+    quick_api.create()
+    first = quick_api.choose_many(range(60))[0]
+    quick_api.reward(first["unit"])
+    quick_api.analyse(after=5)
+    (arm,) = (arm for arm in quick_api.status()["arms"] if arm["key"] == first["arm"])
+    assert arm["mean"] == 1
+    assert f"{1 / arm['decisions']:.2%} so far, not settled" in admin.open(PAGE).text
+
+
 def test_the_results_show_the_reports_verdict_and_who_beat_whom(quick_api, admin):
     quick_api.create(arms=["a", "b", "c"])
     run_until_settled(quick_api, {"a", "b"})

@@ -32,8 +32,14 @@ def experiments(visit: Visit) -> Response:
 def results(visit: Visit, key: str) -> Response:
     detail = overview.detail(visit.service, key)
     latest = report.list_events(visit.service, key, Page(limit=LATEST_EVENTS), newest_first=True)
-    version = charts.version(detail.report)
-    return render_experiment("results.html", detail, events=latest.events, chart_version=version)
+    return render_experiment(
+        "results.html",
+        detail,
+        events=latest.events,
+        chart_version=charts.version(detail.report),
+        early_mean=layout.early_mean,
+        few_outcomes=layout.FEW_OUTCOMES,
+    )
 
 
 @page("GET", "/experiments/<key>/charts")

@@ -6,9 +6,9 @@ from typing import Literal
 
 from msgspec import Struct
 
-from fanmill.app.answers import ArmReport, Report, SettledArm
+from fanmill.app.answers import ArmReport, MeasuredArm, Report, SettledArm
 from fanmill.domain.findings import Comparison
-from fanmill.domain.metrics import Goal
+from fanmill.domain.metrics import Goal, Metric
 
 # So many arms have a colour and a shape of their own, and a line in the charts.
 MARKS = 8
@@ -16,6 +16,8 @@ MARKS = 8
 WIDEST = 2.5
 # Per cent of a bar's width that is left free at each end.
 EDGE = 3
+# Fewer settled outcomes than this make no chart, and no mean while most are still to settle.
+FEW_OUTCOMES = 20
 
 
 class Bar(Struct, frozen=True, kw_only=True):
@@ -67,6 +69,12 @@ def axis(arms: Iterable[SettledArm], goal: Goal, margin: float | None = None) ->
         if one.interval and not one.interval[0] <= 0 <= one.interval[1]
     ]
     return Axis(max([reach, 1.2 * (margin or 0), *proven]), goal)
+
+
+def early_mean(arm: MeasuredArm, metric: Metric) -> float | None:
+    """The mean so far, while the settled one would mislead: a reward settles sooner than none."""
+    outcomes = arm.rewards if metric.default is None else arm.decisions
+    return arm.observed_mean if arm.settled < min(FEW_OUTCOMES, outcomes / 2) else None
 
 
 def ranked(report: Report) -> list[ArmReport]:

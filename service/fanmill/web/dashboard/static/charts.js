@@ -138,7 +138,7 @@ function show(element, chart) {
   plots.get(element.id)?.destroy();
   plots.delete(element.id);
   if (!chart) return;
-  const labelWidth = element.clientWidth < 420 ? 78 : 116;
+  const labelWidth = element.clientWidth < 420 ? 96 : 118;
   const axis = { stroke: token("--soft"), font: FONT, labelFont: FONT, ticks: { show: false } };
   const tip = Object.assign(document.createElement("div"), { className: "tip", hidden: true });
   const options = {
