@@ -89,3 +89,14 @@ def test_a_placeholder_id_cannot_join_everyone(quick_api, monkeypatch):
     monkeypatch.setattr("fanmill.app.alias.MAX_IDS", 3)
     sent = [{"unit": f"anon-{number}", "alias": "undefined"} for number in (1, 2, 3, 1)]
     assert [quick_api.http.post("/alias", json=b).status_code for b in sent] == [200, 200, 409, 200]
+
+
+def test_a_slow_metric_counts_for_the_arm_that_the_joined_unit_is_served(quick_api):
+    slow = {"event": "error", "window_seconds": 1000}
+    quick_api.create(reward={"window_seconds": 10}, metrics=[slow])
+    early, late = units_on(quick_api, "a")[0], units_on(quick_api, "b")[0]
+    quick_api.choose(early)
+    quick_api.clock.advance(20)
+    quick_api.choose(late)
+    quick_api.alias(early, late)
+    assert quick_api.choose(early)["arm"] == quick_api.track("error", early)[0]["arm"] == "b"

@@ -317,3 +317,24 @@ def test_the_forecast_turns_decisions_into_time_at_the_present_traffic(quick_api
     forecast = quick_api.status()["forecast"]
     assert 0 < forecast["decisions"][1] <= 4000
     assert forecast["seconds"] == [round(count / 10) for count in forecast["decisions"]]
+
+
+@pytest.mark.parametrize(("rule", "seconds"), [("min_seconds", 86_400), ("max_seconds", 101)])
+def test_the_forecast_keeps_within_the_stop_rules(quick_api, rule, seconds):
+    policy = {"type": "explore_then_commit", "pulls_per_arm": 2000}
+    quick_api.create(policy=policy, stop={rule: seconds})
+    quick_api.visit(range(1000), only("b"))
+    quick_api.analyse(after=100)
+    forecast = quick_api.status()["forecast"]
+    assert forecast["seconds"] == [seconds - 100] * 2
+    assert rule in forecast["message"]
+
+
+def test_a_sub_gaussian_batch_that_lacks_decisions_says_so(quick_api):
+    reward = {"type": "sub_gaussian", "sigma": 1, "aggregation": "first", "default": None}
+    quick_api.create(reward=reward)
+    quick_api.visit(range(15), only("b"))
+    quick_api.analyse(after=86_400)
+    report = quick_api.status()
+    assert report["summary"] == "No leader yet: the next batch needs 5 more decisions."
+    assert report["pending"] == {"decisions": 15, "next_settles_at": None}

@@ -98,3 +98,36 @@ def test_all_but_the_twenty_commonest_values_are_other(quick_api):
     expected = {str(city): count for city, count in Counter(cities).most_common(20)}
     assert {row["value"]: row["decisions"] for row in segment["values"]} == expected
     assert segment["other"]["decisions"] == 500
+
+
+def test_a_thumb_down_sent_by_event_counts_where_silence_is_left_out(quick_api):
+    thumbs = {"event": "thumb", "default": None, "guardrail": {"margin": 0.05}}
+    quick_api.create(policy=FIXED, metrics=[thumbs])
+    choices = quick_api.choose_many(range(300))
+    sent = [{"event": "thumb", "unit": c["unit"], "value": c["arm"] == "a"} for c in choices]
+    quick_api.batch("reward", sent)
+    quick_api.analyse(after=61)
+    report = quick_api.status()
+    assert [arm["mean"] for arm in report["metrics"][0]["arms"]] == [1, 0]
+    assert report["summary"].startswith("a is the only arm left. b was eliminated for harming")
+
+
+def test_the_summary_never_calls_an_uncleared_arm_simply_the_best(quick_api):
+    quick_api.create(policy=FIXED, metrics=[ERRORS])
+    quick_api.visit(range(200), only("b"))
+    quick_api.analyse(after=61)
+    uncleared = "on the reward, but {} not cleared the guardrail error."
+    assert quick_api.status()["summary"].startswith(f"b is best {uncleared.format('has')}")
+    assert quick_api.patch(stop={"max_decisions": 200})["winner"] == "a"
+    assert quick_api.status()["summary"].endswith(f"b was leading {uncleared.format('had')}")
+    assert quick_api.events()[-1]["detail"]["leader"] == "b"
+
+
+def test_harm_that_shows_during_a_pause_is_reported(quick_api):
+    quick_api.create(metrics=[ERRORS])
+    send(quick_api, "error", quick_api.choose_many(range(200)), "b")
+    quick_api.steer("pause")
+    quick_api.analyse(after=3601)
+    report = quick_api.status()
+    assert (report["eliminated"], report["metrics"][0]["arms"][1]["guardrail"]) == ([], "harmful")
+    assert "b harms the guardrail error." in report["summary"]

@@ -63,6 +63,7 @@ def test_outcomes_that_spread_beyond_sigma_are_a_warning(api, sigma, expected):
     api.visit(range(300), lambda choice: 10 * (int(choice["unit"]) % 2))
     api.analyse(after=61)
     assert codes(api) == expected
+    assert ("in doubt" in api.status()["summary"]) == bool(expected)
 
 
 def test_work_that_no_analyser_takes_is_a_warning(api):

@@ -62,7 +62,7 @@ WRONG_VALUES = [
     (NEW, SPEC | {"metrics": [{"event": "e"}, {"event": "e"}]}, "`key`"),
     (NEW, SPEC | {"metrics": [{"event": "e", "guardrail": {"margin": 0}}]}, "margin"),
     (NEW, SPEC | {"segments": list("abcd")}, "`segments`"),
-    (NEW, SPEC | {"delta": 1}, "`delta`"),
+    (NEW, SPEC | {"delta": 0.95}, "write 0.05 for 95%"),
     (NEW, SPEC | {"traffic": 50}, "`traffic`"),
     (NEW, SPEC | {"stop": {"min_seconds": 9, "max_seconds": 5}}, "`max_seconds`"),
     (f"{NEW}/test/conclude", {"winner": "z"}, "`a`, `b`"),

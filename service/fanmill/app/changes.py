@@ -92,14 +92,15 @@ def _require_unchanged(experiment: Experiment, change: Change) -> None:
                 known = ", ".join(f"`{other}`" for other in current[field])
                 detail = f"`{field}`: unknown field `{name}`; the fields are {known}."
                 raise Invalid(detail, code="unknown_field")
-            if name != "weights" and value != current[field][name]:
+            unset = value is None and name in ("event", "window_seconds", "aggregation")
+            if name != "weights" and not unset and value != current[field][name]:
                 raise _fixed(field)
 
 
 def _policy(definition: Definition, change: Change) -> Any:
     policy = definition.policy
-    nested = {**change.policy, "type": "fixed"} if change.policy else {}
-    inner = convert(nested, Fixed, within="policy").weights if nested.get("weights") else None
+    nested = {"type": "fixed", "weights": (change.policy or {}).get("weights")}
+    inner = convert(nested, Fixed, within="policy").weights
     sent = (inner or {}) | (change.weights or {})
     if not sent:
         return policy

@@ -81,6 +81,9 @@ def fold(service: Service, connection: Connection, experiment_id: int, at: Momen
         for segment, data in enumerate(breakdowns):
             analyses.save_breakdown(connection, experiment_id, segment, data)
         store(service.journal(connection, None), revision)
+    if revision.after.standing.active != experiment.standing.active:
+        # Another metric may have been waiting for a decision of the arm that went out.
+        wake_at = 0
     return Passed(wake_at=wake_at, revised=revision.after != experiment)
 
 

@@ -49,8 +49,8 @@ class _Draft(Struct):
     def require(self, *states: State, to: str) -> None:
         if self.experiment.state not in states:
             raise Conflict(
-                f"The experiment is {self.experiment.state}, so it cannot {to}."
-                " To test again, create a new experiment.",
+                f"The experiment is {self.experiment.state}, so it cannot {to}. To test again,"
+                " create a new one. To send everyone to the control, set `traffic` to 0.",
                 code="wrong_state",
             )
 

@@ -38,7 +38,7 @@ def parse(body: bytes | msgspec.Raw, kind: type[T]) -> T:
             _decoder(msgspec.Raw).decode(text)
             raise _explain(error, kind) from None
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        detail = f"The body must be JSON in UTF-8: {error}."
+        detail = f"The body must be whole JSON in UTF-8, with no lone surrogate escape: {error}."
         raise Refusal(detail, code="invalid_json") from None
     except RecursionError:
         raise Invalid("The body nests too deep: the limit is 32 levels.") from None
@@ -70,6 +70,8 @@ def _explain(error: msgspec.ValidationError, kind: Any, within: str = "") -> Inv
     elif message.startswith("Invalid value"):
         tagged = _at(kind, path.rpartition(".")[0], inspect.StructType)
         message = f"{message}; it must be one of {_list(struct.tag for struct in tagged)}"
+    if path == "delta":
+        message += "; it is the error rate, so write 0.05 for 95% confidence"
     message = message.removeprefix("Object ")
     if field := ".".join(filter(None, (within, path))):
         return Invalid(f"`{field}`: {message[:1].lower()}{message[1:]}.", code=code)

@@ -7,10 +7,10 @@ from msgspec import Meta, structs
 from sqlalchemy import Connection
 
 from fanmill.app import answers, warnings
+from fanmill.app.forecast import forecast
 from fanmill.app.observation import Observation, observe
 from fanmill.app.service import Service
 from fanmill.app.summary import summarise
-from fanmill.app.wording import duration
 from fanmill.domain.errors import Invalid
 from fanmill.domain.findings import Figures, SegmentValue
 from fanmill.domain.metrics import REWARD
@@ -19,9 +19,6 @@ from fanmill.domain.values import Input, moment
 from fanmill.inference.segments import Breakdown
 from fanmill.policies.experiment import Experiment
 from fanmill.storage import analyses, events, experiments, ledger
-
-# The present traffic is measured over this many of the latest decisions.
-TRAFFIC_SAMPLE = 1000
 
 
 class Page(Input, frozen=True, kw_only=True):
@@ -109,13 +106,15 @@ def _report(connection: Connection, seen: Observation, segment: str | None) -> a
     arms = [_arm(seen, arm) for arm in range(len(standing.arms))]
     dropped = [(a.elimination.decisions, a) for a in arms if a.elimination and a.state != "active"]
     oldest = ledger.Ledger(found.id, REWARD).oldest_unfolded(connection) if seen.pending else None
-    settles = None if oldest is None else moment(oldest + definition.reward.window_millis)
+    ends = 0 if oldest is None else oldest + definition.reward.window_millis
+    settles = moment(ends) if ends > seen.now else None
+    alerts = warnings.find(seen)
     return answers.Report(
         experiment=found.key,
         state=found.state,
         epoch=standing.epoch,
         decisions=seen.decisions,
-        summary=summarise(seen),
+        summary=summarise(seen, alerts),
         leader=found.arm_key(findings.leader),
         winner=found.arm_key(standing.winner),
         conclusion=conclusion_report(standing.conclusion),
@@ -123,12 +122,12 @@ def _report(connection: Connection, seen: Observation, segment: str | None) -> a
         confidence=findings.confidence,
         pending=answers.Pending(decisions=seen.pending, next_settles_at=settles),
         progress=findings.progress,
-        forecast=_forecast(connection, seen),
+        forecast=forecast(connection, seen),
         estimated_gain=findings.gain,
         arms=arms,
         metrics=[_metric(seen, number + 1) for number in range(len(definition.metrics))],
         segment=None if segment is None else _segment(connection, found, segment),
-        warnings=warnings.find(seen),
+        warnings=alerts,
     )
 
 
@@ -202,39 +201,3 @@ def _segment(connection: Connection, found: Experiment, name: str) -> answers.Se
         values=[row(one) for one in shown.values],
         other=row(shown.other) if shown.other else None,
     )
-
-
-def _forecast(connection: Connection, seen: Observation) -> answers.ForecastReport | None:
-    forecast = seen.findings.forecast
-    if forecast is None or seen.experiment.ended:
-        return None
-    seconds = _time_needed(connection, seen, forecast.decisions) if forecast.decisions else None
-    message = "It is too early to say how long this will take."
-    if forecast.outlook == "tied":
-        message = "The arms look tied."
-        if forecast.tolerance:
-            message += f" A `stop.tolerance` of {forecast.tolerance:.2g} would end the experiment."
-    elif forecast.decisions:
-        message = f"About {_span([f'{n:,}' for n in forecast.decisions])} more decisions"
-        if seconds:
-            message += f": {_span([duration(s) for s in seconds])} at the present traffic"
-        message += "."
-    return answers.ForecastReport(**structs.asdict(forecast), message=message, seconds=seconds)
-
-
-def _span(ends: list[str]) -> str:
-    return " to ".join(dict.fromkeys(ends))
-
-
-def _time_needed(
-    connection: Connection, seen: Observation, decisions: tuple[int, int]
-) -> tuple[int, int] | None:
-    """Folding follows traffic at a steady distance, so it goes at the traffic's pace."""
-    sample = min(seen.decisions, TRAFFIC_SAMPLE)
-    if not sample or seen.experiment.state != "running":
-        return None
-    since = ledger.nth_latest(connection, seen.experiment.id, sample)
-    if since is None:
-        return None
-    pace = max(seen.now - since, 1) / 1000 / sample
-    return round(decisions[0] * pace), round(decisions[1] * pace)

@@ -68,6 +68,7 @@ def _log_verdicts(journal: Journal, revision: Revision) -> None:
             after,
             "concluded",
             winner=after.arm_key(after.standing.winner),
+            leader=after.arm_key(revision.findings.leader),
             confidence=revision.findings.confidence,
             **structs.asdict(conclusion),
         )

@@ -249,7 +249,8 @@ def _apply(
     for claim, made in matched:
         experiment, one, number = claim.experiment, claim.reward, claim.metric
         metric = experiment.definition.metric(number)
-        decision = deciding(metric, made, one.at)
+        # By the reward's window, as /choose goes, so that it counts for the arm being served.
+        decision = deciding(experiment.definition.reward, made, one.at)
         slot = (number, decision.id)
         status: RewardStatus = "ignored"
         if (outcome := outcomes.get(slot)) is None:

@@ -19,7 +19,7 @@ Description = Annotated[str, Meta(max_length=10_000, pattern=NO_NUL_PATTERN)]
 Arms = Annotated[tuple[Arm | ArmKey, ...], Meta(min_length=2, max_length=MAX_ARMS)]
 Metrics = Annotated[tuple[ExtraMetricSpec, ...], Meta(max_length=10)]
 Segments = Annotated[tuple[AttributeName, ...], Meta(max_length=3)]
-Delta = Annotated[float, Meta(ge=1e-12, lt=1)]
+Delta = Annotated[float, Meta(ge=1e-12, le=0.5)]
 
 
 class ExperimentSpec(Input, frozen=True, kw_only=True):

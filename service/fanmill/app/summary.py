@@ -1,7 +1,12 @@
 """The verdict so far, in plain sentences."""
 
+from collections.abc import Sequence
+
+from fanmill.app.answers import Alert
 from fanmill.app.observation import Observation
 from fanmill.app.wording import counted, duration, listed
+from fanmill.domain.batches import smallest_batch
+from fanmill.domain.findings import GuardrailState
 from fanmill.domain.standing import Basis, Conclusion
 from fanmill.policies.experiment import Experiment
 
@@ -12,47 +17,85 @@ _VERDICTS: dict[Basis, str] = {
     "budget": "The budget ran out after {decisions}, and the experiment ended on {winner}.",
     "manual": "{winner} was made the winner by hand after {decisions}.",
 }
+_VOIDING = ("sample_ratio_mismatch", "sigma_too_small")
 MOST_ELIMINATIONS = 3
 
 
-def summarise(seen: Observation) -> str:
+def summarise(seen: Observation, alerts: Sequence[Alert]) -> str:
     experiment = seen.experiment
     conclusion = experiment.standing.conclusion
     if conclusion:
-        sentences = [*_verdict(seen, conclusion), *_eliminations(experiment)]
+        sentences = [*_verdict(seen, conclusion), *_harms(seen), *_eliminations(experiment)]
+    elif experiment.ended:
+        sentences = [*_lead(seen), *_eliminations(experiment)]
     else:
-        sentences = [*_lead(seen), *_eliminations(experiment), *_contenders(seen), *_waits(seen)]
+        sentences = [*_lead(seen), *_harms(seen), *_eliminations(experiment)]
+        sentences += [*_contenders(seen), *_waits(seen)]
     if experiment.state in ("paused", "archived"):
         sentences.append(f"The experiment is {experiment.state}.")
+    if any(alert.code in _VOIDING for alert in alerts):
+        sentences.append("A warning puts this result in doubt.")
     return " ".join(sentences)
 
 
 def _verdict(seen: Observation, conclusion: Conclusion) -> list[str]:
     experiment, findings = seen.experiment, seen.findings
-    winner = experiment.standing.winner
+    winner, leader = experiment.standing.winner, findings.leader
+    words = _VERDICTS[conclusion.basis]
+    if conclusion.basis == "last_arm" and not conclusion.decisions:
+        words = "{winner} is the only arm left."
     decisions = counted(conclusion.decisions, "decision")
-    verdict = _VERDICTS[conclusion.basis].format(
-        winner=experiment.arm_key(winner), decisions=decisions
-    )
-    if findings.leader is not None and findings.leader != winner:
-        return [verdict, f"{experiment.arm_key(findings.leader)} was leading."]
-    if findings.confidence.status == "collecting" and conclusion.basis != "last_arm":
+    verdict = words.format(winner=experiment.arm_key(winner), decisions=decisions)
+    if conclusion.basis == "tolerance":
+        return [verdict]
+    if leader is not None and leader != winner:
+        return [verdict, f"{experiment.arm_key(leader)} was leading{_unless(seen, leader, 'had')}."]
+    if findings.confidence.status == "collecting":
         return [verdict, "The evidence does not show that it is the best."]
     return [verdict]
 
 
 def _lead(seen: Observation) -> list[str]:
-    leader = seen.experiment.arm_key(seen.findings.leader)
+    experiment, leader = seen.experiment, seen.findings.leader
     if leader is not None:
-        sure = seen.findings.confidence.status == "confident"
-        return [f"{leader} is the best arm." if sure else f"{leader} leads."]
+        key = experiment.arm_key(leader)
+        if seen.findings.confidence.status != "confident":
+            return [f"{key} leads."]
+        unless = _unless(seen, leader, "has")
+        return [f"{key} is best{unless}." if unless else f"{key} is the best arm."]
     if not seen.decisions:
         return ["There are no decisions yet."]
     if not seen.pending:
         return ["There are too few outcomes to name a leader."]
-    window = duration(seen.experiment.definition.reward.window_seconds)
+    reward = experiment.definition.reward
+    if (missing := smallest_batch(reward, len(experiment.standing.active)) - seen.pending) > 0:
+        return [f"No leader yet: the next batch needs {counted(missing, 'more decision')}."]
     waiting = f"{counted(seen.pending, 'decision')} {'is' if seen.pending == 1 else 'are'} waiting"
+    window = duration(reward.window_seconds)
     return [f"No leader yet: {waiting} to settle, which takes up to {window}."]
+
+
+def _guardrails(seen: Observation, arm: int, *states: GuardrailState) -> list[str]:
+    metrics = zip(seen.experiment.definition.metrics, seen.findings.metrics[1:], strict=True)
+    return [one.key for one, found in metrics if found.guardrail and found.guardrail[arm] in states]
+
+
+def _the_guardrails(keys: Sequence[str]) -> str:
+    return f"the {'guardrail' if len(keys) == 1 else 'guardrails'} {listed(keys)}"
+
+
+def _unless(seen: Observation, leader: int, verb: str) -> str:
+    keys = _guardrails(seen, leader, "pending", "harmful")
+    return f" on the reward, but {verb} not cleared {_the_guardrails(keys)}" if keys else ""
+
+
+def _harms(seen: Observation) -> list[str]:
+    """A harmful arm is still served while the experiment is paused, or if a person chose it."""
+    return [
+        f"{seen.experiment.arm_key(arm)} harms {_the_guardrails(keys)}."
+        for arm in seen.experiment.standing.active
+        if (keys := _guardrails(seen, arm, "harmful"))
+    ]
 
 
 def _eliminations(experiment: Experiment) -> list[str]:
@@ -83,8 +126,7 @@ def _contenders(seen: Observation) -> list[str]:
 def _waits(seen: Observation) -> list[str]:
     sentences = []
     if guardrails := seen.findings.waiting_for:
-        noun = "guardrail" if len(guardrails) == 1 else "guardrails"
-        sentences.append(f"The experiment is waiting for the {noun} {listed(guardrails)}.")
+        sentences.append(f"The experiment is waiting for {_the_guardrails(guardrails)}.")
     least = seen.experiment.definition.stop.min_seconds
     if seen.findings.held and least:
         sentences.append(f"Eliminations wait until the folded decisions span {duration(least)}.")

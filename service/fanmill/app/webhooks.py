@@ -122,6 +122,9 @@ def _sentence(event: Event) -> str:
             f"{detail['arm']} was eliminated {after}: it is worse than {detail['by']}{guardrail}."
         )
     why = _BASES.get(detail["basis"], f"{event.actor} decided so")
-    thin = detail["confidence"]["status"] == "collecting"
+    status = detail["confidence"]["status"]
+    thin = status == "collecting" or (
+        status == "confident" and detail["leader"] != detail["winner"]
+    )
     caveat = " The evidence does not show that it is the best." if thin else ""
     return f"{detail['winner']} is the winner {after}: {why}.{caveat}"

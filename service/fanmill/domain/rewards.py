@@ -62,7 +62,10 @@ def addressed_value(metric: Metric, value: bool | float | None) -> float:
 def event_value(metric: Metric, value: bool | float | None) -> float | None:
     """What an event is worth to one metric; None where it says nothing to that metric."""
     if metric.type == "binary":
-        return 1.0 if value is None or value > 0 else None
+        if value is None or value > 0:
+            return 1.0
+        # Unless silence means 0, an explicit "no" must count, or every arm's mean would be 1.
+        return 0.0 if value == 0 and metric.default != 0 else None
     return None if isinstance(value, bool) else value
 
 

@@ -37,9 +37,11 @@ class Guard:
             yield from (pair for pair in zip(pending, proof.tolist(), strict=True) if pair[1] >= 0)
 
     def states(self, standing: Standing) -> tuple[GuardrailState, ...]:
+        # While an experiment is paused, an arm that is shown to be harmful stays in.
+        shown = dict(self.harmful(standing.active))
         return tuple(
             "harmful"
-            if arm.elimination and arm.elimination.metric == self.key
+            if position in shown or (arm.elimination and arm.elimination.metric == self.key)
             else ("cleared" if position in self.within else "pending")
             for position, arm in enumerate(standing.arms)
         )

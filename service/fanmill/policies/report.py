@@ -27,7 +27,7 @@ def report(record: Record, *, with_forecast: bool) -> Findings:
             and within_tolerance(record.reward, design.stop, leader, situation.active)
         )
         progress = design.policy.progress(situation)
-        waiting_for = _waiting_for(record, situation, leader, close=close)
+        waiting_for = _waiting_for(record, situation, leader, close=close or confident(record))
     candidates = _candidates(record)
     p_values = _p_values(record, candidates)
     rivals = (p_values[arm] for arm in candidates if arm != leader)
