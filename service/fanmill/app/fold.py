@@ -99,6 +99,8 @@ class _Pass:
         self._experiment = experiment
         self._at = at
         self._backlog = False
+        self._attributes: dict[int, str] = {}
+        self._attributes_until = 0
         self._allocations: dict[int, list[float]] = {}
 
     def fold_ready(self, number: int) -> _Folded:
@@ -137,6 +139,8 @@ class _Pass:
             if settles := self._is_open(metric, rows[:size]):
                 self.wakes.append(settles)
                 break
+            if number == REWARD and self._experiment.definition.segments:
+                self._read_attributes(rows, needed=size)
             done.batches.append((rows[:size], self._fold(number, metric, rows[:size])))
             rows, taken = rows[size:], taken + size
         return done
@@ -181,13 +185,18 @@ class _Pass:
             self.points.append(point(course.standing, course.findings(forecast=False), at=now))
         return batch
 
+    def _read_attributes(self, rows: Rows, *, needed: int) -> None:
+        """Of all the rows at hand, which saves a young experiment a query for each tiny batch."""
+        if rows.id[needed - 1] > self._attributes_until:
+            self._attributes = ledger.attributes(self._connection, rows)
+            self._attributes_until = int(rows.id[-1])
+
     def _break_down(self, metric: Metric, rows: Rows, columns: dict[str, Any]) -> None:
         segments = self._experiment.definition.segments
         for segment in range(len(self.breakdowns), len(segments)):
             stored = analyses.breakdown(self._connection, self._experiment.id, segment)
             self.breakdowns.append(Breakdown.load(stored) if stored else Breakdown.start())
-        documents = ledger.attributes(self._connection, rows)
-        attributes = [load(document, dict) if document else {} for document in documents]
+        attributes = [load(self._attributes.get(i, "{}"), dict) for i in rows.id.tolist()]
         for name, breakdown in zip(segments, self.breakdowns, strict=True):
             values = [_label(one.get(name)) for one in attributes]
             breakdown.fold(metric, values=values, active=self.course.standing.active, **columns)

@@ -11,7 +11,7 @@ from sqlalchemy import ColumnElement, Connection, func, select
 from fanmill.domain.metrics import REWARD
 from fanmill.domain.values import Millis
 from fanmill.inference.totals import Batch
-from fanmill.storage.dialect import among, insert_rows
+from fanmill.storage.dialect import among, insert_rows, update_rows
 from fanmill.storage.documents import dump
 from fanmill.storage.tables import LEFT_OUT, batches, decisions, outcomes
 
@@ -81,17 +81,17 @@ class Ledger:
         numbered = list(enumerate(folded, (connection.execute(latest).scalar() or 0) + 1))
         stored = [(*self._key.values(), number, dump(batch)) for number, (_, batch) in numbered]
         insert_rows(connection, batches, (*self._key, "number", "totals"), stored)
-        for number, rows in [(LEFT_OUT, left_out), *((n, rows) for n, (rows, _) in numbered)]:
-            if rows:
-                marking = self._table.update().where(*self._these(connection, rows))
-                connection.execute(marking.values(batch=number))
+        marks = [(LEFT_OUT, left_out), *((number, rows) for number, (rows, _) in numbered)]
+        rest = () if self.metric == REWARD else (self.metric,)
+        stamps = [(number, i, *rest) for number, rows in marks for i in rows.id.tolist()]
+        update_rows(connection, self._table, ("batch",), stamps)
 
     def _lock(self, connection: Connection, rows: Rows) -> None:
         """An outcome changes only with its count of rewards, which never falls."""
         table = self._table
         locked = (
             select(table.c.rewards, table.c.batch)
-            .where(*self._these(connection, rows))
+            .where(among(connection, table.c.id, rows.id.tolist()), *self._of_metric)
             .order_by(table.c.id)
             .with_for_update()
             .subquery()
@@ -100,17 +100,12 @@ class Ledger:
         if tuple(connection.execute(check).one()) != (len(rows), 0, int(rows.rewards.sum())):
             raise Raced
 
-    def _these(self, connection: Connection, rows: Rows) -> list[ColumnElement[bool]]:
-        return [among(connection, self._table.c.id, rows.id.tolist()), *self._of_metric]
 
-
-def attributes(connection: Connection, rows: Rows) -> list[str | None]:
-    """The attributes of these decisions, as JSON."""
+def attributes(connection: Connection, rows: Rows) -> dict[int, str]:
+    """The attributes of those decisions that have any, as JSON, by id."""
     found = select(decisions.c.id, decisions.c.attributes)
-    ids = rows.id.tolist()
-    stored = connection.execute(found.where(among(connection, decisions.c.id, ids)))
-    by_id = {row.id: row.attributes for row in stored}
-    return [by_id.get(row_id) for row_id in ids]
+    stored = connection.execute(found.where(among(connection, decisions.c.id, rows.id.tolist())))
+    return {row_id: document for row_id, document in stored if document}
 
 
 def nth_latest(connection: Connection, experiment_id: int, n: int) -> Millis | None:

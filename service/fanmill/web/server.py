@@ -12,10 +12,12 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 from wsgiref.types import WSGIApplication
 
 import gevent
+from gevent.server import StreamServer
 from gunicorn.app.base import BaseApplication
 from gunicorn.arbiter import Arbiter
 from gunicorn.glogging import Logger
@@ -26,6 +28,18 @@ from fanmill.app.settings import Settings, read_settings
 
 MAX_CONNECTIONS = 4096
 SHARED_MEMORY = "/dev/shm"
+CROWD = 64
+
+
+class _Listener(StreamServer):
+    """Workers take one connection a round, which spreads a few evenly among them.
+
+    A crowd makes the rounds long, and would then wait unanswered in the kernel's queue.
+    """
+
+    def do_handle(self, *connection: Any) -> None:
+        super().do_handle(*connection)
+        self.max_accept = CROWD if self.pool and len(self.pool) > CROWD else 1
 
 
 class Worker(GeventWorker):  # type: ignore[misc]
@@ -34,6 +48,11 @@ class Worker(GeventWorker):  # type: ignore[misc]
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         self._idle: dict[Any, gevent.Timeout] = {}
+
+    def server_class(self, socket: Any, *, spawn: Any, **_: Any) -> StreamServer:
+        listener = _Listener(socket, handle=partial(self.handle, socket), spawn=spawn)
+        listener.max_accept = 1
+        return listener
 
     @contextmanager
     def timeout_ctx(self) -> Iterator[None]:
