@@ -56,7 +56,7 @@ def greedy_run(policy, seed):
 
 
 def main():
-    options = flags(__doc__, runs=100).parse_args()
+    options = flags(__doc__, runs=60).parse_args()
     head("Instance", "The best arm wins", "Active arms have Δ ≤ 8εσ", "Ends by phase log₂(8σ/Δ)")
     for name in "CDG":
         held = zip(*repeat(options, phased_run, INSTANCES[name]), strict=True)

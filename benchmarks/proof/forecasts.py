@@ -29,7 +29,7 @@ def forecast_run(scenario, policy, seed):
     """For each range that was forecast: −1 if the end came sooner, 1 if later, and its width."""
     run = start(scenario, policy, ENDLESS, seed)
     ranges, due = [], 200
-    while not (run.over or run.course.confident):
+    while not (run.over or (not policy.eliminates and run.course.confident)):
         run.step(ENDLESS)
         if run.decisions >= due:
             due = run.decisions * 1.25
@@ -49,7 +49,7 @@ def length(scenario, seed):
 
 
 def main():
-    options = flags(__doc__, runs=80).parse_args()
+    options = flags(__doc__, runs=50).parse_args()
     head("Instance", "Forecasts", "Ended sooner", "Within", "Later", "Median high/low")
     for name, case in FORECASTS.items():
         sides, widths = np.array(

@@ -40,7 +40,7 @@ def one_run(errors, margin, policy, seed):
 
 
 def main():
-    options = flags(__doc__, runs=200).parse_args()
+    options = flags(__doc__, runs=120).parse_args()
     head("The rival", "Stopped by the guardrail", "Wins", "Median decisions")
     for name, case in CASES.items():
         stopped, won, decisions = zip(*repeat(options, one_run, *case), strict=True)

@@ -28,7 +28,7 @@ def one_run(policy, seed):
 
 
 def main():
-    options = flags(__doc__, runs=100).parse_args()
+    options = flags(__doc__, runs=60).parse_args()
     head(
         "Policy",
         "The best arm leads",

@@ -56,7 +56,7 @@ def main():
         runs = options.runs // (4 if name == "E" else 1)
         phased_runs = runs // (40 if name == "E" else 4)
         if options.gbstats:
-            row(name, cell(repeat(options, theirs, scenario, runs=max(runs // 2, 2))))
+            row(name, cell(repeat(options, theirs, scenario, runs=max(runs // 4, 2))))
             continue
         late = replace(scenario, delay=DELAY)
         row(

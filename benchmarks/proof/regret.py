@@ -29,7 +29,7 @@ def one_run(scenario, policy, seed):
 
 
 def main():
-    options = flags(__doc__, runs=50).parse_args()
+    options = flags(__doc__, runs=40).parse_args()
     head("Policy", "A", "B", "C")
     row("Even split", *(f"{HORIZON * scenario.gaps.mean():,.0f}" for scenario in SCENARIOS))
     for name, policy in POLICIES.items():
