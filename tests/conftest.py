@@ -1,7 +1,9 @@
+import itertools
 import os
 import secrets
 import shutil
 from contextlib import ExitStack
+from unittest.mock import patch
 
 import psycopg
 import pytest
@@ -101,8 +103,10 @@ def redis_url(redis_server_url):
 @pytest.fixture
 def open_api():
     """`open_api(database_url, **settings)` gives a LocalApi. A test's services share one clock."""
-    clock = FakeClock()
+    clock, salts = FakeClock(), itertools.count()
     with ExitStack() as stack:
+        # Which unit gets which arm is then the same in every run.
+        stack.enter_context(patch("fanmill.app.manage.new_salt", lambda: f"salt-{next(salts)}"))
 
         def opened(database_url, **fields):
             keys = {"admin_key": ADMIN_KEY, "client_key": CLIENT_KEY}

@@ -55,6 +55,10 @@ class _Draft(Struct):
             )
 
 
+def new_salt() -> str:
+    return secrets.token_hex(8)
+
+
 def create(service: Service, spec: ExperimentSpec, *, actor: str) -> ExperimentView:
     definition = spec.resolve()
     course = Course.start(definition, [arm.key for arm in definition.arms])
@@ -67,7 +71,7 @@ def create(service: Service, spec: ExperimentSpec, *, actor: str) -> ExperimentV
             raise Conflict(detail, code="experiment_exists")
         journal = service.journal(connection, actor)
         now, standing = journal.now, course.standing
-        made = experiments.add(connection, definition, standing, salt=secrets.token_hex(8), now=now)
+        made = experiments.add(connection, definition, standing, salt=new_salt(), now=now)
         analyses.add(connection, made.id, course.dump(), findings)
         analyses.add_points(connection, made.id, [point(standing, findings, at=now, pinned=True)])
         schedule.add(connection, made.id, now=now)
