@@ -80,3 +80,24 @@ def test_what_cannot_be_backed_up_is_explained_and_leaves_nothing_behind(back_up
         assert cause in back_up(file, code=1, FANMILL_DATABASE_URL=url).stderr
     assert "No such file" in back_up(tmp_path / "missing" / "backup.db", code=1).stderr
     assert set(tmp_path.iterdir()) == before
+
+
+def test_further_metrics_are_not_taken_for_damage_but_a_broken_page_is(
+    quick_api, back_up, tmp_path
+):
+    quick_api.create(metrics=[{"event": "refund"}])
+    quick_api.choose_many(range(10))
+    file = tmp_path / "backup.db"
+    back_up(file)
+
+    with closing(sqlite3.connect(file)) as copy:
+        assert copy.execute("SELECT count(*) FROM outcomes").fetchone() == (10,)
+        ((page, size),) = copy.execute(
+            "SELECT rootpage, page_size FROM sqlite_master, pragma_page_size WHERE name = 'rewards'"
+        )
+    with file.open("r+b") as damaged:
+        damaged.seek((page - 1) * size)
+        damaged.write(bytes(size))
+    refused = back_up(tmp_path / "second.db", code=1, FANMILL_DATABASE_URL=f"sqlite:///{file}")
+    assert "damaged" in refused.stderr or "malformed" in refused.stderr
+    assert not (tmp_path / "second.db").exists()
