@@ -1,9 +1,11 @@
+import os
 import stat
 
 import pytest
 
 from fanmill.app.settings import Settings, prepare_data_dir, read_settings
 from fanmill.domain.errors import Invalid
+from tests.support.command import fanmill
 
 
 def test_keys_are_generated_once_and_kept_private(tmp_path):
@@ -46,3 +48,68 @@ def test_a_wrong_setting_is_one_line_that_names_the_variable_and_no_secret(tmp_p
     with pytest.raises(Invalid, match=f"^FANMILL_{name} must [^\n]*$") as refusal:
         prepare_data_dir({"FANMILL_DATA_DIR": str(tmp_path), f"FANMILL_{name}": WRONG[name]})
     assert "hunter2" not in refusal.value.detail
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("DATABASE_URL", "postgresql://user:p@hunter2@127.0.0.1/db"),
+        ("DATABASE_URL", "postgresql://user:hunter2/x@127.0.0.1/db"),
+        ("DATABASE_URL", "sqlite:///:memory:"),
+        ("DATABASE_URL", "sqlite:///file.db?timeout=long"),
+        ("REDIS_URL", "redis://:hunter2@127.0.0.1:1/fanmill"),
+        ("REDIS_URL", "redis://:hunter2@127.0.0.1:1/0?socket_timeout=long"),
+        ("REDIS_URL", "redis://:hunter2@127.0.0.1:1/0?ssl=true"),
+        ("WEBHOOK_URL", "https://:8080/hunter2"),
+    ],
+)
+def test_a_url_that_only_looks_right_stops_the_start(tmp_path, monkeypatch, name, value):
+    monkeypatch.setattr(os, "execve", lambda *_: pytest.fail("it started"))
+    environ = {"FANMILL_DATA_DIR": str(tmp_path), f"FANMILL_{name}": value}
+    (line,) = fanmill("serve", code=1, **environ).stderr.splitlines()
+    assert line.startswith(f"Error: FANMILL_{name} ")
+    assert "hunter2" not in line
+
+
+@pytest.mark.parametrize(
+    ("field", "value"),
+    [
+        ("database_url", "postgres://user@tenant:p%40ss@db.example:5432/db?sslmode=require"),
+        ("database_url", "postgresql:///db?host=/run/postgresql"),
+        ("redis_url", "redis://cache.example"),
+        ("redis_url", "rediss://user:p%2Fss@[::1]:6380/2?ssl_ca_certs=/etc/ca.pem"),
+        ("redis_url", "unix:///run/redis.sock?db=1"),
+        ("webhook_url", "http://[::1]:8080/hook?token=a"),
+    ],
+)
+def test_less_usual_urls_are_taken(tmp_path, field, value):
+    environ = {"FANMILL_DATA_DIR": str(tmp_path), f"FANMILL_{field.upper()}": value}
+    environ["FANMILL_WEBHOOK_SECRET"] = "c2VjcmV0" * 4
+    assert getattr(read_settings(environ), field) == value
+
+
+@pytest.mark.parametrize("name", ["what?now", "a%20b"])
+def test_the_database_is_in_the_data_directory_whatever_its_name(tmp_path, monkeypatch, name):
+    monkeypatch.setattr(os, "execve", lambda *_: None)
+    fanmill("serve", FANMILL_DATA_DIR=str(tmp_path / name), FANMILL_DATABASE_URL=None)
+    assert list(tmp_path.iterdir()) == [tmp_path / name]
+    assert (tmp_path / name / "fanmill.db").is_file()
+
+
+def test_a_stored_key_is_read_as_written(tmp_path):
+    (tmp_path / "keys.env").write_text("FANMILL_ADMIN_KEY=a${b}c\r\n", encoding="utf-8-sig")
+    assert read_settings({"FANMILL_DATA_DIR": str(tmp_path)}).admin_key == "a${b}c"
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("FANMILL_ADMIN_KEY=secret\n".encode("utf-16"), "keys.env is not in UTF-8"),
+        (b"FANMILL_RETENTION_DAYS=1\n", "^FANMILL_RETENTION_DAYS must be set in the environment"),
+    ],
+)
+def test_a_wrong_keys_file_is_explained_and_left_as_it_is(tmp_path, content, message):
+    (tmp_path / "keys.env").write_bytes(content)
+    with pytest.raises(Invalid, match=message):
+        prepare_data_dir({"FANMILL_DATA_DIR": str(tmp_path)})
+    assert (tmp_path / "keys.env").read_bytes() == content

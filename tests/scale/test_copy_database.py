@@ -143,6 +143,7 @@ def test_a_wrong_source_or_target_is_named_without_its_password(sqlite_url, tmp_
     cases = [
         (sqlite_url, "sqlite:///other.db", "--to must be postgresql://"),
         (sqlite_url, "postgresql://user:hunter2@127.0.0.1:port/db", "--to must be postgresql://"),
+        (sqlite_url, nowhere.replace("hunter2", "p@hunter2"), "percent-encoded"),
         (sqlite_url, nowhere, "Connection refused"),
         (nowhere, nowhere, "must be SQLite"),
         (f"sqlite:///{tmp_path / 'missing.db'}", nowhere, "There is no database at"),

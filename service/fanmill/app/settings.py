@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 from urllib.parse import urlsplit
 
 import msgspec
@@ -16,9 +16,18 @@ from msgspec import Meta, Struct
 from fanmill.domain.access import KEY_PREFIX
 from fanmill.domain.errors import Invalid
 
+if TYPE_CHECKING:
+    from sqlalchemy import URL
+
 KEYS_FILE = "keys.env"
 KEY_VARIABLES = ("FANMILL_ADMIN_KEY", "FANMILL_CLIENT_KEY")
 
+# After a second @, the rest of a password would pass for the host, and be quoted in errors.
+POSTGRES_URL = r"postgres(ql)?(\+psycopg)?://(?![^:/]*:[^@]*@[^?]*@)"
+ENCODED = "with any @ / ? # or % in the password percent-encoded"
+
+_SQLITE_URL = r"sqlite:///(?!:memory:)[^?]+\Z"
+_REDIS_URL = r"rediss?://[^/]*(/\d*)?(\?|\Z)|unix://"
 _ORIGIN = r"\s*(\*|https?://[^/\s,]+)\s*"
 _BASE64 = r"([A-Za-z0-9+/]{4}){8,}([A-Za-z0-9+/]{2,3})?=*"
 Secret = Annotated[str, Meta(pattern=r"^[!-~]+\Z")]
@@ -26,22 +35,27 @@ Secret = Annotated[str, Meta(pattern=r"^[!-~]+\Z")]
 
 class Settings(Struct, frozen=True, kw_only=True):
     data_dir: str = "fanmill-data"
-    database_url: Annotated[str, Meta(pattern=r"^(sqlite:///.|postgres(ql)?(\+psycopg)?://)")] = ""
-    redis_url: Annotated[str, Meta(pattern=r"^(rediss?|unix)://")] | None = None
+    database_url: Annotated[str, Meta(pattern=f"^({_SQLITE_URL}|{POSTGRES_URL})")] = ""
+    redis_url: Annotated[str, Meta(pattern=f"^({_REDIS_URL})")] | None = None
     admin_key: Secret | None = None
     client_key: Secret | None = None
     sqlite_synchronous: Literal["NORMAL", "FULL"] = "NORMAL"
     spool_limit: Annotated[int, Meta(ge=1)] = 1_000_000
     cors_origins: Annotated[str, Meta(pattern=rf"^{_ORIGIN}(,{_ORIGIN})*\Z")] = ""
     trusted_proxies: Annotated[int, Meta(ge=0, le=10)] = 0
-    webhook_url: Annotated[str, Meta(pattern=r"^https?://[^/\s]\S*\Z")] | None = None
+    webhook_url: Annotated[str, Meta(pattern=r"^https?://[^/:?#\s]\S*\Z")] | None = None
     webhook_secret: Annotated[str, Meta(pattern=rf"^(whsec_)?{_BASE64}\Z")] | None = None
     retention_days: Annotated[float, Meta(gt=0, le=36500)] | None = None
     log_format: Literal["text", "json"] = "text"
 
     @property
-    def database(self) -> str:
-        return self.database_url or f"sqlite:///{Path(self.data_dir).resolve() / 'fanmill.db'}"
+    def database(self) -> "URL":
+        # Not at the top: gunicorn's master reads the settings before gevent patches its workers.
+        from sqlalchemy import URL, make_url
+
+        if self.database_url:
+            return make_url(self.database_url)
+        return URL.create("sqlite", database=str(Path(self.data_dir).resolve() / "fanmill.db"))
 
     @property
     def origins(self) -> frozenset[str]:
@@ -51,8 +65,8 @@ class Settings(Struct, frozen=True, kw_only=True):
 # A wrong value is never echoed, since it may hold a password.
 _EXPECTED = {
     "data_dir": "a directory",
-    "database_url": "postgresql://USER:PASSWORD@HOST/DATABASE or sqlite:///FILE",
-    "redis_url": "redis://HOST:PORT/DB, or the same with rediss://",
+    "database_url": f"sqlite:///FILE, or postgresql://USER:PASSWORD@HOST/DATABASE {ENCODED}",
+    "redis_url": f"redis://:PASSWORD@HOST:PORT/NUMBER, or the same with rediss://, {ENCODED}",
     "admin_key": "printable ASCII with no spaces",
     "client_key": "printable ASCII with no spaces",
     "sqlite_synchronous": "NORMAL or FULL",
@@ -68,8 +82,7 @@ _EXPECTED = {
 
 def read_settings(environ: Mapping[str, str]) -> Settings:
     """An empty variable counts as unset. Keys that are not set come from the data directory."""
-    folder = Path(environ.get("FANMILL_DATA_DIR") or Settings().data_dir)
-    stored = {} if all(map(environ.get, KEY_VARIABLES)) else dotenv_values(folder / KEYS_FILE)
+    stored = {} if all(map(environ.get, KEY_VARIABLES)) else stored_keys(keys_file(environ))
     values = {}
     for field in msgspec.structs.fields(Settings):
         variable = f"FANMILL_{field.name.upper()}"
@@ -89,6 +102,25 @@ def read_settings(environ: Mapping[str, str]) -> Settings:
     return settings
 
 
+def keys_file(environ: Mapping[str, str]) -> Path:
+    return Path(environ.get("FANMILL_DATA_DIR") or Settings().data_dir, KEYS_FILE)
+
+
+def stored_keys(file: Path) -> dict[str, str | None]:
+    """The two built-in keys, exactly as written. The file holds no other setting."""
+    try:
+        found = dotenv_values(file, interpolate=False, encoding="utf-8-sig")
+    except OSError as error:
+        raise Invalid(f"FANMILL_DATA_DIR: cannot read {file}: {error.strerror}.") from error
+    except UnicodeDecodeError as error:
+        raise Invalid(f"FANMILL_DATA_DIR: {file} is not in UTF-8. Save it as UTF-8.") from error
+    if stray := [
+        name for name in found if name.startswith("FANMILL_") and name not in KEY_VARIABLES
+    ]:
+        raise Invalid(f"{stray[0]} must be set in the environment: {file} holds only the two keys.")
+    return found
+
+
 def prepare_data_dir(environ: Mapping[str, str]) -> Settings:
     """Make the data directory where it is needed, and any key that has not been set."""
     try:
@@ -98,7 +130,7 @@ def prepare_data_dir(environ: Mapping[str, str]) -> Settings:
         if missing or not settings.database_url:
             Path(settings.data_dir).mkdir(mode=0o700, parents=True, exist_ok=True)
         if missing:
-            _generate_keys(Path(settings.data_dir) / KEYS_FILE, missing)
+            _generate_keys(keys_file(environ), missing)
         return read_settings(environ)
     except OSError as error:
         raise Invalid(f"FANMILL_DATA_DIR must be a directory that we can write: {error}") from None

@@ -4,7 +4,6 @@ import os
 from pathlib import Path
 
 import click
-from sqlalchemy import make_url
 
 from fanmill.app.settings import read_settings
 from fanmill.cli.terminal import say
@@ -33,7 +32,7 @@ def command(file: Path, force: bool) -> None:
 
 
 def _database() -> Path:
-    url = make_url(read_settings(os.environ).database)
+    url = read_settings(os.environ).database
     if url.get_backend_name() != "sqlite":
         raise Invalid("FANMILL_DATABASE_URL names PostgreSQL. Back that up with `pg_dump`.")
     database = Path(url.database or "").resolve()

@@ -1,18 +1,17 @@
 """`fanmill copy-database`."""
 
 import os
+import re
 from contextlib import suppress
 
 import click
 from sqlalchemy import URL, exc, make_url
 
-from fanmill.app.settings import read_settings
+from fanmill.app.settings import ENCODED, POSTGRES_URL, read_settings
 from fanmill.cli.terminal import print_table, progress, say
 from fanmill.domain.errors import Invalid
 from fanmill.storage.copy import copy_all, row_counts, sole_use
 from fanmill.storage.database import open_engine
-
-_POSTGRES = ("postgres", "postgresql", "postgresql+psycopg")
 
 
 @click.command()
@@ -24,7 +23,7 @@ def command(target: str) -> None:
     """
     address = _postgres_address(target)
     source = read_settings(os.environ).database
-    if not source.startswith("sqlite:"):
+    if source.get_backend_name() != "sqlite":
         raise Invalid(
             "FANMILL_DATABASE_URL names the source, which must be SQLite: unset it to copy from"
             " the data directory. Between PostgreSQL servers, use pg_dump."
@@ -41,7 +40,7 @@ def command(target: str) -> None:
 
 def _postgres_address(text: str) -> URL:
     with suppress(exc.ArgumentError, ValueError):
-        if (address := make_url(text)).drivername in _POSTGRES:
-            return address
+        if re.match(POSTGRES_URL, text):
+            return make_url(text)
     # It is not echoed, since it may hold a password.
-    raise Invalid("--to must be postgresql://USER:PASSWORD@HOST/DATABASE.")
+    raise Invalid(f"--to must be postgresql://USER:PASSWORD@HOST/DATABASE, {ENCODED}.")

@@ -4,15 +4,14 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Self, TypeVar
 from urllib.parse import quote
 
 import click
 import httpx
 import msgspec
-from dotenv import dotenv_values
 
+from fanmill.app.settings import keys_file, stored_keys
 from fanmill.cli.terminal import printable
 from fanmill.domain.errors import Invalid, Refusal, Unauthorized
 from fanmill.domain.values import KEY_PATTERN
@@ -73,9 +72,13 @@ class Remote:
         # Shown in messages, so without any password.
         self.url = str(address.copy_with(userinfo=b"")).rstrip("/")
         key, self._key_source = _admin_key()
-        self._client = httpx.Client(
-            base_url=address, headers={b"X-API-Key": key.encode()}, timeout=TIMEOUT
-        )
+        headers = {b"X-API-Key": key.encode()}
+        try:
+            self._client = httpx.Client(base_url=address, headers=headers, timeout=TIMEOUT)
+        except (ImportError, OSError, ValueError, httpx.InvalidURL) as error:
+            raise Invalid(
+                f"Check ALL_PROXY, HTTP_PROXY, HTTPS_PROXY and SSL_CERT_FILE: {error}"
+            ) from error
 
     def __enter__(self) -> Self:
         return self
@@ -161,11 +164,8 @@ def _admin_key() -> tuple[str, str]:
     """The key, and where it came from."""
     key, source = os.environ.get(KEY_VARIABLE, "").strip(), KEY_VARIABLE
     if not key:
-        source = str(Path(os.environ.get("FANMILL_DATA_DIR") or "fanmill-data", "keys.env"))
-        try:
-            key = dotenv_values(source, interpolate=False).get(KEY_VARIABLE) or ""
-        except (OSError, UnicodeDecodeError) as error:
-            raise Unauthorized(f"Cannot read {source} ({error}). Set {KEY_VARIABLE}.") from error
+        file = keys_file(os.environ)
+        key, source = stored_keys(file).get(KEY_VARIABLE) or "", str(file)
     if not key:
         raise Unauthorized(
             f"No admin key in {KEY_VARIABLE} or {source}. Set {KEY_VARIABLE}, "

@@ -2,11 +2,12 @@
 
 import os
 import sys
-from pathlib import Path
 
 import click
+from redis import ConnectionPool, RedisError
 
-from fanmill.app.settings import KEY_VARIABLES, KEYS_FILE, prepare_data_dir
+from fanmill.app.settings import KEY_VARIABLES, keys_file, prepare_data_dir
+from fanmill.domain.errors import Invalid
 from fanmill.storage.database import open_engine
 from fanmill.storage.migrate import migrate
 
@@ -20,6 +21,8 @@ MOST_DEFAULT_WORKERS = 4
 def command(host: str, port: int, workers: int | None) -> None:
     """Migrate the database, then serve and analyse."""
     settings = prepare_data_dir(os.environ)
+    if settings.redis_url:
+        _check_redis_options(settings.redis_url)
     engine = open_engine(settings.database)
     migrate(engine)
     engine.dispose()
@@ -28,7 +31,15 @@ def command(host: str, port: int, workers: int | None) -> None:
     if settings.log_format == "text":
         click.echo(f"Fanmill is starting at http://{address}", err=True)
         if not all(map(os.environ.get, KEY_VARIABLES)):
-            click.echo(f"Its keys are in {Path(settings.data_dir) / KEYS_FILE}", err=True)
+            click.echo(f"Its keys are in {keys_file(os.environ)}", err=True)
     program = [sys.executable, "-P", "-m", "fanmill.web.server", address, str(workers)]
     # Each process has one thread's work for numpy; more threads would only fight the workers.
     os.execve(sys.executable, program, {"OPENBLAS_NUM_THREADS": "1", **os.environ})
+
+
+def _check_redis_options(url: str) -> None:
+    """The client would find fault with them only in a worker. This opens no socket."""
+    try:
+        ConnectionPool.from_url(url).make_connection()
+    except (RedisError, TypeError, ValueError) as error:
+        raise Invalid(f"FANMILL_REDIS_URL has a wrong option after its `?`: {error}") from error
