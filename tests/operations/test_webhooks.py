@@ -1,7 +1,6 @@
 import json
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
 
 import pytest
 from standardwebhooks import Webhook, WebhookVerificationError
@@ -16,17 +15,15 @@ SECRET = "whsec_" + "c2VjcmV0" * 5 + "cw"
 @pytest.fixture
 def notifying(open_api, receiver):
     """`notifying(database_url)` gives a node whose `deliver()` sends what is due."""
-    with ExitStack() as stack:
 
-        def opened(database_url):
-            api = open_api(database_url, webhook_url=receiver.url, webhook_secret=SECRET)
-            # Receivers refuse a signature that is not from about now.
-            api.clock.millis = int(time.time() * 1000)
-            courier = Courier(api.service, url=receiver.url, secret=SECRET)
-            api.deliver = stack.enter_context(closing(courier)).deliver
-            return api
+    def opened(database_url):
+        api = open_api(database_url, webhook_url=receiver.url, webhook_secret=SECRET)
+        # Receivers refuse a signature that is not from about now.
+        api.clock.millis = int(time.time() * 1000)
+        api.deliver = Courier(api.service, url=receiver.url, secret=SECRET).deliver
+        return api
 
-        yield opened
+    return opened
 
 
 def conclude(api, key="test", arms=("a", "b")):
@@ -121,6 +118,21 @@ def test_a_silent_receiver_is_left_for_later(notifying, sqlite_url, receiver, mo
     receiver.may_answer.clear()
     impatient.deliver()
     assert "fanmill_outbox_depth 1.0" in impatient.http.get("/metrics").text
+
+
+def test_a_client_that_cannot_be_set_up_is_a_failed_attempt_and_no_crash(
+    notifying, sqlite_url, receiver, monkeypatch, tmp_path, caplog
+):
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "missing.pem"))
+    api = notifying(sqlite_url)
+    conclude(api)
+    api.deliver()
+    assert "did not take event 2 (FileNotFoundError" in caplog.messages[-1]
+
+    monkeypatch.delenv("SSL_CERT_FILE")
+    api.clock.advance(5)
+    api.deliver()
+    assert len(receiver.taken()) == 1
 
 
 def test_one_node_sends_each_and_another_takes_over_if_it_dies(notifying, database_url, receiver):

@@ -53,19 +53,11 @@ class Courier:
         self._service = service
         self._url = url
         self._key = base64.b64decode(secret.removeprefix("whsec_").rstrip("=") + "==")
-        headers = {
-            "User-Agent": f"fanmill/{version('fanmill')}",
-            "Content-Type": "application/json",
-        }
-        self._client = httpx.Client(headers=headers, timeout=TIMEOUT_SECONDS)
 
     def deliver(self) -> None:
         """Try each notification that is due. No transaction is open while the receiver thinks."""
         while delivery := self._claim():
             self._settle(delivery, self._send(delivery))
-
-    def close(self) -> None:
-        self._client.close()
 
     def _claim(self) -> Delivery | None:
         now = self._service.clock.now()
@@ -79,15 +71,20 @@ class Courier:
         name, sent_at = f"msg_{delivery.token}", self._service.clock.now() // 1000
         signature = hmac.digest(self._key, f"{name}.{sent_at}.".encode() + body, "sha256")
         headers = {
+            "User-Agent": f"fanmill/{version('fanmill')}",
+            "Content-Type": "application/json",
             "webhook-id": name,
             "webhook-timestamp": str(sent_at),
             "webhook-signature": f"v1,{base64.b64encode(signature).decode()}",
         }
         try:
             # Streamed, so that the answer's body, of whatever size, is never read.
-            with self._client.stream("POST", self._url, content=body, headers=headers) as response:
+            with httpx.stream(
+                "POST", self._url, content=body, headers=headers, timeout=TIMEOUT_SECONDS
+            ) as response:
                 return None if response.is_success else f"it answered {response.status_code}"
-        except httpx.HTTPError as error:
+        except Exception as error:
+            # A wrong host, proxy or SSL_CERT_FILE raises other things than httpx.HTTPError.
             return f"{type(error).__name__}: {error}"
 
     def _settle(self, delivery: Delivery, failure: str | None) -> None:
