@@ -1,7 +1,10 @@
 import csv
+import errno
 import io
 import json
+import re
 from statistics import fmean
+from unittest.mock import Mock
 
 import httpx
 import pytest
@@ -10,6 +13,7 @@ from fanmill.app import export
 from fanmill.app.export import ExportQuery
 from fanmill.domain.errors import Conflict
 from tests.support.command import fanmill, route
+from tests.support.processes import free_port
 
 PATH = "/admin/experiments/test/export"
 RATING = {"type": "bounded", "min": -2, "max": 5, "aggregation": "last", "window_seconds": 60}
@@ -107,6 +111,7 @@ def test_rewards_are_exported_with_the_late_ones_however_many_a_decision_has(api
 
 def test_formulas_stay_text_in_a_spreadsheet_and_the_escape_can_be_undone(quick_api):
     units = ["=1+1", "+1", "-1", "@SUM(A1)", "\t=1", "\r=1", " =1", "＝1", "'quoted", 'a,"b"\n=c']
+    units += ["x;=1+1;", "x\t=1+1", 'x; "=1', "x;'y", "(X11; Linux)"]
     quick_api.create(arms=["=a", "-b"], segments=["=name"])
     for unit in units:
         quick_api.choose(unit, attributes={"=name": unit})
@@ -115,9 +120,12 @@ def test_formulas_stay_text_in_a_spreadsheet_and_the_escape_can_be_undone(quick_
     rows, rewards = table(quick_api), table(quick_api, rows="rewards")
 
     cells = [cell for row in rows + rewards for pair in row.items() for cell in pair]
-    assert not [cell for cell in cells if cell.lstrip().startswith(tuple("=+-@＝"))]
+    # Many spreadsheets split a line at semicolons or tabs.
+    pieces = [piece for cell in cells for piece in re.split("[;\t\r\n]", cell)]
+    assert not [piece for piece in pieces if piece.lstrip(' "').startswith(tuple("=+-@＝"))]
+    assert rows[-1]["unit"] == "(X11; Linux)"
     for column in ("unit", "attributes.=name"):
-        assert [row[column].removeprefix("'") for row in rows] == units
+        assert [re.sub("(^|[;\t\r\n])'", r"\1", row[column]) for row in rows] == units
     assert [row["unit"] for row in lines(quick_api)] == units
 
 
@@ -179,3 +187,20 @@ def test_an_export_that_breaks_off_leaves_the_old_file(monkeypatch, tmp_path):
 
     assert "broke off" in fanmill("export", "test", "-o", file, code=1).stderr
     assert [found.read_text() for found in tmp_path.iterdir()] == ["yesterday's"]
+
+
+def test_a_full_disk_behind_stdout_gets_one_line(commanded, monkeypatch):
+    class Full(io.BytesIO):
+        def flush(self):
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    commanded.create()
+    monkeypatch.setattr("fanmill.cli.export.sys", Mock(stdout=Mock(buffer=Full())))
+    said = fanmill("export", "test", code=1).stderr
+    assert said == "Error: Cannot write to stdout: No space left on device.\n"
+
+
+def test_missing_certificates_get_one_line(tmp_path):
+    command = ("export", "test", "--url", f"http://127.0.0.1:{free_port()}")
+    said = fanmill(*command, code=1, SSL_CERT_FILE=str(tmp_path / "missing.pem")).stderr
+    assert "SSL_CERT_FILE" in said

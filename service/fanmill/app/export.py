@@ -37,7 +37,9 @@ PAGE_ROWS = 500
 MEDIA_TYPES: dict[Format, str] = {"csv": "text/csv", "jsonl": "application/jsonl"}
 
 # What a spreadsheet would read as a formula; and the escape itself, so that it can be undone.
-_FORMULA = re.compile(r"[=+\-@＝＋－＠\s']")
+# One that splits lines at semicolons or tabs begins new cells inside ours.
+_SIGNS = r"=+\-@＝＋－＠'"
+_FORMULA = re.compile(rf'^(?=[{_SIGNS}\s])|(?<=[;\t\r\n])(?=[ "]*[{_SIGNS}])')
 _encode_lines = msgspec.json.Encoder().encode_lines
 
 
@@ -165,7 +167,7 @@ def _csv_lines(rows: Iterable[Iterable[Any]]) -> bytes:
 
 def _cell(value: Any) -> Any:
     if isinstance(value, str):
-        return f"'{value}" if _FORMULA.match(value) else value
+        return _FORMULA.sub("'", value)
     if isinstance(value, datetime):
         return f"{value.isoformat(timespec='milliseconds').removesuffix('+00:00')}Z"
     return dump(value) if isinstance(value, bool) else value

@@ -50,10 +50,12 @@ def command(experiment: str, rows: str, form: str | None, output: Path, url: str
 @contextmanager
 def _opened(output: Path) -> Iterator[BinaryIO]:
     """A file takes its name only once it is whole, so half an export cannot pass for one."""
-    if str(output) == "-":
-        yield sys.stdout.buffer
-        return
+    piped = str(output) == "-"
     try:
+        if piped:
+            yield sys.stdout.buffer
+            sys.stdout.buffer.flush()
+            return
         if output.exists() and not output.is_file():
             with output.open("wb") as device:
                 yield device
@@ -63,5 +65,10 @@ def _opened(output: Path) -> Iterator[BinaryIO]:
             with Path(folder, "draft").open("wb") as draft:
                 yield draft
             Path(draft.name).replace(target)
+    except BrokenPipeError:
+        # As after `| head`: click ends quietly.
+        raise
     except OSError as error:
-        raise Invalid(f"Cannot write {output}: {error.strerror}.") from error
+        raise Invalid(
+            f"Cannot write {'to stdout' if piped else output}: {error.strerror}."
+        ) from error
