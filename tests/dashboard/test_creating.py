@@ -102,6 +102,23 @@ def test_an_error_marks_its_field_and_keeps_all_that_was_typed(quick_api, admin,
     assert page.form("/new").fields == sent
 
 
+@pytest.mark.parametrize(
+    ("changes", "name"),
+    [
+        ({"key": " "}, "key"),
+        ({"arms.key": ["a", ""]}, "arms.key"),
+        ({"reward.type": "bounded"}, "reward.max"),
+        ({"reward.type": "sub_gaussian"}, "reward.sigma"),
+        ({"policy.type": "explore_then_commit"}, "policy.pulls_per_arm"),
+        ({"metrics.margin": "0.5"}, "metrics.event"),
+    ],
+)
+def test_a_field_that_must_be_filled_in_is_the_one_marked(admin, changes, name):
+    page = admin.send("/new", "/new", TWO_ARMS | changes)
+    assert [field["name"] for field in page.having("aria-invalid")] == [name]
+    assert "length >=" not in page.text
+
+
 def estimate(admin, changes):
     fields = admin.open("/new").form("/new").fields
     return Page(admin.http.post("/new/plan", data=fields | changes)).text
@@ -119,3 +136,18 @@ def test_a_bounded_reward_is_planned_as_a_rate_between_its_bounds(admin):
     planned = plan(PlanRequest(baseline=0.25, lift=0.2)).duration.median
     assert f"Up to {planned.decisions:,}" in estimate(admin, bounded | {"plan.baseline": "2"})
     assert "between the reward" in estimate(admin, bounded | {"plan.baseline": "7"})
+
+
+@pytest.mark.parametrize(
+    ("baseline", "lift", "cure"),
+    [
+        ("0", "10", "neither may be 0"),
+        ("5", "0", "neither may be 0"),
+        ("95", "10", "outside 0% to 100%"),
+        ("100", "10", "outside 0% to 100%"),
+    ],
+)
+def test_the_estimate_never_asks_for_a_share_in_a_field_of_percentages(admin, baseline, lift, cure):
+    text = estimate(admin, {"plan.baseline": baseline, "plan.lift": lift})
+    assert cure in text
+    assert "write 0." not in text

@@ -69,18 +69,24 @@ def _question(draft: Draft) -> PlanRequest:
     typed, reward = draft.plan, draft.reward
     baseline = fields.amount(typed.baseline, "baseline", is_rate=reward.is_rate) or 0
     lift = fields.percentage(typed.lift, "lift", most=10_000) or 0
+    # The planner's own errors would ask for shares, where this form takes percentages.
+    if not (baseline and lift):
+        raise Invalid("The lift is a share of the present mean, so neither may be 0.")
     if (reward.goal == "minimize") == (baseline > 0):
         lift = -lift
     sigma = None
     if reward.type == "sub_gaussian":
-        sigma = fields.required(fields.number(reward.sigma, "reward.sigma"), "reward.sigma")
+        sigma = fields.given_number(reward.sigma, "reward.sigma")
     elif reward.type == "bounded":
         # Planned as a rate between the bounds, which has the most variance that the mean allows.
-        low = fields.required(fields.number(reward.min, "reward.min"), "reward.min")
-        high = fields.required(fields.number(reward.max, "reward.max"), "reward.max")
+        low = fields.given_number(reward.min, "reward.min")
+        high = fields.given_number(reward.max, "reward.max")
         if not low < baseline < high:
             raise Invalid("`baseline`: expected a mean between the reward's lowest and highest.")
         baseline, lift = (baseline - low) / (high - low), lift * baseline / (baseline - low)
+    if sigma is None and not (baseline < 1 and 0 <= baseline * (1 + lift) <= 1):
+        ends = "0% to 100%" if reward.is_rate else "the reward's range"
+        raise Invalid(f"With that lift, the mean would lie outside {ends}.")
     per_day = fields.whole(typed.per_day, "per_day")
     question = {
         "baseline": baseline,

@@ -34,7 +34,10 @@ class ArmFields(Typed, frozen=True, kw_only=True):
         return cls(key=arm.key, payload=payload, weight=typed(weight))
 
     def value(self, path: str) -> dict[str, Any]:
-        return {"key": self.key.strip(), "payload": fields.payload(self.payload, f"{path}payload")}
+        return {
+            "key": fields.name(self.key, f"{path}key"),
+            "payload": fields.payload(self.payload, f"{path}payload"),
+        }
 
 
 class MetricFields(Typed, frozen=True, kw_only=True):
@@ -82,8 +85,7 @@ class MetricFields(Typed, frozen=True, kw_only=True):
         own = {"bounded": ["min", "max"], "sub_gaussian": ["sigma"]}.get(self.type, [])
         default = None
         if self.silence != "left_out":
-            field = f"{path}.default"
-            default = fields.required(fields.number(self.default, field), field)
+            default = fields.given_number(self.default, f"{path}.default")
         window = fields.seconds(self.window_seconds, self.window_unit, f"{path}.window_seconds")
         return {
             "type": self.type,
@@ -92,13 +94,13 @@ class MetricFields(Typed, frozen=True, kw_only=True):
             "window_seconds": window,
             "default": default,
             "aggregation": self.aggregation,
-            **{name: fields.number(getattr(self, name), f"{path}.{name}") for name in own},
+            **{name: fields.given_number(getattr(self, name), f"{path}.{name}") for name in own},
         }
 
     def extra_value(self, path: str) -> dict[str, Any]:
         margin = fields.amount(self.margin, f"{path}.guardrail.margin", is_rate=self.is_rate)
         return self.value(path) | {
-            "event": self.event.strip(),
+            "event": fields.name(self.event, f"{path}.event"),
             "key": self.key.strip() or None,
             "guardrail": None if margin is None else {"margin": margin},
         }
@@ -164,6 +166,8 @@ class PolicyFields(Typed, frozen=True, kw_only=True):
             case "successive_elimination":
                 settings["rule"] = self.rule
             case "explore_then_commit":
+                if bool(self.pulls_per_arm.strip()) == bool(self.horizon.strip()):
+                    raise Invalid("`policy.pulls_per_arm`: give either this or a horizon.")
                 settings["pulls_per_arm"] = fields.whole(self.pulls_per_arm, "policy.pulls_per_arm")
                 settings["horizon"] = fields.whole(self.horizon, "policy.horizon")
                 settings["gap"] = fields.amount(self.gap, "policy.gap", is_rate=is_rate)
@@ -249,6 +253,11 @@ class Draft(Typed, frozen=True, kw_only=True):
         )
 
     @property
+    def arm_rows(self) -> tuple[ArmFields, ...]:
+        """There are always two, so that a missing arm has a field to be asked for in."""
+        return self.arms + (ArmFields(),) * (2 - len(self.arms))
+
+    @property
     def has_limits(self) -> bool:
         """Whether the traffic, the confidence or a stop rule has been set."""
         blank = structs.replace(self.basics, key="", description="") == Basics()
@@ -257,9 +266,9 @@ class Draft(Typed, frozen=True, kw_only=True):
     def spec(self) -> ExperimentSpec:
         is_rate = self.reward.is_rate
         body = {
-            "key": self.basics.key.strip(),
+            "key": fields.name(self.basics.key, "key"),
             "description": self.basics.description.strip(),
-            "arms": [arm.value(f"arms[{n}].") for n, arm in enumerate(self.arms)],
+            "arms": [arm.value(f"arms[{n}].") for n, arm in enumerate(self.arm_rows)],
             "reward": self.reward.value("reward"),
             "policy": self.policy.value(list(self.arms), is_rate=is_rate),
             "metrics": [one.extra_value(f"metrics[{n}]") for n, one in enumerate(self.metrics)],
@@ -280,7 +289,6 @@ def arm_fields(experiment: ExperimentView) -> list[ArmFields]:
 def weights(arms: list[ArmFields], *, strip: bool = False) -> dict[str, float]:
     found = {}
     for row, arm in enumerate(arms):
-        field = f"arms[{row}].weight"
-        weight = fields.number(arm.weight.strip().removesuffix("%"), field)
-        found[arm.key.strip() if strip else arm.key] = fields.required(weight, field)
+        weight = fields.given_number(arm.weight.strip().removesuffix("%"), f"arms[{row}].weight")
+        found[arm.key.strip() if strip else arm.key] = weight
     return found

@@ -38,6 +38,16 @@ def number(text: str, field: str, *, times: int = 1) -> float | None:
     return None if value is None else float(value * times)
 
 
+def given_number(text: str, field: str) -> float:
+    return required(number(text, field), field)
+
+
+def name(text: str, field: str) -> str:
+    if not text.strip():
+        raise Invalid(f"`{field}`: expected a name, got nothing.")
+    return text.strip()
+
+
 def percentage(text: str, field: str, *, most: int = 100) -> float | None:
     """As a share: 5 and 5% are both 0.05."""
     value = _decimal(text.strip().removesuffix("%"), field)
