@@ -79,6 +79,15 @@ def test_create_watch_an_elimination_arrive_and_conclude(page, server):
     wait_for(lambda: server.api.choose("late", key)["reason"] == "winner")
 
 
+def test_the_keyboard_starts_on_the_winner_that_is_proposed(page, server):
+    server.api.create("proposed", ["a", "b"])
+    server.api.steer("conclude", "proposed", winner="b")
+    page.goto("/experiments/proposed")
+    page.get_by_text("More", exact=True).press("Enter")
+    page.get_by_role("link", name="Change the winner").press("Enter")
+    expect(page.get_by_role("dialog").get_by_role("radio", checked=True)).to_be_focused()
+
+
 def test_no_page_is_wider_than_a_phone(page, server):
     key, arms = "k" * 100, ["W" * 100, "b"]
     metrics = [{"event": "e" * 100, "guardrail": {"margin": 0.1}}]

@@ -7,6 +7,7 @@ from sqlalchemy import event
 
 from fanmill.app import overview
 from fanmill.domain.findings import Comparison
+from fanmill.domain.metrics import Metric
 from fanmill.web.dashboard import figures, words
 from fanmill.web.dashboard.results import Axis
 from tests.dashboard.visitor import Visitor, run_until_settled
@@ -78,7 +79,7 @@ def test_the_results_show_the_reports_verdict_and_who_beat_whom(quick_api, admin
     report, text = quick_api.status(), admin.open(PAGE).text
     assert report["summary"] in text
     assert f"c Eliminated Beaten by {report['arms'][2]['elimination']['by']}, just now" in text
-    assert text.count("Worse") == 1
+    assert text.count("Worse") == (report["arms"][2]["versus_control"]["interval"][1] < 0)
     lines = admin.http.get(f"{PAGE}/charts").json()["lines"]
     assert [line["out"] is not None for line in lines] == [False, False, True]
     assert [line["share"][-1] for line in lines] == [0.5, 0.5, 0]
@@ -122,6 +123,18 @@ def test_of_a_hundred_arms_a_few_are_shown_and_any_can_be_charted(quick_api, adm
     assert charts["lines"][-1]["key"] == "arm-64"
     assert sorted(line["mark"] for line in charts["lines"]) == list(range(8))
     assert charts["others"] == [pytest.approx(0.92)]
+
+
+def test_of_many_arms_the_leaders_closest_rivals_are_shown_and_charted(quick_api, admin):
+    reward = {"type": "bounded", "min": 0, "max": 1000, "aggregation": "first"}
+    quick_api.create(arms=[str(n) for n in range(12)], reward=reward, policy={"type": "fixed"})
+    quick_api.visit(range(400), lambda choice: 500 + int(choice["arm"]))
+    quick_api.analyse(after=3700)
+    assert {arm["p_value_best"] for arm in quick_api.status()["arms"]} == {1}
+    lines = admin.http.get(f"{PAGE}/charts").json()["lines"]
+    assert [int(line["key"]) for line in lines] == [0, 11, 10, 9, 8, 7, 6, 5]
+    pages = (admin.open(PAGE), admin.open(PAGE, focus="1"))
+    assert len({page.having("data-version")[0]["data-version"] for page in pages}) == 2
 
 
 @pytest.mark.parametrize(
@@ -230,6 +243,12 @@ def test_a_bar_is_judged_by_the_metrics_goal(interval, goal, verdict):
 def test_rounding_never_claims_more_than_is_so():
     assert [figures.certainty(p) for p in (0.94999, 0.95, 1)] == ["94.9%", "95%", ">99.9%"]
     assert [figures.share(p) for p in (0, 1e-5, 0.99999, 1)] == ["0%", "<0.1%", ">99.9%", "100%"]
+
+
+def test_an_interval_that_has_just_left_zero_does_not_seem_to_touch_it():
+    rate = figures.Units(Metric(event="e"))
+    assert rate.difference_interval((0.0003, 0.068)) == "+0.03 to +6.8"
+    assert rate.difference_interval((-0.068, -0.00004)) == "−6.8 to −0.004"
 
 
 def test_the_headline_is_not_cut_at_a_full_stop_in_an_arms_key(quick_api):

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from math import ceil
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 from sqlalchemy import Connection
@@ -11,12 +11,16 @@ from fanmill.app import report, warnings
 from fanmill.app.answers import Alert, ExperimentView, Report
 from fanmill.app.observation import observe
 from fanmill.app.service import Service
-from fanmill.domain.findings import Confidence
+from fanmill.domain.findings import Confidence, Findings
 from fanmill.domain.standing import State
 from fanmill.policies.experiment import Experiment
-from fanmill.storage import experiments
+from fanmill.storage import analyses, experiments
 
 PAGE_SIZE = 25
+
+# Why the confidence says nothing of the evidence: it stays at 0 until `min_seconds` have passed,
+# and it is 1 once people or guardrails have taken out every rival.
+Caveat = Literal["held", "unopposed"]
 
 
 class Search(Struct, frozen=True, kw_only=True):
@@ -33,6 +37,7 @@ class Glance(Struct, frozen=True, kw_only=True):
     decisions: int
     leader: str | None
     confidence: Confidence
+    caveat: Caveat | None
     warnings: list[Alert]
 
 
@@ -52,6 +57,7 @@ class Detail(Struct, frozen=True, kw_only=True):
     experiment: ExperimentView
     report: Report
     control: str
+    caveat: Caveat | None
 
 
 def overview(service: Service, search: Search) -> Overview:
@@ -81,10 +87,28 @@ def overview(service: Service, search: Search) -> Overview:
 
 def detail(service: Service, key: str, *, segment: str | None = None) -> Detail:
     status = report.status(service, key, segment=segment)
-    # Read second: arms are only ever added, so it holds every arm of the report.
-    found = service.database.run(lambda connection: experiments.with_key(connection, key))
-    control = found.definition.arms[found.standing.control].key
-    return Detail(experiment=report.describe(found), report=status, control=control)
+
+    def read(connection: Connection) -> Detail:
+        # Read second: arms are only ever added, so it holds every arm of the report.
+        found = experiments.with_key(connection, key)
+        return Detail(
+            experiment=report.describe(found),
+            report=status,
+            control=found.definition.arms[found.standing.control].key,
+            caveat=_caveat(found, analyses.findings(connection, found.id)),
+        )
+
+    return service.database.read(read)
+
+
+def _caveat(experiment: Experiment, findings: Findings) -> Caveat | None:
+    if findings.held and not (findings.confidence.reached or experiment.ended):
+        return "held"
+    compared = sum(
+        arm.state != "removed" and not (arm.elimination and arm.elimination.metric)
+        for arm in experiment.standing.arms
+    )
+    return "unopposed" if compared < 2 else None
 
 
 def _matches(experiment: Experiment, words: list[str]) -> bool:
@@ -104,5 +128,6 @@ def _glance(service: Service, connection: Connection, experiment: Experiment) ->
         decisions=seen.decisions,
         leader=experiment.arm_key(seen.findings.leader),
         confidence=seen.findings.confidence,
+        caveat=_caveat(experiment, seen.findings),
         warnings=warnings.find(seen),
     )

@@ -56,10 +56,13 @@ def charts(detail: Detail, history: History, marks: dict[str, int], now: datetim
     )
 
 
-def version(report: Report) -> str:
-    """Changes with each 1% more outcomes, so that a busy experiment's history is seldom read."""
+def version(report: Report, marks: dict[str, int]) -> str:
+    """Changes with each 1% more outcomes, so that a busy experiment's history is seldom read.
+
+    It also changes with the marks, or the charts' colours would differ from the table's.
+    """
     settled = sum(arm.settled for arm in report.arms)
-    return f"{int(log(settled + 1, 1.01))} {report.epoch} {report.state}"
+    return f"{int(log(settled + 1, 1.01))} {report.epoch} {report.state} {sorted(marks.items())}"
 
 
 def _line(key: str, mark: int, points: list[HistoryArm | None]) -> Line:

@@ -106,4 +106,7 @@ class Units(Struct, frozen=True):
         if not 1e-6 < width < 1e9:
             return number(value * scale, signed=bool(sign))
         decimals = max(1 - floor(log10(width)), self.is_rate)
+        if sign and not round(value * scale, decimals):
+            # An interval that has only just left zero must not seem to touch it.
+            return number(value * scale, signed=True, digits=1)
         return f"{value * scale:{sign},.{decimals:d}f}".replace("-", "−")

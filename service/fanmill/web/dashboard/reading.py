@@ -36,7 +36,7 @@ def results(visit: Visit, key: str) -> Response:
         "results.html",
         detail,
         events=latest.events,
-        chart_version=charts.version(detail.report),
+        chart_version=charts.version(detail.report, _marks(detail)),
         early_mean=layout.early_mean,
         few_outcomes=layout.FEW_OUTCOMES,
     )
@@ -45,9 +45,8 @@ def results(visit: Visit, key: str) -> Response:
 @page("GET", "/experiments/<key>/charts")
 def chart_data(visit: Visit, key: str) -> Response:
     detail = overview.detail(visit.service, key)
-    marks = layout.marks(detail.report, request.args.get("focus"))
     now = moment(visit.service.clock.now())
-    return respond(charts.charts(detail, history.history(visit.service, key), marks, now))
+    return respond(charts.charts(detail, history.history(visit.service, key), _marks(detail), now))
 
 
 @page("GET", "/experiments/<key>/segments")
@@ -87,13 +86,18 @@ def render_experiment(template: str, detail: Detail, status: int = 200, **values
         experiment=detail.experiment,
         report=detail.report,
         control=detail.control,
+        caveat=detail.caveat,
         is_open=detail.report.state in ("running", "paused"),
         ranked=layout.ranked(detail.report),
-        marks=layout.marks(detail.report, request.args.get("focus")),
+        marks=_marks(detail),
         axis_of=layout.axis,
         units_of=Units,
         **values,
     )
+
+
+def _marks(detail: Detail) -> dict[str, int]:
+    return layout.marks(detail.report, request.args.get("focus"))
 
 
 def _own_url() -> str:

@@ -1,6 +1,7 @@
 """Laying out a report: which arms come first, their marks, and the interval bars."""
 
 from collections.abc import Iterable
+from math import inf
 from statistics import median
 from typing import Literal
 
@@ -82,13 +83,17 @@ def ranked(report: Report) -> list[ArmReport]:
     if len(report.arms) <= MARKS:
         return report.arms
 
-    def rank(arm: ArmReport) -> tuple[bool, bool, bool, bool, float]:
+    lead = next((arm.mean for arm in report.arms if arm.key == report.leader), None)
+
+    def rank(arm: ArmReport) -> tuple[float, ...]:
         return (
             arm is not report.arms[0],
             arm.key != report.winner,
             arm.key != report.leader,
             arm.state != "active",
             -(arm.p_value_best or 0),
+            # Most p-values stay at 1 for long.
+            inf if lead is None or arm.mean is None else abs(arm.mean - lead),
         )
 
     return sorted(report.arms, key=rank)

@@ -1,14 +1,15 @@
 """What the dashboard calls things, and the sentences that it makes of events."""
 
+from datetime import datetime
 from typing import Any
 
 import msgspec
 
-from fanmill.app.answers import Report
+from fanmill.app.answers import ArmReport, ExperimentView, Report
 from fanmill.app.wording import counted, duration, listed
 from fanmill.policies import AnyPolicy
 from fanmill.storage.events import Event
-from fanmill.web.dashboard.figures import compact, rough_duration, share
+from fanmill.web.dashboard.figures import compact, count, share
 
 # By type: a name, and what it does.
 POLICIES = {
@@ -27,7 +28,7 @@ POLICIES = {
     ),
     "explore_then_commit": (
         "Explore, then commit",
-        "Splits traffic evenly for a set time, then ends on the leader, however thin the evidence.",
+        "Splits a set number of units evenly, then ends on the leader, however thin the evidence.",
     ),
 }
 METRIC_TYPES = {
@@ -42,6 +43,11 @@ BASES = {
     "committed": "The policy committed to the leader",
     "budget": "The budget ran out",
     "manual": "Chosen by hand",
+}
+# In place of the confidence: a word, and a note under it.
+CAVEATS = {
+    "held": ("On hold", "until the shortest run is over"),
+    "unopposed": ("–", "no rival is left to compare"),
 }
 WARNINGS = {
     "late_rewards": "Rewards arrive late",
@@ -123,24 +129,49 @@ def progress(report: Report) -> str:
     )
 
 
-def time_left(report: Report) -> tuple[str, str]:
+def time_left(report: Report, experiment: ExperimentView, now: datetime) -> tuple[str, str]:
     """The forecast as a figure, and a note under it."""
-    forecast = report.forecast
+    forecast, stop = report.forecast, experiment.stop
     if report.state == "archived":
         return "–", "it is archived"
     if forecast and forecast.decisions:
         decisions = _range([compact(end) for end in forecast.decisions])
-        if forecast.seconds:
-            return _range([*map(rough_duration, forecast.seconds)]), f"{decisions} more decisions"
-        return decisions, "more decisions"
+        if not forecast.seconds:
+            return decisions, "more decisions"
+        time = _range([duration(max(end, 1)) for end in forecast.seconds])
+        if forecast.seconds[0] == forecast.seconds[1] and (stop.min_seconds or stop.max_seconds):
+            return time, "set by the stop rules"
+        return time, f"{decisions} more decisions"
     if forecast:
+        if stop.max_seconds and report.state == "running":
+            left = stop.max_seconds - (now - experiment.created_at).total_seconds()
+            return f"Up to {duration(max(left, 1))}", "set by the stop rules"
+        if stop.max_decisions:
+            return f"Up to {count(max(stop.max_decisions - report.decisions, 1))}", "more decisions"
         tied = forecast.outlook == "tied"
         return ("No end in sight", "the arms look tied") if tied else ("Too early", "to forecast")
     if report.confidence.status == "collecting":
         return "–", "no forecast"
-    if any(arm.cleared is False and arm.state == "active" for arm in report.arms):
+    if leader_is_uncleared(report):
         return "Waiting", "for the guardrails"
-    return "Enough data", "you can conclude it now"
+    return "Enough data", "but see the warning" if report.warnings else "you can conclude it now"
+
+
+def leader_is_uncleared(report: Report) -> bool:
+    return any(arm.key == report.leader and arm.cleared is False for arm in report.arms)
+
+
+def standing(arm: ArmReport, report: Report, control: str) -> str:
+    """What to know of an arm before making it the winner."""
+    harm = arm.elimination and arm.elimination.metric
+    facts = {
+        "control": arm.key == control,
+        "leading": arm.key == report.leader,
+        "eliminated": arm.state == "eliminated" and not harm,
+        "failed a guardrail": harm,
+        "not cleared by the guardrails": arm.cleared is False and arm.state == "active",
+    }
+    return ", ".join(fact for fact, holds in facts.items() if holds)
 
 
 def happened(event: Event) -> str:
