@@ -129,5 +129,5 @@ def _waits(seen: Observation) -> list[str]:
         sentences.append(f"The experiment is waiting for {_the_guardrails(guardrails)}.")
     least = seen.experiment.definition.stop.min_seconds
     if seen.findings.held and least:
-        sentences.append(f"Eliminations wait until the folded decisions span {duration(least)}.")
+        sentences.append(f"Eliminations wait until the settled outcomes cover {duration(least)}.")
     return sentences
