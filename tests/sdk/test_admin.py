@@ -1,8 +1,10 @@
 import csv
 import io
+from decimal import Decimal
 from uuid import uuid4
 
 import msgspec
+import numpy as np
 import pytest
 
 from fanmill.app import answers, units
@@ -104,9 +106,34 @@ def test_mistakes_are_raised(admin, server, key):
         admin.update(key, traffic=50)
     with pytest.raises(Invalid, match="JSON"):
         admin.update(key, stop={"tolerance": float("nan")})
+    with pytest.raises(Invalid, match="JSON"):
+        admin.update(key, stop={"tolerance": Decimal("NaN")})
+    with pytest.raises(Invalid, match="JSON"):
+        admin.add_arm(key, "c", payload=object())
+    with pytest.raises(Invalid, match="segment"):
+        admin.status(key, segment="\ud800")
     with AdminClient(server.url, CLIENT_KEY) as weak, pytest.raises(Unauthorized) as raised:
         weak.get(key)
     assert raised.value.status == 403
+
+
+def test_a_slash_in_a_key_reaches_no_other_route(admin, key):
+    admin.create(key, ["a", "b", "c"])
+    with pytest.raises(Invalid, match="`key`"):
+        admin.delete(f"{key}/arms/c")
+    assert admin.status(key).arm("c").state == "active"
+
+
+def test_numpys_numbers_and_decimals_are_numbers(admin, key):
+    made = admin.create(
+        key,
+        [results.Arm("a", Decimal("9.5")), results.Arm("b", np.float32(12))],
+        traffic=np.float64(0.5),
+        delta=Decimal("0.01"),
+        stop={"max_decisions": np.int64(5000)},
+    )
+    assert [arm.payload for arm in made.arms] == [9.5, 12]
+    assert (made.traffic, made.delta, made.stop.max_decisions) == (0.5, 0.01, 5000)
 
 
 def test_lists_follow_the_cursor(admin, server, stub, key):

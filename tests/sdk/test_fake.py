@@ -46,6 +46,15 @@ def test_a_strict_fake_catches_mistakes():
         fake.track("purchase", None)
 
 
+@pytest.mark.parametrize("key", ["add to cart", "cart:add", "_cart", "cart\n"])
+def test_the_fake_refuses_a_key_that_the_service_would(key):
+    fake = FakeClient({key: "green"}, strict=True)
+    with pytest.raises(Invalid, match="`event`"):
+        fake.track(key, "u")
+    with pytest.raises(Invalid, match="`experiment`"):
+        fake.choose(key, "u", default="blue")
+
+
 def test_the_async_fake_does_the_same():
     async def scenario():
         async with AsyncFakeClient({"button": "green"}) as fake:

@@ -45,6 +45,21 @@ def test_a_reward_from_an_apps_own_exit_hook_is_delivered(stub, run):
     assert units(stub) == ["before", "from the hook"]
 
 
+def test_an_async_client_works_in_an_apps_own_exit_hook(stub, run):
+    printed = run("""
+        import asyncio, atexit
+        from fanmill_client import AsyncClient
+
+        async def last_words(client):
+            async with client:
+                print((await client.choose("button", "u", default="blue")).arm)
+                await client.reward("button", "from the hook")
+
+        atexit.register(asyncio.run, last_words(AsyncClient(timeout=30)))
+    """)
+    assert (printed, units(stub)) == ("green\n", ["from the hook"])
+
+
 def test_forked_children_share_neither_the_queue_nor_a_connection(stub, run):
     run("""
         client.choose("button", "parent", default="blue")

@@ -1,13 +1,16 @@
 """Settings and values as callers really give them."""
 
 import inspect
+import math
 from decimal import Decimal
 from enum import Enum
 from uuid import UUID
 
+import numpy as np
 import pytest
 
 from fanmill_client import AsyncClient, Client, ConfigurationError, Invalid
+from tests.sdk.kinds import both_clients
 from tests.sdk.stubs import http, says
 
 
@@ -33,6 +36,9 @@ def test_the_environment_configures_a_client(stub, monkeypatch):
         ({"url": "fanmill.test:80"}, "url"),
         ({"url": "http://fanmill.test:port"}, "url"),
         ({"url": "http://me:secret@fanmill.test"}, "url"),
+        ({"url": "http://fanmill.test/\ud800"}, "url"),
+        ({"url": 8000}, "url"),
+        ({"api_key": b"key"}, "api_key"),
         ({"timeout": 0}, "timeout"),
         ({"timeout": None}, "timeout"),
         ({"queue_size": -1}, "queue_size"),
@@ -99,6 +105,36 @@ def test_a_bad_attribute_is_left_out_and_the_unit_still_enrolled(stub, connect, 
     assert "attributes.agent" in caplog.text
     with pytest.raises(Invalid, match=r"attributes\.agent"):
         connect(stub.url, strict=True).choose("button", "u", default="a", attributes=attributes)
+
+
+def test_attributes_may_be_of_an_apps_own_types(stub, connect):
+    attributes = {"new": np.True_, "age": np.int64(41), "cart": Decimal("9.5"), "shop": UUID(int=7)}
+    connect(stub.url, strict=True).choose("button", "u", default="blue", attributes=attributes)
+    sent = stub.requests[0][1]["attributes"]
+    assert sent == {"new": True, "age": 41, "cart": 9.5, "shop": str(UUID(int=7))}
+    assert [type(value) for value in sent.values()] == [bool, int, float, str]
+
+
+@both_clients
+@pytest.mark.parametrize("timeout", [math.inf, 1e12, Decimal(30), np.float32(30), None], ids=repr)
+def test_any_number_serves_as_a_calls_timeout(stub, connect, timeout):
+    client = connect(stub.url, strict=True)
+    assert client.choose("button", "u", default="blue", timeout=timeout).arm == "green"
+    client.reward("button", "u")
+    assert client.flush(timeout)
+
+
+@both_clients
+@pytest.mark.parametrize("timeout", ["0.5", math.nan])
+def test_a_timeout_that_is_no_number_gives_way_to_the_usual_one(stub, connect, caplog, timeout):
+    client = connect(stub.url)
+    assert client.choose("button", "u", default="blue", timeout=timeout).arm == "green"
+    client.reward("button", "u")
+    client.close(timeout)
+    assert client.stats.delivered == 1
+    assert "`timeout`" in caplog.text
+    with pytest.raises(Invalid, match="timeout"):
+        connect(stub.url, strict=True).choose("button", "u", default="blue", timeout=timeout)
 
 
 def test_a_newer_services_fields_and_reasons_are_tolerated(stub, connect):

@@ -5,6 +5,7 @@ import ssl
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
+from decimal import Decimal
 from typing import Any, BinaryIO, Literal, TypeVar
 from urllib.parse import quote, urlencode
 
@@ -185,8 +186,9 @@ def _given(**fields: Any) -> dict[str, Any]:
 
 
 def _path(key: str, *rest: str) -> str:
-    steps = (quote(step, safe="") for step in (_wire.text("key", key), *rest))
-    return "/".join([_EXPERIMENTS, *steps])
+    steps = (quote(step, safe="") for step in rest)
+    # A slash in the key would name another route even when quoted.
+    return "/".join([_EXPERIMENTS, _wire.key("key", key), *steps])
 
 
 def _unit_path(unit: Unit) -> str:
@@ -195,12 +197,20 @@ def _unit_path(unit: Unit) -> str:
 
 def _query(**parameters: str | None) -> str:
     given = _given(**parameters)
-    return f"?{urlencode(given)}" if given else ""
+    return "?" + urlencode(given, errors="backslashreplace") if given else ""
 
 
 def _encode(fields: object) -> bytes:
     try:
+        plain = msgspec.to_builtins(fields, builtin_types=[Decimal], enc_hook=_builtin)
         # msgspec would write NaN as null, which switches a rule off instead of being refused.
-        return json.dumps(msgspec.to_builtins(fields, enc_hook=dict), allow_nan=False).encode()
+        return json.dumps(plain, allow_nan=False, default=float).encode()
     except (TypeError, ValueError) as error:
         raise _wire.invalid(f"every value must be JSON: {error}") from None
+
+
+def _builtin(value: object) -> object:
+    plain = dict(value) if isinstance(value, Mapping) else _wire.scalar(value)
+    if type(plain) is type(value):
+        raise TypeError(f"this {type(value).__name__} is not")
+    return plain

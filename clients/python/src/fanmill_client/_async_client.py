@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from typing import Any, SupportsFloat, TypeVar
 
@@ -19,9 +19,20 @@ _Self = TypeVar("_Self", bound="AsyncClient")
 _threads = PerProcess(lambda: ThreadPoolExecutor(64, thread_name_prefix="fanmill-async"))
 
 
+def _start(call: Callable[[], T]) -> Future[T]:
+    """Give a thread a call that is safe to repeat, or make it here if no thread is to be had."""
+    try:
+        return _threads.get().submit(call)
+    except RuntimeError:
+        # A pool takes no work once the main thread has ended, as in an app's exit hook.
+        job: Future[T] = Future()
+    job.set_result(call())
+    return job
+
+
 async def off_loop(call: Callable[[], T], deadline: float) -> T:
     """Run, in a thread, a call that keeps to `deadline` and does no I/O once it has passed."""
-    job = _threads.get().submit(call)
+    job = _start(call)
     result = asyncio.wrap_future(job)
     try:
         await asyncio.wait([result], timeout=deadline - time.monotonic())
@@ -80,8 +91,9 @@ class AsyncClient(BaseClient):
         idempotency_key: Unit | None = None,
     ) -> None:
         """Queue a reward for one experiment. See `Client.reward`."""
-        send = self._sessions.get().reward
-        await self._submit(partial(send, "experiment", experiment, unit, value, idempotency_key))
+        session = self._sessions.get()
+        if session.queue_reward("experiment", experiment, unit, value, idempotency_key):
+            await self._finish(session.deliver_now)
 
     async def track(
         self,
@@ -92,8 +104,9 @@ class AsyncClient(BaseClient):
         idempotency_key: Unit | None = None,
     ) -> None:
         """Queue a reward for all that listens for `event`. See `Client.track`."""
-        send = self._sessions.get().reward
-        await self._submit(partial(send, "event", event, unit, value, idempotency_key))
+        session = self._sessions.get()
+        if session.queue_reward("event", event, unit, value, idempotency_key):
+            await self._finish(session.deliver_now)
 
     async def alias(self, unit: Unit, alias: Unit) -> None:
         """Make two ids one unit. See `Client.alias`."""
@@ -115,12 +128,6 @@ class AsyncClient(BaseClient):
     async def __aexit__(self, *exception: object) -> None:
         await self.close()
 
-    async def _submit(self, send: Callable[[], None]) -> None:
-        if self._options.synchronous:
-            await self._finish(send)
-        else:
-            send()
-
     async def _finish(self, call: Callable[[], T]) -> T:
         """Run a call in a thread, to its end even if the awaiting task is cancelled."""
-        return await asyncio.shield(asyncio.wrap_future(_threads.get().submit(call)))
+        return await asyncio.shield(asyncio.wrap_future(_start(call)))

@@ -139,7 +139,7 @@ class Chooser:
 
     def _question(self, request: ChoiceRequest) -> _Question:
         return _Question(
-            _wire.text("experiment", request.experiment),
+            _wire.key("experiment", request.experiment),
             # Made up here, so that a repeated request is the same decision.
             uuid4().hex if request.unit is None else _wire.identifier("unit", request.unit),
             self._attributes(request.attributes) if request.attributes else None,

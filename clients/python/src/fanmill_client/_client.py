@@ -1,7 +1,6 @@
 """The client for an app's request path."""
 
 import ssl
-import time
 from collections.abc import Callable, Iterable
 from typing import Any, SupportsFloat, TypeVar
 
@@ -60,7 +59,7 @@ class BaseClient:
         )
 
     def _deadline(self, timeout: float | None = None) -> float:
-        return time.monotonic() + (self._options.timeout if timeout is None else timeout)
+        return self._sessions.get().deadline(timeout, self._options.timeout)
 
 
 class Client(BaseClient):

@@ -35,6 +35,7 @@ class Endpoint:
             parts = urlsplit(self.url)
             self.host = (parts.hostname or "").encode("idna").decode()
             port = parts.port or _DEFAULT_PORTS[parts.scheme]
+            self._prefix = quote(parts.path, safe="/%")
             plain = not (parts.query or parts.fragment or "@" in parts.netloc)
             usable = bool(self.host) and plain and parts.scheme in _DEFAULT_PORTS
         except (ValueError, KeyError):
@@ -46,7 +47,6 @@ class Endpoint:
                 code="configuration",
             )
         self.origin = httpcore.Origin(parts.scheme.encode(), self.host.encode(), port)
-        self._prefix = quote(parts.path, safe="/%")
         # Loading certificates takes tens of milliseconds, which no deadline should pay for.
         if ssl_context is None and parts.scheme == "https":
             ssl_context = httpcore.default_ssl_context()
@@ -76,6 +76,9 @@ def positive(name: str, value: float) -> float:
 
 
 def _setting(given: str | None, argument: str, variable: str) -> str:
+    if not isinstance(given, str | None):
+        detail = f"`{argument}` must be a string, not {type(given).__name__}"
+        raise ConfigurationError(detail, code="configuration")
     value = (given or os.environ.get(variable, "")).strip()
     if not value:
         raise ConfigurationError(f"pass `{argument}` or set {variable}", code="configuration")

@@ -17,13 +17,15 @@ import httpcore
 # Small enough to go out in one `send`, whose timeout would otherwise start afresh for each part.
 _WRITE_BYTES = 4096
 _REFRESH_SECONDS = 0.05
+# A socket refuses a timeout much longer than this.
+_LONGEST_WAIT_SECONDS = 1e6
 
 
 def time_left(deadline: float) -> float:
     seconds = deadline - time.monotonic()
     if seconds <= 0:
         raise httpcore.TimeoutException
-    return seconds
+    return min(seconds, _LONGEST_WAIT_SECONDS)
 
 
 class Resolver:

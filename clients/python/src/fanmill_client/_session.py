@@ -1,9 +1,10 @@
 """All that a client holds in one process. `Client` and `AsyncClient` are thin faces on this."""
 
+import math
 import time
 import weakref
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Any, Literal, SupportsFloat
 from uuid import uuid4
 
 import msgspec
@@ -40,6 +41,17 @@ class Session:
         self._exit = _exit_flush.get()
         self._exit.outboxes.add(self._outbox)
 
+    def deadline(self, timeout: SupportsFloat | None, usual: float) -> float:
+        """When a call must end. A timeout that is no number gives way to the usual one."""
+        try:
+            if timeout is not None:
+                usual = math.inf if timeout == math.inf else _wire.number("timeout", timeout)
+        except Invalid as error:
+            if self._options.strict:
+                raise
+            self._log.warn("a timeout was ignored", error)
+        return time.monotonic() + usual
+
     def reward(
         self,
         by: Literal["experiment", "event"],
@@ -48,10 +60,23 @@ class Session:
         value: object,
         idempotency_key: object,
     ) -> None:
+        if self.queue_reward(by, name, unit, value, idempotency_key):
+            self.deliver_now()
+
+    def queue_reward(
+        self,
+        by: Literal["experiment", "event"],
+        name: object,
+        unit: object,
+        value: object,
+        idempotency_key: object,
+    ) -> bool:
+        """True if the caller must now deliver it."""
+
         def build() -> Reward:
             key = uuid4() if idempotency_key is None else idempotency_key
             fields: dict[str, Any] = {
-                by: _wire.text(by, name),
+                by: _wire.key(by, name),
                 "unit": _wire.identifier("unit", unit),
                 "idempotency_key": _wire.identifier("idempotency_key", key),
             }
@@ -59,8 +84,12 @@ class Session:
                 fields["value"] = _wire.number("value", value)
             return Reward(fields[by], fields["unit"], msgspec.json.encode(fields))
 
-        if self._enqueue("a reward", build) and self._is_synchronous():
-            self._deliver_now()
+        return self._enqueue("a reward", build) is not None and self._is_synchronous()
+
+    def deliver_now(self) -> None:
+        # The backoff stands, so that in a long outage most calls do not wait.
+        deadline = time.monotonic() + max(self._options.timeout, SYNCHRONOUS_SECONDS)
+        self._raise_if_strict(drained=self._outbox.drain(deadline, insist=False))
 
     def alias(self, unit: object, alias: object, deadline: float) -> None:
         item = self._enqueue(
@@ -71,7 +100,7 @@ class Session:
             return
         self.chooser.memory.join(*item)
         if self._is_synchronous():
-            self._deliver_now()
+            self.deliver_now()
             return
         # The page after a log-in may be served by another process, which cannot see this queue.
         try:
@@ -82,7 +111,7 @@ class Session:
         self._raise_if_strict(drained=True)
 
     def flush(self, timeout: float) -> bool:
-        drained = self._outbox.drain(time.monotonic() + timeout, insist=True)
+        drained = self._outbox.drain(self.deadline(timeout, FLUSH_SECONDS), insist=True)
         self._raise_if_strict(drained=drained)
         return drained
 
@@ -120,11 +149,6 @@ class Session:
     def _is_synchronous(self) -> bool:
         # An app's own exit hook may run after ours, and then nothing would flush for it.
         return self._options.synchronous or self._exit.has_run
-
-    def _deliver_now(self) -> None:
-        # The backoff stands, so that in a long outage most calls do not wait.
-        deadline = time.monotonic() + max(self._options.timeout, SYNCHRONOUS_SECONDS)
-        self._raise_if_strict(drained=self._outbox.drain(deadline, insist=False))
 
     def _raise_if_strict(self, *, drained: bool) -> None:
         if not self._options.strict:

@@ -4,7 +4,9 @@ Values are checked here, in the caller's thread, so that one bad value never spo
 """
 
 import math
+import re
 from collections.abc import Iterable
+from decimal import Decimal
 from itertools import islice
 from numbers import Integral, Real
 from typing import Any, SupportsFloat
@@ -20,6 +22,7 @@ MAX_ATTRIBUTES = 10
 # Well inside the service's 1,000 items and 1 MiB.
 BATCH_ITEMS = 500
 _BATCH_BYTES = 256 * 1024
+_KEY = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]*")
 
 
 class Problem(Struct):
@@ -56,6 +59,17 @@ def text(field: str, value: object, longest: int = 100, shortest: int = 1) -> st
         raise invalid(f"`{field}` must be valid Unicode, with no lone surrogate") from None
 
 
+def key(field: str, value: object) -> str:
+    """The key of an experiment or an event."""
+    checked = text(field, value)
+    if not _KEY.fullmatch(checked):
+        raise invalid(
+            f"`{field}` must be made of A-Z, a-z, 0-9, `.`, `_` and `-`, starting with a letter "
+            f"or digit, not {checked!r}"
+        )
+    return checked
+
+
 def identifier(field: str, value: object) -> str:
     if isinstance(value, str):
         return text(field, value, 256)
@@ -75,16 +89,24 @@ def number(field: str, value: object) -> float:
     raise invalid(f"`{field}` must be a finite number, not this {type(value).__name__}")
 
 
+def scalar(value: Any) -> Any:
+    """Python's own scalar for one of numpy's, and any other value as it is."""
+    return value.item() if getattr(value, "shape", None) == () else value
+
+
 def attribute(name: object, value: object) -> tuple[str, Any]:
-    key = text("an attribute's name", name)
-    field = f"attributes.{key}"
+    name = text("an attribute's name", name)
+    field = f"attributes.{name}"
+    value = scalar(value)
     if value is None or isinstance(value, bool):
-        return key, value
+        return name, value
     if isinstance(value, str):
-        return key, text(field, value, 256, shortest=0)
-    if isinstance(value, Real):
+        return name, text(field, value, 256, shortest=0)
+    if isinstance(value, UUID):
+        return name, str(value)
+    if isinstance(value, (Real, Decimal)):
         finite = number(field, value)
-        return key, int(value) if isinstance(value, Integral) else finite
+        return name, int(value) if isinstance(value, Integral) else finite
     raise invalid(
         f"`{field}` must be a string, a number, a boolean or None, not {type(value).__name__}"
     )

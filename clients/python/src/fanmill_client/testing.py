@@ -1,6 +1,6 @@
 """Clients for your own tests. They need no server, and keep what your code sent them.
 
-They are the real clients over a pretend service, so they check values in the same way.
+They are the real clients over a pretend service, so they check keys, units and types alike.
 """
 
 from collections.abc import Mapping
