@@ -174,6 +174,7 @@ def upgrade() -> None:
     op.create_table(
         "outcomes",
         sa.Column("id", sa.BigInteger(), autoincrement=False, nullable=False),
+        sa.Column("metric", sa.SmallInteger(), autoincrement=False, nullable=False),
         sa.Column("at", sa.BigInteger(), nullable=False),
         sa.Column("value", sa.Double(), nullable=True),
         sa.Column("rewarded_at", sa.BigInteger(), nullable=True),
@@ -182,7 +183,6 @@ def upgrade() -> None:
         sa.Column("batch", sa.Integer(), nullable=True),
         sa.Column("rewards", sa.Integer(), server_default=sa.text("0"), nullable=False),
         sa.Column("arm", sa.SmallInteger(), nullable=False),
-        sa.Column("metric", sa.SmallInteger(), autoincrement=False, nullable=False),
         sa.PrimaryKeyConstraint("id", "metric", name="outcomes_pk"),
         sqlite_with_rowid=False,
     )

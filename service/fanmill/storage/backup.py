@@ -8,10 +8,6 @@ from pathlib import Path
 
 from fanmill.domain.errors import Unavailable
 
-# SQLite 3.40 misreads the columns of a WITHOUT ROWID table whose key does not come first. It looks
-# at rows only after it has found every page sound.
-_FALSE_ALARM = "NULL value in outcomes."
-
 
 def back_up(database: Path, target: Path) -> None:
     """The copy is checked and on disk before it takes the target's name. Only we may read it."""
@@ -35,7 +31,7 @@ def _copy(database: Path, draft: Path) -> None:
         # In one step, from one snapshot: in several, it would start again at every write.
         source.backup(copy)
         (verdict,) = copy.execute("PRAGMA quick_check(1)").fetchone()
-    if verdict != "ok" and not verdict.startswith(_FALSE_ALARM):
+    if verdict != "ok":
         raise sqlite3.DatabaseError(f"the database is damaged ({verdict})")
 
 

@@ -136,13 +136,14 @@ decisions = Table(
     sqlite_autoincrement=True,
 )
 
-# The outcome of decision `id` on a further metric, in the same columns.
+# The outcome of decision `id` on a further metric, in the same columns. The key must come first:
+# SQLite 3.40's integrity check misreads a table without row ids otherwise.
 outcomes = Table(
     "outcomes",
     metadata,
     _part("id", BigInteger),
-    *_outcome_columns(),
     _part("metric", SmallInteger),
+    *_outcome_columns(),
     Index("outcomes_unfolded", "experiment_id", "metric", "id", **_UNFOLDED),
     sqlite_with_rowid=False,
 )
