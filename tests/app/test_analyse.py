@@ -191,7 +191,7 @@ def test_min_seconds_holds_back_eliminations_until_the_folded_decisions_span_it(
     quick_api.create(stop={"min_seconds": 600})
     quick_api.visit(range(200), only("b"))
     quick_api.analyse(after=700)
-    assert "span 10 min" in quick_api.status()["summary"]
+    assert "cover 10 min" in quick_api.status()["summary"]
     quick_api.visit(["later"], only("b"))
     quick_api.analyse(after=61)
     assert quick_api.status()["winner"] == "b"
@@ -308,6 +308,16 @@ def test_the_history_runs_from_the_start_to_the_present_in_few_points(quick_api)
     for past, present in zip(points[-1]["arms"], quick_api.status()["arms"], strict=True):
         for field in ("key", "state", "probability", "mean", "interval", "versus_control"):
             assert past[field] == present[field]
+
+
+def test_the_history_of_an_archived_experiment_stands_still(quick_api):
+    quick_api.create(policy=FIXED)
+    run(quick_api, only("a", "b"), rounds=1, size=1003)
+    quick_api.steer("archive")
+    history = quick_api.call("GET", "/admin/experiments/test/history")
+    assert history["history"][-1]["decisions"] == settled(quick_api)
+    quick_api.analyse(after=3600)
+    assert quick_api.call("GET", "/admin/experiments/test/history") == history
 
 
 def test_the_forecast_turns_decisions_into_time_at_the_present_traffic(quick_api):

@@ -37,7 +37,7 @@ def point(standing: Standing, findings: Findings, *, at: Millis, pinned: bool = 
 
 
 def history(service: Service, key: str) -> History:
-    """From the start to the present, or to the conclusion."""
+    """From the start to the present, or to the experiment's end."""
 
     def read(connection: Connection) -> History:
         experiment = experiments.with_key(connection, key)

@@ -32,12 +32,14 @@ def revise(
     state = "concluded" if standing.conclusion and not changed.ended else changed.state
     findings = course.findings()
     moved = [arm.state for arm in standing.arms] != [arm.state for arm in before.standing.arms]
+    after = structs.replace(changed, state=state, standing=standing)
+    pinned = moved or after.ended != before.ended
     return Revision(
         before=before,
-        after=structs.replace(changed, state=state, standing=standing),
+        after=after,
         course=course.dump(),
         findings=findings,
-        points=[point(standing, findings, at=now, pinned=True)] if moved else [],
+        points=[point(standing, findings, at=now, pinned=True)] if pinned else [],
     )
 
 
