@@ -44,7 +44,8 @@ def test_all_workers_add_up_in_the_metrics_and_drop_a_revoked_key(server):
 
     with ExitStack() as stack:
         workers = connect_to_each_worker(server, stack)
-        before = scrape(workers[0]).get(("fanmill_decisions_total", "forced"), 0)
+        before = scrape(workers[0])["fanmill_decisions_total", "forced"]
+        assert scrape(workers[1])["fanmill_decisions_total", "degraded"] == 0
 
         assert [force(http) for http in workers * 3] == [200] * 6
 

@@ -11,8 +11,11 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.multiprocess import MultiProcessCollector
 from prometheus_client.registry import Collector
 
+from fanmill.app import telemetry
+from fanmill.app.choose import Reason
 from fanmill.app.service import Service
 from fanmill.domain.errors import Overloaded, Unavailable
+from fanmill.domain.rewards import RewardStatus
 from fanmill.domain.standing import State
 from fanmill.storage import backlog
 from fanmill.storage.redis_link import RedisDown
@@ -20,6 +23,11 @@ from fanmill.storage.redis_link import RedisDown
 
 def exposition(service: Service) -> bytes:
     """It answers during an outage too, leaving out what it cannot know."""
+    # A series that first appeared at 1 would show no increase, and so raise no alert.
+    for reason in get_args(Reason):
+        telemetry.decisions(reason)
+    for status in get_args(RewardStatus):
+        telemetry.rewards(status)
     shared = "PROMETHEUS_MULTIPROC_DIR" in os.environ
     counters = MultiProcessCollector(None) if shared else REGISTRY  # type: ignore[no-untyped-call]
     return generate_latest(counters) + generate_latest(_Gauges(service))
