@@ -1,13 +1,15 @@
 """Exits and forks, each in a Python of its own."""
 
 import os
+import ssl
 import subprocess
 import sys
 import textwrap
 
 import pytest
+import trustme
 
-from tests.sdk.stubs import hangs_up
+from tests.sdk.stubs import Stub, hangs_up
 
 START = "import os, sys\nfrom fanmill_client import Client\nclient = Client(timeout=30)\n"
 
@@ -75,6 +77,23 @@ def test_forked_children_share_neither_the_queue_nor_a_connection(stub, run):
     """)
     assert units(stub) == ["1", "2", "parent"]
     assert len(stub.connections) >= 3
+
+
+def test_https_works_where_gevent_patches_after_the_client_is_made(run, tmp_path, monkeypatch):
+    authority = trustme.CA()
+    authority.cert_pem.write_to_path(tmp_path / "authority.pem")
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "authority.pem"))
+    serving = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("localhost").configure_cert(serving)
+    with Stub(serving) as secure:
+        printed = run(f"""
+            client = Client("https://localhost:{secure.port}", timeout=30, strict=True)
+            from gevent import monkey
+            monkey.patch_all()
+            print(client.choose("button", "u", default="blue").arm)
+            client.reward("button", "u")
+        """)
+        assert (printed, units(secure)) == ("green\n", ["u"])
 
 
 def test_a_multiprocessing_worker_flushes_as_it_ends(stub, run):

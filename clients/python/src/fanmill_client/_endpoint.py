@@ -48,9 +48,8 @@ class Endpoint:
             )
         self.origin = httpcore.Origin(parts.scheme.encode(), self.host.encode(), port)
         # Loading certificates takes tens of milliseconds, which no deadline should pay for.
-        if ssl_context is None and parts.scheme == "https":
-            ssl_context = httpcore.default_ssl_context()
-        self.ssl_context = ssl_context
+        self._default_context = ssl_context is None and parts.scheme == "https"
+        self._context = httpcore.default_ssl_context() if self._default_context else ssl_context
         authority = f"[{self.host}]" if ":" in self.host else self.host
         if parts.port:
             authority += f":{port}"
@@ -60,6 +59,12 @@ class Endpoint:
             (b"Content-Type", b"application/json"),
             (b"User-Agent", f"fanmill-python/{VERSION}".encode()),
         ]
+
+    def ssl_context(self) -> ssl.SSLContext | None:
+        # gevent patches a preloaded app's workers late, and an earlier context then stops working.
+        if self._default_context and not isinstance(self._context, ssl.SSLContext):
+            self._context = httpcore.default_ssl_context()
+        return self._context
 
     def locate(self, path: str) -> httpcore.URL:
         origin = self.origin

@@ -50,7 +50,7 @@ class _Connection(httpcore.HTTPConnection):
         self.backend = DeadlineBackend(resolver)
         super().__init__(
             endpoint.origin,
-            ssl_context=endpoint.ssl_context,
+            ssl_context=endpoint.ssl_context(),
             keepalive_expiry=_KEEPALIVE_SECONDS,
             network_backend=self.backend,
         )
