@@ -102,7 +102,7 @@ def test_a_wrong_request_gets_ofreps_error(quick_api, path, body, code):
     assert response.json()["errorDetails"]
 
 
-@pytest.mark.parametrize("key", ["missing", "not a key"])
+@pytest.mark.parametrize("key", ["missing", "not a key", "team/flag"])
 def test_an_unknown_flag_is_not_found(quick_api, key):
     response = quick_api.http.post(f"{FLAGS}/{key}", json={"context": {"targetingKey": "u"}})
     failure = response.json()

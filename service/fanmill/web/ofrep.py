@@ -67,7 +67,7 @@ class EvaluationFailure(Problem, frozen=True, kw_only=True):
 
 
 @endpoint(
-    blueprint, "POST", "/flags/<key>", role="client", body=EvaluationRequest, answer=Evaluation
+    blueprint, "POST", "/flags/<path:key>", role="client", body=EvaluationRequest, answer=Evaluation
 )
 def evaluate_flag(call: Call, key: str, body: EvaluationRequest) -> Evaluation:
     """Evaluate a flag for OpenFeature. Like `/choose`, this enrols the unit."""
