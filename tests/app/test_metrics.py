@@ -91,7 +91,11 @@ def test_all_but_the_twenty_commonest_values_are_other(quick_api):
     quick_api.create(policy=FIXED, segments=["city"])
     cities = [number // 10 for number in range(200)]
     cities += range(1000, 1500)
-    sent = [{"experiment": "test", "attributes": {"city": city}} for city in cities]
+    # One request's decisions are stored by order of unit, so the common cities come first.
+    sent = [
+        {"experiment": "test", "unit": f"{number:03}", "attributes": {"city": city}}
+        for number, city in enumerate(cities)
+    ]
     quick_api.batch("choose", sent)
     quick_api.analyse(after=3601)
     segment = quick_api.status(segment="city")["segment"]
