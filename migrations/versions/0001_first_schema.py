@@ -74,8 +74,20 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id", name="decisions_pk"),
         sqlite_autoincrement=True,
     )
-    op.create_index("decisions_by_unit", "decisions", ["experiment_id", "unit"], unique=True)
-    op.create_index("decisions_in_order", "decisions", ["experiment_id", "id"], unique=False)
+    op.create_index(
+        "decisions_by_unit",
+        "decisions",
+        ["experiment_id", "unit"],
+        unique=True,
+        postgresql_where=sa.text("unit IS NOT NULL"),
+    )
+    op.create_index(
+        "decisions_in_order",
+        "decisions",
+        ["experiment_id", "id"],
+        unique=False,
+        postgresql_where=sa.text("id > 0"),
+    )
     op.create_index(
         "decisions_unfolded",
         "decisions",
@@ -222,4 +234,8 @@ def upgrade() -> None:
         sa.Column("expires_at", sa.BigInteger(), nullable=False),
         sa.PrimaryKeyConstraint("hash", name="sessions_pk"),
     )
+    if op.get_bind().dialect.name == "postgresql":
+        # Told that one experiment is all of a table, the planner would read it by primary key.
+        for table in ("decisions", "outcomes"):
+            op.execute(f"ALTER TABLE {table} ALTER experiment_id SET (n_distinct = 200)")
     op.execute("INSERT INTO installation (id, revision, probes) VALUES (1, 0, 0)")

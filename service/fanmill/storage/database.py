@@ -3,6 +3,7 @@
 import logging
 import sqlite3
 import threading
+import time
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -21,6 +22,7 @@ Work = Callable[[Connection], T]
 URGENT_SECONDS = 3.0
 ORDINARY_SECONDS = 15.0
 ORDINARY_CONNECTIONS = 4
+PLAN_SECONDS = 2.0
 UNREACHABLE = "The database is unreachable. Try again in a moment."
 
 _DEADLOCK = "40P01"
@@ -165,15 +167,26 @@ class Database:
             deadline = gevent.Timeout(seconds)
             try:
                 with deadline, self.engine.connect() as connection:
+                    _expire_plans(connection)
                     return work(connection)
             except gevent.Timeout as timeout:
                 if timeout is not deadline:
                     raise
                 raise TimeoutError(f"no answer within {seconds:g} s") from None
         with self.engine.connect() as connection:
+            if self._postgres:
+                _expire_plans(connection)
             if not self._cooperative:
                 return work(connection)
             return _in_thread(work, connection)
+
+
+def _expire_plans(connection: Connection) -> None:
+    """PostgreSQL rightly scans a table of one page, but would keep that plan as the table grows."""
+    now = time.monotonic()
+    if now - connection.info.setdefault("planned_at", now) > PLAN_SECONDS:
+        connection.exec_driver_sql("DISCARD PLANS")
+        connection.info["planned_at"] = now
 
 
 def _in_thread(work: Work[T], connection: Connection) -> T:

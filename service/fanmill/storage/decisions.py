@@ -5,7 +5,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from msgspec import Struct
-from sqlalchemy import BigInteger, Connection, Executable, Integer, Text, and_, func, select
+from sqlalchemy import BigInteger, Connection, Executable, Integer, Text, func, select
 
 from fanmill.domain.rewards import Decision
 from fanmill.domain.values import Millis
@@ -69,14 +69,15 @@ def add_outcomes(connection: Connection, opened: Sequence[tuple[int, int, NewDec
 def _finding(dialect: str) -> Executable:
     wanted = given(dialect, position=Integer(), experiment_id=Integer(), unit=Text())
     own, other = aliases.alias("own"), aliases.alias("other")
-    is_theirs = and_(
-        decisions.c.experiment_id == wanted.c.experiment_id,
-        decisions.c.unit == func.coalesce(other.c.unit, wanted.c.unit),
+    # A subquery must probe by both columns. In a join, PostgreSQL may use only the experiment.
+    probed = decisions.alias("probed")
+    theirs = select(probed.c.id).filter_by(
+        experiment_id=wanted.c.experiment_id, unit=func.coalesce(other.c.unit, wanted.c.unit)
     )
     joined = (
         wanted.outerjoin(own, own.c.unit == wanted.c.unit)
         .outerjoin(other, other.c.root == own.c.root)
-        .outerjoin(decisions, is_theirs)
+        .outerjoin(decisions, decisions.c.id == theirs.correlate(wanted, other).scalar_subquery())
     )
     return (
         select(wanted.c.position, own.c.root, own.c.size, *decisions.c[Decision.__struct_fields__])

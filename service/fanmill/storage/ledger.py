@@ -13,7 +13,7 @@ from fanmill.domain.values import Millis
 from fanmill.inference.totals import Batch
 from fanmill.storage.dialect import among, insert_rows, update_rows
 from fanmill.storage.documents import dump
-from fanmill.storage.tables import LEFT_OUT, batches, decisions, outcomes
+from fanmill.storage.tables import LEFT_OUT, batches, decisions, in_order, outcomes
 
 
 class Rows(Struct, frozen=True):
@@ -112,7 +112,7 @@ def nth_latest(connection: Connection, experiment_id: int, n: int) -> Millis | N
     """When the experiment's n-th latest decision was made."""
     latest = (
         select(decisions.c.id)
-        .filter_by(experiment_id=experiment_id)
+        .where(in_order(experiment_id))
         .order_by(decisions.c.id.desc())
         .offset(n - 1)
         .limit(1)

@@ -9,7 +9,7 @@ from fanmill.domain.values import Millis
 from fanmill.storage import tables
 from fanmill.storage.database import Database
 from fanmill.storage.dialect import Lock, hold, is_postgres
-from fanmill.storage.tables import DELETED, decisions, experiments, outcomes, rewards
+from fanmill.storage.tables import DELETED, decisions, experiments, in_order, outcomes, rewards
 
 STEP_DECISIONS = 200
 STEP_ROWS = 1000
@@ -34,7 +34,7 @@ def begin(connection: Connection, experiment_id: int, *, now: Millis) -> bool:
 def unfinished(connection: Connection, *, ended_before: Millis) -> dict[int, bool]:
     """The experiments that have rows to drop, and whether each was deleted outright."""
     deleted = experiments.c.state == DELETED
-    remain = exists().where(decisions.c.experiment_id == experiments.c.id)
+    remain = exists().where(in_order(experiments.c.id))
     found = select(experiments.c.id, deleted.label("deleted")).where(
         experiments.c.ended_at < ended_before,
         or_(deleted, experiments.c.purged_at.is_not(None) & remain),
@@ -61,13 +61,13 @@ def drop_the_rest(database: Database, experiment_id: int) -> Iterator[None]:
 
 
 def _end_of_step(experiment_id: int, after: int, connection: Connection) -> int | None:
-    later = select(decisions.c.id).filter_by(experiment_id=experiment_id)
+    later = select(decisions.c.id).where(in_order(experiment_id))
     step = later.where(decisions.c.id > after).order_by(decisions.c.id).limit(STEP_DECISIONS)
     return connection.execute(select(func.max(step.subquery().c.id))).scalar()
 
 
 def _between(experiment_id: int, after: int, through: int) -> ColumnElement[bool]:
-    return (decisions.c.experiment_id == experiment_id) & decisions.c.id.between(after + 1, through)
+    return in_order(experiment_id) & decisions.c.id.between(after + 1, through)
 
 
 def _drop_decisions(these: ColumnElement[bool], connection: Connection) -> bool:

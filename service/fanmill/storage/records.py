@@ -3,12 +3,12 @@
 from collections.abc import Collection
 from typing import NamedTuple
 
-from sqlalchemy import Connection, func, select, tuple_
+from sqlalchemy import Connection, select, tuple_
 
 from fanmill.domain.rewards import RewardStatus
 from fanmill.domain.values import Millis
 from fanmill.storage.dialect import among
-from fanmill.storage.tables import DELETED, decisions, experiments, outcomes, rewards
+from fanmill.storage.tables import DELETED, decisions, experiments, in_order, outcomes, rewards
 
 
 class StoredDecision(NamedTuple):
@@ -55,15 +55,15 @@ def are_whole(connection: Connection, experiment_id: int) -> bool:
 
 
 def latest_id(connection: Connection, experiment_id: int) -> int:
-    latest = select(func.max(decisions.c.id)).filter_by(experiment_id=experiment_id)
-    return connection.execute(latest).scalar() or 0
+    latest = select(decisions.c.id).where(in_order(experiment_id)).order_by(decisions.c.id.desc())
+    return connection.execute(latest.limit(1)).scalar() or 0
 
 
 def decisions_page(
     connection: Connection, experiment_id: int, *, after: int, through: int, limit: int
 ) -> list[StoredDecision]:
-    found = DECISIONS.filter_by(experiment_id=experiment_id).where(
-        decisions.c.id > after, decisions.c.id <= through
+    found = DECISIONS.where(
+        in_order(experiment_id), decisions.c.id > after, decisions.c.id <= through
     )
     rows = connection.execute(found.order_by(decisions.c.id).limit(limit))
     return [StoredDecision(*row) for row in rows]

@@ -9,6 +9,7 @@ from sqlalchemy import (
     BigInteger,
     Boolean,
     Column,
+    ColumnElement,
     Double,
     Index,
     Integer,
@@ -17,6 +18,7 @@ from sqlalchemy import (
     SmallInteger,
     Table,
     Text,
+    literal_column,
     text,
 )
 
@@ -25,6 +27,7 @@ metadata = MetaData(naming_convention={"pk": "%(table_name)s_pk"})
 # Only a column of type INTEGER becomes SQLite's row id.
 Id = BigInteger().with_variant(Integer, "sqlite")
 Exact = Text().with_variant(Text(collation="C"), "postgresql")
+_NAMED, _NUMBERED = text("unit IS NOT NULL"), text("id > 0")
 _UNFOLDED: dict[str, Any] = {
     "sqlite_where": text("batch IS NULL"),
     "postgresql_where": text("batch IS NULL"),
@@ -130,11 +133,19 @@ decisions = Table(
     *_outcome_columns(),
     Column("unit", Exact),
     Column("attributes", Text),
-    Index("decisions_by_unit", "experiment_id", "unit", unique=True),
-    Index("decisions_in_order", "experiment_id", "id"),
+    # Each has a condition that only its own statements imply. On a small table PostgreSQL finds
+    # all three equally good, and would go on scanning the wrong one as the table grows.
+    Index("decisions_by_unit", "experiment_id", "unit", unique=True, postgresql_where=_NAMED),
+    Index("decisions_in_order", "experiment_id", "id", postgresql_where=_NUMBERED),
     Index("decisions_unfolded", "experiment_id", "id", **_UNFOLDED),
     sqlite_autoincrement=True,
 )
+
+
+def in_order(experiment_id: int | ColumnElement[int]) -> ColumnElement[bool]:
+    """The condition that finds an experiment's decisions through `decisions_in_order`."""
+    return (decisions.c.experiment_id == experiment_id) & (decisions.c.id > literal_column("0"))
+
 
 # The outcome of decision `id` on a further metric, in the same columns. The key must come first:
 # SQLite 3.40's integrity check misreads a table without row ids otherwise.
