@@ -89,7 +89,7 @@ class Database:
     def __init__(self, engine: Engine, *, cooperative: bool = False) -> None:
         self.engine = engine
         self.available = True
-        self._cooperative = cooperative
+        self.cooperative = cooperative
         self._postgres = engine.dialect.name == "postgresql"
         self._ordinary = threading.BoundedSemaphore(ORDINARY_CONNECTIONS)
 
@@ -163,7 +163,7 @@ class Database:
             raise Unavailable(UNREACHABLE) from error
 
     def _execute(self, work: Work[T], seconds: float) -> T:
-        if self._cooperative and self._postgres:
+        if self.cooperative and self._postgres:
             deadline = gevent.Timeout(seconds)
             try:
                 with deadline, self.engine.connect() as connection:
@@ -176,7 +176,7 @@ class Database:
         with self.engine.connect() as connection:
             if self._postgres:
                 _expire_plans(connection)
-            if not self._cooperative:
+            if not self.cooperative:
                 return work(connection)
             return _in_thread(work, connection)
 

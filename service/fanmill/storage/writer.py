@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import Any, Generic, TypeVar
 
+import gevent
 from sqlalchemy import Connection
 
 from fanmill.domain.errors import Overloaded, Unavailable
@@ -19,6 +20,9 @@ Handler = Callable[[Context, Connection, list[Item]], Sequence[Result]]
 MAX_WAITING_REQUESTS = 256
 MAX_WAITING_ITEMS = 10_000
 MAX_GROUP_ITEMS = 2000
+GATHER_REQUESTS = 32
+GATHER_TURNS = 4
+_EVEN_WHEN_BUSY = 2
 TOO_MANY = "The service has more requests than it can take. Try again shortly."
 
 
@@ -74,6 +78,8 @@ class Writer(Generic[Context]):
 
     def _drain(self) -> None:
         while (job := self._jobs.get()) is not None:
+            if self._database.cooperative:
+                self._gather()
             groups = {job.handler: [job]}
             size = len(job.items)
             while size < MAX_GROUP_ITEMS and not self._jobs.empty():
@@ -87,6 +93,20 @@ class Writer(Generic[Context]):
                 for job in jobs:
                     del self._waiting[job]
                     job.done.release()
+
+    def _gather(self) -> None:
+        """Let requests that have reached their sockets join: a commit costs more than several.
+
+        A turn of the loop waits for nothing. In a crowd it is long, and groups are large anyway.
+        """
+        before = None
+        for turn in range(GATHER_TURNS):
+            waiting = len(self._waiting)
+            # We are woken ahead of the requests that the same turn found, so the first shows none.
+            if waiting >= GATHER_REQUESTS or (turn > 1 and waiting == before):
+                return
+            before = waiting
+            gevent.idle(priority=_EVEN_WHEN_BUSY)
 
     def _commit(self, handler: Handler[Any, Any, Any], jobs: list[_Job]) -> None:
         items = [item for job in jobs for item in job.items]
