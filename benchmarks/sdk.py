@@ -1,8 +1,8 @@
 """What the Python client adds to a request: `python benchmarks/sdk.py`.
 
 It starts a service of its own, and times `choose` against the same request made with bare
-httpcore on a kept-alive connection. The two take turns, so both meet the same noise. Forced
-choices are the strictest case, because the service does least for them.
+httpcore on a kept-alive connection, blocking or async as the client is. They take turns, so all
+meet the same noise. Forced choices are the strictest case: the service does least for them.
 """
 
 import argparse
@@ -16,8 +16,10 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from typing import Any
 
 import httpcore
 
@@ -25,6 +27,7 @@ from fanmill_client import AdminClient, AsyncClient, Client, Unavailable
 
 GOAL = 1.5
 TURN = 50
+BASELINES = {"Client": "bare", "AsyncClient": "bare async"}
 
 
 @contextmanager
@@ -60,30 +63,35 @@ def compare(url: str, key: str, calls: int, force: str | None) -> dict[str, floa
     headers = [(b"Authorization", f"Bearer {key}".encode()), (b"Content-Type", b"application/json")]
     template = '{"experiment":"button","unit":"%s"' + (f',"force":"{force}"}}' if force else "}")
     target = httpcore.URL(f"{url}/choose")
-    times: dict[str, list[float]] = {"bare": [], "Client": [], "AsyncClient": []}
+    times: dict[str, list[float]] = defaultdict(list)
 
-    def bare() -> None:
+    def bare(pool: httpcore.ConnectionPool | httpcore.AsyncConnectionPool) -> Any:
         body = (template % next(units)).encode()
-        if pool.request("POST", target, headers=headers, content=body).status != 200:
-            raise SystemExit("The bare request was refused.")
+        return pool.request("POST", target, headers=headers, content=body)
 
-    def take_turn(name: str, call: Callable[[], object]) -> None:
+    def choose(client: Client | AsyncClient) -> Any:
+        return client.choose("button", next(units), default="", force=force)
+
+    async def take_turn(name: str, call: Callable[[], Any]) -> None:
         for _ in range(TURN):
             start = time.perf_counter()
-            call()
+            answer = call()
+            if "async" in name.lower():
+                answer = await answer
             times[name].append(time.perf_counter() - start)
+            if isinstance(answer, httpcore.Response) and answer.status != 200:
+                raise SystemExit("The bare request was refused.")
 
     async def run() -> None:
-        async with AsyncClient(url, key, timeout=10, strict=True) as awaited:
+        async with (
+            httpcore.AsyncConnectionPool() as async_pool,
+            AsyncClient(url, key, timeout=10, strict=True) as async_client,
+        ):
             for _ in range(calls // TURN):
-                take_turn("bare", bare)
-                take_turn(
-                    "Client", lambda: client.choose("button", next(units), default="", force=force)
-                )
-                for _ in range(TURN):
-                    start = time.perf_counter()
-                    await awaited.choose("button", next(units), default="", force=force)
-                    times["AsyncClient"].append(time.perf_counter() - start)
+                await take_turn("bare", lambda: bare(pool))
+                await take_turn("Client", lambda: choose(client))
+                await take_turn("bare async", lambda: bare(async_pool))
+                await take_turn("AsyncClient", lambda: choose(async_client))
 
     with httpcore.ConnectionPool() as pool, Client(url, key, timeout=10, strict=True) as client:
         asyncio.run(run())
@@ -112,8 +120,9 @@ def main() -> None:
         for case, force in [("new unit", None), ("forced", "green")]:
             medians = compare(url, key, calls, force)
             for name, median in medians.items():
-                ratios.append(median / medians["bare"])
-                print(f"{case:<10}{name:<13}{median * 1e6:>7.0f} µs{ratios[-1]:>7.2f} × bare")
+                blocking = median / medians["bare"]
+                print(f"{case:<10}{name:<13}{median * 1e6:>7.0f} µs{blocking:>7.2f} × bare")
+            ratios += [medians[client] / medians[bare] for client, bare in BASELINES.items()]
         in_call, rate = time_rewards(url, key, 3 * calls)
     print(f"reward returns in {in_call * 1e6:.0f} µs; {rate:,.0f} are delivered a second")
     if max(ratios) > GOAL:

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
 from typing import Any, SupportsFloat, TypeVar
 
@@ -32,18 +33,26 @@ def _start(call: Callable[[], T]) -> Future[T]:
 
 async def off_loop(call: Callable[[], T], deadline: float) -> T:
     """Run, in a thread, a call that keeps to `deadline` and does no I/O once it has passed."""
-    job = _start(call)
-    result = asyncio.wrap_future(job)
+    loop, job = asyncio.get_running_loop(), _start(call)
+    # Not `wrap_future`, which would cancel the call with the task: an alias outlives its request.
+    ended = asyncio.Event()
+
+    def wake(_: object) -> None:
+        with suppress(RuntimeError):  # The loop has closed.
+            loop.call_soon_threadsafe(ended.set)
+
+    def give_up() -> None:
+        if time.monotonic() >= deadline:
+            job.cancel()
+
+    job.add_done_callback(wake)
+    timer = loop.call_later(deadline - time.monotonic(), give_up)
     try:
-        await asyncio.wait([result], timeout=deadline - time.monotonic())
-    except asyncio.CancelledError:
-        # The call runs on, so that an alias outlives its request, but nobody reads its error.
-        result.add_done_callback(lambda done: done.cancelled() or done.exception())
-        raise
-    if time.monotonic() >= deadline and job.cancel():
-        # Every thread was busy until the time ran out.
-        return call()
-    return await result
+        await ended.wait()
+    finally:
+        timer.cancel()
+    # It is cancelled only if every thread was busy until the time ran out.
+    return call() if job.cancelled() else job.result()
 
 
 class AsyncClient(BaseClient):
