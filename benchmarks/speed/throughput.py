@@ -78,7 +78,7 @@ WORK = {
 
 @click.command(help=__doc__)
 @click.argument("names", nargs=-1, type=click.Choice(list(WORK)))
-@click.option("--rounds", default=5, show_default=True)
+@click.option("--rounds", default=9, show_default=True)
 @click.option("--seconds", default=4, show_default=True, help="The length of each run.")
 @click.option("--sixpack", metavar="URL", help="A running Sixpack, to measure beside `new`.")
 def main(names: tuple[str, ...], rounds: int, seconds: int, sixpack: str | None) -> None:
