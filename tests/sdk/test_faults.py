@@ -10,7 +10,9 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from types import SimpleNamespace
 
+import h11
 import pytest
 import trustme
 
@@ -22,6 +24,7 @@ from fanmill_client import (
     Unauthorized,
     Unavailable,
     _memory,
+    _network,
 )
 from tests.sdk.kinds import both_clients
 from tests.sdk.stubs import (
@@ -81,6 +84,30 @@ def test_garbage_gives_the_default_or_a_typed_error(stub, connect, fault):
     with pytest.raises(Unavailable) as raised:
         ask(connect(stub.url, strict=True))
     assert not isinstance(raised.value, DeadlineExceeded)
+
+
+@pytest.mark.parametrize(
+    ("start", "part"),
+    [
+        (b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n", b"1\r\n \r\n"),
+        (b"", b"HTTP/1.1 100 Continue\r\n\r\n"),
+    ],
+)
+def test_little_is_parsed_after_the_deadline(stub, connect, monkeypatch, start, part):
+    """The clock passes the deadline at the hundredth part of a flood."""
+    parsed, parse = [], h11.Connection.next_event
+
+    def counted(connection):
+        parsed.append(parse(connection))
+        return parsed[-1]
+
+    clock = SimpleNamespace(monotonic=lambda: time.monotonic() + 60 * (len(parsed) >= 100))
+    monkeypatch.setattr(h11.Connection, "next_event", counted)
+    monkeypatch.setattr(_network, "time", clock)
+    stub.behaviour = says(start + part * 20_000)
+    with pytest.raises(DeadlineExceeded):
+        ask(connect(stub.url, strict=True), timeout=30)
+    assert 100 <= len(parsed) < 800
 
 
 def test_a_tls_handshake_that_trickles_meets_the_deadline(connect):

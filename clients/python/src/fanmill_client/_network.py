@@ -16,6 +16,8 @@ import httpcore
 
 # Small enough to go out in one `send`, whose timeout would otherwise start afresh for each part.
 _WRITE_BYTES = 4096
+# All of a read is parsed before the deadline is checked again, and tiny chunks are slow to parse.
+_READ_BYTES = 4096
 _REFRESH_SECONDS = 0.05
 # A socket refuses a timeout much longer than this.
 _LONGEST_WAIT_SECONDS = 1e6
@@ -118,7 +120,7 @@ class _DeadlineStream(httpcore.NetworkStream):
         self._backend = backend
 
     def read(self, max_bytes: int, timeout: float | None = None) -> bytes:
-        return self._stream.read(max_bytes, time_left(self._backend.deadline))
+        return self._stream.read(min(max_bytes, _READ_BYTES), time_left(self._backend.deadline))
 
     def write(self, buffer: bytes, timeout: float | None = None) -> None:
         for start in range(0, len(buffer), _WRITE_BYTES):
