@@ -39,6 +39,13 @@ def probe(server: Server, name: str, work: Callable[[], object]) -> None:
     )
 
 
+def _fill(server: Server, decisions: int) -> None:
+    """One decision in sixteen gets a reward."""
+    for first in range(0, decisions, 1000):
+        units = map(load.unit, range(first, min(first + 1000, decisions)))
+        server.api.visit(units, lambda choice: 1 if choice["unit"].endswith("0") else None)
+
+
 def _memory(server: Server) -> int:
     return sum(worker.memory_info().rss for worker in server.workers())
 
@@ -63,7 +70,7 @@ def main(decisions: int) -> None:
     with load.fanmill() as server:
         for key in ("test", "live"):
             server.api.create(key, **load.FOLDING)
-        load.fill(server, decisions)
+        _fill(server, decisions)
         load.wait_until_folded(server)
         print(f"{server.api.status()['decisions']:,} decisions on SQLite")
         probe(server, "at rest", lambda: time.sleep(10))
