@@ -1,10 +1,13 @@
-"""PostgreSQL keeps the plan that it made for a statement, however the tables change afterwards."""
+"""The work that one visitor or one page causes does not grow with the tables."""
 
+import sqlite3
+from contextlib import closing
 from math import inf
 
 import psycopg
 import pytest
 from psycopg.sql import SQL, Identifier
+from sqlalchemy import event, make_url
 
 from fanmill.storage import database, records, tables
 
@@ -29,6 +32,19 @@ GROW = """
         SELECT id, 0, unit, false, at, 'click', 'late' FROM made
     )
     INSERT INTO aliases (unit, root, size, at) SELECT unit, unit, 1, at FROM made
+"""
+GROW_SQLITE = """
+    CREATE TEMP TABLE made AS
+    WITH numbers(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers LIMIT {rows})
+    SELECT n + (SELECT max(id) FROM decisions) AS id, hex(randomblob(16)) AS unit FROM numbers;
+    INSERT INTO decisions (id, experiment_id, unit, arm, epoch, at, batch)
+    SELECT id, {experiment}, unit, 0, 0, 0, {batch} FROM made;
+    INSERT INTO outcomes (id, metric, experiment_id, arm, epoch, at, batch)
+    SELECT id, 1, {experiment}, 0, 0, 0, {batch} FROM made;
+    INSERT INTO rewards (decision_id, metric, token, keyed, at, event, status)
+    SELECT id, 0, unit, false, 0, 'click', 'late' FROM made;
+    INSERT INTO aliases (unit, root, size, at) SELECT unit, unit, 1, 0 FROM made;
+    DROP TABLE made;
 """
 
 
@@ -74,6 +90,7 @@ def rows_read(api, watcher):
 def test_no_work_scans_a_table_that_grew_after_it_was_planned(
     postgres_url, open_api, monkeypatch, rows, analysed, plan_seconds
 ):
+    """PostgreSQL keeps a statement's plan, however the tables change afterwards."""
     monkeypatch.setattr(database, "PLAN_SECONDS", inf)
     api = open_api(postgres_url)
     api.create(metrics=[{"event": "error", "type": "binary"}], segments=["country"])
@@ -97,3 +114,26 @@ def test_no_work_scans_a_table_that_grew_after_it_was_planned(
 
     assert read["decisions_by_unit"] > 0
     assert {name: count for name, count in read.items() if count > GROWTH / 2} == {}
+
+
+def test_no_work_scans_a_table_on_sqlite(sqlite_url, open_api):
+    """Counts the instructions that SQLite runs, of which a scanned row takes at least one."""
+    api, steps = open_api(sqlite_url), []
+
+    @event.listens_for(api.service.database.engine, "checkout")
+    def count(connection, *_):
+        connection.set_progress_handler(lambda: steps.append(None), 1)
+
+    def cost(unit):
+        steps.clear()
+        use(api, unit)
+        return len(steps)
+
+    api.create(metrics=[{"event": "error", "type": "binary"}], segments=["country"])
+    *_, small = (cost(f"early-{number}") for number in range(ROUNDS))
+    with closing(sqlite3.connect(make_url(sqlite_url).database)) as db:
+        db.executescript(GROW_SQLITE.format(experiment=1, rows=GROWTH, batch=0))
+        db.executescript(GROW_SQLITE.format(experiment=2, rows=GROWTH, batch="NULL"))
+
+    assert small > 0
+    assert cost("late") - small < GROWTH / 2

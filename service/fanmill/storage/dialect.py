@@ -94,6 +94,26 @@ def upsert(dialect: str, table: Table) -> postgresql.Insert | sqlite.Insert:
     return postgresql.insert(table) if dialect == "postgresql" else sqlite.insert(table)
 
 
+class _OnPostgres(FunctionElement[bool]):
+    name = "on_postgres"
+    inherit_cache = True
+
+
+@compiles(_OnPostgres)
+def _sqlite_condition(element: _OnPostgres, compiler: SQLCompiler, **options: Any) -> str:
+    return "1"
+
+
+@compiles(_OnPostgres, "postgresql")
+def _postgres_condition(element: _OnPostgres, compiler: SQLCompiler, **options: Any) -> str:
+    return f"({compiler.process(element.clauses, **options)})"
+
+
+def on_postgres(condition: ColumnElement[bool]) -> ColumnElement[bool]:
+    """A condition that is always true and only steers PostgreSQL's plan. SQLite never sees it."""
+    return _OnPostgres(condition)
+
+
 class _Elements(FunctionElement[Any]):
     """The elements of a JSON array, as rows with one column, `value`."""
 

@@ -22,6 +22,8 @@ from sqlalchemy import (
     text,
 )
 
+from fanmill.storage.dialect import on_postgres
+
 metadata = MetaData(naming_convention={"pk": "%(table_name)s_pk"})
 
 # Only a column of type INTEGER becomes SQLite's row id.
@@ -144,7 +146,9 @@ decisions = Table(
 
 def in_order(experiment_id: int | ColumnElement[int]) -> ColumnElement[bool]:
     """The condition that finds an experiment's decisions through `decisions_in_order`."""
-    return (decisions.c.experiment_id == experiment_id) & (decisions.c.id > literal_column("0"))
+    # SQLite would seek to this bound in place of a page's own, and scan from there.
+    numbered = on_postgres(decisions.c.id > literal_column("0"))
+    return (decisions.c.experiment_id == experiment_id) & numbered
 
 
 # The outcome of decision `id` on a further metric, in the same columns. The key must come first:
