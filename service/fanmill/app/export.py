@@ -1,6 +1,6 @@
 """An experiment's decisions or rewards, as a stream of CSV or JSON lines.
 
-Each page is read in a short transaction of its own, so an export of any size holds nothing up.
+Each page is read in a short transaction of its own, so no export keeps a writer waiting.
 """
 
 import csv
