@@ -105,3 +105,18 @@ def test_a_hung_analyser_is_ended_so_that_another_starts(monkeypatch, caplog):
     monkeypatch.setattr(background, "LOOK_SECONDS", 0.01)
     assert background.Watchdog(os.getppid()).wait() == 1
     assert "hung" in caplog.text
+
+
+def test_a_large_batch_writes_no_temporary_file(start_server, tmp_path, monkeypatch):
+    scratch = tmp_path / "scratch"
+    scratch.mkdir()
+    monkeypatch.setenv("SQLITE_TMPDIR", str(scratch))
+    # SQLite unlinks such a file at once, so only the folder's time shows it.
+    os.utime(scratch, (0, 0))
+    server = start_server(workers=1)
+    server.api.create()
+
+    server.api.choose_many(f"{number * 7919 % 5000:036}" for number in range(5000))
+
+    assert server.api.status()["decisions"] == 5000
+    assert scratch.stat().st_mtime == 0

@@ -72,6 +72,8 @@ def open_engine(url: str | URL, *, synchronous: str = "NORMAL") -> Engine:
         else:
             connection.execute(f"PRAGMA synchronous = {synchronous}")
             connection.execute(f"PRAGMA journal_size_limit = {64 * 2**20}")
+            # Or each group's insert copies the pages that it changes to a temporary file.
+            connection.execute("PRAGMA temp_store = MEMORY")
             # Erased units must not linger in free space.
             connection.execute("PRAGMA secure_delete = ON")
 
