@@ -15,6 +15,7 @@ import msgspec
 from msgspec import Struct, structs
 from sqlalchemy import Connection
 
+from fanmill.app.pacing import gently
 from fanmill.app.records import (
     DecisionRecord,
     OutcomeRecord,
@@ -78,7 +79,7 @@ def export(service: Service, key: str, query: ExportQuery) -> Export:
     else:
         chunks = _csv(RewardRecord.__struct_fields__, structs.astuple, reader.rewards())
     filename = f"{key}-{query.rows}.{query.format}"
-    return Export(filename=filename, media_type=MEDIA_TYPES[query.format], chunks=chunks)
+    return Export(filename=filename, media_type=MEDIA_TYPES[query.format], chunks=gently(chunks))
 
 
 class _Reader:

@@ -1,28 +1,23 @@
 """Dropping deleted experiments, and the raw rows of those that ended long enough ago."""
 
-import time
 from collections.abc import Iterator
 from functools import partial
 
 from sqlalchemy import Connection
 
+from fanmill.app.pacing import gently
 from fanmill.app.service import Service
 from fanmill.storage import experiments, purge
 
 DAY_MILLIS = 86_400_000
 # A worker that has yet to hear of an experiment's end may still be writing to it.
 SETTLE_MILLIS = 10_000
-# After each step it rests this many times as long, which leaves the database to the requests.
-REST_FACTOR = 3
-SHORTEST_REST_SECONDS = 0.01
 
 
 def tidy(service: Service) -> None:
     """Drop all that is due, at a gentle pace. Any number of nodes may do so at once."""
-    started = time.monotonic()
-    for _ in steps(service):
-        time.sleep(max(SHORTEST_REST_SECONDS, REST_FACTOR * (time.monotonic() - started)))
-        started = time.monotonic()
+    for _ in gently(steps(service)):
+        pass
 
 
 def steps(service: Service) -> Iterator[None]:
