@@ -142,6 +142,27 @@ def test_an_export_reads_a_page_at_a_time_and_ends_though_decisions_keep_coming(
     assert sizes == [37, 37, 26]
 
 
+def test_an_export_of_rewards_strides_over_decisions_that_have_none(api, monkeypatch):
+    monkeypatch.setattr(export, "SEARCH_ROWS", 50)
+    api.create()
+    api.create("other")
+    units = [f"{number:03}" for number in range(260)]
+    for first in range(0, 260, 20):
+        api.choose_many(units[first : first + 20])
+        api.visit(units[first : first + 20], lambda _: 1, "other")
+    # More than a page in one search, both sides of a search's end, and the very last.
+    rewarded = [*units[:40], units[86], units[87], units[-1]]
+    for unit in rewarded:
+        api.reward(unit)
+
+    query = ExportQuery(format="jsonl", rows="rewards")
+    pages = [chunk.splitlines() for chunk in export.export(api.service, "test", query).chunks]
+
+    assert [len(page) for page in pages] == [37, 0, 4, 1, 0, 0, 1]
+    assert [json.loads(line)["unit"] for page in pages for line in page] == rewarded
+    assert [row["unit"] for row in table(api, rows="rewards")] == rewarded
+
+
 def test_an_export_whose_experiment_is_deleted_meanwhile_fails_rather_than_ends(quick_api):
     quick_api.create()
     quick_api.choose_many(range(100))

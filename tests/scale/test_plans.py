@@ -65,6 +65,8 @@ def use(api, unit):
         ids = [decision.id for decision in page]
         records.outcomes_of(connection, ids)
         records.rewards_of(connection, ids)
+        ahead = records.id_ahead(connection, 1, after=0, by=2) or through
+        records.decisions_page(connection, 1, after=0, through=ahead, limit=2, only_rewarded=True)
 
     api.service.database.read(export_a_page)
 

@@ -35,6 +35,8 @@ T = TypeVar("T")
 Format = Literal["csv", "jsonl"]
 
 PAGE_ROWS = 500
+# How many decisions are searched at once for those that have rewards.
+SEARCH_ROWS = 10_000
 MEDIA_TYPES: dict[Format, str] = {"csv": "text/csv", "jsonl": "application/jsonl"}
 
 # What a spreadsheet would read as a formula; and the escape itself, so that it can be undone.
@@ -90,7 +92,10 @@ class _Reader:
 
     def decisions(self) -> Iterator[list[DecisionRecord]]:
         def page(connection: Connection) -> list[DecisionRecord]:
-            return decision_records(connection, self.experiment, self._stored(connection, after))
+            stored = records.decisions_page(
+                connection, self.experiment.id, after=after, through=self._through, limit=PAGE_ROWS
+            )
+            return decision_records(connection, self.experiment, stored)
 
         after = 0
         while found := self._read(page):
@@ -98,20 +103,27 @@ class _Reader:
             yield found
 
     def rewards(self) -> Iterator[list[RewardRecord]]:
+        """A search that finds nothing gives an empty page, so that it is paced like the others."""
         after = 0
-        while made := self._read(partial(self._stored, after=after)):
-            by_id, after = {one.id: one for one in made}, made[-1].id
+        while after < self._through:
+            made, after = self._read(partial(self._rewarded, after=after))
+            by_id = {one.id: one for one in made}
             page = partial(records.rewards_of, ids=by_id, limit=PAGE_ROWS)
             found = self._read(page)
-            while found:
+            yield reward_records(self.experiment.definition, found, by_id)
+            while len(found) == PAGE_ROWS:
+                found = self._read(partial(page, after=found[-1]))
                 yield reward_records(self.experiment.definition, found, by_id)
-                more = len(found) == PAGE_ROWS
-                found = self._read(partial(page, after=found[-1])) if more else []
 
-    def _stored(self, connection: Connection, after: int) -> list[StoredDecision]:
-        return records.decisions_page(
-            connection, self.experiment.id, after=after, through=self._through, limit=PAGE_ROWS
+    def _rewarded(self, connection: Connection, after: int) -> tuple[list[StoredDecision], int]:
+        """The next decisions that have rewards, and the id at which the search stopped."""
+        own = self.experiment.id
+        ahead = records.id_ahead(connection, own, after=after, by=SEARCH_ROWS)
+        through = min(ahead or self._through, self._through)
+        found = records.decisions_page(
+            connection, own, after=after, through=through, limit=PAGE_ROWS, only_rewarded=True
         )
+        return found, found[-1].id if len(found) == PAGE_ROWS else through
 
     def _read(self, work: Callable[[Connection], T]) -> T:
         def checked(connection: Connection) -> T:

@@ -59,12 +59,28 @@ def latest_id(connection: Connection, experiment_id: int) -> int:
     return connection.execute(latest.limit(1)).scalar() or 0
 
 
+def id_ahead(connection: Connection, experiment_id: int, *, after: int, by: int) -> int | None:
+    """The id that lies so many of the experiment's decisions further on, if it has that many."""
+    later = select(decisions.c.id).where(in_order(experiment_id), decisions.c.id > after)
+    return connection.execute(later.order_by(decisions.c.id).offset(by - 1).limit(1)).scalar()
+
+
 def decisions_page(
-    connection: Connection, experiment_id: int, *, after: int, through: int, limit: int
+    connection: Connection,
+    experiment_id: int,
+    *,
+    after: int,
+    through: int,
+    limit: int,
+    only_rewarded: bool = False,
 ) -> list[StoredDecision]:
     found = DECISIONS.where(
         in_order(experiment_id), decisions.c.id > after, decisions.c.id <= through
     )
+    if only_rewarded:
+        # PostgreSQL may turn an EXISTS into a join that reads every reward.
+        any_one = select(rewards.c.decision_id).filter_by(decision_id=decisions.c.id).limit(1)
+        found = found.where(any_one.scalar_subquery().is_not(None))
     rows = connection.execute(found.order_by(decisions.c.id).limit(limit))
     return [StoredDecision(*row) for row in rows]
 
