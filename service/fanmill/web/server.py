@@ -4,6 +4,7 @@
 each worker must import those after gevent has patched it.
 """
 
+import gc
 import os
 import resource
 import shutil
@@ -113,7 +114,10 @@ class _Application(BaseApplication):  # type: ignore[misc]
 
         service = Service(self._settings, cooperative=True)
         service.watch()
-        return shed(create_app(service), service.writer.is_full)
+        app = shed(create_app(service), service.writer.is_full)
+        # A full collection stops every request. Spare it the modules, which are most of the heap.
+        gc.freeze()
+        return app
 
 
 class _Supervisor(Arbiter):  # type: ignore[misc]
