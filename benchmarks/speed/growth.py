@@ -87,11 +87,13 @@ def neighbour() -> None:
     """One experiment's p99, alone and beside one of 100 arms that takes 200 visitors a second."""
 
     def visit(key: str, stop: threading.Event) -> None:
-        chance = random.Random(1)
-        while not stop.wait(0.1):
+        due = time.monotonic()
+        while not stop.wait(max(0, due - time.monotonic())):
+            due += 0.1
             units = [chance.getrandbits(60) for _ in range(20)]
             server.api.visit(units, lambda _: int(chance.random() < 0.1), key)
 
+    chance = random.Random(1)
     with load.fanmill() as server:
         server.api.create(**FOLDING)
         server.api.create("wide", [f"arm-{number}" for number in range(100)])
@@ -108,7 +110,8 @@ def neighbour() -> None:
             ratios.append(wrk(server.url, "/choose", 5).p99 / alone.p99)
             stop.set()
             visitor.join()
-        print(f"p99 beside 100 arms: {spread(ratios)} times")
+        rate = (server.api.status("wide")["decisions"] - 5000) / 25
+        print(f"p99 beside 100 arms with {rate:.0f} visitors a second: {spread(ratios)} times")
 
 
 def soak() -> None:

@@ -4,10 +4,16 @@ local path, experiment, first, units, batch
 local sent = 0
 
 -- As long as a UUID, and as scattered over the index. load.py makes the same ones.
+-- A linear mix would sweep the index in order. The prime's square fits in a double.
+local PRIME = 67108859
 local function unit()
   local number = first + sent % units
   sent = sent + 1
-  return string.format("%08x-0000-4000-8000-%012x", number % 2147483647 * 1000003 % 2147483647, number)
+  local mixed = number % PRIME
+  for _ = 1, 3 do
+    mixed = (mixed * mixed + 1000003) % PRIME
+  end
+  return string.format("%08x-0000-4000-8000-%012x", mixed, number)
 end
 
 local function item()

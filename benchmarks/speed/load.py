@@ -13,6 +13,7 @@ from typing import Any
 import httpx
 import msgspec
 
+from tests.operations.scraping import scrape
 from tests.support.api import CLIENT_KEY
 from tests.support.processes import Postgres, Process, Redis, Server, free_port, wait_for
 
@@ -42,7 +43,10 @@ def fresh_units() -> range:
 
 def unit(number: int) -> str:
     """The same as load.lua's."""
-    return f"{number * 1000003 % 2147483647:08x}-0000-4000-8000-{number:012x}"
+    mixed = number
+    for _ in range(3):
+        mixed = (mixed * mixed + 1000003) % 67108859
+    return f"{mixed:08x}-0000-4000-8000-{number:012x}"
 
 
 def wrk(
@@ -90,6 +94,9 @@ def fanmill(*, postgres: bool = False) -> Iterator[Server]:
         server = Server(folder, **settings)
         stack.callback(server.remove)
         yield server.start()
+        # Such an answer is a 200 to wrk, and a fast one.
+        degraded = scrape(server.api.http)["fanmill_decisions_total", "degraded"]
+        assert not degraded, f"{degraded:,.0f} answers were degraded"
 
 
 @contextmanager
