@@ -47,15 +47,25 @@ def postgres_server_url():
     server.remove()
 
 
+@pytest.fixture(scope="session")
+def create_schema(postgres_server_url):
+    """Schemas last the whole run: dropping one deadlocks with a server that still uses it."""
+    with psycopg.connect(postgres_server_url, autocommit=True) as connection, ExitStack() as stack:
+
+        def created():
+            name = f"test_{secrets.token_hex(8)}"
+            connection.execute(f"CREATE SCHEMA {name}")
+            stack.callback(connection.execute, f"DROP SCHEMA {name} CASCADE")
+            return name
+
+        yield created
+
+
 @pytest.fixture
-def empty_postgres_url(postgres_server_url):
+def empty_postgres_url(postgres_server_url, create_schema):
     """A schema of its own, with no tables: much quicker to make than a database."""
-    name = f"test_{secrets.token_hex(8)}"
-    url = make_url(postgres_server_url).update_query_dict({"options": f"-csearch_path={name}"})
-    with psycopg.connect(postgres_server_url, autocommit=True) as connection:
-        connection.execute(f"CREATE SCHEMA {name}")
-        yield url.render_as_string(hide_password=False)
-        connection.execute(f"DROP SCHEMA {name} CASCADE")
+    options = {"options": f"-csearch_path={create_schema()}"}
+    return make_url(postgres_server_url).update_query_dict(options).render_as_string(False)
 
 
 @pytest.fixture
