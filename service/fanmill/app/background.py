@@ -3,6 +3,7 @@
 Notifications and retention each have a thread here, so that neither delays a fold.
 """
 
+import gc
 import logging
 import os
 import signal
@@ -57,6 +58,8 @@ def main(supervisor: int) -> None:
     settings = read_settings(os.environ)
     configure_logs(settings)
     service = Service(settings)
+    # A fold's rows set off full collections, which need not visit the modules each time.
+    gc.freeze()
     _in_thread(_repeat, "Retention", partial(tidy, service), TIDY_SECONDS)
     if settings.webhook_url and settings.webhook_secret:
         courier = Courier(service, url=settings.webhook_url, secret=settings.webhook_secret)

@@ -1,9 +1,20 @@
 """Live counts: writers append deltas, and the analyser compacts them."""
 
 from collections import defaultdict
+from functools import cache
 
 from msgspec import Struct, structs
-from sqlalchemy import BigInteger, Connection, Double, func, select, union_all
+from sqlalchemy import (
+    BigInteger,
+    Connection,
+    Double,
+    Executable,
+    Integer,
+    bindparam,
+    func,
+    select,
+    union_all,
+)
 
 from fanmill.domain.values import Millis
 from fanmill.storage import schedule
@@ -40,14 +51,20 @@ def add(connection: Connection, changes: Deltas, *, now: Millis) -> None:
 
 
 def live(connection: Connection, experiment_id: int) -> LiveCounts:
+    rows = connection.execute(_summing(), {"experiment_id": experiment_id})
+    return defaultdict(Counts, {(metric, arm): Counts(*rest) for metric, arm, *rest in rows})
+
+
+@cache
+def _summing() -> Executable:
+    wanted = bindparam("experiment_id", type_=Integer)
     parts = (
-        select(*table.c[("metric", "arm", *_FIELDS)]).filter_by(experiment_id=experiment_id)
+        select(*table.c[("metric", "arm", *_FIELDS)]).filter_by(experiment_id=wanted)
         for table in (counts, deltas)
     )
     both = union_all(*parts).subquery()
     sums = (func.sum(both.c[f]).cast(Double if f == "total" else BigInteger) for f in _FIELDS)
-    rows = connection.execute(select(both.c.metric, both.c.arm, *sums).group_by("metric", "arm"))
-    return defaultdict(Counts, {(metric, arm): Counts(*rest) for metric, arm, *rest in rows})
+    return select(both.c.metric, both.c.arm, *sums).group_by("metric", "arm")
 
 
 def decisions(of_experiment: LiveCounts) -> int:

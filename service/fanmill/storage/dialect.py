@@ -184,6 +184,27 @@ def update_rows(
     _write_rows(connection, _update(connection.dialect.name, table, columns), rows)
 
 
+def update_groups(
+    connection: Connection,
+    table: Table,
+    column: str,
+    groups: Sequence[tuple[int, Sequence[int]]],
+    *,
+    rest_of_key: tuple[int, ...] = (),
+) -> None:
+    """For each (value, ids), set `column` in the rows whose primary key is (id, *rest_of_key)."""
+    if is_postgres(connection):
+        rows = [(value, i, *rest_of_key) for value, ids in groups for i in ids]
+        update_rows(connection, table, (column,), rows)
+        return
+    # A statement for each group takes half as long as one for each row.
+    first, *rest = (part.name for part in table.primary_key)
+    where = [f"{first} IN (SELECT value FROM json_each(?))", *(f"{name} = ?" for name in rest)]
+    statement = f"UPDATE {table.name} SET {column} = ? WHERE {' AND '.join(where)}"
+    listed = [(value, msgspec.json.encode(ids).decode(), *rest_of_key) for value, ids in groups]
+    _write_rows(connection, statement, listed)
+
+
 def _write_rows(
     connection: Connection, statement: Executable | str, rows: Sequence[Sequence[Any]]
 ) -> None:

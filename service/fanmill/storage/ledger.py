@@ -11,7 +11,7 @@ from sqlalchemy import ColumnElement, Connection, func, select
 from fanmill.domain.metrics import REWARD
 from fanmill.domain.values import Millis
 from fanmill.inference.totals import Batch
-from fanmill.storage.dialect import among, insert_rows, update_rows
+from fanmill.storage.dialect import among, insert_rows, update_groups
 from fanmill.storage.documents import dump
 from fanmill.storage.tables import LEFT_OUT, batches, decisions, in_order, outcomes
 
@@ -28,9 +28,8 @@ class Rows(Struct, frozen=True):
 
     @classmethod
     def of(cls, rows: Sequence[Sequence[Any]]) -> Self:
-        *whole, value = zip(*rows, strict=True) if rows else [()] * len(cls.__struct_fields__)
-        columns: list[Any] = [np.array(column, dtype=np.int64) for column in whole]
-        return cls(*columns, value=np.array(value, dtype=np.float64))  # type: ignore[misc]
+        records = np.fromiter(map(tuple, rows), _RECORD, len(rows))
+        return cls(*(records[name] for name in cls.__struct_fields__))
 
     def __len__(self) -> int:
         return len(self.id)
@@ -41,6 +40,9 @@ class Rows(Struct, frozen=True):
     def __add__(self, later: "Rows") -> "Rows":
         pairs = zip(structs.astuple(self), structs.astuple(later), strict=True)
         return Rows(*(np.concatenate(pair) for pair in pairs))
+
+
+_RECORD = np.dtype([(name, "f8" if name == "value" else "i8") for name in Rows.__struct_fields__])
 
 
 class Raced(Exception):
@@ -83,8 +85,8 @@ class Ledger:
         insert_rows(connection, batches, (*self._key, "number", "totals"), stored)
         marks = [(LEFT_OUT, left_out), *((number, rows) for number, (rows, _) in numbered)]
         rest = () if self.metric == REWARD else (self.metric,)
-        stamps = [(number, i, *rest) for number, rows in marks for i in rows.id.tolist()]
-        update_rows(connection, self._table, ("batch",), stamps)
+        groups = [(number, rows.id.tolist()) for number, rows in marks]
+        update_groups(connection, self._table, "batch", groups, rest_of_key=rest)
 
     def _lock(self, connection: Connection, rows: Rows) -> None:
         """An outcome changes only with its count of rewards, which never falls."""
