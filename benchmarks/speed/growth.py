@@ -17,39 +17,24 @@ from tests.support.api import ADMIN_KEY
 from tests.support.processes import Server, wait_for
 
 SMALL, LARGE = 20_000, 2_000_000
+# From this many decisions on, the analyser's batches are at their largest.
+FULL_BATCHES = 250_000
 
 
 def size() -> None:
-    """Reads at two sizes, the analyser's speed on a backlog, and the bytes of a decision."""
+    """Reads at two sizes, and the bytes of a decision."""
     with load.fanmill() as small, load.fanmill() as large:
         for server in (small, large):
             server.api.create(**FOLDING)
         small.api.choose_many(map(load.unit, range(SMALL)))
-        taking = wrk(large.url, "/choose", 5).rate
-        load.fill(large, LARGE - 500_000)
+        load.fill(large, LARGE)
         load.wait_until_folded(large)
-        folding = _fold_backlog(large)
-        print(f"folding: {folding:,.0f} a second, {folding / taking:.1f} times /choose")
         _compare_reads(small, large)
         with closing(sqlite3.connect(large.folder / "data" / "fanmill.db")) as database:
             query = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
             (used,) = database.execute(query).fetchone()
         decisions = large.api.status()["decisions"]
         print(f"disk: {used / decisions:.0f} bytes a decision, at {decisions:,} with 36-byte units")
-
-
-def _fold_backlog(server: Server) -> float:
-    (analyser,) = server.analysers()
-    # With nothing to do, it holds no lock.
-    time.sleep(1)
-    analyser.suspend()
-    load.fill(server, LARGE)
-    time.sleep(3)
-    backlog = server.api.status()["pending"]["decisions"]
-    analyser.resume()
-    started = time.perf_counter()
-    load.wait_until_folded(server)
-    return float(backlog / (time.perf_counter() - started))
 
 
 def _compare_reads(small: Server, large: Server) -> None:
@@ -70,6 +55,36 @@ def _sign_in(http: httpx.Client) -> None:
 
 def _time(http: httpx.Client, path: str) -> float:
     return http.get(path).raise_for_status().elapsed.total_seconds()
+
+
+def folding() -> None:
+    """The analyser's speed on a backlog, against that of the two routes that made it."""
+    with load.fanmill() as server:
+        server.api.create(**FOLDING)
+        load.fill(server, FULL_BATCHES)
+        load.wait_until_folded(server)
+        rounds = [_make_and_fold_a_backlog(server) for _ in range(5)]
+    folded, *taken = zip(*rounds, strict=True)
+    print(f"folding: {spread(folded, ',.0f')} a second")
+    for path, rates in zip(("/choose", "/choose/batch"), taken, strict=True):
+        ratios = [ours / theirs for ours, theirs in zip(folded, rates, strict=True)]
+        print(f"  {spread(ratios, '.1f')} times {path}, at {median(rates):,.0f} a second")
+
+
+def _make_and_fold_a_backlog(server: Server) -> tuple[float, float, float]:
+    """Decisions a second: folded, taken singly, and taken in batches."""
+    (analyser,) = server.analysers()
+    # With nothing to do, it holds no lock.
+    time.sleep(1)
+    analyser.suspend()
+    singly = wrk(server.url, "/choose", 3).rate
+    in_batches = wrk(server.url, "/choose/batch", 4, batch=100).rate * 100
+    time.sleep(3)
+    backlog = server.api.status()["pending"]["decisions"]
+    analyser.resume()
+    started = time.perf_counter()
+    load.wait_until_folded(server)
+    return backlog / (time.perf_counter() - started), singly, in_batches
 
 
 def idle() -> None:
@@ -127,7 +142,7 @@ def soak() -> None:
             )
 
 
-PARTS = {part.__name__: part for part in (size, idle, neighbour, soak)}
+PARTS = {part.__name__: part for part in (size, folding, idle, neighbour, soak)}
 
 
 @click.command(help=__doc__)

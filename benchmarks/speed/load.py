@@ -70,14 +70,14 @@ def wrk(
     return run
 
 
-def fill(server: Server, decisions: int, experiment: str = "test") -> None:
+def fill(server: Server, decisions: int) -> None:
     """Make at least this many decisions in all."""
-    while server.api.status(experiment)["decisions"] < decisions:
-        wrk(server.url, "/choose/batch", 2, experiment=experiment, batch=100)
+    while server.api.status()["decisions"] < decisions:
+        wrk(server.url, "/choose/batch", 2, batch=100)
 
 
-def wait_until_folded(server: Server, experiment: str = "test") -> None:
-    wait_for(lambda: server.api.status(experiment)["pending"]["decisions"] == 0, 600)
+def wait_until_folded(server: Server) -> None:
+    wait_for(lambda: server.api.status()["pending"]["decisions"] == 0, 600)
 
 
 @contextmanager
