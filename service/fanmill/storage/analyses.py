@@ -8,7 +8,7 @@ from sqlalchemy import Connection, select
 from fanmill.domain.findings import Figures, Findings
 from fanmill.domain.standing import ArmState
 from fanmill.domain.values import Millis
-from fanmill.storage.dialect import among, insert_rows, upsert
+from fanmill.storage.dialect import among, insert_rows, upsert, without_wiping
 from fanmill.storage.documents import dump, load
 from fanmill.storage.ledger import Raced
 from fanmill.storage.tables import analyses, breakdowns, history
@@ -52,11 +52,13 @@ def claim(connection: Connection, experiment_id: int, *, version: int | None = N
 
 
 def save(connection: Connection, experiment_id: int, course: bytes, findings: Findings) -> None:
-    connection.execute(
-        analyses.update()
-        .filter_by(experiment_id=experiment_id)
-        .values(version=analyses.c.version + 1, course=course, findings=dump(findings))
-    )
+    # It holds only sums by arm, but megabytes of them for many arms, and requests wait meanwhile.
+    with without_wiping(connection):
+        connection.execute(
+            analyses.update()
+            .filter_by(experiment_id=experiment_id)
+            .values(version=analyses.c.version + 1, course=course, findings=dump(findings))
+        )
 
 
 def breakdown(connection: Connection, experiment_id: int, segment: int) -> bytes | None:

@@ -74,6 +74,20 @@ def snapshot(connection: Connection) -> AbstractContextManager[None]:
     return _between(connection, f"BEGIN{level}")
 
 
+@contextmanager
+def without_wiping(connection: Connection) -> Iterator[None]:
+    """A context in which SQLite does not zero the pages that it frees. Never for units' data."""
+    if is_postgres(connection):
+        yield
+        return
+    connection.exec_driver_sql("PRAGMA secure_delete = FAST").all()
+    try:
+        yield
+    finally:
+        if not connection.invalidated:
+            connection.exec_driver_sql("PRAGMA secure_delete = ON").all()
+
+
 def hold(connection: Connection, lock: Lock, *, shared: bool = False) -> None:
     """Take a lock until the end of the transaction."""
     if is_postgres(connection):
