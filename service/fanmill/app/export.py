@@ -109,7 +109,7 @@ class _Reader:
             made, after = self._read(partial(self._rewarded, after=after))
             by_id = {one.id: one for one in made}
             page = partial(records.rewards_of, ids=by_id, limit=PAGE_ROWS)
-            found = self._read(page)
+            found = self._read(page) if made else []
             yield reward_records(self.experiment.definition, found, by_id)
             while len(found) == PAGE_ROWS:
                 found = self._read(partial(page, after=found[-1]))
