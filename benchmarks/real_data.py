@@ -23,15 +23,15 @@ from msgspec.structs import replace
 
 from fanmill.cli.terminal import progress
 from fanmill.domain.metrics import Metric
+from fanmill.engine.design import Design
 from fanmill.lab.parallel import in_parallel
-from fanmill.lab.replay import means, replay, reward_of
-from fanmill.lab.replay_log import Log, LoggedArm, Source, read_rows
+from fanmill.lab.replay.past_test import Log, LoggedArm, Source, read_rows
+from fanmill.lab.replay.shuffles import means, replay, reward_of
 from fanmill.lab.run import Run
 from fanmill.lab.sources import Distribution
 from fanmill.lab.specs import name_policy
 from fanmill.lab.spread import Z_95
 from fanmill.policies import DEFAULT_POLICY, AnyPolicy, EpsilonGreedy, Thompson
-from fanmill.policies.design import Design
 
 LOGS = (
     ("Hillstrom", "hillstrom.csv", "treatment", ("visit", "conversion", "spend")),
@@ -147,7 +147,7 @@ def clicks(policy: AnyPolicy, seed: int, test: tuple[int, list[float]]) -> float
     source = Distribution(metric, rates, random)
     run = Run(Design(policy=policy, reward=metric), keys, [source], random)
     run.advance(READERS)
-    rest = (READERS - run.decisions) * np.array(run.course.standing.allocation)
+    rest = (READERS - run.decisions) * np.array(run.analysis.allocation.probabilities)
     return float((run.pulls + rest) @ rates)
 
 

@@ -2,21 +2,26 @@ import itertools
 import os
 import secrets
 import shutil
+import threading
 from contextlib import ExitStack
 from unittest.mock import patch
 
+import httpx
 import psycopg
 import pytest
 import redis
 from hypothesis import settings
 from sqlalchemy import make_url
 
+from fanmill.app.managing import manage
 from fanmill.app.service import Service
 from fanmill.app.settings import Settings
 from fanmill.storage.database import open_engine
 from fanmill.storage.migrate import migrate
 from tests.support.api import ADMIN_KEY, CLIENT_KEY, FakeClock, LocalApi
+from tests.support.command import route
 from tests.support.processes import Postgres, Redis, Server
+from tests.support.receiver import Receiver
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")
@@ -116,7 +121,7 @@ def open_api():
     clock, salts = FakeClock(), itertools.count()
     with ExitStack() as stack:
         # Which unit gets which arm is then the same in every run.
-        stack.enter_context(patch("fanmill.app.manage.new_salt", lambda: f"salt-{next(salts)}"))
+        stack.enter_context(patch.object(manage, "new_salt", lambda: f"salt-{next(salts)}"))
 
         def opened(database_url, **fields):
             keys = {"admin_key": ADMIN_KEY, "client_key": CLIENT_KEY}
@@ -160,3 +165,20 @@ def server(tmp_path_factory):
         yield shared.start()
     finally:
         shared.remove()
+
+
+@pytest.fixture
+def receiver(monkeypatch):
+    monkeypatch.setenv("NO_PROXY", "*")
+    with Receiver() as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        yield server
+        server.may_answer.set()
+        server.shutdown()
+
+
+@pytest.fixture
+def commanded(quick_api, monkeypatch):
+    """A service in this process, which the `fanmill` command reaches in place of the network."""
+    route(monkeypatch, httpx.WSGITransport(app=quick_api.app))
+    return quick_api

@@ -5,12 +5,12 @@ from math import log, log2
 import numpy as np
 from harness import ENDLESS, INSTANCES, flags, head, mean, repeat, row, share
 
-from fanmill.inference.totals import Batch, Step
-from fanmill.lab import theory
-from fanmill.lab.scenario import Scenario, start
+from fanmill.engine.analysis import Analysis
+from fanmill.inference.totals import Batch, EpochTotals
+from fanmill.lab.simulation import theory
+from fanmill.lab.simulation.scenario import Scenario, start
 from fanmill.lab.sources import Distribution
 from fanmill.policies import EpsilonGreedy, ExploreThenCommit, SuccessiveElimination
-from fanmill.policies.course import Course
 
 DECADES = (10**4, 10**5, 10**6)
 DECAY_SCALE = 1000
@@ -23,11 +23,11 @@ def phased_run(scenario, seed):
     close, phase = True, 1
     while not run.over:
         # Phases differ fourfold in length, so a look at each doubling sees every one.
-        phase = run.course.findings(forecast=False).progress["phase"]
-        close &= gaps[run.course.standing.active].max() <= 8 * 2.0**-phase * sigma
+        phase = run.analysis.findings(forecast=False).progress["phase"]
+        close &= gaps[run.analysis.allocation.active].max() <= 8 * 2.0**-phase * sigma
         run.advance(max(2 * run.decisions, 50))
     in_time = phase <= log2(8 * sigma / np.sort(gaps)[1])
-    return gaps[run.course.standing.winner] == 0, close, in_time
+    return gaps[run.analysis.allocation.winner] == 0, close, in_time
 
 
 def etc_run(gap, horizon, seed):
@@ -36,13 +36,10 @@ def etc_run(gap, horizon, seed):
     policy = ExploreThenCommit(horizon=horizon, gap=gap)
     pulls = [policy.pulls(arms=2, sigma=1)] * 2
     source = Distribution(scenario.metric, scenario.means, np.random.default_rng(seed))
-    _, total, squares = source.draw(np.array(pulls), position=0).tolist()
-    step = Step(
-        epoch=1, probability=[0.5, 0.5], decisions=pulls, count=pulls, total=total, squares=squares
-    )
-    course = Course.start(scenario.design(policy), scenario.arm_keys)
-    course.fold(0, Batch(decisions=sum(pulls), first_at=0, last_at=0, steps=[step]), now=0)
-    return gap * pulls[0] + scenario.gaps[course.standing.winner] * (horizon - sum(pulls))
+    step = EpochTotals.of(1, [0.5, 0.5], source.draw(np.array(pulls), position=0))
+    analysis = Analysis.start(scenario.design(policy), scenario.arm_keys)
+    analysis.fold(0, Batch(decisions=sum(pulls), first_at=0, last_at=0, steps=[step]), now=0)
+    return gap * pulls[0] + scenario.gaps[analysis.allocation.winner] * (horizon - sum(pulls))
 
 
 def greedy_run(policy, seed):

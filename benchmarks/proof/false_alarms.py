@@ -9,11 +9,12 @@ from harness import DELTA, climb, flags, head, repeat, row
 from msgspec.structs import replace
 
 from fanmill.domain.metrics import Metric
+from fanmill.engine.analysis import Analysis
+from fanmill.engine.design import Design
+from fanmill.inference.aggregates import Totals
 from fanmill.lab.run import Run
 from fanmill.lab.sources import Distribution
 from fanmill.policies import AnyPolicy, EpsilonGreedy, Fixed, Thompson
-from fanmill.policies.course import Course
-from fanmill.policies.design import Design
 
 LOOKS, HORIZON = 300, 60_000
 
@@ -41,16 +42,17 @@ class Pooled(Distribution):
 
     def __init__(self, *arguments):
         super().__init__(*arguments)
-        self.totals = np.zeros((3, 3))
+        self.totals = Totals.zeros(3)
 
     def draw(self, pulls, *, position):
         drawn = super().draw(pulls, position=position)
-        self.totals[:, : len(pulls)] += drawn
+        self.totals += drawn.padded(3)
         return drawn
 
 
 def z_test(totals, arm, than, *, alpha):
-    (count, other_count), (hits, other_hits), _ = totals[:, [arm, than]].tolist()
+    pair = totals.at([arm, than])
+    (count, other_count), (hits, other_hits) = pair.count.tolist(), pair.total.tolist()
     if not (count and other_count):
         return False
     rate = (hits + other_hits) / (count + other_count)
@@ -82,11 +84,11 @@ def one_run(case, with_gbstats, seed):
         if look == LOOKS // 2 and case.change == "add":
             run.add_arm("c")
         if look == LOOKS // 2 and case.change == "even":
-            run.course = Course.load(replace(design, policy=Fixed()), run.course.dump())
-            run.course.look(now=run.decisions)
-            run.course.publish(decisions=run.decisions)
+            run.analysis = Analysis.load(replace(design, policy=Fixed()), run.analysis.dump())
+            run.analysis.look(now=run.decisions)
+            run.analysis.publish(decisions=run.decisions)
     # A p-value is the least at any look, so the last one tells whether it was ever below δ.
-    p_values = run.course.findings(forecast=False).p_values
+    p_values = run.analysis.findings(forecast=False).p_values
     called[0, : len(p_values)] = np.array(p_values) <= DELTA
     return called
 

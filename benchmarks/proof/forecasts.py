@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from fanmill.domain.stop import StopRules
 from fanmill.lab.plan import PlanRequest, plan
-from fanmill.lab.scenario import Scenario, start
+from fanmill.lab.simulation.scenario import Scenario, start
 from fanmill.policies import DEFAULT_POLICY, EpsilonGreedy, Fixed, SuccessiveElimination, Thompson
 
 TIE = Scenario(means=(0.05, 0.05), stop=StopRules(tolerance=0.01))
@@ -29,11 +29,11 @@ def forecast_run(scenario, policy, seed):
     """For each range that was forecast: −1 if the end came sooner, 1 if later, and its width."""
     run = start(scenario, policy, ENDLESS, seed)
     ranges, due = [], 200
-    while not (run.over or (not policy.eliminates and run.course.confident)):
+    while not (run.over or (not policy.eliminates and run.analysis.confident)):
         run.step(ENDLESS)
         if run.decisions >= due:
             due = run.decisions * 1.25
-            forecast = run.course.findings().forecast
+            forecast = run.analysis.findings().forecast
             if forecast and forecast.decisions:
                 ranges.append((run.decisions, *forecast.decisions))
     return [

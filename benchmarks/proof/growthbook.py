@@ -7,8 +7,7 @@ from gbstats.models.statistics import SampleMeanStatistic
 
 
 def shown_worse(totals, arm: int, than: int, *, alpha: float) -> bool:
-    """`totals` has three rows by arm: count, sum and sum of squares."""
-    pair = totals[:, arm].tolist(), totals[:, than].tolist()
+    pair = [(totals.count[a], totals.total[a], totals.squares[a]) for a in (arm, than)]
     if min(count for count, _, _ in pair) < 2:
         return False
     # Its interval is never narrower than √(2·ln(1/α)) standard errors, so most calls can be saved.

@@ -4,10 +4,10 @@ import numpy as np
 from harness import flags, head, repeat, row, share
 
 from fanmill.domain.metrics import ExtraMetric, Guardrail, Metric
+from fanmill.engine.design import Design
 from fanmill.lab.run import Run
 from fanmill.lab.sources import Distribution
 from fanmill.policies import ExploreThenCommit, SuccessiveElimination, Thompson
-from fanmill.policies.design import Design
 
 HORIZON = 300_000
 CONVERSIONS = (0.05, 0.065)
@@ -34,9 +34,9 @@ def one_run(errors, margin, policy, seed):
     ]
     run = Run(design, ["control", "rival"], sources, random)
     run.advance(HORIZON)
-    standing = run.course.standing
-    elimination = standing.arms[1].elimination
-    return bool(elimination and elimination.metric), standing.winner == 1, run.decisions
+    allocation = run.analysis.allocation
+    elimination = allocation.arms[1].elimination
+    return bool(elimination and elimination.metric), allocation.winner == 1, run.decisions
 
 
 def main():

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from functools import partial
 
 from fanmill.lab.parallel import in_parallel
-from fanmill.lab.scenario import Scenario
+from fanmill.lab.simulation.scenario import Scenario
 from fanmill.lab.spread import spread
 
 INSTANCES = {

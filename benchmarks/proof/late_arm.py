@@ -4,10 +4,10 @@ import numpy as np
 from harness import climb, flags, head, repeat, row, share
 
 from fanmill.domain.metrics import Metric
+from fanmill.engine.design import Design
 from fanmill.lab.run import Run
 from fanmill.lab.sources import Distribution
 from fanmill.policies import EpsilonGreedy, Fixed, Thompson
-from fanmill.policies.design import Design
 
 HORIZON = 400_000
 BEST, LATE = 1, 2
@@ -22,9 +22,9 @@ def one_run(policy, seed):
     run.advance(HORIZON // 2)
     run.add_arm("late")
     run.advance(HORIZON)
-    findings = run.course.findings(forecast=False)
+    findings = run.analysis.findings(forecast=False)
     pooled = np.argmax([arm.mean for arm in findings.metrics[0].arms])
-    return findings.leader, run.course.standing.allocation, pooled
+    return findings.leader, run.analysis.allocation.probabilities, pooled
 
 
 def main():

@@ -5,8 +5,9 @@ from harness import DELTA, ENDLESS, INSTANCES, flags, head, mean, repeat, row
 from msgspec.structs import replace
 
 from fanmill.domain.batches import full_batch
-from fanmill.lab import theory
-from fanmill.lab.scenario import start
+from fanmill.inference.aggregates import Totals
+from fanmill.lab.simulation import theory
+from fanmill.lab.simulation.scenario import start
 from fanmill.lab.sources import Distribution
 from fanmill.policies import SuccessiveElimination
 
@@ -16,7 +17,7 @@ DELAY = 2000
 def ours(scenario, rule, seed):
     run = start(scenario, SuccessiveElimination(rule=rule), ENDLESS, seed)
     run.advance(ENDLESS)
-    return run.decisions, scenario.gaps[run.course.standing.winner] > 0
+    return run.decisions, scenario.gaps[run.analysis.allocation.winner] > 0
 
 
 def theirs(scenario, seed):
@@ -26,12 +27,12 @@ def theirs(scenario, seed):
     random = np.random.default_rng(seed)
     source = Distribution(scenario.metric, scenario.means, random)
     arms = len(scenario.means)
-    active, totals, decisions = np.ones(arms, bool), np.zeros((3, arms)), 0
+    active, totals, decisions = np.ones(arms, bool), Totals.zeros(arms), 0
     while active.sum() > 1:
         size = full_batch(scenario.metric, folded=decisions, active_arms=active.sum())
         totals += source.draw(random.multinomial(size, active / active.sum()), position=0)
         decisions += size
-        leader = np.where(active, totals[1] / np.maximum(totals[0], 1), -np.inf).argmax()
+        leader = np.where(active, totals.total / np.maximum(totals.count, 1), -np.inf).argmax()
         for arm in np.flatnonzero(active):
             if arm != leader and shown_worse(totals, arm, leader, alpha=DELTA / (arms - 1)):
                 active[arm] = False

@@ -3,8 +3,8 @@
 import numpy as np
 from harness import INSTANCES, flags, head, mean, repeat, row
 
-from fanmill.lab import theory
-from fanmill.lab.scenario import start
+from fanmill.lab.simulation import theory
+from fanmill.lab.simulation.scenario import start
 from fanmill.policies import EpsilonGreedy, ExploreThenCommit, SuccessiveElimination, Thompson
 
 HORIZON = 10**6
@@ -24,7 +24,7 @@ POLICIES = {
 def one_run(scenario, policy, seed):
     run = start(scenario, policy, HORIZON, seed)
     run.advance(HORIZON)
-    rest = np.array(run.course.standing.allocation) * (HORIZON - run.decisions)
+    rest = np.array(run.analysis.allocation.probabilities) * (HORIZON - run.decisions)
     return theory.regret(scenario.gaps, run.pulls + rest)
 
 

@@ -1,7 +1,7 @@
 import io
 from contextlib import redirect_stdout
 
-from fanmill.cli.status_units import Units
+from fanmill.cli.admin.status_units import Units
 from fanmill.cli.terminal import print_table, progress, say, warn
 
 

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from fanmill.domain.allocation import AllocationState, ArmStatus
 from fanmill.domain.assignment import draw, redraw, uniform, within_traffic
-from fanmill.domain.standing import ArmStanding, Standing
 
 # (unit, its traffic number, its arm at an even split, its arm at 80/15/5), for the salt "5eed".
 # Worked out apart from the code, from hex digests and the largest u^(1/weight).
@@ -23,16 +23,16 @@ units = st.text(st.characters(codec="utf-8", exclude_characters="\0"), min_size=
 weights = st.lists(st.floats(0.01, 1), min_size=3, max_size=8)
 
 
-def standing(allocation, keys=None, first_epochs=None):
+def allocation(probabilities, keys=None, first_epochs=None):
     arms = tuple(
-        ArmStanding(
+        ArmStatus(
             key=keys[arm] if keys else f"arm-{arm}",
             state="active" if share else "eliminated",
             first_epoch=first_epochs[arm] if first_epochs else 1,
         )
-        for arm, share in enumerate(allocation)
+        for arm, share in enumerate(probabilities)
     )
-    return Standing(arms=arms, epoch=1, allocation=tuple(allocation))
+    return AllocationState(arms=arms, epoch=1, probabilities=tuple(probabilities))
 
 
 def assert_share(count, total, share):
@@ -46,28 +46,28 @@ def test_the_hash_is_pinned(unit, number, even, uneven):
     assert uniform(f"traffic\x005eed\0{unit}") == number
     assert within_traffic("5eed", unit, number + 1e-9)
     assert not within_traffic("5eed", unit, number)
-    assert keys[draw("5eed", unit, standing([1 / 3] * 3, keys))] == even
-    assert keys[draw("5eed", unit, standing([0.8, 0.15, 0.05], keys))] == uneven
+    assert keys[draw("5eed", unit, allocation([1 / 3] * 3, keys))] == even
+    assert keys[draw("5eed", unit, allocation([0.8, 0.15, 0.05], keys))] == uneven
 
 
-@pytest.mark.parametrize("allocation", [[0.5, 0.5], [0.9, 0.07, 0.03], [0.25, 0, 0.75]])
-def test_arms_are_drawn_with_their_probabilities(allocation):
-    split = standing(allocation)
+@pytest.mark.parametrize("probabilities", [[0.5, 0.5], [0.9, 0.07, 0.03], [0.25, 0, 0.75]])
+def test_arms_are_drawn_with_their_probabilities(probabilities):
+    split = allocation(probabilities)
     drawn = Counter(draw("salt", unit, split) for unit in UNITS)
     assert set(drawn) == set(split.active)
     for arm in drawn:
-        assert_share(drawn[arm], len(UNITS), allocation[arm])
+        assert_share(drawn[arm], len(UNITS), probabilities[arm])
 
 
 @pytest.mark.parametrize("traffic", [0.01, 0.1])
 def test_arms_are_balanced_within_a_small_share_of_traffic(traffic):
     inside = [unit for n in range(100_000) if within_traffic("salt", unit := str(n), traffic)]
     assert_share(len(inside), 100_000, traffic)
-    assert_share(sum(draw("salt", u, standing([0.5, 0.5])) for u in inside), len(inside), 0.5)
+    assert_share(sum(draw("salt", u, allocation([0.5, 0.5])) for u in inside), len(inside), 0.5)
 
 
 def test_two_experiments_assign_the_same_units_independently():
-    even = standing([0.5, 0.5])
+    even = allocation([0.5, 0.5])
     cells = Counter((draw("one", unit, even), draw("two", unit, even)) for unit in UNITS)
     assert len(cells) == 4
     for count in cells.values():
@@ -82,20 +82,20 @@ def test_raising_traffic_takes_nobody_out(unit, one, other):
 
 @given(units, weights)
 def test_dropping_an_arm_moves_only_its_own_units(unit, shares):
-    own = draw("salt", unit, standing(shares))
+    own = draw("salt", unit, allocation(shares))
     for dropped in range(len(shares)):
         rest = [0 if arm == dropped else share * 2 for arm, share in enumerate(shares)]
-        assert (draw("salt", unit, standing(rest)) == own) == (dropped != own)
+        assert (draw("salt", unit, allocation(rest)) == own) == (dropped != own)
 
 
 @given(units, weights)
 def test_a_reassigned_unit_stays_put_when_weights_shift_or_an_arm_is_added(unit, shares):
     arms = len(shares)
-    before = redraw("salt", unit, standing([0] + [1] * arms), epoch=1)
-    later = standing([0, *shares, 1], first_epochs=[1] * (arms + 1) + [3])
+    before = redraw("salt", unit, allocation([0] + [1] * arms), epoch=1)
+    later = allocation([0, *shares, 1], first_epochs=[1] * (arms + 1) + [3])
     assert redraw("salt", unit, later, epoch=1) == before != 0
 
 
 @given(units)
 def test_a_later_arm_takes_a_reassigned_unit_once_no_older_one_is_left(unit):
-    assert redraw("salt", unit, standing([0, 0, 1, 1], first_epochs=[1, 1, 2, 3]), epoch=1) == 2
+    assert redraw("salt", unit, allocation([0, 0, 1, 1], first_epochs=[1, 1, 2, 3]), epoch=1) == 2

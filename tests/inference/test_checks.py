@@ -2,16 +2,16 @@ import numpy as np
 import pytest
 
 from fanmill.domain.metrics import Metric
-from fanmill.inference.ledger import Ledger
-from fanmill.inference.totals import Step, total_batch
+from fanmill.inference.metric_evidence import MetricEvidence
+from fanmill.inference.totals import EpochTotals, total_batch
 
 
 def counted(*steps, decisions=None):
-    ledger = Ledger(Metric(), arms=2, delta=0.05, all_pairs=False)
+    measured = MetricEvidence(Metric(), arms=2, delta=0.05, all_pairs=False)
     for epoch, (probability, count) in enumerate(steps):
         zeros = [0] * len(count)
-        ledger.evidence.grow(len(count))
-        step = Step(
+        measured.evidence.grow(len(count))
+        step = EpochTotals(
             epoch=epoch,
             probability=probability,
             decisions=decisions or count,
@@ -19,17 +19,17 @@ def counted(*steps, decisions=None):
             total=zeros,
             squares=zeros,
         )
-        ledger.add(step, range(len(count)))
-    return ledger
+        measured.add(step, range(len(count)))
+    return measured
 
 
 @pytest.mark.parametrize("parts", [1, 10])
 def test_the_split_check_matches_its_reference_value(parts):
-    ledger = counted(*[([0.5, 0.5], [5250 // parts, 4750 // parts])] * parts)
-    assert ledger.split.log_evidence(ledger.evidence.count, first_arms=2) == pytest.approx(
+    measured = counted(*[([0.5, 0.5], [5250 // parts, 4750 // parts])] * parts)
+    assert measured.split.log_e_value(measured.evidence.count, first_arms=2) == pytest.approx(
         9.1466188
     )
-    assert ledger.findings().sample_ratio_mismatch
+    assert measured.findings().sample_ratio_mismatch
 
 
 def test_counts_that_follow_a_changing_allocation_raise_no_alarm():
@@ -47,8 +47,8 @@ def test_a_new_arm_that_gets_too_few_raises_the_alarm():
 
 
 def test_arms_that_are_answered_unequally_often_raise_the_alarm():
-    ledger = counted(([0.5, 0.5], [1000, 700]), decisions=[5000, 5000])
-    assert ledger.findings().sample_ratio_mismatch
+    measured = counted(([0.5, 0.5], [1000, 700]), decisions=[5000, 5000])
+    assert measured.findings().sample_ratio_mismatch
 
 
 @pytest.mark.parametrize(
@@ -56,7 +56,7 @@ def test_arms_that_are_answered_unequally_often_raise_the_alarm():
 )
 def test_a_sigma_that_is_clearly_too_small_is_noticed(level, spread, excess):
     metric, random = Metric(type="sub_gaussian", sigma=2), np.random.default_rng(0)
-    ledger = Ledger(metric, arms=2, delta=0.05, all_pairs=False)
+    measured = MetricEvidence(metric, arms=2, delta=0.05, all_pairs=False)
     arms = np.arange(20) % 2
     for turn in range(100):
         outcomes = random.normal(level + 10 * arms + turn, spread)
@@ -68,5 +68,5 @@ def test_a_sigma_that_is_clearly_too_small_is_noticed(level, spread, excess):
             outcomes=outcomes,
             allocations={0: [0.5] * 2},
         )
-        ledger.add(batch.steps[0], [0, 1])
-    assert ledger.findings().excess_sigma == (excess and pytest.approx(excess, rel=0.05))
+        measured.add(batch.steps[0], [0, 1])
+    assert measured.findings().excess_sigma == (excess and pytest.approx(excess, rel=0.05))

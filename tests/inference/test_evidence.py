@@ -9,9 +9,10 @@ from hypothesis import strategies as st
 
 from fanmill.domain.metrics import Metric
 from fanmill.inference import ranking
-from fanmill.inference.betting import STAKES, winnings, worst_case
+from fanmill.inference.aggregates import Totals
+from fanmill.inference.betting import STAKES, log_wealth, worst_case
 from fanmill.inference.evidence import Evidence
-from fanmill.inference.ledger import Ledger
+from fanmill.inference.metric_evidence import MetricEvidence
 from fanmill.inference.totals import Batch, total_batch
 
 UNIT = Metric(type="bounded", min=0, max=1)
@@ -42,12 +43,12 @@ def batch(metric, rows, probability=(0.5, 0.5), epoch=1):
     )
 
 
-def ledger_of(metric, history, convert=lambda outcome: outcome, delta=0.05):
-    ledger = Ledger(metric, arms=2, delta=delta, all_pairs=True)
+def evidence_of(metric, history, convert=lambda outcome: outcome, delta=0.05):
+    measured = MetricEvidence(metric, arms=2, delta=delta, all_pairs=True)
     for epoch, (first, repeats, rows) in enumerate(history):
         rows = [(arm, convert(outcome)) for arm, outcome in rows] * repeats
-        ledger.add(batch(metric, rows, (first, 1 - first), epoch).steps[0], [0, 1])
-    return ledger
+        measured.add(batch(metric, rows, (first, 1 - first), epoch).steps[0], [0, 1])
+    return measured
 
 
 @given(st.lists(shares, min_size=1, max_size=20), shares, shares)
@@ -55,7 +56,7 @@ def test_a_batchs_totals_never_win_more_than_its_outcomes_would(outcomes, centre
     outcomes = np.array(outcomes)
     count = np.array(float(len(outcomes)))
     hits, size = worst_case(count, outcomes.sum(), outcomes @ outcomes)
-    bound = winnings(np.array([hits, count - hits]), share * np.array([size - centre, -centre]))
+    bound = log_wealth(np.array([hits, count - hits]), share * np.array([size - centre, -centre]))
     exact = np.log1p(share * STAKES * (outcomes[:, None] - centre)).sum(axis=0)
     assert (bound <= exact + 1e-9).all()
     if set(outcomes) <= {0, 1}:
@@ -74,30 +75,31 @@ def test_the_mean_evidence_at_the_true_difference_is_one_at_most(decisions, shif
         for (arm, hit), (first, base) in zip(path, decisions, strict=True):
             mean = 0.4 + 0.2 * base + arm * difference
             chance *= (first, 1 - first)[arm] * (mean if hit else 1 - mean)
-            evidence.add(1, (first, 1 - first), np.outer([1, 1, hit, hit], np.eye(2)[arm]))
-        expected += chance * np.exp(evidence.log_evidence(1, 0, difference))
+            one = Totals(np.outer([1, 1, hit, hit], np.eye(2)[arm]))
+            evidence.add(1, (first, 1 - first), one)
+        expected += chance * np.exp(evidence.log_e_value(1, 0, difference))
     assert 0.99 < expected <= 1 + 1e-12
 
 
 @few
 @given(histories, st.sampled_from([UNIT, GAUSSIAN]))
 def test_an_intervals_end_is_where_the_evidence_meets_its_threshold(history, metric):
-    evidence = ledger_of(metric, history).evidence
+    evidence = evidence_of(metric, history).evidence
     low = evidence.lower_bound(1, 0, np.array(log(0.025)))
     assert low <= -evidence.lower_bound(0, 1, np.array(log(0.025)))
     assert evidence.lower_bound(1, 0, np.array(log(0.001))) <= low
     if abs(low) < 1:
-        assert evidence.log_evidence(1, 0, low) == pytest.approx(log(40))
-    quick = evidence.log_evidence_of_all()[evidence.sides.slot[1, 0]]
-    assert quick == pytest.approx(evidence.log_evidence(1, 0))
+        assert evidence.log_e_value(1, 0, low) == pytest.approx(log(40))
+    quick = evidence.all_log_e_values()[evidence.sides.slot[1, 0]]
+    assert quick == pytest.approx(evidence.log_e_value(1, 0))
 
 
 @few
 @given(histories, st.sampled_from([UNIT, GAUSSIAN]))
 def test_the_order_of_the_arms_does_not_matter(history, metric):
     swapped = [(1 - p, n, [(1 - arm, y) for arm, y in rows]) for p, n, rows in history]
-    one, other = ledger_of(metric, history).evidence, ledger_of(metric, swapped).evidence
-    assert one.log_evidence(1, 0) == pytest.approx(other.log_evidence(0, 1), abs=1e-9)
+    one, other = evidence_of(metric, history).evidence, evidence_of(metric, swapped).evidence
+    assert one.log_e_value(1, 0) == pytest.approx(other.log_e_value(0, 1), abs=1e-9)
 
 
 @few
@@ -118,8 +120,8 @@ def test_other_units_and_goals_give_the_same_figures_converted(
     def near(values):
         return pytest.approx(sorted(values), abs=1e-6 * abs(unit))
 
-    expected = ledger_of(plain, history).findings().arms[1]
-    found = ledger_of(metric, history, lambda y: origin + unit * y).findings().arms[1]
+    expected = evidence_of(plain, history).findings().arms[1]
+    found = evidence_of(metric, history, lambda y: origin + unit * y).findings().arms[1]
     assert found.settled == expected.settled
     if found.settled:
         assert [found.mean] == near([origin + unit * expected.mean])
@@ -131,26 +133,26 @@ def test_other_units_and_goals_give_the_same_figures_converted(
 def test_a_lift_is_in_the_rewards_own_sign_and_may_pass_minus_one_if_outcomes_can_be_negative():
     history = [(0.5, 5000, [(0, 10), (1, -10)])]
     metric = Metric(type="bounded", min=-50, max=50, goal="minimize")
-    comparison = ledger_of(metric, history).findings().arms[1].versus_control
+    comparison = evidence_of(metric, history).findings().arms[1].versus_control
     assert comparison.lift == pytest.approx(-2)
     assert comparison.lift_interval[0] < -2 < comparison.lift_interval[1] < -1
 
 
 def test_an_estimate_is_the_plain_difference_in_an_epoch_even_if_its_batches_interleave():
-    ledger = Ledger(UNIT, arms=2, delta=0.05, all_pairs=True)
+    measured = MetricEvidence(UNIT, arms=2, delta=0.05, all_pairs=True)
     for epoch, rows in [(1, [(0, 0.2)]), (2, [(0, 0.5), (1, 0.9)]), (1, [(1, 0.3), (1, 0.5)])]:
-        ledger.add(batch(UNIT, rows, epoch=epoch).steps[0], [0, 1])
+        measured.add(batch(UNIT, rows, epoch=epoch).steps[0], [0, 1])
     expected = (2 / 3 * 0.2 + 1 / 2 * 0.4) / (2 / 3 + 1 / 2)
-    assert ledger.compare(1, 0).difference == pytest.approx(expected)
+    assert measured.compare(1, 0).difference == pytest.approx(expected)
 
 
 def test_the_leader_has_the_best_worst_estimate_and_an_arm_with_none_cannot_lead():
-    ledger = Ledger(UNIT, arms=4, delta=0.05, all_pairs=True)
-    assert ranking.leader(ledger.evidence, [0, 1, 2, 3]) is None
+    measured = MetricEvidence(UNIT, arms=4, delta=0.05, all_pairs=True)
+    assert ranking.leader(measured.evidence, [0, 1, 2, 3]) is None
     for epoch, rows in enumerate([[(1, 0.1), (2, 0.2)], [(1, 0.8), (3, 0.7)], [(0, 1.0)]]):
-        ledger.add(batch(UNIT, rows, [0.25] * 4, epoch).steps[0], range(4))
-    assert ranking.leader(ledger.evidence, [0, 1, 2, 3]) == 2
-    assert ranking.leader(ledger.evidence, [0]) == 0
+        measured.add(batch(UNIT, rows, [0.25] * 4, epoch).steps[0], range(4))
+    assert ranking.leader(measured.evidence, [0, 1, 2, 3]) == 2
+    assert ranking.leader(measured.evidence, [0]) == 0
 
 
 def test_a_batch_is_totalled_by_epoch_and_survives_being_stored():

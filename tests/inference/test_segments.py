@@ -3,8 +3,8 @@ import numpy as np
 import pytest
 
 from fanmill.domain.metrics import Metric
-from fanmill.inference.ledger import Ledger
-from fanmill.inference.segments import Breakdown
+from fanmill.inference.metric_evidence import MetricEvidence
+from fanmill.inference.segments import SegmentEvidence
 from fanmill.inference.totals import total_batch
 
 BINARY = Metric()
@@ -19,7 +19,7 @@ def rows(random, size, epoch, rate=0.3):
 
 def fold(breakdown, values, columns, metric=BINARY, active=(0, 1, 2)):
     breakdown.fold(metric, values=values, allocations=ALLOCATIONS, active=active, **columns)
-    return Breakdown.load(breakdown.dump())
+    return SegmentEvidence.load(breakdown.dump())
 
 
 def findings(breakdown, metric=BINARY):
@@ -34,7 +34,7 @@ def numbers(figures):
 
 
 def test_with_no_decisions_there_are_no_segments():
-    found = findings(Breakdown.load(Breakdown.start().dump()))
+    found = findings(SegmentEvidence.load(SegmentEvidence.start().dump()))
     assert (found.values, found.other) == ((), None)
 
 
@@ -42,24 +42,24 @@ def test_with_no_decisions_there_are_no_segments():
     "metric", [BINARY, Metric(goal="minimize", default=None), Metric(type="sub_gaussian", sigma=1)]
 )
 def test_a_segments_figures_are_those_of_an_experiment_on_its_units_alone(metric):
-    random, breakdown = np.random.default_rng(0), Breakdown.start()
-    ledger = Ledger(metric, arms=3, delta=0.05, all_pairs=True)
+    random, breakdown = np.random.default_rng(0), SegmentEvidence.start()
+    measured = MetricEvidence(metric, arms=3, delta=0.05, all_pairs=True)
     for epoch in (1, 1, 2, 1, 2):
         columns, values = rows(random, 600, epoch), random.choice(["DE", "FR", None], 600)
         columns["outcomes"][::7] = np.nan
         breakdown = fold(breakdown, values.tolist(), columns, metric)
         own = {name: column[values == "DE"] for name, column in columns.items()}
         batch = total_batch(metric, times=own["epochs"], allocations=ALLOCATIONS, **own)
-        ledger.add(batch.steps[0], range(3))
+        measured.add(batch.steps[0], range(3))
     found = findings(breakdown, metric)
     (germany,) = (segment for segment in found.values if segment.value == "DE")
-    for ours, direct in zip(germany.arms, ledger.findings().arms, strict=True):
+    for ours, direct in zip(germany.arms, measured.findings().arms, strict=True):
         assert numbers(ours) == pytest.approx(numbers(direct))
     assert sum(segment.decisions for segment in (*found.values, found.other)) == 3000
 
 
 def test_drift_does_not_pass_for_a_difference_in_a_segment_or_in_other():
-    random, breakdown = np.random.default_rng(1), Breakdown.start()
+    random, breakdown = np.random.default_rng(1), SegmentEvidence.start()
     for epoch, rate in [(1, 0.02), (2, 0.3)]:
         values = ["DE"] * 10_000 + [str(unit % 500) for unit in range(10_000)]
         breakdown = fold(breakdown, values, rows(random, 20_000, epoch, rate))
@@ -70,7 +70,7 @@ def test_drift_does_not_pass_for_a_difference_in_a_segment_or_in_other():
 
 
 def test_the_twenty_commonest_values_are_exact_and_the_size_is_bounded():
-    random, breakdown, seen = np.random.default_rng(2), Breakdown.start(), []
+    random, breakdown, seen = np.random.default_rng(2), SegmentEvidence.start(), []
     for turn in range(30):
         common = [f"v{value}" for value in range(25) for _ in range(30 - value)]
         values = common + [f"once-{turn}-{unit}" for unit in range(300)]
@@ -88,7 +88,7 @@ def test_the_twenty_commonest_values_are_exact_and_the_size_is_bounded():
 def test_a_value_that_turns_common_late_gets_in_even_one_decision_at_a_time():
     random = np.random.default_rng(3)
     early = [str(value) for value in range(300)] * 5
-    breakdown = fold(Breakdown.start(), early, rows(random, len(early), 2))
+    breakdown = fold(SegmentEvidence.start(), early, rows(random, len(early), 2))
     for _ in range(12):
         breakdown = fold(breakdown, ["new"], rows(random, 1, 2))
     assert (findings(breakdown).values[0].value, findings(breakdown).values[0].decisions) == (
@@ -99,7 +99,7 @@ def test_a_value_that_turns_common_late_gets_in_even_one_decision_at_a_time():
 
 def test_an_arm_that_is_out_stays_frozen_in_every_segment():
     random = np.random.default_rng(4)
-    breakdown = fold(Breakdown.start(), ["DE"] * 500, rows(random, 500, 2))
+    breakdown = fold(SegmentEvidence.start(), ["DE"] * 500, rows(random, 500, 2))
     before = findings(breakdown).values[0].arms
     breakdown = fold(breakdown, ["DE"] * 500, rows(random, 500, 2, 0.9), active=[0, 1])
     after = findings(breakdown).values[0].arms

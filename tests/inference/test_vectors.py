@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 
 from fanmill.domain.metrics import Metric
-from fanmill.inference.ledger import Ledger
-from fanmill.inference.totals import Batch, Step
+from fanmill.engine.analysis import Analysis
+from fanmill.engine.design import Design
+from fanmill.inference.metric_evidence import MetricEvidence
+from fanmill.inference.totals import Batch, EpochTotals
 from fanmill.policies import Fixed, SuccessiveElimination
-from fanmill.policies.course import Course
-from fanmill.policies.design import Design
 
 CASES = json.loads(Path(__file__).with_name("evidence_vectors.json").read_text())["cases"]
 each_case = pytest.mark.parametrize("case", CASES, ids=[case["name"] for case in CASES])
@@ -31,7 +31,7 @@ def metric_of(case):
 def steps_of(case):
     for number, batch in enumerate(case["batches"]):
         arms = sum(joined <= number for joined in case["joined"])
-        yield Step(
+        yield EpochTotals(
             epoch=number + 1,
             probability=batch["probability"][:arms],
             decisions=batch["count"][:arms],
@@ -43,27 +43,33 @@ def steps_of(case):
 
 def course_of(case, policy):
     keys = [str(arm) for arm, joined in enumerate(case["joined"]) if joined == 0]
-    course = Course.start(Design(policy=policy, reward=metric_of(case)), keys)
+    analysis = Analysis.start(Design(policy=policy, reward=metric_of(case)), keys)
     for step in steps_of(case):
-        for arm in range(len(course.standing.arms), len(step.count)):
-            course.add_arm(str(arm), now=0)
-        course.fold(0, Batch(decisions=sum(step.count), first_at=0, last_at=0, steps=[step]), now=0)
-    return course
+        for arm in range(len(analysis.allocation.arms), len(step.count)):
+            analysis.add_arm(str(arm), now=0)
+        analysis.fold(
+            0, Batch(decisions=sum(step.count), first_at=0, last_at=0, steps=[step]), now=0
+        )
+    return analysis
 
 
 @each_case
 def test_the_evidence_and_its_intervals_match_the_vectors(case):
-    ledger = Ledger(metric_of(case), arms=case["joined"].count(0), delta=0.05, all_pairs=True)
+    measured = MetricEvidence(
+        metric_of(case), arms=case["joined"].count(0), delta=0.05, all_pairs=True
+    )
     last = len(case["joined"]) - 1
-    ledger.evidence.grow(last + 1)
+    measured.evidence.grow(last + 1)
     for step in steps_of(case):
-        ledger.add(step, range(last + 1))
-    evidence, budgets = ledger.evidence, ledger.budgets
-    low = evidence.lower_bound(last, 0, budgets[last, 0])
-    high = -evidence.lower_bound(0, last, budgets[0, last])
-    assert evidence.log_evidence(last, 0) == close(case["log_evidence"])
+        measured.add(step, range(last + 1))
+    evidence, log_alphas = measured.evidence, measured.log_alphas
+    low = evidence.lower_bound(last, 0, log_alphas[last, 0])
+    high = -evidence.lower_bound(0, last, log_alphas[0, last])
+    assert evidence.log_e_value(last, 0) == close(case["log_evidence"])
     assert [low, high] == close(case["difference_interval"])
-    assert evidence.level(0, 0, np.array(log(0.025))).tolist() == close(case["first_arm_interval"])
+    assert evidence.mean_interval(0, 0, np.array(log(0.025))).tolist() == close(
+        case["first_arm_interval"]
+    )
 
 
 @each_case
@@ -81,4 +87,4 @@ def test_the_report_matches_the_vectors(case):
 
 @each_case
 def test_the_default_rule_keeps_the_arms_that_the_vectors_keep(case):
-    assert course_of(case, SuccessiveElimination()).standing.active == case["surviving_arms"]
+    assert course_of(case, SuccessiveElimination()).allocation.active == case["surviving_arms"]

@@ -4,7 +4,7 @@ import pytest
 
 from fanmill.domain.errors import Invalid
 from fanmill.lab.plan import PlanRequest, plan
-from fanmill.lab.scenario import Scenario, start
+from fanmill.lab.simulation.scenario import Scenario, start
 from fanmill.policies import DEFAULT_POLICY
 
 

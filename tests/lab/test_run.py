@@ -6,7 +6,7 @@ from fanmill.domain.metrics import Metric
 from fanmill.lab.run import Run
 from fanmill.lab.sources import Distribution
 from fanmill.policies import EpsilonGreedy, Fixed
-from tests.policies.bench import design
+from tests.engine.bench import design
 
 
 def run_of(means, *, delay=0, source=Distribution, **settings):
@@ -21,18 +21,18 @@ def test_batches_are_cut_where_the_service_would_cut_them():
         times = np.arange(folded, 5000)
         folded += cut_batch(Metric(), times, folded=folded, active_arms=2, now=5000)
         run.advance(folded - 1)
-        assert run.course.folded(0) < folded
+        assert run.analysis.folded(0) < folded
         run.advance(folded)
-        assert run.course.folded(0) == folded == run.pulls.sum()
+        assert run.analysis.folded(0) == folded == run.pulls.sum()
 
 
 def test_delayed_outcomes_are_folded_that_many_decisions_later():
     run = run_of([0.1, 0.9], delay=500)
     run.advance(500)
-    assert run.course.folded(0) == 0
+    assert run.analysis.folded(0) == 0
     run.advance(10_000)
-    assert run.course.standing.winner == 1
-    assert run.decisions == run.course.standing.conclusion.decisions + 500
+    assert run.analysis.allocation.winner == 1
+    assert run.decisions == run.analysis.allocation.conclusion.decisions + 500
 
 
 def test_a_run_ends_when_its_source_runs_out():
@@ -42,13 +42,13 @@ def test_a_run_ends_when_its_source_runs_out():
 
     run = run_of([0.5, 0.5], source=Short)
     run.advance(1000)
-    assert (run.exhausted, run.decisions, run.course.standing.winner) == (True, 50, None)
+    assert (run.exhausted, run.decisions, run.analysis.allocation.winner) == (True, 50, None)
 
 
 def test_max_seconds_counts_a_millisecond_a_decision():
     run = run_of([0.5, 0.5], max_seconds=0.06)
     run.advance(1000)
-    assert (run.decisions, run.course.standing.conclusion.basis) == (60, "budget")
+    assert (run.decisions, run.analysis.allocation.conclusion.basis) == (60, "budget")
 
 
 def test_normal_outcomes_have_the_mean_and_sigma_asked_for():
@@ -56,7 +56,7 @@ def test_normal_outcomes_have_the_mean_and_sigma_asked_for():
     run = run_of([100, 100], reward=metric, policy=Fixed())
     run.advance(20_000)
     assert run.reward / run.decisions == pytest.approx(100, abs=0.15)
-    assert 4 * np.divide(*run.course._record.reward.scatter) == pytest.approx(1, abs=0.04)
+    assert 4 * np.divide(*run.analysis._state.reward.scatter) == pytest.approx(1, abs=0.04)
 
 
 def test_a_late_worse_arm_does_not_win_on_a_climbing_base_rate():
@@ -68,6 +68,6 @@ def test_a_late_worse_arm_does_not_win_on_a_climbing_base_rate():
     run.advance(150_000)
     run.add_arm("late")
     run.advance(200_000)
-    _, best, late = run.course.findings().metrics[0].arms
+    _, best, late = run.analysis.findings().metrics[0].arms
     assert late.mean > best.mean
-    assert np.argmax(run.course.standing.allocation) == 1
+    assert np.argmax(run.analysis.allocation.probabilities) == 1

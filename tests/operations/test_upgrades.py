@@ -9,7 +9,7 @@ from alembic.config import Config
 from alembic.runtime.migration import MigrationContext
 from sqlalchemy import LargeBinary, MetaData, func, inspect, select
 
-from fanmill.app.webhooks import notification
+from fanmill.app.operations.webhooks import notification
 from fanmill.storage import outbox, tables
 from fanmill.storage.database import open_engine
 from fanmill.storage.dialect import is_postgres, transaction

@@ -1,7 +1,7 @@
 import pytest
 
 from fanmill.policies import ExploreThenCommit
-from tests.policies.bench import Bench
+from tests.engine.bench import Bench
 
 
 @pytest.mark.parametrize(
@@ -36,5 +36,5 @@ def test_it_commits_once_every_arm_has_its_outcomes_and_shows_thin_evidence_as_s
 
 def test_it_eliminates_nothing_while_it_explores():
     bench = Bench(policy=ExploreThenCommit(pulls_per_arm=5000)).feed([0.1, 0.9])
-    assert bench.standing.allocation == (0.5, 0.5)
+    assert bench.allocation.probabilities == (0.5, 0.5)
     assert bench.findings.confidence.status == "confident"

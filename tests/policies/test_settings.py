@@ -3,7 +3,7 @@ import pytest
 
 from fanmill.domain.errors import Invalid
 from fanmill.policies import DEFAULT_POLICY, AnyPolicy, ExploreThenCommit, Fixed
-from tests.policies.bench import Bench
+from tests.engine.bench import Bench
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@ import pytest
 from fanmill.domain.metrics import Metric
 from fanmill.policies import SuccessiveElimination
 from fanmill.policies.successive_elimination import phase_length
-from tests.policies.bench import Bench
+from tests.engine.bench import Bench
 
 PHASED = SuccessiveElimination(rule="phased")
 
@@ -11,8 +11,8 @@ PHASED = SuccessiveElimination(rule="phased")
 def test_a_worse_arm_is_dropped_and_the_rest_share_its_traffic():
     bench = Bench(3).feed([0.5, 0.52, 0.3], at=7)
     assert bench.states == ["active", "active", "eliminated"]
-    assert (bench.standing.epoch, bench.standing.allocation) == (2, (0.5, 0.5, 0))
-    elimination = bench.standing.arms[2].elimination
+    assert (bench.allocation.epoch, bench.allocation.probabilities) == (2, (0.5, 0.5, 0))
+    elimination = bench.allocation.arms[2].elimination
     assert (elimination.at, elimination.by, elimination.decisions) == (7, 1, 3000)
     assert elimination.comparison.difference == pytest.approx(-0.22)
     assert elimination.comparison.interval[1] < 0
@@ -22,29 +22,29 @@ def test_a_worse_arm_is_dropped_and_the_rest_share_its_traffic():
 def test_the_last_arm_wins():
     bench = Bench(3).feed([0.1, 0.5, 0.3])
     assert bench.verdict == (1, "last_arm")
-    assert bench.standing.allocation == (0, 1, 0)
+    assert bench.allocation.probabilities == (0, 1, 0)
     assert bench.findings.confidence.status == "confident"
 
 
 def test_a_verdict_and_its_evidence_survive_more_data():
     bench = Bench(3).feed([0.5, 0.5, 0.3])
-    arm, figures = bench.standing.arms[2], bench.findings.metrics[0].arms[2]
+    arm, figures = bench.allocation.arms[2], bench.findings.metrics[0].arms[2]
     p_value = bench.findings.p_values[2]
     bench.feed([0.1, 0.1, 1.0], epoch=1)
     for _ in range(5):
-        bench.do("add_arm", str(bench.standing.epoch))
+        bench.do("add_arm", str(bench.allocation.epoch))
         bench.feed([0.1, 0.1], 10)
-    assert bench.standing.arms[2] == arm
+    assert bench.allocation.arms[2] == arm
     assert bench.findings.metrics[0].arms[2] == figures
     assert bench.findings.p_values[2] == p_value
-    assert bench.course.folded(0) == 5100
+    assert bench.analysis.folded(0) == 5100
 
 
 def test_minimizing_keeps_the_lowest_arm_and_reports_in_its_units():
     reward = Metric(type="sub_gaussian", sigma=50, goal="minimize", default=None)
     bench = Bench(reward=reward).feed([200, 180])
     assert bench.verdict == (1, "last_arm")
-    assert bench.standing.arms[0].elimination.comparison.difference == pytest.approx(20)
+    assert bench.allocation.arms[0].elimination.comparison.difference == pytest.approx(20)
     assert bench.findings.metrics[0].arms[1].versus_control.lift == pytest.approx(-0.1)
 
 
@@ -69,12 +69,12 @@ def test_a_phase_waits_until_every_arm_has_its_outcomes():
 @pytest.mark.parametrize(("gap", "left"), [(2.9, [0, 1]), (3.1, [1])])
 def test_a_phase_drops_what_is_two_epsilon_sigma_behind(gap, left):
     reward = Metric(type="sub_gaussian", sigma=3)
-    assert Bench(policy=PHASED, reward=reward).feed([0, gap], 41).standing.active == left
+    assert Bench(policy=PHASED, reward=reward).feed([0, gap], 41).allocation.active == left
 
 
 def test_each_phase_starts_afresh_with_the_original_number_of_arms():
     bench = Bench(4, policy=PHASED).feed([0.0, 0.1, 0.6, 0.9], 1000)
-    assert bench.standing.active == [2, 3]
+    assert bench.allocation.active == [2, 3]
     assert bench.findings.progress == {"phase": 2, "outcomes_per_arm": 229, "outcomes_needed": 458}
     assert bench.feed([0, 0, 0.6, 0.3], [0, 0, 229, 229]).verdict == (2, "last_arm")
 

@@ -7,8 +7,9 @@ import msgspec
 import numpy as np
 import pytest
 
-from fanmill.app import answers, units
-from fanmill.storage.events import Event
+from fanmill.app.data import units
+from fanmill.app.reporting import answers
+from fanmill.storage.audit import Event
 from fanmill_client import (
     AdminClient,
     Conflict,

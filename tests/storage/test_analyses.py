@@ -18,9 +18,9 @@ def connection(quick_api):
         yield opened
 
 
-def save(connection, course):
+def save(connection, analysis):
     with transaction(connection):
-        analyses.save(connection, 1, course, analyses.findings(connection, 1))
+        analyses.save(connection, 1, analysis, analyses.findings(connection, 1))
 
 
 def test_new_evidence_costs_its_own_size_and_not_the_old_ones_too(connection, sqlite_url):

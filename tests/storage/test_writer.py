@@ -14,13 +14,13 @@ def held(quick_api, monkeypatch):
     monkeypatch.setattr(writing, "URGENT_SECONDS", 60)
     writer, entered, release = quick_api.service.writer, threading.Event(), threading.Event()
 
-    def hold(service, connection, items):
+    def take_lock(service, connection, items):
         entered.set()
         release.wait()
         return items
 
     with ThreadPoolExecutor(10) as pool:
-        pool.submit(writer.submit, hold, [0])
+        pool.submit(writer.submit, take_lock, [0])
         entered.wait()
 
         def queue(handler, *requests):

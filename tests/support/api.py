@@ -2,7 +2,8 @@
 
 import httpx
 
-from fanmill.app.analyse import analyse
+from fanmill.app.analysis.analyse import analyse
+from fanmill.app.call import Call
 from fanmill.storage.clock import Clock
 from fanmill.web.factory import create_app
 
@@ -90,6 +91,7 @@ class LocalApi(Api):
     def __init__(self, service):
         self.service = service
         self.clock = service.clock
+        self.as_admin = Call(service, service.catalog.caller(ADMIN_KEY))
         self.app = create_app(service)
         transport = httpx.WSGITransport(app=self.app)
         super().__init__(httpx.Client(transport=transport, base_url="http://fanmill.test"))

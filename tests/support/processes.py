@@ -180,7 +180,7 @@ class Server(Process):
         wait_for(ready, ignoring=[httpx.TransportError])
 
     def analysers(self):
-        return self._children("fanmill.app.background")
+        return self._children("fanmill.app.operations.background")
 
     def workers(self):
         return self._children("fanmill.web.server")

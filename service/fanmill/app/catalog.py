@@ -9,7 +9,7 @@ from sqlalchemy import Connection
 
 from fanmill.domain.access import KEY_PREFIX, Caller, hash_key
 from fanmill.domain.errors import Unavailable
-from fanmill.policies.experiment import Experiment
+from fanmill.engine.experiment import Experiment, UnreadableExperiment
 from fanmill.storage import experiments, keys
 from fanmill.storage.database import Database
 
@@ -19,7 +19,7 @@ class View(Struct, frozen=True):
 
     revision: int = -1
     # By key, oldest first.
-    experiments: dict[str, Experiment] = {}
+    entries: dict[str, Experiment | UnreadableExperiment] = {}
     # By event: the running or paused experiments that it feeds, each with the metric's number.
     listeners: dict[str, list[tuple[Experiment, int]]] = {}
     # By the key's hash.
@@ -50,12 +50,10 @@ class Catalog:
             self.view = view
         return view
 
-    def experiment(self, key: str) -> Experiment:
-        """An unknown key is looked up first, so a new experiment is served at once."""
-        found = self.view.experiments.get(key) or self.refresh().experiments.get(key)
-        if found is None:
-            raise experiments.unknown(key)
-        return found
+    def covering(self, keys: Iterable[str]) -> View:
+        """The view, refreshed first if it lacks a key, so a new experiment is served at once."""
+        view = self.view
+        return view if all(key in view.entries for key in keys) else self.refresh()
 
     def caller(self, key: str) -> Caller | None:
         """Compares hashes, so the time taken says nothing of how much of a key was right."""
@@ -76,14 +74,14 @@ class Catalog:
     def _load(self, connection: Connection, known: View, revision: int) -> View:
         revisions = experiments.revisions(connection)
         stale = [i for i, latest in revisions.items() if known.revisions.get(i) != latest]
-        by_id = {one.id: one for one in known.experiments.values() if one.id in revisions}
-        by_id |= {one.id: one for one in experiments.with_ids(connection, stale)}
+        by_id = {one.id: one for one in known.entries.values() if one.id in revisions}
+        by_id |= {one.id: one for one in experiments.entries(connection, stale)}
         present = [by_id[experiment_id] for experiment_id in sorted(by_id)]
         callers = {caller.key_hash: caller for caller in keys.callers(connection)}
         return View(
             revision=revision,
-            experiments={one.key: one for one in present},
-            listeners=_listeners(one for one in present if not one.ended),
+            entries={one.key: one for one in present},
+            listeners=_listeners(e for e in present if isinstance(e, Experiment) and not e.ended),
             callers=callers | self._configured,
             revisions=revisions,
         )

@@ -12,9 +12,9 @@ from fanmill.app.catalog import Catalog
 from fanmill.app.settings import Settings
 from fanmill.domain.access import Caller, Role, hash_key
 from fanmill.domain.errors import Refusal
+from fanmill.storage.audit import AuditTrail
 from fanmill.storage.clock import Clock
 from fanmill.storage.database import Database, open_engine
-from fanmill.storage.events import Journal
 from fanmill.storage.redis_link import RedisLink
 from fanmill.storage.spool import Spool
 from fanmill.storage.writer import Writer
@@ -63,9 +63,11 @@ class Service:
         if self.redis:
             _in_background(self.redis.announce_change)
 
-    def journal(self, connection: Connection, actor: str | None) -> Journal:
-        announce = self.settings.webhook_url is not None
-        return Journal(connection=connection, now=self.clock.now(), actor=actor, announce=announce)
+    def audit_trail(self, connection: Connection, actor: str | None = None) -> AuditTrail:
+        webhooks = self.settings.webhook_url is not None
+        return AuditTrail(
+            connection=connection, now=self.clock.now(), actor=actor, webhooks=webhooks
+        )
 
     def close(self) -> None:
         self._stopping.set()

@@ -6,20 +6,20 @@ import click
 
 from fanmill.domain.errors import Refusal
 
-# Each is the `command` of its own module, imported only when needed, so that the rest start fast.
-COMMANDS = (
-    "serve",
-    "demo",
-    "status",
-    "apply",
-    "export",
-    "keys",
-    "plan",
-    "simulate",
-    "replay",
-    "backup",
-    "copy-database",
-)
+# Each is the `command` of its module, imported only when needed, so that the rest start fast.
+COMMANDS = {
+    "serve": "server.serve",
+    "demo": "demo.command",
+    "status": "admin.status",
+    "apply": "admin.apply",
+    "export": "admin.export",
+    "keys": "admin.keys",
+    "plan": "lab.plan",
+    "simulate": "lab.simulate",
+    "replay": "lab.replay",
+    "backup": "server.backup",
+    "copy-database": "server.copy_database",
+}
 
 
 class Commands(click.Group):
@@ -29,7 +29,7 @@ class Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        command: click.Command = import_module(f"{__name__}.{cmd_name.replace('-', '_')}").command
+        command: click.Command = import_module(f"{__name__}.{COMMANDS[cmd_name]}").command
         return command
 
     def invoke(self, ctx: click.Context) -> object:

@@ -26,7 +26,8 @@ class Caller(Struct, frozen=True, kw_only=True):
     key_hash: str
 
     def may_act_as(self, role: Role) -> bool:
-        return role in _INCLUDES[self.role]
+        # A role that only a newer release knows may do nothing here.
+        return role in _INCLUDES.get(self.role, ())
 
 
 def hash_key(key: str) -> str:

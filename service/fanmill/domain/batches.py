@@ -1,6 +1,10 @@
 """Where one batch ends. Its bounds depend on counts and times alone, never on outcomes."""
 
+from collections.abc import Sequence
+from typing import Any, Self
+
 import numpy as np
+from msgspec import Struct, structs
 from numpy.typing import NDArray
 
 from fanmill.domain.metrics import Metric
@@ -9,6 +13,42 @@ from fanmill.domain.values import Millis
 LARGEST_BATCH = 5000
 LONGEST_BATCH_MILLIS = 60_000
 SUB_GAUSSIAN_DECISIONS_PER_ARM = 10
+
+
+class Rows(Struct, frozen=True):
+    """Decisions in the order made, by column. `value` is NaN where no reward came."""
+
+    id: NDArray[np.int64]
+    arm: NDArray[np.int64]
+    epoch: NDArray[np.int64]
+    at: NDArray[np.int64]
+    rewards: NDArray[np.int64]
+    value: NDArray[np.float64]
+
+    @classmethod
+    def of(cls, rows: Sequence[Sequence[Any]]) -> Self:
+        records = np.fromiter(map(tuple, rows), _RECORD, len(rows))
+        return cls(*(records[name] for name in cls.__struct_fields__))
+
+    def __len__(self) -> int:
+        return len(self.id)
+
+    def __getitem__(self, which: slice | NDArray[np.bool_]) -> "Rows":
+        return Rows(*(column[which] for column in structs.astuple(self)))
+
+    def __add__(self, later: "Rows") -> "Rows":
+        pairs = zip(structs.astuple(self), structs.astuple(later), strict=True)
+        return Rows(*(np.concatenate(pair) for pair in pairs))
+
+
+_RECORD = np.dtype([(name, "f8" if name == "value" else "i8") for name in Rows.__struct_fields__])
+
+
+class Cut(Struct, frozen=True):
+    """How many decisions to fold next. With none, `wake_at` is when time alone may change that."""
+
+    size: int = 0
+    wake_at: Millis | None = None
 
 
 def smallest_batch(metric: Metric, active_arms: int) -> int:
@@ -44,3 +84,29 @@ def cut_batch(
     if len(times) >= full:
         return full
     return len(times) if now >= closes else 0
+
+
+def settles_at(metric: Metric, rows: Rows, *, watermark: Millis) -> Millis | None:
+    """When the last of these decisions will settle by its window; None if all are settled."""
+    ends = rows.at + metric.window_millis
+    waiting = ends > watermark
+    if metric.aggregation == "first":
+        waiting &= rows.rewards == 0
+    return int(ends[waiting].max()) if waiting.any() else None
+
+
+def next_cut(
+    metric: Metric, rows: Rows, *, folded: int, active_arms: int, watermark: Millis
+) -> Cut:
+    """The next batch, once it has closed and all of it has settled.
+
+    `rows` holds all the unfolded decisions, or a full batch, or at least one that is still open.
+    """
+    if first_settles := settles_at(metric, rows[:1], watermark=watermark):
+        return Cut(wake_at=first_settles)
+    size = cut_batch(metric, rows.at, folded=folded, active_arms=active_arms, now=watermark)
+    if not size:
+        closes = closing_time(metric, int(rows.at[0])) if rows else 0
+        return Cut(wake_at=closes if closes > watermark else None)
+    last_settles = settles_at(metric, rows[:size], watermark=watermark)
+    return Cut(wake_at=last_settles) if last_settles else Cut(size)

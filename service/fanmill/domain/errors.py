@@ -34,6 +34,19 @@ class Conflict(Refusal):
     code = "conflict"
 
 
+class Unreadable(Conflict):
+    """Something stored that this release cannot read, and so must not change."""
+
+    code = "unreadable_experiment"
+
+    def __init__(self, cause: str) -> None:
+        self.cause = cause
+        super().__init__(
+            f"This release of Fanmill cannot read the experiment: {cause}. A newer release"
+            " probably wrote it, so upgrade this node. Nothing was changed."
+        )
+
+
 class Invalid(Refusal, ValueError):
     """A wrong value. Being a ValueError, it gains its path when raised while decoding."""
 

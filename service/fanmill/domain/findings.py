@@ -2,13 +2,13 @@
 
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import field
 
-from fanmill.domain.values import Interval
+from fanmill.domain.values import Interval, Strict
 
 
-class Comparison(Struct, frozen=True, kw_only=True):
-    """One arm less another, over the stretches in which both were served."""
+class Comparison(Strict, frozen=True, kw_only=True):
+    """One arm less another, over the epochs in which both were served."""
 
     difference: float | None
     interval: Interval | None
@@ -16,7 +16,7 @@ class Comparison(Struct, frozen=True, kw_only=True):
     lift_interval: Interval | None
 
 
-class Figures(Struct, frozen=True, kw_only=True):
+class Figures(Strict, frozen=True, kw_only=True):
     """One arm on one metric. `settled` leaves out the folded decisions with no outcome."""
 
     folded: int
@@ -29,7 +29,7 @@ class Figures(Struct, frozen=True, kw_only=True):
 GuardrailState = Literal["cleared", "pending", "harmful"]
 
 
-class MetricFindings(Struct, frozen=True, kw_only=True):
+class MetricFindings(Strict, frozen=True, kw_only=True):
     arms: tuple[Figures, ...]
     # By arm; None for a metric that is no guardrail.
     guardrail: tuple[GuardrailState, ...] | None = None
@@ -38,13 +38,13 @@ class MetricFindings(Struct, frozen=True, kw_only=True):
     excess_sigma: float | None = None
 
 
-class Confidence(Struct, frozen=True, kw_only=True):
+class Confidence(Strict, frozen=True, kw_only=True):
     status: Literal["confident", "within_tolerance", "collecting"]
     reached: float
     target: float
 
 
-class Forecast(Struct, frozen=True, kw_only=True):
+class Forecast(Strict, frozen=True, kw_only=True):
     """How much longer it will take.
 
     `decisions` is a rough range of further folded decisions, until the experiment concludes or,
@@ -60,7 +60,7 @@ class Forecast(Struct, frozen=True, kw_only=True):
 Progress = dict[str, int | float | str | None]
 
 
-class Findings(Struct, frozen=True, kw_only=True):
+class Findings(Strict, frozen=True, kw_only=True):
     """Arms are given by their position in the experiment."""
 
     folded: int
@@ -72,14 +72,14 @@ class Findings(Struct, frozen=True, kw_only=True):
     progress: Progress
     # The keys of the guardrails that an elimination or a conclusion is waiting for.
     waiting_for: tuple[str, ...] = ()
-    # Whether `stop.min_seconds` still holds eliminations and conclusions back.
-    held: bool = False
+    # Whether eliminations and conclusions are still waiting for `stop.min_seconds`.
+    before_min_seconds: bool = field(name="held", default=False)
     forecast: Forecast | None = None
     # An estimate of the reward gained (saved, under `minimize`) over an even split so far.
     gain: float | None = None
 
 
-class SegmentValue(Struct, frozen=True, kw_only=True):
+class SegmentValue(Strict, frozen=True, kw_only=True):
     """The arms among the units that had one value of an attribute."""
 
     value: str | None
@@ -87,7 +87,7 @@ class SegmentValue(Struct, frozen=True, kw_only=True):
     arms: tuple[Figures, ...]
 
 
-class SegmentFindings(Struct, frozen=True, kw_only=True):
+class SegmentFindings(Strict, frozen=True, kw_only=True):
     """The commonest values, and `other`: the rest, with the units that had no value."""
 
     values: tuple[SegmentValue, ...]

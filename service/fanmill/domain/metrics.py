@@ -3,11 +3,11 @@
 from typing import Annotated, Literal
 
 import numpy as np
-from msgspec import UNSET, Meta, Struct, UnsetType, structs
+from msgspec import UNSET, Meta, UnsetType, structs
 from numpy.typing import NDArray
 
 from fanmill.domain.errors import Invalid
-from fanmill.domain.values import Input, Key, Number, Positive
+from fanmill.domain.values import Input, Key, Number, Positive, Strict
 
 MetricType = Literal["binary", "bounded", "sub_gaussian"]
 Goal = Literal["maximize", "minimize"]
@@ -21,7 +21,7 @@ DEFAULT_WINDOW_SECONDS = 3600.0
 SMALLEST_SCALE = 1e-12
 
 
-class Metric(Struct, frozen=True, kw_only=True):
+class Metric(Strict, frozen=True, kw_only=True):
     """A definition of reward, with every default filled in."""
 
     type: MetricType = "binary"

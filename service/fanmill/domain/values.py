@@ -27,9 +27,13 @@ Interval = tuple[float, float]
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
-class Input(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+class Strict(Struct, frozen=True, forbid_unknown_fields=True):
+    """The base of whatever is stored: a field that we dropped would be lost at the next write."""
+
+
+class Input(Strict, frozen=True, kw_only=True):
     """The base of whatever users send: a misspelt field is an error, never a silent default."""
 
 
-def moment(at: Millis) -> datetime:
+def to_datetime(at: Millis) -> datetime:
     return _EPOCH + timedelta(milliseconds=at)

@@ -1,15 +1,16 @@
 """Arrays, and the form in which they are stored."""
 
 import numpy as np
-from msgspec import Struct
 from numpy.typing import NDArray
+
+from fanmill.domain.values import Strict
 
 Floats = NDArray[np.float64]
 Indices = NDArray[np.int64]
 Flags = NDArray[np.bool_]
 
 
-class Packed(Struct, frozen=True, array_like=True):
+class Packed(Strict, frozen=True, array_like=True):
     """An array as a bit for each row along its last axis, and the rows that are not all zero.
 
     The values are little-endian doubles, in C order.

@@ -26,7 +26,7 @@ def worst_case(count: Floats, total: Floats, squares: Floats) -> tuple[Floats, F
     return ratio(total, size), size
 
 
-def winnings(times: Floats, moves: Floats) -> Floats:
+def log_wealth(times: Floats, moves: Floats) -> Floats:
     """Σ times·ln(1 + λ·move) over the first axis, which has two entries, for each stake λ."""
     # A matrix product is the quickest outer product, and this runs for every batch.
     logs = np.log1p(moves.reshape(-1, 1).dot(_STAKES_ROW))
@@ -36,20 +36,20 @@ def winnings(times: Floats, moves: Floats) -> Floats:
     return wealth
 
 
-def log_evidence(wealth: Floats) -> Floats:
-    """ln Σ_k π_k·exp(wealth_k)."""
+def log_e_value(wealth: Floats) -> Floats:
+    """ln E, where the e-value E = Σ_k π_k·exp(wealth_k) is what one unit of capital has become."""
     most = wealth.max(axis=-1)
     evidence: Floats = most + np.log(np.exp(wealth - most[..., None]) @ PRIOR)
     return evidence
 
 
-def lower_bound(wealth: Floats, centre: Floats, weight: Floats, log_budget: Floats) -> Floats:
-    """The d at which Σ_k π_k·exp(wealth_k + λ_k·(centre − weight·d)) is 1/budget; −∞ at weight 0.
+def lower_bound(wealth: Floats, centre: Floats, weight: Floats, log_alpha: Floats) -> Floats:
+    """The d at which Σ_k π_k·exp(wealth_k + λ_k·(centre − weight·d)) is 1/α; −∞ at weight 0.
 
     The logarithm of that sum is convex and falling, so from the left Newton's method only rises
     towards the root: stopping early would widen an interval, never narrow it.
     """
-    terms = wealth + LOG_PRIOR + log_budget[..., None]
+    terms = wealth + LOG_PRIOR + log_alpha[..., None]
     start = (terms / STAKES).max(axis=-1)
     terms = np.minimum(terms - start[..., None] * STAKES, 0)
     terms -= terms.max(axis=-1, keepdims=True)

@@ -4,6 +4,7 @@ from math import log, sqrt
 
 import numpy as np
 
+from fanmill.inference.aggregates import Totals
 from fanmill.inference.arrays import Floats, padded, ratio
 from fanmill.inference.betting import LOG_PRIOR, STAKES
 
@@ -16,7 +17,7 @@ _SIGMA_SURPRISE = 12
 _SIGMA_SLACK = 1.1
 
 
-class Split:
+class SampleRatioTest:
     """Bets, by arm and tilt θ, that the arms' counts stray from the logged probabilities.
 
     N outcomes win θ·n_a − N·ln(1 + p_a·(e^θ − 1)). That is linear in the counts, so it is worked
@@ -44,7 +45,7 @@ class Split:
             wealth[: len(chance)] += fresh[:, None] * TILTS - fresh.sum() * moments
         return wealth
 
-    def log_evidence(self, count: Floats, *, first_arms: int) -> float:
+    def log_e_value(self, count: Floats, *, first_arms: int) -> float:
         """ln E against the logged split. The arm added r-th weighs 1/(r·(r + 1)) in the mixture."""
         rank = np.arange(1.0, len(count) + 1)
         shares = np.where(rank <= first_arms, first_arms + 1, rank * (rank + 1))
@@ -52,12 +53,11 @@ class Split:
         return float(terms.max() + np.log(np.exp(terms - terms.max()).sum()))
 
 
-def scatter(step: Floats) -> tuple[float, float]:
+def scatter(step: Totals) -> tuple[float, float]:
     """One step's squared deviations from each arm's mean, and their degrees of freedom."""
-    _, count, total, squares = step
     # Far from 0 the subtraction is mostly rounding error, which must not pass for spread.
-    deviations = squares * (1 - 1e-12) - ratio(total * total, count)
-    return float(np.maximum(deviations, 0).sum()), float(np.maximum(count - 1, 0).sum())
+    deviations = step.squares * (1 - 1e-12) - ratio(step.total * step.total, step.count)
+    return float(np.maximum(deviations, 0).sum()), float(np.maximum(step.count - 1, 0).sum())
 
 
 def excess_spread(deviations: float, freedom: float) -> float | None:

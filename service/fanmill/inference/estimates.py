@@ -1,70 +1,89 @@
 """Point estimates that compare arms within each epoch, so that a drifting base rate cancels."""
 
 import numpy as np
-from msgspec import Struct
 
-from fanmill.inference.arrays import Floats, Packed, pack, padded, ratio, unpack
+from fanmill.domain.values import Strict
+from fanmill.inference.aggregates import Aggregate, Sum
+from fanmill.inference.arrays import Packed, pack, ratio, unpack
 from fanmill.inference.sides import Sides
 
 # Workers switch epochs within a second of each other, so a few may still gain decisions.
-OPEN_STRETCHES = 4
+OPEN_STRATA = 4
 
-# An epoch, and minus the number of arms in it. An arm that goes out thus ends a stretch, and the
+# An epoch, and minus the number of arms in it. An arm that goes out thus ends a stratum, and the
 # others' later outcomes are not set against its earlier ones.
-Stretch = tuple[int, int]
+Stratum = tuple[int, int]
 
 
-class StoredEstimates(Struct, frozen=True):
+class Outcomes(Aggregate):
+    """By arm, within one stratum."""
+
+    __slots__ = ()
+    count = Sum()
+    total = Sum()
+
+
+class WeightedMeans(Aggregate):
+    """By side: sums over the strata of two weights, and of each times the own arm's mean.
+
+    The pair's weight is n_own·n_other/(n_own + n_other). The joint one, for a fit of all the arms
+    together, is n_own·n_other/(all the stratum's outcomes).
+    """
+
+    __slots__ = ()
+    pair_weight = Sum()
+    pair_total = Sum()
+    joint_weight = Sum()
+    joint_total = Sum()
+
+
+class StoredEstimates(Strict, frozen=True):
     closed: Packed
-    latest: list[tuple[Stretch, Packed]]
+    latest: list[tuple[Stratum, Packed]]
 
 
 class Estimates:
-    """Sums by side over the closed stretches, and each arm's count and total in the latest ones.
+    """The closed strata as sums, and the latest ones apart, since they may still grow."""
 
-    The four sums are of w, w·ȳ, v and v·ȳ, where ȳ is the own arm's mean in a stretch,
-    w = n_own·n_other/(n_own + n_other), and v = n_own·n_other/(all the stretch's outcomes).
-    """
-
-    def __init__(self, closed: Floats, latest: dict[Stretch, Floats]) -> None:
+    def __init__(self, closed: WeightedMeans, latest: dict[Stratum, Outcomes]) -> None:
         self.closed = closed
         self.latest = latest
 
     @classmethod
     def restore(cls, stored: StoredEstimates) -> "Estimates":
-        return cls(unpack(stored.closed), {key: unpack(sums) for key, sums in stored.latest})
+        latest = {stratum: Outcomes(unpack(sums)) for stratum, sums in stored.latest}
+        return cls(WeightedMeans(unpack(stored.closed)), latest)
 
     def store(self) -> StoredEstimates:
-        latest = [(key, pack(sums)) for key, sums in self.latest.items()]
-        return StoredEstimates(pack(self.closed), latest)
+        latest = [(stratum, pack(sums.rows)) for stratum, sums in self.latest.items()]
+        return StoredEstimates(pack(self.closed.rows), latest)
 
     def grow(self, sides: Sides) -> None:
-        arms = len(sides.slot)
-        self.closed = padded(self.closed, len(sides.own), axis=-1)
-        self.latest = {key: padded(sums, arms, axis=-1) for key, sums in self.latest.items()}
+        self.closed = self.closed.padded(len(sides.own))
+        self.latest = {key: sums.padded(len(sides.slot)) for key, sums in self.latest.items()}
 
-    def add(self, stretch: Stretch, count_and_total: Floats, sides: Sides) -> None:
-        if stretch in self.latest:
-            self.latest[stretch] += count_and_total
+    def add(self, stratum: Stratum, outcomes: Outcomes, sides: Sides) -> None:
+        if stratum in self.latest:
+            self.latest[stratum] += outcomes
             return
-        self.latest[stretch] = count_and_total.copy()
-        if len(self.latest) > OPEN_STRETCHES:
-            self.closed += _sums(self.latest.pop(min(self.latest))[:, None], sides)[:, 0]
+        self.latest[stratum] = outcomes
+        if len(self.latest) > OPEN_STRATA:
+            self.closed += _weighted(self.latest.pop(min(self.latest)), sides)
 
-    def sums(self, sides: Sides) -> Floats:
-        total = self.closed.copy()
+    def sums(self, sides: Sides) -> WeightedMeans:
+        total = self.closed
         if self.latest:
-            stretches = np.stack([self.latest[key] for key in sorted(self.latest)], axis=1)
+            strata = np.stack([self.latest[key].rows for key in sorted(self.latest)], axis=1)
             # In the order in which they will close, so that frozen figures keep every last bit.
-            for sums in _sums(stretches, sides).swapaxes(0, 1):
-                total += sums
+            for sums in _weighted(Outcomes(strata), sides).rows.swapaxes(0, 1):
+                total += WeightedMeans(sums)
         return total
 
 
-def _sums(stretches: Floats, sides: Sides) -> Floats:
-    count, total = stretches
+def _weighted(outcomes: Outcomes, sides: Sides) -> WeightedMeans:
+    count = outcomes.count
     own, other = count[..., sides.own], count[..., sides.other]
-    mean = ratio(total, count)[..., sides.own]
+    mean = ratio(outcomes.total, count)[..., sides.own]
     pair = ratio(own * other, own + other)
     joint = ratio(own * other, count.sum(axis=-1, keepdims=True))
-    return np.array([pair, pair * mean, joint, joint * mean])
+    return WeightedMeans.of(pair, pair * mean, joint, joint * mean)

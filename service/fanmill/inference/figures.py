@@ -4,28 +4,31 @@ from math import isfinite, log
 
 import numpy as np
 
+from fanmill.domain.allocation import CONTROL
 from fanmill.domain.findings import Comparison, Figures
-from fanmill.domain.standing import CONTROL
 from fanmill.domain.values import Interval
 from fanmill.inference.arrays import Floats, Indices
 from fanmill.inference.evidence import Arms, Evidence
 from fanmill.inference.scale import Scale
 
-# A baseline's interval gets this share of its pair's budget, on each side.
+# A baseline's interval gets this share of its pair's α, at each end.
 BASELINE_SHARE = 0.1
 
 
-def baselines(evidence: Evidence, scale: Scale, budgets: Floats, arm: Arms, base: Arms) -> Floats:
+def baselines(
+    evidence: Evidence, scale: Scale, log_alphas: Floats, arm: Arms, base: Arms
+) -> Floats:
     """Intervals for `base`'s mean beside `arm`, in the metric's units."""
-    return scale.levels(evidence.level(base, arm, budgets[arm, base] + log(BASELINE_SHARE)))
+    log_alpha = log_alphas[arm, base] + log(BASELINE_SHARE)
+    return scale.levels(evidence.mean_interval(base, arm, log_alpha))
 
 
 def compare(
-    evidence: Evidence, scale: Scale, budgets: Floats, arms: Indices, base: int
+    evidence: Evidence, scale: Scale, log_alphas: Floats, arms: Indices, base: int
 ) -> list[Comparison | None]:
     """Each of `arms` less `base`, group after group; None until both have outcomes side by side."""
-    low = evidence.lower_bound(arms, base, budgets[arms, base])
-    high = -evidence.lower_bound(base, arms, budgets[base, arms])
+    low = evidence.lower_bound(arms, base, log_alphas[arms, base])
+    high = -evidence.lower_bound(base, arms, log_alphas[base, arms])
     difference, level, weight = evidence.estimate(arms, base)
     answered = (evidence.count[..., arms] > 0) & (evidence.count[..., [base]] > 0)
     columns = (
@@ -34,7 +37,7 @@ def compare(
         (scale.unit * difference + 0.0).ravel().tolist(),
         (scale.origin + scale.unit * level).ravel().tolist(),
         scale.differences(np.stack((low, high), axis=-1)).reshape(-1, 2).tolist(),
-        baselines(evidence, scale, budgets, arms, base).reshape(-1, 2).tolist(),
+        baselines(evidence, scale, log_alphas, arms, base).reshape(-1, 2).tolist(),
     )
     # Outcomes that cannot be negative cannot fall by more than all of it.
     least = -1 if scale.bounded and min(scale.origin, scale.origin + scale.unit) >= 0 else -np.inf
@@ -55,12 +58,14 @@ def compare(
     return comparisons
 
 
-def figures(evidence: Evidence, scale: Scale, budgets: Floats, *, delta: float) -> list[Figures]:
+def figures(evidence: Evidence, scale: Scale, log_alphas: Floats, *, delta: float) -> list[Figures]:
     """Every arm's figures, group after group."""
     arms = np.arange(evidence.arms)
-    folded, count, total, _ = evidence.totals.reshape(4, -1).tolist()
-    levels = scale.levels(evidence.level(arms, arms, np.array(log(delta) - log(2))))
-    comparisons = compare(evidence, scale, budgets, arms, CONTROL)
+    totals = evidence.totals
+    sums = (totals.decisions, totals.count, totals.total)
+    folded, count, total = (one.ravel().tolist() for one in sums)
+    levels = scale.levels(evidence.mean_interval(arms, arms, np.array(log(delta) - log(2))))
+    comparisons = compare(evidence, scale, log_alphas, arms, CONTROL)
     return [
         Figures(
             folded=round(decisions),

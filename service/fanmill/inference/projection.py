@@ -9,16 +9,16 @@ from fanmill.inference.arrays import Flags, Floats, Indices
 from fanmill.inference.betting import STAKES, lower_bound
 
 
-def radius(weight: Floats, variance: float, log_budget: Floats) -> Floats:
+def radius(weight: Floats, variance: float, log_alpha: Floats) -> Floats:
     """The scaled lead that proves a difference, for a pair of this weight, n_i·n_j/(n_i + n_j)."""
     wealth = (weight * variance)[..., None] * (-(STAKES**2) / 2)
-    return -lower_bound(wealth, np.zeros_like(weight), weight, log_budget)
+    return -lower_bound(wealth, np.zeros_like(weight), weight, log_alpha)
 
 
-def outcomes_needed(gap: float, variance: float, log_budget: float) -> float:
+def outcomes_needed(gap: float, variance: float, log_alpha: float) -> float:
     """About how many outcomes an arm make a lead of `gap` proof; infinite beyond 10^12."""
     sizes = np.geomspace(1, 1e12, 400)
-    enough = sizes[radius(sizes / 2, variance, np.array(log_budget)) <= gap]
+    enough = sizes[radius(sizes / 2, variance, np.array(log_alpha)) <= gap]
     return float(enough.min(initial=np.inf))
 
 

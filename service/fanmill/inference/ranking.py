@@ -29,7 +29,8 @@ def effects(evidence: Evidence) -> tuple[Floats, Floats]:
 
     Gives the effects, which add up to 0, and their precision matrix for outcomes of variance 1.
     """
-    weight, weighted = evidence.sums()[2:, evidence.sides.slot]
+    means = evidence.weighted_means().at(evidence.sides.slot)
+    weight, weighted = means.joint_weight, means.joint_total
     np.fill_diagonal(weight, 0)
     precision = np.diag(weight.sum(axis=1) + PRIOR_OUTCOMES) - weight
     return np.linalg.solve(precision, (weighted - weighted.T).sum(axis=1)), precision
@@ -42,6 +43,6 @@ def variance(evidence: Evidence, among: Sequence[int]) -> float:
     """
     if not evidence.bounded:
         return 0.25
-    _, count, total, squares = evidence.totals[:, among]
-    scatter = (squares - total * total / np.maximum(count, 1)).sum()
-    return float((max(scatter, 0) + 0.5) / (count.sum() + 2))
+    own = evidence.totals.at(list(among))
+    scatter = (own.squares - own.total * own.total / np.maximum(own.count, 1)).sum()
+    return float((max(scatter, 0) + 0.5) / (own.count.sum() + 2))

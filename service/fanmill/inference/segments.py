@@ -3,19 +3,20 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from copy import deepcopy
-from typing import Literal
 
 import numpy as np
-from msgspec import Struct, msgpack
 
+from fanmill.domain import documents
 from fanmill.domain.findings import SegmentFindings, SegmentValue
 from fanmill.domain.metrics import Metric
+from fanmill.domain.values import Strict
+from fanmill.inference.aggregates import Totals
 from fanmill.inference.arrays import Floats
 from fanmill.inference.evidence import Evidence, StoredEvidence
 from fanmill.inference.figures import figures
-from fanmill.inference.ledger import only
+from fanmill.inference.metric_evidence import only
 from fanmill.inference.scale import Scale
-from fanmill.inference.sides import log_budgets
+from fanmill.inference.sides import log_alphas
 from fanmill.inference.totals import Integers, sum_by
 
 SHOWN = 20
@@ -25,14 +26,13 @@ MOST_CELLS = 4000
 OTHER = 0
 
 
-class _Stored(Struct, frozen=True, kw_only=True):
-    version: Literal[1]
+class _Stored(Strict, frozen=True, kw_only=True):
     tracked: list[tuple[str, int]]
     turned_away: int
     evidence: StoredEvidence | None
 
 
-class Breakdown:
+class SegmentEvidence:
     """Group 0 is "other", and the tracked values follow in their order.
 
     Values are tracked as in Metwally, Agrawal and El Abbadi's Space-Saving: a newcomer is credited
@@ -46,19 +46,21 @@ class Breakdown:
         self._evidence = evidence
 
     @classmethod
-    def start(cls) -> "Breakdown":
+    def start(cls) -> "SegmentEvidence":
         return cls({}, 0, None)
 
     @classmethod
-    def load(cls, data: bytes) -> "Breakdown":
-        stored = msgpack.decode(data, type=_Stored)
+    def load(cls, data: bytes | None) -> "SegmentEvidence":
+        """From its dump, or with None a new one."""
+        if data is None:
+            return cls.start()
+        stored = documents.SEGMENT.read(data, _Stored)
         evidence = Evidence.restore(stored.evidence) if stored.evidence else None
         return cls(dict(stored.tracked), stored.turned_away, evidence)
 
     def dump(self) -> bytes:
-        return msgpack.encode(
+        return documents.SEGMENT.write(
             _Stored(
-                version=1,
                 tracked=list(self._tracked.items()),
                 turned_away=self._turned_away,
                 evidence=self._evidence.store() if self._evidence else None,
@@ -93,7 +95,7 @@ class Breakdown:
             rows = (epochs == epoch) & np.isin(arms, active)
             totals = sum_by(cells[rows], scaled[rows], size=(len(groups) + 1) * width)
             probability = only([*allocations[epoch], *[0.0] * width][:width], active)
-            evidence.add(epoch, probability, totals.reshape(4, -1, width))
+            evidence.add(epoch, probability, Totals(totals.rows.reshape(Totals.width, -1, width)))
 
     def findings(self, metric: Metric, *, arms: int, delta: float) -> SegmentFindings:
         if self._evidence is None:
@@ -101,10 +103,11 @@ class Breakdown:
         evidence = deepcopy(self._evidence)
         evidence.grow(arms)
         width = evidence.arms
-        sizes = dict(zip(self._tracked, evidence.totals[0, 1:].sum(axis=1).tolist(), strict=True))
+        decisions = evidence.totals.decisions[OTHER + 1 :].sum(axis=1).tolist()
+        sizes = dict(zip(self._tracked, decisions, strict=True))
         shown = sorted(sizes, key=lambda value: (-sizes[value], value))[:SHOWN]
         self._regroup(evidence, shown)
-        found = figures(evidence, Scale.of(metric), log_budgets(width, width, delta), delta=delta)
+        found = figures(evidence, Scale.of(metric), log_alphas(width, width, delta), delta=delta)
         rows = []
         for group, value in enumerate([None, *shown]):
             own = tuple(found[group * width : (group + 1) * width])

@@ -1,6 +1,6 @@
 """Which comparisons are kept, where each is stored, and its share of δ.
 
-A side (a, b) is arm a's outcomes over the stretches in which arm b was served too. A pair's
+A side (a, b) is arm a's outcomes over the epochs in which arm b was served too. A pair's
 evidence is made of its two sides, and the side (a, a) is arm a by itself.
 """
 
@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fanmill.domain.standing import CONTROL
+from fanmill.domain.allocation import CONTROL
 from fanmill.inference.arrays import Floats, Indices
 
 
@@ -67,16 +67,16 @@ def served(probability: tuple[float, ...], all_pairs: bool) -> Served:
 
 
 @lru_cache(maxsize=32)
-def log_budgets(arms: int, first_arms: int, delta: float) -> Floats:
+def log_alphas(arms: int, first_arms: int, delta: float) -> Floats:
     """ln α[j, i], the chance allowed for wrongly finding that j beats i.
 
     Once i has joined, K_i arms have entered, and each gets δ/K_i. The one that enters r-th after
-    that gets δ/(r·(r − 1)), so that i's budgets add up to δ at most, however many follow.
+    that gets δ/(r·(r − 1)), so that i's α add up to δ at most, however many follow.
     """
     rank = np.arange(1.0, arms + 1)
     entered = np.maximum(rank, first_arms)[None, :]
     rival = rank[:, None]
-    budgets: Floats = np.log(delta) - np.log(
+    log_alphas: Floats = np.log(delta) - np.log(
         np.where(rival <= entered, entered, rival * (rival - 1))
     )
-    return budgets
+    return log_alphas

@@ -8,12 +8,12 @@ from msgspec import Meta, structs
 from fanmill.domain.errors import Invalid
 from fanmill.domain.findings import Progress
 from fanmill.domain.values import Positive
-from fanmill.policies.policy import EvenSplit, Situation
+from fanmill.policies.policy import BasePolicy, PolicyContext
 
 DEFAULT_EPSILON = 0.1
 
 
-class EpsilonGreedy(EvenSplit, frozen=True, kw_only=True, tag="epsilon_greedy"):
+class EpsilonGreedy(BasePolicy, frozen=True, kw_only=True, tag="epsilon_greedy"):
     """With a constant ε, regret per decision tends to (ε/K)·ΣΔ.
 
     With `decay_scale` c, ε = min(1, cK/t) after t outcomes, as in Auer, Cesa-Bianchi and Fischer
@@ -33,20 +33,20 @@ class EpsilonGreedy(EvenSplit, frozen=True, kw_only=True, tag="epsilon_greedy"):
     def adaptive(self) -> bool:
         return True
 
-    def weigh(self, situation: Situation) -> Sequence[float]:
-        active = situation.active
-        tried = situation.reward.evidence.count[active].all()
-        leader = situation.leader() if tried else None
+    def weigh(self, context: PolicyContext) -> Sequence[float]:
+        active = context.active
+        tried = context.reward.evidence.count[active].all()
+        leader = context.leader() if tried else None
         if leader is None:
             return [1.0] * len(active)
-        epsilon = self._epsilon(situation)
+        epsilon = self._epsilon(context)
         return [epsilon / len(active) + (1 - epsilon) * (arm == leader) for arm in active]
 
-    def progress(self, situation: Situation) -> Progress:
-        return {"epsilon": self._epsilon(situation)}
+    def progress(self, context: PolicyContext) -> Progress:
+        return {"epsilon": self._epsilon(context)}
 
-    def _epsilon(self, situation: Situation) -> float:
+    def _epsilon(self, context: PolicyContext) -> float:
         if self.decay_scale is None:
             return self.epsilon or DEFAULT_EPSILON
-        outcomes = float(situation.reward.evidence.count.sum())
-        return min(1.0, self.decay_scale * len(situation.active) / outcomes) if outcomes else 1.0
+        outcomes = float(context.reward.evidence.count.sum())
+        return min(1.0, self.decay_scale * len(context.active) / outcomes) if outcomes else 1.0

@@ -9,10 +9,10 @@ from fanmill.domain.errors import Invalid
 from fanmill.domain.findings import Progress
 from fanmill.domain.values import Count, Positive
 from fanmill.inference.arrays import Floats
-from fanmill.policies.policy import EvenSplit, Situation, Verdict
+from fanmill.policies.policy import BasePolicy, PolicyContext, Verdict
 
 
-class ExploreThenCommit(EvenSplit, frozen=True, kw_only=True, tag="explore_then_commit"):
+class ExploreThenCommit(BasePolicy, frozen=True, kw_only=True, tag="explore_then_commit"):
     """As in Lattimore and Szepesvári's Bandit Algorithms, chapter 6.
 
     It commits however thin the evidence is, so δ does not bound its chance of a wrong winner.
@@ -49,26 +49,26 @@ class ExploreThenCommit(EvenSplit, frozen=True, kw_only=True, tag="explore_then_
             wanted = log(self.horizon * signal) / signal if self.horizon * signal > 1 else 1
         return max(1, min(self.horizon // arms, ceil(wanted)))
 
-    def judge(self, situation: Situation) -> Verdict:
-        if self._missing(situation).any():
+    def judge(self, context: PolicyContext) -> Verdict:
+        if self._missing(context).any():
             return Verdict()
-        leader = situation.leader()
-        if leader is None or leader in situation.uncleared:
+        leader = context.leader()
+        if leader is None or leader in context.uncleared:
             return Verdict()
         return Verdict(winner=(leader, "committed"))
 
-    def progress(self, situation: Situation) -> Progress:
+    def progress(self, context: PolicyContext) -> Progress:
         return {
-            "pulls_per_arm": self._pulls(situation),
-            "outcomes_needed": round(self._missing(situation).sum()),
+            "pulls_per_arm": self._pulls(context),
+            "outcomes_needed": round(self._missing(context).sum()),
         }
 
-    def pulls_needed(self, situation: Situation, gaps: Floats) -> Floats | None:
-        return np.full_like(gaps, self._missing(situation).max())
+    def pulls_needed(self, context: PolicyContext, gaps: Floats) -> Floats | None:
+        return np.full_like(gaps, self._missing(context).max())
 
-    def _pulls(self, situation: Situation) -> int:
-        return self.pulls(arms=situation.reward.first_arms, sigma=situation.reward.metric.spread)
+    def _pulls(self, context: PolicyContext) -> int:
+        return self.pulls(arms=context.reward.first_arms, sigma=context.reward.metric.spread)
 
-    def _missing(self, situation: Situation) -> Floats:
-        count = situation.reward.evidence.count[situation.active]
-        return np.maximum(self._pulls(situation) - count, 0)
+    def _missing(self, context: PolicyContext) -> Floats:
+        count = context.reward.evidence.count[context.active]
+        return np.maximum(self._pulls(context) - count, 0)

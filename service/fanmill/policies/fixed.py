@@ -1,6 +1,6 @@
 """A classic A/B test: the split is what a person sets."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from statistics import fmean
 from typing import Annotated
 
@@ -8,10 +8,10 @@ from msgspec import Meta
 
 from fanmill.domain.errors import Invalid
 from fanmill.domain.values import MAX_ARMS, Positive
-from fanmill.policies.policy import EvenSplit, Situation
+from fanmill.policies.policy import BasePolicy, PolicyContext
 
 
-class Fixed(EvenSplit, frozen=True, kw_only=True, tag="fixed"):
+class Fixed(BasePolicy, frozen=True, kw_only=True, tag="fixed"):
     """`weights` are by arm key, and equal if not given. An arm added later gets their mean."""
 
     weights: Annotated[dict[str, Positive], Meta(min_length=1, max_length=MAX_ARMS)] | None = None
@@ -26,7 +26,11 @@ class Fixed(EvenSplit, frozen=True, kw_only=True, tag="fixed"):
             if key not in self.weights:
                 raise Invalid(f"`weights` lacks {key!r}: give every arm a weight above 0")
 
-    def weigh(self, situation: Situation) -> Sequence[float]:
-        weights = self.weights or {}
-        mean = fmean(weights.values()) if weights else 1.0
-        return [weights.get(situation.standing.arms[arm].key, mean) for arm in situation.active]
+    def weights_of(self, arm_keys: Iterable[str]) -> dict[str, float]:
+        given = self.weights or {}
+        mean = fmean(given.values()) if given else 1.0
+        return {key: given.get(key, mean) for key in arm_keys}
+
+    def weigh(self, context: PolicyContext) -> Sequence[float]:
+        keys = (context.allocation.arms[arm].key for arm in context.active)
+        return list(self.weights_of(keys).values())

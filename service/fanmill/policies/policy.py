@@ -5,33 +5,33 @@ from typing import Protocol
 
 from msgspec import Struct
 
+from fanmill.domain.allocation import CONTROL, AllocationState, Basis
 from fanmill.domain.findings import Progress
-from fanmill.domain.standing import CONTROL, Basis, Standing
 from fanmill.domain.stop import StopRules
-from fanmill.domain.values import Input
+from fanmill.domain.values import Input, Strict
 from fanmill.inference import ranking
 from fanmill.inference.arrays import Floats
-from fanmill.inference.ledger import Ledger
+from fanmill.inference.metric_evidence import MetricEvidence
 
 
-class Phase(Struct, frozen=True):
-    """A stretch of fresh outcomes: its number, and each arm's count and total when it began."""
+class Phase(Strict, frozen=True):
+    """A run of fresh outcomes: its number, and each arm's count and total when it began."""
 
     number: int
     count: tuple[float, ...]
     total: tuple[float, ...]
 
 
-class Situation(Struct, frozen=True, kw_only=True):
+class PolicyContext(Struct, frozen=True, kw_only=True):
     """An experiment with two or more active arms, as a policy sees it."""
 
-    reward: Ledger
-    standing: Standing
+    reward: MetricEvidence
+    allocation: AllocationState
     active: list[int]
     # The active arms that a guardrail has yet to clear.
     uncleared: frozenset[int]
-    # ln(α·E) that arm j beats arm i, at [j, i]: from 0 up, it is shown.
-    proof: Floats
+    # ln(α·E) that arm j beats arm i, at [j, i]. From 0 up, the e-value E has reached 1/α.
+    strength: Floats
     phase: Phase
     stop: StopRules
 
@@ -51,7 +51,7 @@ class Verdict(Struct, frozen=True, kw_only=True):
 
 
 class Policy(Protocol):
-    """A policy has settings but no state: the same situation always gets the same answer."""
+    """A policy has settings but no state: the same context always gets the same answer."""
 
     @property
     def adaptive(self) -> bool:
@@ -72,23 +72,23 @@ class Policy(Protocol):
     def check(self, arm_keys: Sequence[str], *, first_arms: int) -> None:
         """Raise Invalid if the settings do not fit these arms."""
 
-    def weigh(self, situation: Situation) -> Sequence[float]:
+    def weigh(self, context: PolicyContext) -> Sequence[float]:
         """The active arms' weights in the next allocation."""
 
-    def judge(self, situation: Situation) -> Verdict:
+    def judge(self, context: PolicyContext) -> Verdict:
         """Called after each batch, once `stop.min_seconds` has passed."""
 
-    def progress(self, situation: Situation) -> Progress:
+    def progress(self, context: PolicyContext) -> Progress:
         """Its own part of the status report."""
 
-    def pulls_needed(self, situation: Situation, gaps: Floats) -> Floats | None:
+    def pulls_needed(self, context: PolicyContext, gaps: Floats) -> Floats | None:
         """For the forecast, where a schedule and not the evidence decides when rivals go.
 
         Given rivals' scaled gaps to the best arm, the further outcomes that each would get.
         """
 
 
-class EvenSplit(Input, frozen=True, kw_only=True, tag_field="type"):
+class BasePolicy(Input, frozen=True, kw_only=True, tag_field="type"):
     """The base of every policy: it splits traffic evenly and never decides anything."""
 
     @property
@@ -110,14 +110,14 @@ class EvenSplit(Input, frozen=True, kw_only=True, tag_field="type"):
     def check(self, arm_keys: Sequence[str], *, first_arms: int) -> None:
         return None
 
-    def weigh(self, situation: Situation) -> Sequence[float]:
-        return [1.0] * len(situation.active)
+    def weigh(self, context: PolicyContext) -> Sequence[float]:
+        return [1.0] * len(context.active)
 
-    def judge(self, situation: Situation) -> Verdict:
+    def judge(self, context: PolicyContext) -> Verdict:
         return Verdict()
 
-    def progress(self, situation: Situation) -> Progress:
+    def progress(self, context: PolicyContext) -> Progress:
         return {}
 
-    def pulls_needed(self, situation: Situation, gaps: Floats) -> Floats | None:
+    def pulls_needed(self, context: PolicyContext, gaps: Floats) -> Floats | None:
         return None

@@ -5,10 +5,10 @@ from typing import Literal
 
 import numpy as np
 
+from fanmill.domain.allocation import CONTROL
 from fanmill.domain.findings import Progress
-from fanmill.domain.standing import CONTROL
 from fanmill.inference.arrays import Floats
-from fanmill.policies.policy import EvenSplit, Situation, Verdict
+from fanmill.policies.policy import BasePolicy, PolicyContext, Verdict
 
 _FORECAST_PHASES = 24
 
@@ -18,7 +18,7 @@ def phase_length(phase: int, *, arms: int, delta: float) -> int:
     return ceil(2 * 4.0**phase * (log(4 * phase**2 * arms) - log(delta)))
 
 
-class SuccessiveElimination(EvenSplit, frozen=True, kw_only=True, tag="successive_elimination"):
+class SuccessiveElimination(BasePolicy, frozen=True, kw_only=True, tag="successive_elimination"):
     """Even-Dar, Mannor and Mansour's algorithm. The best arm is dropped with probability ≤ δ.
 
     The `anytime` rule drops an arm as soon as the evidence shows another to be better. The
@@ -41,45 +41,45 @@ class SuccessiveElimination(EvenSplit, frozen=True, kw_only=True, tag="successiv
             return None
         return "the phased rule's schedule is fixed by the number of arms that it started with"
 
-    def judge(self, situation: Situation) -> Verdict:
-        return _anytime(situation) if self.rule == "anytime" else _phased(situation)
+    def judge(self, context: PolicyContext) -> Verdict:
+        return _anytime(context) if self.rule == "anytime" else _phased(context)
 
-    def progress(self, situation: Situation) -> Progress:
+    def progress(self, context: PolicyContext) -> Progress:
         if self.rule == "anytime":
             return {}
-        length = _length(situation, situation.phase.number)
+        length = _length(context, context.phase.number)
         return {
-            "phase": situation.phase.number,
+            "phase": context.phase.number,
             "outcomes_per_arm": length,
-            "outcomes_needed": round(np.maximum(length - _fresh(situation), 0).sum()),
+            "outcomes_needed": round(np.maximum(length - _fresh(context), 0).sum()),
         }
 
-    def pulls_needed(self, situation: Situation, gaps: Floats) -> Floats | None:
+    def pulls_needed(self, context: PolicyContext, gaps: Floats) -> Floats | None:
         if self.rule == "anytime":
             return None
-        phases = situation.phase.number + np.arange(_FORECAST_PHASES)
-        lengths = np.array([_length(situation, phase) for phase in phases.tolist()], np.float64)
-        lengths[0] = max(lengths[0] - _fresh(situation).min(), 0)
-        tolerance = (situation.stop.tolerance or 0) / situation.reward.scale.span
+        phases = context.phase.number + np.arange(_FORECAST_PHASES)
+        lengths = np.array([_length(context, phase) for phase in phases.tolist()], np.float64)
+        lengths[0] = max(lengths[0] - _fresh(context).min(), 0)
+        tolerance = (context.stop.tolerance or 0) / context.reward.scale.span
         # A rival goes in the first phase whose threshold is below its gap, or within the tolerance.
         passed = (np.maximum(gaps, tolerance)[..., None] < 2.0**-phases).sum(axis=-1)
         pulls: Floats = lengths.cumsum()[np.minimum(passed, _FORECAST_PHASES - 1)]
         return pulls
 
 
-def _anytime(situation: Situation) -> Verdict:
-    if situation.proof.max() < 0:
+def _anytime(context: PolicyContext) -> Verdict:
+    if context.strength.max() < 0:
         return Verdict()
-    left = list(situation.active)
-    shown = np.argwhere(situation.proof >= 0).tolist()
+    left = list(context.active)
+    shown = np.argwhere(context.strength >= 0).tolist()
     # The strongest evidence goes first, and a dropped arm drops no other, so one always survives.
-    shown.sort(key=lambda pair: -situation.proof[pair[0], pair[1]])
+    shown.sort(key=lambda pair: -context.strength[pair[0], pair[1]])
     drops = []
     while drop := next(
         (
             (arm, by)
             for by, arm in shown
-            if by in left and arm in left and situation.may_drop(arm, by=by, among=left)
+            if by in left and arm in left and context.may_drop(arm, by=by, among=left)
         ),
         None,
     ):
@@ -88,29 +88,29 @@ def _anytime(situation: Situation) -> Verdict:
     return Verdict(drops=tuple(drops))
 
 
-def _phased(situation: Situation) -> Verdict:
-    phase, active = situation.phase, situation.active
-    fresh = _fresh(situation)
-    if fresh.min() < _length(situation, phase.number):
+def _phased(context: PolicyContext) -> Verdict:
+    phase, active = context.phase, context.active
+    fresh = _fresh(context)
+    if fresh.min() < _length(context, phase.number):
         return Verdict()
-    means = (situation.reward.evidence.total - phase.total)[active] / fresh
+    means = (context.reward.evidence.total - phase.total)[active] / fresh
     best = active[int(means.argmax())]
-    if best in situation.uncleared:
+    if best in context.uncleared:
         return Verdict()
     # 2·ε·σ, where σ is ½ on the evidence's scale.
     threshold = 2.0**-phase.number
     behind = [arm for arm, gap in zip(active, means.max() - means, strict=True) if gap > threshold]
     left = [arm for arm in active if arm not in behind or arm == CONTROL]
-    drops = tuple((arm, best) for arm in behind if situation.may_drop(arm, by=best, among=left))
-    tolerance = situation.stop.tolerance
-    close = tolerance is not None and threshold * situation.reward.scale.span <= tolerance
+    drops = tuple((arm, best) for arm in behind if context.may_drop(arm, by=best, among=left))
+    tolerance = context.stop.tolerance
+    close = tolerance is not None and threshold * context.reward.scale.span <= tolerance
     return Verdict(drops=drops, winner=(best, "tolerance") if close else None, next_phase=True)
 
 
-def _length(situation: Situation, phase: int) -> int:
-    return phase_length(phase, arms=situation.reward.first_arms, delta=situation.reward.delta)
+def _length(context: PolicyContext, phase: int) -> int:
+    return phase_length(phase, arms=context.reward.first_arms, delta=context.reward.delta)
 
 
-def _fresh(situation: Situation) -> Floats:
-    fresh: Floats = (situation.reward.evidence.count - situation.phase.count)[situation.active]
+def _fresh(context: PolicyContext) -> Floats:
+    fresh: Floats = (context.reward.evidence.count - context.phase.count)[context.active]
     return fresh

@@ -9,7 +9,7 @@ import numpy as np
 from fanmill.domain.values import Share
 from fanmill.inference import ranking
 from fanmill.inference.arrays import Floats
-from fanmill.policies.policy import EvenSplit, Situation
+from fanmill.policies.policy import BasePolicy, PolicyContext
 
 DRAWS = 2048
 # An arm that wins none of the draws still has some chance of being the best.
@@ -18,7 +18,7 @@ LEAST_CHANCE = 1e-5
 LEAST_MOVE, LEAST_RELATIVE_MOVE = 0.01, 0.1
 
 
-class Thompson(EvenSplit, frozen=True, kw_only=True, tag="thompson"):
+class Thompson(BasePolicy, frozen=True, kw_only=True, tag="thompson"):
     """Thompson (1933), on a normal posterior for outcome = epoch's level + arm's effect.
 
     Giving each epoch its own level keeps a drifting base rate from flattering the arms that were
@@ -31,8 +31,8 @@ class Thompson(EvenSplit, frozen=True, kw_only=True, tag="thompson"):
     def adaptive(self) -> bool:
         return True
 
-    def weigh(self, situation: Situation) -> Sequence[float]:
-        active, evidence = situation.active, situation.reward.evidence
+    def weigh(self, context: PolicyContext) -> Sequence[float]:
+        active, evidence = context.active, context.reward.evidence
         if not evidence.count[active].all():
             return [1.0] * len(active)
         effects, precision = ranking.effects(evidence)
@@ -41,7 +41,7 @@ class Thompson(EvenSplit, frozen=True, kw_only=True, tag="thompson"):
         draws = effects[active] + _normals(len(effects)) @ (spread * root)
         chance = np.bincount(draws.argmax(axis=1), minlength=len(active)) / DRAWS + LEAST_CHANCE
         wanted = (1 - self.floor) * chance / chance.sum() + self.floor / len(active)
-        present = np.array(situation.standing.allocation)[active]
+        present = np.array(context.allocation.probabilities)[active]
         slight = abs(wanted - present) <= np.minimum(LEAST_MOVE, LEAST_RELATIVE_MOVE * wanted)
         weights: list[float] = (present if slight.all() else wanted).tolist()
         return weights

@@ -2,45 +2,33 @@
 
 from collections.abc import Sequence
 
-from msgspec import Struct
 from sqlalchemy import Connection, select
 
-from fanmill.domain.findings import Figures, Findings
-from fanmill.domain.standing import ArmState
-from fanmill.domain.values import Millis
+from fanmill.domain.documents import FINDINGS, HISTORY_POINT
+from fanmill.domain.findings import Findings
+from fanmill.engine.history import Point
 from fanmill.storage.dialect import among, insert_rows, upsert, without_wiping
-from fanmill.storage.documents import dump, load
-from fanmill.storage.ledger import Raced
+from fanmill.storage.outcomes import Raced
 from fanmill.storage.tables import analyses, breakdowns, history
 
 
-class Point(Struct, frozen=True, kw_only=True):
-    """One moment of the history, by arm. A pinned one marks an arm coming or going."""
-
-    at: Millis
-    pinned: bool
-    folded: int
-    epoch: int
-    states: tuple[ArmState, ...]
-    allocation: tuple[float, ...]
-    figures: tuple[Figures, ...]
+def add(connection: Connection, experiment_id: int, analysis: bytes, findings: Findings) -> None:
+    row = {"experiment_id": experiment_id, "version": 1, "course": analysis}
+    connection.execute(analyses.insert().values(**row, findings=FINDINGS.text(findings)))
 
 
-def add(connection: Connection, experiment_id: int, course: bytes, findings: Findings) -> None:
-    row = {"experiment_id": experiment_id, "version": 1, "course": course}
-    connection.execute(analyses.insert().values(**row, findings=dump(findings)))
-
-
-def course(connection: Connection, experiment_id: int) -> tuple[int, bytes]:
-    """The version, and the course as it was dumped."""
-    found = select(analyses.c.version, analyses.c.course).filter_by(experiment_id=experiment_id)
-    version, dumped = connection.execute(found).one()
+def analysis(connection: Connection, experiment_id: int) -> tuple[int, bytes]:
+    """The version, and the analysis as it was dumped."""
+    found = select(analyses.c.version, analyses.c.course, analyses.c.findings)
+    version, dumped, shown = connection.execute(found.filter_by(experiment_id=experiment_id)).one()
+    # Whoever loads the analysis will replace the findings, and must not if they are unreadable.
+    FINDINGS.read(shown, Findings)
     return version, dumped
 
 
 def findings(connection: Connection, experiment_id: int) -> Findings:
     found = select(analyses.c.findings).filter_by(experiment_id=experiment_id)
-    return load(connection.execute(found).scalar_one(), Findings)
+    return FINDINGS.read(connection.execute(found).scalar_one(), Findings)
 
 
 def claim(connection: Connection, experiment_id: int, *, version: int | None = None) -> None:
@@ -51,22 +39,24 @@ def claim(connection: Connection, experiment_id: int, *, version: int | None = N
         raise Raced
 
 
-def save(connection: Connection, experiment_id: int, course: bytes, findings: Findings) -> None:
+def save(connection: Connection, experiment_id: int, analysis: bytes, findings: Findings) -> None:
     # It holds only sums by arm, but megabytes of them for many arms, and requests wait meanwhile.
     with without_wiping(connection):
         connection.execute(
             analyses.update()
             .filter_by(experiment_id=experiment_id)
-            .values(version=analyses.c.version + 1, course=course, findings=dump(findings))
+            .values(
+                version=analyses.c.version + 1, course=analysis, findings=FINDINGS.text(findings)
+            )
         )
 
 
-def breakdown(connection: Connection, experiment_id: int, segment: int) -> bytes | None:
+def segment_evidence(connection: Connection, experiment_id: int, segment: int) -> bytes | None:
     found = select(breakdowns.c.evidence).filter_by(experiment_id=experiment_id, segment=segment)
     return connection.execute(found).scalar()
 
 
-def save_breakdown(connection: Connection, experiment_id: int, segment: int, data: bytes) -> None:
+def save_segment(connection: Connection, experiment_id: int, segment: int, data: bytes) -> None:
     adding = upsert(connection.dialect.name, breakdowns).values(
         experiment_id=experiment_id, segment=segment, evidence=data
     )
@@ -76,7 +66,7 @@ def save_breakdown(connection: Connection, experiment_id: int, segment: int, dat
 
 
 def add_points(connection: Connection, experiment_id: int, points: Sequence[Point]) -> None:
-    rows = [(experiment_id, point.pinned, dump(point)) for point in points]
+    rows = [(experiment_id, point.pinned, HISTORY_POINT.text(point)) for point in points]
     insert_rows(connection, history, ("experiment_id", "pinned", "point"), rows)
 
 
@@ -87,7 +77,8 @@ def points(connection: Connection, experiment_id: int, *, most: int) -> list[Poi
     pinned = _thin([row.id for row in rows if row.pinned], most // 2)
     kept = pinned + _thin([row.id for row in rows if not row.pinned], most - len(pinned))
     found = select(history.c.point).where(among(connection, history.c.id, kept))
-    return [load(point, Point) for point in connection.scalars(found.order_by(history.c.id))]
+    stored = connection.scalars(found.order_by(history.c.id))
+    return [HISTORY_POINT.read(point, Point) for point in stored]
 
 
 def _thin(ids: list[int], most: int) -> list[int]:

@@ -18,7 +18,7 @@ from sqlalchemy import (
 
 from fanmill.domain.values import Millis
 from fanmill.storage import schedule
-from fanmill.storage.dialect import Lock, hold, insert_rows, upsert
+from fanmill.storage.dialect import Lock, insert_rows, take_lock, upsert
 from fanmill.storage.tables import counts, deltas
 
 COMPACTION_ROWS = 5000
@@ -78,7 +78,7 @@ def oldest_delta(connection: Connection) -> Millis | None:
 
 def compact(connection: Connection, *, now: Millis) -> bool:
     """Move deltas into the counts, and make their experiments due. True if more may be waiting."""
-    hold(connection, Lock.COUNTS)
+    take_lock(connection, Lock.COUNTS)
     oldest = select(deltas.c.id).order_by(deltas.c.id).limit(COMPACTION_ROWS)
     taking = deltas.delete().where(deltas.c.id.in_(oldest)).returning(*deltas.c[_KEY + _FIELDS])
     taken = connection.execute(taking).all()
@@ -93,5 +93,5 @@ def compact(connection: Connection, *, now: Millis) -> bool:
             adding.on_conflict_do_update(index_elements=_KEY, set_=added),
             [dict(zip(_KEY + _FIELDS, row, strict=True)) for row in sums],
         )
-        schedule.poke(connection, {key[0] for key in groups}, now=now)
+        schedule.mark_due(connection, {key[0] for key in groups}, now=now)
     return len(taken) == COMPACTION_ROWS

@@ -4,24 +4,13 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
-from msgspec import Struct
 from sqlalchemy import BigInteger, Connection, Executable, Integer, Text, func, select
 
 from fanmill.domain.rewards import Decision
 from fanmill.domain.values import Millis
+from fanmill.engine.participation import Unit
 from fanmill.storage.dialect import given, insert_rows, pack, upsert
 from fanmill.storage.tables import aliases, decisions, outcomes
-
-
-class Unit(Struct):
-    """A unit in one experiment: the id that stands for all its ids, and their decisions in order.
-
-    It has several decisions only where ids were joined after each had got one.
-    """
-
-    root: str
-    ids: int
-    decisions: list[Decision]
 
 
 class NewDecision(NamedTuple):
@@ -36,7 +25,7 @@ class NewDecision(NamedTuple):
 
 def find(connection: Connection, wanted: Sequence[tuple[int, str]]) -> list[Unit]:
     """What is known of each (experiment id, unit)."""
-    units = [Unit(unit, 1, []) for _, unit in wanted]
+    units = [Unit(unit) for _, unit in wanted]
     numbered = [(index, *pair) for index, pair in enumerate(wanted)]
     rows = connection.execute(_finding(connection.dialect.name), pack(numbered)).all()
     for index, root, ids, *decision in rows:

@@ -88,7 +88,7 @@ def without_wiping(connection: Connection) -> Iterator[None]:
             connection.exec_driver_sql("PRAGMA secure_delete = ON").all()
 
 
-def hold(connection: Connection, lock: Lock, *, shared: bool = False) -> None:
+def take_lock(connection: Connection, lock: Lock, *, shared: bool = False) -> None:
     """Take a lock until the end of the transaction."""
     if is_postgres(connection):
         function = "pg_advisory_xact_lock_shared" if shared else "pg_advisory_xact_lock"

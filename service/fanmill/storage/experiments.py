@@ -2,16 +2,17 @@
 
 from collections.abc import Collection
 from functools import cache
-from typing import Any
+from typing import Any, get_args
 
 from sqlalchemy import ColumnElement, Connection, Executable, Integer, Row, func, select
 
-from fanmill.domain.errors import NotFound
-from fanmill.domain.standing import Standing
+from fanmill.domain.allocation import AllocationState, State
+from fanmill.domain.documents import ALLOCATION, DEFINITION
+from fanmill.domain.errors import Unreadable
 from fanmill.domain.values import Millis
-from fanmill.policies.experiment import Definition, Experiment
+from fanmill.engine.experiment import Definition, Experiment, UnreadableExperiment
 from fanmill.storage.dialect import among, given, matching, pack
-from fanmill.storage.documents import dump, load
+from fanmill.storage.json_text import dump, load
 from fanmill.storage.tables import DELETED, epochs, experiments, installation
 
 _REVISION = select(installation.c.revision)
@@ -36,22 +37,20 @@ def revisions(connection: Connection) -> dict[int, int]:
     return {row.id: row.revision for row in rows}
 
 
-def unknown(key: str) -> NotFound:
-    return NotFound(
-        f"There is no experiment `{key}`. Check the key, or create it at POST /admin/experiments.",
-        code="unknown_experiment",
-    )
-
-
-def with_ids(connection: Connection, ids: Collection[int]) -> list[Experiment]:
+def entries(
+    connection: Connection, ids: Collection[int]
+) -> list[Experiment | UnreadableExperiment]:
     return _select(connection, among(connection, experiments.c.id, ids))
 
 
-def with_key(connection: Connection, key: str) -> Experiment:
+def with_ids(connection: Connection, ids: Collection[int]) -> list[Experiment]:
+    """Those that this release can read."""
+    return [one for one in entries(connection, ids) if isinstance(one, Experiment)]
+
+
+def with_key(connection: Connection, key: str) -> Experiment | UnreadableExperiment | None:
     found = [] if "\0" in key else _select(connection, experiments.c.key == key)
-    if not found:
-        raise unknown(key)
-    return found[0]
+    return found[0] if found else None
 
 
 def is_taken(connection: Connection, key: str) -> bool:
@@ -59,7 +58,12 @@ def is_taken(connection: Connection, key: str) -> bool:
 
 
 def add(
-    connection: Connection, definition: Definition, standing: Standing, *, salt: str, now: Millis
+    connection: Connection,
+    definition: Definition,
+    allocation: AllocationState,
+    *,
+    salt: str,
+    now: Millis,
 ) -> Experiment:
     """The caller has raised the revision, and found the key free."""
     statement = experiments.insert().values(
@@ -68,8 +72,8 @@ def add(
         state="running",
         salt=salt,
         created_at=now,
-        definition=dump(definition),
-        standing=dump(standing),
+        definition=DEFINITION.text(definition),
+        standing=ALLOCATION.text(allocation),
     )
     experiment = _experiment(connection.execute(statement.returning(experiments)).one())
     add_epoch(connection, experiment, now=now)
@@ -84,8 +88,8 @@ def save(connection: Connection, experiment: Experiment, *, now: Millis) -> None
             revision=raise_revision(connection),
             state=experiment.state,
             ended_at=func.coalesce(experiments.c.ended_at, now) if experiment.ended else None,
-            definition=dump(experiment.definition),
-            standing=dump(experiment.standing),
+            definition=DEFINITION.text(experiment.definition),
+            standing=ALLOCATION.text(experiment.allocation),
         )
     )
 
@@ -97,13 +101,13 @@ def mark_deleted(connection: Connection, experiment: Experiment, *, now: Millis)
 
 
 def add_epoch(connection: Connection, experiment: Experiment, *, now: Millis) -> None:
-    standing = experiment.standing
+    allocation = experiment.allocation
     connection.execute(
         epochs.insert().values(
             experiment_id=experiment.id,
-            number=standing.epoch,
+            number=allocation.epoch,
             at=now,
-            allocation=dump(standing.allocation),
+            allocation=dump(allocation.probabilities),
         )
     )
 
@@ -122,17 +126,28 @@ def _allocations(dialect: str) -> Executable:
     return select(wanted, epochs.c.allocation).join(epochs, matching(epochs, wanted))
 
 
-def _select(connection: Connection, condition: ColumnElement[bool]) -> list[Experiment]:
+def _select(
+    connection: Connection, condition: ColumnElement[bool]
+) -> list[Experiment | UnreadableExperiment]:
     rows = connection.execute(select(experiments).where(condition, _PRESENT))
-    return [_experiment(row) for row in rows]
+    return [_entry(row) for row in rows]
+
+
+def _entry(row: Row[Any]) -> Experiment | UnreadableExperiment:
+    try:
+        return _experiment(row)
+    except Unreadable as unreadable:
+        return UnreadableExperiment(id=row.id, key=row.key, cause=unreadable.cause)
 
 
 def _experiment(row: Row[Any]) -> Experiment:
+    if row.state not in get_args(State):
+        raise Unreadable(f"its state is `{row.state}`")
     return Experiment(
         id=row.id,
         salt=row.salt,
         state=row.state,
         created_at=row.created_at,
-        definition=load(row.definition, Definition),
-        standing=load(row.standing, Standing),
+        definition=DEFINITION.read(row.definition, Definition),
+        allocation=ALLOCATION.read(row.standing, AllocationState),
     )

@@ -11,7 +11,7 @@ from alembic.script import ScriptDirectory
 from sqlalchemy import Connection, Engine, exc
 
 from fanmill.domain.errors import Conflict, Unavailable
-from fanmill.storage.dialect import Lock, hold, is_postgres, transaction
+from fanmill.storage.dialect import Lock, is_postgres, take_lock, transaction
 
 VERSION_TABLE = "fanmill_version"
 SETTING = "FANMILL_DATABASE_URL"
@@ -46,7 +46,7 @@ def upgrade(connection: Connection, *, name: str = SETTING) -> None:
         if connection.exec_driver_sql("SHOW server_encoding").scalar() != "UTF8":
             raise Conflict(f"{name}: the database must have the encoding UTF8.")
         connection.exec_driver_sql(_BULK_SETTINGS)
-    hold(connection, Lock.MIGRATION)
+    take_lock(connection, Lock.MIGRATION)
     if not is_current(connection, name=name):
         command.upgrade(_config(connection), "head")
 

@@ -4,7 +4,7 @@ from msgspec import Struct
 from sqlalchemy import Connection, select
 
 from fanmill.domain.values import Millis
-from fanmill.storage.events import Event, from_row
+from fanmill.storage.audit import Event, from_row
 from fanmill.storage.tables import events, outbox
 
 

@@ -8,7 +8,7 @@ from sqlalchemy import ColumnElement, Connection, Select, Table, exists, func, o
 from fanmill.domain.values import Millis
 from fanmill.storage import tables
 from fanmill.storage.database import Database
-from fanmill.storage.dialect import Lock, hold, is_postgres
+from fanmill.storage.dialect import Lock, is_postgres, take_lock
 from fanmill.storage.tables import DELETED, decisions, experiments, in_order, outcomes, rewards
 
 STEP_DECISIONS = 200
@@ -96,7 +96,7 @@ def _drop_some(table: Table, condition: ColumnElement[bool], connection: Connect
 
 def _drop_experiment(experiment_id: int, connection: Connection) -> None:
     # Or a compaction could move its last deltas into counts that have just been dropped.
-    hold(connection, Lock.COUNTS)
+    take_lock(connection, Lock.COUNTS)
     for table in _SMALL:
         connection.execute(table.delete().filter_by(experiment_id=experiment_id))
     connection.execute(experiments.delete().filter_by(id=experiment_id))

@@ -7,11 +7,11 @@ from sqlalchemy import Connection, case, select
 
 from fanmill.domain.values import Millis
 from fanmill.storage.dialect import among
-from fanmill.storage.documents import dump, load
+from fanmill.storage.json_text import dump, load
 from fanmill.storage.tables import schedule
 
 
-class Call(Struct, frozen=True):
+class DueExperiment(Struct, frozen=True):
     experiment_id: int
     due_at: Millis
     pokes: int
@@ -22,7 +22,7 @@ def add(connection: Connection, experiment_id: int, *, now: Millis) -> None:
     connection.execute(schedule.insert().values(row))
 
 
-def poke(connection: Connection, experiment_ids: Collection[int], *, now: Millis) -> None:
+def mark_due(connection: Connection, experiment_ids: Collection[int], *, now: Millis) -> None:
     """Make these due, now at the latest."""
     sooner = case((schedule.c.due_at < now, schedule.c.due_at), else_=now)
     connection.execute(
@@ -32,9 +32,9 @@ def poke(connection: Connection, experiment_ids: Collection[int], *, now: Millis
     )
 
 
-def due(connection: Connection, *, now: Millis) -> list[Call]:
-    calls = select(*schedule.c[Call.__struct_fields__]).where(schedule.c.due_at <= now)
-    return [Call(*row) for row in connection.execute(calls)]
+def due(connection: Connection, *, now: Millis) -> list[DueExperiment]:
+    waiting = select(*schedule.c[DueExperiment.__struct_fields__]).where(schedule.c.due_at <= now)
+    return [DueExperiment(*row) for row in connection.execute(waiting)]
 
 
 def due_at(connection: Connection, experiment_id: int) -> Millis | None:
@@ -42,11 +42,13 @@ def due_at(connection: Connection, experiment_id: int) -> Millis | None:
     return connection.execute(found).scalar()
 
 
-def postpone(connection: Connection, call: Call, until: Millis | None, *, now: Millis) -> None:
-    """Answer a call. If the experiment was poked meanwhile, it stays due."""
-    later = case((schedule.c.pokes == call.pokes, until), else_=now)
+def postpone(
+    connection: Connection, due: DueExperiment, until: Millis | None, *, now: Millis
+) -> None:
+    """Finish a look. If the experiment was marked due again meanwhile, it stays due."""
+    later = case((schedule.c.pokes == due.pokes, until), else_=now)
     connection.execute(
-        schedule.update().filter_by(experiment_id=call.experiment_id).values(due_at=later)
+        schedule.update().filter_by(experiment_id=due.experiment_id).values(due_at=later)
     )
 
 

@@ -91,13 +91,14 @@ experiments = Table(
     Column("ended_at", BigInteger),
     # When retention began to drop its decisions and rewards.
     Column("purged_at", BigInteger),
+    # The `AllocationState`.
     _required("standing", Text),
     _required("definition", Text),
     Index("experiments_by_key", "key", unique=True),
     sqlite_autoincrement=True,
 )
 
-# The evidence and the policy's state (`course`), and what they show. Every writer raises `version`.
+# `course` holds the dumped `Analysis`, and `findings` what it shows. Every write raises `version`.
 analyses = Table(
     "analyses",
     metadata,
@@ -107,7 +108,7 @@ analyses = Table(
     _required("course", LargeBinary),
 )
 
-# When the analyser should next look. `pokes` keeps a look from erasing a call made meanwhile.
+# When the analyser should next look. `pokes` counts the marks, so a look erases no new one.
 schedule = Table(
     "schedule",
     metadata,

@@ -9,6 +9,7 @@ from flask import Blueprint, Request, Response, current_app, request
 from msgspec import Struct
 from werkzeug.exceptions import RequestEntityTooLarge
 
+from fanmill.app.call import Call
 from fanmill.app.parsing import convert, parse
 from fanmill.app.service import Service
 from fanmill.domain.access import Caller, Role
@@ -32,22 +33,12 @@ class Endpoint(Struct, frozen=True, kw_only=True):
     status: int = 200
 
 
-class Call(Struct, frozen=True):
-    """What a view is given first. Then come its `body`, `query` and the parts of its path."""
-
-    service: Service
-    caller: Caller | None
-
-    @property
-    def actor(self) -> str:
-        return self.caller.name if self.caller else "nobody"
-
-
 def endpoint(
     blueprint: Blueprint, method: str, path: str, *, role: Role | None, **types: Any
 ) -> Callable[[View], View]:
     """Register a view. It returns a struct, None for no content, or a Response of its own.
 
+    It is given a `Call`, and then its `body`, its `query` and the parts of its path.
     The registered function carries the declaration as `.endpoint`, and the view's docstring.
     """
 

@@ -6,13 +6,18 @@ from typing import Annotated, Generic, TypeVar
 from flask import Blueprint
 from msgspec import Meta, Raw, Struct
 
-from fanmill.app import alias, choose, reward
+from fanmill.app.call import Call
+from fanmill.app.deciding import alias, choose, reward
+from fanmill.app.deciding.requests import (
+    MAX_BATCH_ITEMS,
+    AliasRequest,
+    ChooseRequest,
+    RewardRequest,
+)
 from fanmill.app.parsing import parse
-from fanmill.app.requests import MAX_BATCH_ITEMS, AliasRequest, ChooseRequest, RewardRequest
-from fanmill.app.service import Service
 from fanmill.domain.errors import Refusal
 from fanmill.domain.values import Input
-from fanmill.web.api import Call, endpoint
+from fanmill.web.api import endpoint
 from fanmill.web.problems import Problem, of_refusal
 
 blueprint = Blueprint("decisions", __name__)
@@ -38,7 +43,7 @@ class Results(Struct, Generic[Result], frozen=True):
 @endpoint(blueprint, "POST", "/choose", role="client", body=ChooseRequest, answer=choose.Choice)
 def choose_one(call: Call, body: ChooseRequest) -> choose.Choice:
     """Choose an arm for a unit."""
-    return choose.choose(call.service, body)
+    return choose.choose(call, body)
 
 
 @endpoint(
@@ -46,13 +51,13 @@ def choose_one(call: Call, body: ChooseRequest) -> choose.Choice:
 )
 def choose_batch(call: Call, body: Requests) -> Results[choose.Choice]:
     """Choose arms for up to 1,000 requests. An item's error stands in its place."""
-    return _each(call.service, body, ChooseRequest, choose.choose_many)
+    return _each(call, body, ChooseRequest, choose.choose_many)
 
 
 @endpoint(blueprint, "POST", "/reward", role="client", body=RewardRequest, answer=reward.Receipt)
 def reward_one(call: Call, body: RewardRequest) -> reward.Receipt:
     """Report what a unit did, to one experiment or by event."""
-    return reward.reward(call.service, body)
+    return reward.reward(call, body)
 
 
 @endpoint(
@@ -60,20 +65,20 @@ def reward_one(call: Call, body: RewardRequest) -> reward.Receipt:
 )
 def reward_batch(call: Call, body: Requests) -> Results[reward.Receipt]:
     """Report up to 1,000 rewards. An item's error stands in its place."""
-    return _each(call.service, body, RewardRequest, reward.reward_many)
+    return _each(call, body, RewardRequest, reward.reward_many)
 
 
 @endpoint(blueprint, "POST", "/alias", role="client", body=AliasRequest, answer=alias.Alias)
 def alias_unit(call: Call, body: AliasRequest) -> alias.Alias:
     """Make two ids one unit in every experiment, as when a visitor logs in."""
-    return alias.alias(call.service, body)
+    return alias.alias(call, body)
 
 
 def _each(
-    service: Service,
+    call: Call,
     batch: Requests,
     kind: type[Item],
-    use_case: Callable[[Service, list[Item]], Sequence[Result | Refusal]],
+    use_case: Callable[[Call, list[Item]], Sequence[Result | Refusal]],
 ) -> Results[Result]:
     items: list[Item | Refusal] = []
     for raw in batch.requests:
@@ -82,6 +87,6 @@ def _each(
         except Refusal as refusal:
             items.append(refusal)
     valid = [item for item in items if not isinstance(item, Refusal)]
-    answers = iter(use_case(service, valid) if valid else ())
+    answers = iter(use_case(call, valid) if valid else ())
     results = (item if isinstance(item, Refusal) else next(answers) for item in items)
     return Results([Failure(of_refusal(r)) if isinstance(r, Refusal) else r for r in results])

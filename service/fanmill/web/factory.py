@@ -10,7 +10,7 @@ from fanmill.app import telemetry
 from fanmill.app.service import Service
 from fanmill.web import cors, dashboard, decisions, experiments, health, ofrep, operations, problems
 from fanmill.web.api import MAX_BODY_BYTES, current_request
-from fanmill.web.shortcut import Shortcut
+from fanmill.web.fast_path import FastPath
 
 _METHODS = frozenset(("GET", "HEAD", "POST", "PATCH", "DELETE", "OPTIONS"))
 
@@ -37,5 +37,5 @@ def create_app(service: Service) -> Flask:
     for routes in (decisions, ofrep, experiments, operations, health, dashboard):
         app.register_blueprint(routes.blueprint)
     cors.register(app, service.settings.origins)
-    app.wsgi_app = Shortcut(app, service, decisions.blueprint.name)  # type: ignore[method-assign]
+    app.wsgi_app = FastPath(app, service, decisions.blueprint.name)  # type: ignore[method-assign]
     return app

@@ -3,9 +3,10 @@
 from flask import Blueprint
 from msgspec import Struct
 
+from fanmill.app.call import Call
 from fanmill.domain.errors import Unavailable
 from fanmill.storage.database import UNREACHABLE
-from fanmill.web.api import Call, endpoint
+from fanmill.web.api import endpoint
 
 blueprint = Blueprint("health", __name__)
 

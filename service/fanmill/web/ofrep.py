@@ -7,14 +7,16 @@ from typing import Any, Literal
 from flask import Blueprint, Response
 from msgspec import Struct, field, json, structs
 
-from fanmill.app import choose
+from fanmill.app.call import Call
+from fanmill.app.deciding import choose
+from fanmill.app.deciding.requests import Attribute, ChooseRequest
 from fanmill.app.parsing import convert
-from fanmill.app.requests import Attribute, ChooseRequest
 from fanmill.domain.arms import payload_type
 from fanmill.domain.errors import Invalid, Refusal
 from fanmill.domain.values import Identifier
-from fanmill.policies.experiment import Experiment
-from fanmill.web.api import Call, current_request, endpoint, respond
+from fanmill.engine.experiment import Experiment
+from fanmill.engine.participation import Reason
+from fanmill.web.api import current_request, endpoint, respond
 from fanmill.web.problems import Problem, problem
 
 blueprint = Blueprint("ofrep", __name__, url_prefix="/ofrep/v1/evaluate")
@@ -22,7 +24,7 @@ blueprint = Blueprint("ofrep", __name__, url_prefix="/ofrep/v1/evaluate")
 ErrorCode = Literal["PARSE_ERROR", "TARGETING_KEY_MISSING", "INVALID_CONTEXT", "FLAG_NOT_FOUND"]
 
 # Not DISABLED, on which some providers put the app's own default in place of the control's value.
-_STATIC: frozenset[choose.Reason] = frozenset(("winner", "paused", "not_enrolled"))
+_STATIC: frozenset[Reason] = frozenset(("winner", "paused", "not_enrolled"))
 _ERROR_CODES: dict[str, ErrorCode] = {
     "invalid_json": "PARSE_ERROR",
     "targeting_key_missing": "TARGETING_KEY_MISSING",
@@ -39,7 +41,7 @@ class EvaluationRequest(Struct, frozen=True):
 class EvaluationMetadata(Struct, frozen=True, omit_defaults=True):
     """What `/choose` would have said."""
 
-    reason: choose.Reason
+    reason: Reason
     probability: float | None = None
     epoch: int | None = None
 
@@ -71,12 +73,12 @@ class EvaluationFailure(Problem, frozen=True, kw_only=True):
 )
 def evaluate_flag(call: Call, key: str, body: EvaluationRequest) -> Evaluation:
     """Evaluate a flag for OpenFeature. Like `/choose`, this enrols the unit."""
-    experiment = call.service.catalog.experiment(key)
+    experiment = call.cached(call.service.catalog.covering([key]), key)
     context = body.context or {}
     request = ChooseRequest(
         experiment=key, unit=_unit(context), attributes=_segments(experiment, context)
     )
-    choice = choose.choose(call.service, request)
+    choice = choose.choose(call, request)
     return _evaluation(experiment, choice, static=choice.reason in _STATIC)
 
 
@@ -84,13 +86,11 @@ def evaluate_flag(call: Call, key: str, body: EvaluationRequest) -> Evaluation:
 def evaluate_flags(call: Call, body: EvaluationRequest) -> Response:
     """Preview every flag for OpenFeature, enrolling nobody. A matching If-None-Match gets 304."""
     unit = _unit(body.context or {})
-    known = list(call.service.catalog.view.experiments.values())
+    known = [e for e in call.listed(call.service.catalog.view) if isinstance(e, Experiment)]
     requests = [ChooseRequest(experiment=one.key, unit=unit, preview=True) for one in known]
     flags = [
         _evaluation(experiment, choice, static=experiment.state != "running")
-        for experiment, choice in zip(
-            known, choose.choose_many(call.service, requests), strict=True
-        )
+        for experiment, choice in zip(known, choose.choose_many(call, requests), strict=True)
         # One that is refused has just been deleted.
         if not isinstance(choice, Refusal)
     ]

@@ -24,7 +24,7 @@ from gunicorn.arbiter import Arbiter
 from gunicorn.glogging import Logger
 from gunicorn.workers.ggevent import GeventWorker
 
-from fanmill.app.logs import configure_logs
+from fanmill.app.operations.logs import configure_logs
 from fanmill.app.settings import Settings, read_settings
 
 MAX_CONNECTIONS = 4096
@@ -129,7 +129,7 @@ class _Supervisor(Arbiter):  # type: ignore[misc]
             return
         if self.analyser is not None:
             self.log.warning("The analyser (pid:%s) ended. Starting another.", self.analyser.pid)
-        program = [sys.executable, "-P", "-m", "fanmill.app.background", str(self.pid)]
+        program = [sys.executable, "-P", "-m", "fanmill.app.operations.background", str(self.pid)]
         self.analyser = subprocess.Popen(program)
 
     def stop(self, graceful: bool = True) -> None:

@@ -8,20 +8,21 @@ from flask import Response, request
 from msgspec import Struct
 from werkzeug.wrappers import Response as AnyResponse
 
-from fanmill.app import manage, overview
-from fanmill.app.overview import Detail
+from fanmill.app.managing import manage
+from fanmill.app.managing.specs import Change, StopChange
 from fanmill.app.parsing import convert
-from fanmill.app.specs import Change, StopChange
+from fanmill.app.reporting import overview
+from fanmill.app.reporting.overview import Detail
 from fanmill.domain.arms import Arm
 from fanmill.domain.errors import Conflict, Invalid, Refusal
-from fanmill.domain.values import moment
-from fanmill.web.dashboard import drafts, fields
-from fanmill.web.dashboard.drafts import ArmFields, Basics, StopFields
+from fanmill.domain.values import to_datetime
+from fanmill.web.dashboard import fields, forms
+from fanmill.web.dashboard.forms import ArmFields, Basics, StopFields
 from fanmill.web.dashboard.pages import Visit, from_htmx, go_to, page
 from fanmill.web.dashboard.reading import render_experiment
 
 
-class Step(Struct, frozen=True):
+class Action(Struct, frozen=True):
     """`done` names the message that follows it."""
 
     take: Callable[[Visit, str], object]
@@ -29,55 +30,51 @@ class Step(Struct, frozen=True):
 
 
 def _conclude(visit: Visit, key: str) -> None:
-    manage.conclude(visit.service, key, request.form.get("winner", ""), actor=visit.caller.name)
+    manage.conclude(visit, key, request.form.get("winner", ""))
 
 
 def _stop(visit: Visit, key: str) -> None:
-    control = overview.detail(visit.service, key).control
-    manage.conclude(visit.service, key, control, actor=visit.caller.name)
+    control = overview.detail(visit, key).control
+    manage.conclude(visit, key, control)
 
 
 def _remove_arm(visit: Visit, key: str) -> None:
-    manage.remove_arm(visit.service, key, request.form.get("arm", ""), actor=visit.caller.name)
+    manage.remove_arm(visit, key, request.form.get("arm", ""))
 
 
 def _delete(visit: Visit, key: str) -> None:
     if request.form.get("confirm", "").strip() != key:
         raise Invalid(f"`confirm`: type `{key}` to delete it.")
-    manage.delete(visit.service, key, actor=visit.caller.name)
+    manage.delete(visit, key)
 
 
-def _plain(use_case: Callable[..., object]) -> Callable[[Visit, str], object]:
-    return lambda visit, key: use_case(visit.service, key, actor=visit.caller.name)
-
-
-STEPS = {
-    "pause": Step(_plain(manage.pause), "paused"),
-    "resume": Step(_plain(manage.resume), "resumed"),
-    "conclude": Step(_conclude, "concluded"),
-    "stop": Step(_stop, "stopped"),
-    "remove_arm": Step(_remove_arm, "removed"),
-    "archive": Step(_plain(manage.archive), "archived"),
-    "delete": Step(_delete, "deleted"),
+ACTIONS = {
+    "pause": Action(manage.pause, "paused"),
+    "resume": Action(manage.resume, "resumed"),
+    "conclude": Action(_conclude, "concluded"),
+    "stop": Action(_stop, "stopped"),
+    "remove_arm": Action(_remove_arm, "removed"),
+    "archive": Action(manage.archive, "archived"),
+    "delete": Action(_delete, "deleted"),
 }
-_STEP_PATH = f"/experiments/<key>/<any({', '.join(STEPS)}):step>"
+_ACTION_PATH = f"/experiments/<key>/<any({', '.join(ACTIONS)}):step>"
 
 
-@page("GET", _STEP_PATH, role="editor")
+@page("GET", _ACTION_PATH, role="editor")
 def ask(visit: Visit, key: str, step: str) -> Response:
     return _question(visit, key, step)
 
 
-@page("POST", _STEP_PATH, role="editor")
+@page("POST", _ACTION_PATH, role="editor")
 def take(visit: Visit, key: str, step: str) -> AnyResponse:
     try:
-        STEPS[step].take(visit, key)
+        ACTIONS[step].take(visit, key)
     except Refusal as refusal:
         return _question(visit, key, step, refusal)
     if step == "delete":
-        return go_to(".experiments", done=STEPS[step].done)
+        return go_to(".experiments", done=ACTIONS[step].done)
     back = ".settings" if step == "remove_arm" else ".results"
-    return go_to(back, key=key, done=STEPS[step].done)
+    return go_to(back, key=key, done=ACTIONS[step].done)
 
 
 @page("GET", "/experiments/<key>/settings")
@@ -92,18 +89,17 @@ def settings(visit: Visit, key: str) -> Response:
 )
 def save(visit: Visit, key: str, part: str) -> AnyResponse:
     """Each part is a form of its own, so saving one never undoes a colleague's other change."""
-    service, actor = visit.service, visit.caller.name
     typed = _typed(part)
     try:
         if isinstance(typed, ArmFields):
-            manage.add_arm(service, key, convert(typed.value(""), Arm), actor=actor)
+            manage.add_arm(visit, key, convert(typed.value(""), Arm))
         else:
-            detail = overview.detail(service, key)
+            detail = overview.detail(visit, key)
             is_rate = detail.experiment.reward.type == "binary"
             change = convert({part: _value(part, typed, is_rate=is_rate)}, Change)
             if change.stop and "end" not in request.form:
-                _ask_before_ending(detail, change.stop, now=moment(service.clock.now()))
-            manage.change(service, key, change, actor=actor)
+                _ask_before_ending(detail, change.stop, now=to_datetime(visit.service.clock.now()))
+            manage.change(visit, key, change)
     except Refusal as refusal:
         return _settings(visit, key, refusal, **{part: typed})
     return go_to(".settings", key=key, done="added" if part == "arm" else "saved", _anchor=part)
@@ -133,21 +129,21 @@ def _typed(part: str) -> Basics | StopFields | ArmFields | list[ArmFields]:
 
 def _value(part: str, typed: Basics | StopFields | list[ArmFields], *, is_rate: bool) -> Any:
     if isinstance(typed, list):
-        return drafts.weights(typed)
+        return forms.weights(typed)
     if isinstance(typed, StopFields):
         return typed.value(is_rate=is_rate)
     return typed.traffic_value() if part == "traffic" else typed.description.strip()
 
 
 def _settings(visit: Visit, key: str, refusal: Refusal | None = None, **typed: Any) -> Response:
-    detail = overview.detail(visit.service, key)
+    detail = overview.detail(visit, key)
     experiment = detail.experiment
     active = {arm.key for arm in detail.report.arms if arm.state == "active"}
     stored = {
         "description": Basics.of(experiment),
         "traffic": Basics.of(experiment),
         "stop": StopFields.of(experiment.stop, is_rate=experiment.reward.type == "binary"),
-        "weights": [arm for arm in drafts.arm_fields(experiment) if arm.key in active],
+        "weights": [arm for arm in forms.arm_fields(experiment) if arm.key in active],
         "arm": ArmFields(),
     }
     return render_experiment(
@@ -162,7 +158,7 @@ def _settings(visit: Visit, key: str, refusal: Refusal | None = None, **typed: A
 def _question(visit: Visit, key: str, step: str, refusal: Refusal | None = None) -> Response:
     return render_experiment(
         "question.html",
-        overview.detail(visit.service, key),
+        overview.detail(visit, key),
         refusal.status if refusal else 200,
         step=step,
         error=refusal,

@@ -5,8 +5,8 @@ from math import log
 
 from msgspec import Struct
 
-from fanmill.app.answers import History, HistoryArm, Report
-from fanmill.app.overview import Detail
+from fanmill.app.reporting.answers import History, HistoryArm, Report
+from fanmill.app.reporting.overview import Detail
 from fanmill.domain.values import Interval
 
 Column = list[float | None]

@@ -4,54 +4,55 @@ import gevent
 from flask import Response, request
 from werkzeug.wrappers import Response as AnyResponse
 
-from fanmill.app import manage, overview
+from fanmill.app.managing import manage
 from fanmill.app.parsing import convert
+from fanmill.app.reporting import overview
 from fanmill.domain.errors import Invalid, Refusal
 from fanmill.lab.plan import Plan, PlanRequest, plan
 from fanmill.web.dashboard import fields
-from fanmill.web.dashboard.drafts import ArmFields, Draft, MetricFields
+from fanmill.web.dashboard.forms import ArmFields, ExperimentForm, MetricFields
 from fanmill.web.dashboard.pages import Visit, go_to, page, render
 
 
 @page("GET", "/new", role="editor")
 def new_form(visit: Visit) -> Response:
     if key := request.args.get("clone"):
-        found = overview.detail(visit.service, key)
+        found = overview.detail(visit, key)
         removed = {arm.key for arm in found.report.arms if arm.state == "removed"}
-        return _form(Draft.clone(found.experiment, without=removed))
-    return _form(Draft())
+        return _form(ExperimentForm.clone(found.experiment, without=removed))
+    return _form(ExperimentForm())
 
 
 @page("POST", "/new", role="editor")
 def create(visit: Visit) -> AnyResponse:
-    draft = Draft.read(request.form)
+    form = ExperimentForm.read(request.form)
     try:
-        made = manage.create(visit.service, draft.spec(), actor=visit.caller.name)
+        made = manage.create(visit, form.spec())
     except Refusal as refusal:
-        return _form(draft, refusal)
+        return _form(form, refusal)
     return go_to(".results", key=made.key, done="created")
 
 
 @page("POST", "/new/plan", role="editor")
 def estimate(visit: Visit) -> Response:
-    draft = Draft.read(request.form)
+    form = ExperimentForm.read(request.form)
     found: Plan | Invalid | None = None
     try:
-        if draft.plan.baseline.strip() and draft.plan.lift.strip():
+        if form.plan.baseline.strip() and form.plan.lift.strip():
             # In a thread, or this worker's /choose would wait for the simulation.
-            found = gevent.get_hub().threadpool.apply(_plan, (_question(draft),))
+            found = gevent.get_hub().threadpool.apply(_plan, (_question(form),))
     except Invalid as invalid:
         found = invalid
     if isinstance(found, Invalid):
-        return render("plan.html", plan=None, draft=draft, error=found)
-    return render("plan.html", plan=found, draft=draft)
+        return render("plan.html", plan=None, form=form, error=found)
+    return render("plan.html", plan=found, form=form)
 
 
-def _form(draft: Draft, refusal: Refusal | None = None) -> Response:
+def _form(form: ExperimentForm, refusal: Refusal | None = None) -> Response:
     return render(
         "new.html",
         refusal.status if refusal else 200,
-        draft=draft,
+        form=form,
         error=refusal,
         blank_arm=ArmFields(),
         blank_metric=MetricFields(),
@@ -65,8 +66,8 @@ def _plan(question: PlanRequest) -> Plan | Invalid:
         return invalid
 
 
-def _question(draft: Draft) -> PlanRequest:
-    typed, reward = draft.plan, draft.reward
+def _question(form: ExperimentForm) -> PlanRequest:
+    typed, reward = form.plan, form.reward
     baseline = fields.amount(typed.baseline, "baseline", is_rate=reward.is_rate) or 0
     lift = fields.percentage(typed.lift, "lift", most=10_000) or 0
     # The planner's own errors would ask for shares, where this form takes percentages.
@@ -92,8 +93,8 @@ def _question(draft: Draft) -> PlanRequest:
         "baseline": baseline,
         "lift": lift,
         "sigma": sigma,
-        "arms": max(len(draft.arms), 2),
-        "per_day": (per_day or 0) * draft.basics.traffic_value() or None,
-        "delta": draft.basics.delta_value(),
+        "arms": max(len(form.arms), 2),
+        "per_day": (per_day or 0) * form.basics.traffic_value() or None,
+        "delta": form.basics.delta_value(),
     }
     return convert(question, PlanRequest)

@@ -7,15 +7,14 @@ from http import HTTPStatus
 from typing import Any, TypeVar
 
 from flask import Blueprint, Response, g, redirect, request, url_for
-from msgspec import Struct
 from werkzeug.exceptions import HTTPException
 from werkzeug.wrappers import Response as AnyResponse
 
-from fanmill.app import sessions
-from fanmill.app.service import Service
+from fanmill.app.access import sessions
+from fanmill.app.call import Call
 from fanmill.domain.access import Caller, Role
 from fanmill.domain.errors import Forbidden, Refusal
-from fanmill.domain.values import moment
+from fanmill.domain.values import to_datetime
 from fanmill.web.api import current_service
 from fanmill.web.dashboard.templating import environment
 
@@ -36,10 +35,9 @@ _HEADERS = {
 blueprint = Blueprint("dashboard", __name__, static_folder="static", static_url_path="/static")
 
 
-class Visit(Struct, frozen=True):
+class Visit(Call, frozen=True):
     """What a signed-in page is given first. Then come the parts of its path."""
 
-    service: Service
     caller: Caller
     token: str
 
@@ -96,7 +94,7 @@ def render(template: str, status: int = 200, **values: Any) -> Response:
         "caller": visit.caller if visit else None,
         "csrf": csrf_token(visit.token) if visit else "",
         "may_edit": visit is not None and visit.caller.may_act_as("editor"),
-        "now": moment(current_service().clock.now()),
+        "now": to_datetime(current_service().clock.now()),
         "error": None,
     }
     html = environment.get_template(template).render(shared | values)

@@ -4,12 +4,12 @@ from typing import Any
 
 from flask import Response, request
 
-from fanmill.app import history, overview, report
-from fanmill.app.overview import Detail, Search
 from fanmill.app.parsing import convert
-from fanmill.app.report import Page
+from fanmill.app.reporting import history, overview, report
+from fanmill.app.reporting.overview import Detail, Search
+from fanmill.app.reporting.report import Page
 from fanmill.domain.errors import NotFound
-from fanmill.domain.values import moment
+from fanmill.domain.values import to_datetime
 from fanmill.web.api import respond
 from fanmill.web.dashboard import charts, snippets
 from fanmill.web.dashboard import results as layout
@@ -23,15 +23,15 @@ EVENTS_A_PAGE = 50
 @page("GET", "/")
 def experiments(visit: Visit) -> Response:
     search = convert({k: v for k, v in request.args.items() if v}, Search, from_text=True)
-    found = overview.overview(visit.service, search)
+    found = overview.overview(visit, search)
     first = snippets.first_experiment(_own_url())
     return render("experiments.html", search=search, overview=found, first=first)
 
 
 @page("GET", "/experiments/<key>")
 def results(visit: Visit, key: str) -> Response:
-    detail = overview.detail(visit.service, key)
-    latest = report.list_events(visit.service, key, Page(limit=LATEST_EVENTS), newest_first=True)
+    detail = overview.detail(visit, key)
+    latest = report.list_events(visit, key, Page(limit=LATEST_EVENTS), newest_first=True)
     return render_experiment(
         "results.html",
         detail,
@@ -44,32 +44,30 @@ def results(visit: Visit, key: str) -> Response:
 
 @page("GET", "/experiments/<key>/charts")
 def chart_data(visit: Visit, key: str) -> Response:
-    detail = overview.detail(visit.service, key)
-    now = moment(visit.service.clock.now())
-    return respond(charts.charts(detail, history.history(visit.service, key), _marks(detail), now))
+    detail = overview.detail(visit, key)
+    now = to_datetime(visit.service.clock.now())
+    return respond(charts.charts(detail, history.history(visit, key), _marks(detail), now))
 
 
 @page("GET", "/experiments/<key>/segments")
 def segments(visit: Visit, key: str) -> Response:
-    named = report.experiment(visit.service, key).segments
+    named = report.experiment(visit, key).segments
     if not named:
         raise NotFound("This experiment names no segments. Clone it to add some.")
-    detail = overview.detail(visit.service, key, segment=request.args.get("by", named[0]))
+    detail = overview.detail(visit, key, segment=request.args.get("by", named[0]))
     return render_experiment("segments.html", detail)
 
 
 @page("GET", "/experiments/<key>/events")
 def events(visit: Visit, key: str) -> Response:
     asked = {"limit": EVENTS_A_PAGE, "cursor": request.args.get("cursor")}
-    found = report.list_events(
-        visit.service, key, convert(asked, Page, from_text=True), newest_first=True
-    )
-    return render_experiment("events.html", overview.detail(visit.service, key), log=found)
+    found = report.list_events(visit, key, convert(asked, Page, from_text=True), newest_first=True)
+    return render_experiment("events.html", overview.detail(visit, key), log=found)
 
 
 @page("GET", "/experiments/<key>/code")
 def code(visit: Visit, key: str) -> Response:
-    detail, url = overview.detail(visit.service, key), _own_url()
+    detail, url = overview.detail(visit, key), _own_url()
     return render_experiment(
         "code.html",
         detail,

@@ -3,10 +3,10 @@
 from flask import Response, request
 from werkzeug.wrappers import Response as AnyResponse
 
-from fanmill.app import export, units
-from fanmill.app.export import ExportQuery
+from fanmill.app.data import export, units
+from fanmill.app.data.export import ExportQuery
+from fanmill.app.data.units import UnitQuery
 from fanmill.app.parsing import convert
-from fanmill.app.units import UnitQuery
 from fanmill.domain.errors import Invalid
 from fanmill.web.dashboard.pages import Visit, from_htmx, go_to, page, render
 from fanmill.web.operations.routes import download
@@ -16,7 +16,7 @@ from fanmill.web.operations.routes import download
 def look_up(visit: Visit) -> Response:
     unit, first = request.args.get("unit", ""), request.args.get("experiment")
     try:
-        found = units.look_up(visit.service, _query(unit)) if unit else None
+        found = units.look_up(visit, _query(unit)) if unit else None
     except Invalid as invalid:
         return render("unit.html", invalid.status, unit=unit, found=None, error=invalid)
     if found:
@@ -26,21 +26,21 @@ def look_up(visit: Visit) -> Response:
 
 @page("GET", "/units/erase", role="admin")
 def ask_to_erase(visit: Visit) -> Response:
-    found = units.look_up(visit.service, _query(request.args.get("unit", "")))
+    found = units.look_up(visit, _query(request.args.get("unit", "")))
     return render("erase.html", found=found, in_dialog=from_htmx())
 
 
 @page("POST", "/units/erase", role="admin")
 def erase(visit: Visit) -> AnyResponse:
     # From the address, since a form would rewrite the line breaks in an id.
-    units.erase(visit.service, _query(request.args.get("unit", "")), actor=visit.caller.name)
+    units.erase(visit, _query(request.args.get("unit", "")))
     return go_to(".look_up", done="erased")
 
 
 @page("GET", "/experiments/<key>/export")
 def export_rows(visit: Visit, key: str) -> Response:
     query = convert(request.args.to_dict(), ExportQuery, from_text=True)
-    return download(export.export(visit.service, key, query))
+    return download(export.export(visit, key, query))
 
 
 def _query(unit: str) -> UnitQuery:

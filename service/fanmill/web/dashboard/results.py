@@ -7,7 +7,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from fanmill.app.answers import ArmReport, MeasuredArm, Report, SettledArm
+from fanmill.app.reporting.answers import ArmReport, MeasuredArm, Report, SettledArm
 from fanmill.domain.findings import Comparison
 from fanmill.domain.metrics import Goal, Metric
 

@@ -9,8 +9,8 @@ from flask import Response, current_app, redirect, request
 from flask.blueprints import BlueprintSetupState
 from werkzeug.wrappers import Response as AnyResponse
 
-from fanmill.app import sessions
-from fanmill.app.sign_in_limits import SignInLimits, TooManyFailures
+from fanmill.app.access import sessions
+from fanmill.app.access.sign_in_limits import SignInLimits, TooManyFailures
 from fanmill.domain.errors import Refusal
 from fanmill.web.api import current_service
 from fanmill.web.dashboard import pages

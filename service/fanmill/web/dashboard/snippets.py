@@ -3,7 +3,7 @@
 import shlex
 from typing import Any
 
-from fanmill.app.answers import ExperimentView
+from fanmill.app.reporting.answers import ExperimentView
 from fanmill.domain.metrics import Metric
 from fanmill.web.dashboard.fields import typed_json
 

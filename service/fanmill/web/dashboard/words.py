@@ -5,10 +5,11 @@ from typing import Any
 
 import msgspec
 
-from fanmill.app.answers import ArmReport, ExperimentView, Report
+from fanmill.app.reporting.answers import ArmReport, ExperimentView, Report
 from fanmill.app.wording import counted, duration, listed
+from fanmill.domain import audit
 from fanmill.policies import AnyPolicy
-from fanmill.storage.events import Event
+from fanmill.storage.audit import Event
 from fanmill.web.dashboard.figures import compact, count, share
 
 # By type: a name, and what it does.
@@ -46,7 +47,7 @@ BASES = {
 }
 # In place of the confidence: a word, and a note under it.
 CAVEATS = {
-    "held": ("On hold", "until the shortest run is over"),
+    "min_seconds": ("On hold", "until the shortest run is over"),
     "unopposed": ("–", "no rival is left to compare"),
 }
 WARNINGS = {
@@ -161,7 +162,7 @@ def leader_is_uncleared(report: Report) -> bool:
     return any(arm.key == report.leader and arm.cleared is False for arm in report.arms)
 
 
-def standing(arm: ArmReport, report: Report, control: str) -> str:
+def arm_facts(arm: ArmReport, report: Report, control: str) -> str:
     """What to know of an arm before making it the winner."""
     harm = arm.elimination and arm.elimination.metric
     facts = {
@@ -175,25 +176,26 @@ def standing(arm: ArmReport, report: Report, control: str) -> str:
 
 
 def happened(event: Event) -> str:
-    detail = event.detail
-    match event.type:
-        case "created":
-            return f"Created with {listed(detail['arms'])}."
-        case "changed":
-            return " ".join(_changed(name, c["from"], c["to"]) for name, c in detail.items())
-        case "arm_added" | "arm_removed":
-            return f"{detail['arm']} was {event.type.removeprefix('arm_')}."
-        case "eliminated":
-            metric = detail["metric"]
-            why = f"for harming the guardrail {metric}" if metric else f"by {detail['by']}"
-            after = counted(detail["decisions"], "decision")
-            return f"{detail['arm']} was eliminated {why}, after {after}."
-        case "concluded":
-            after = counted(detail["decisions"], "decision")
-            return f"Concluded on {detail['winner']} after {after}. {BASES[detail['basis']]}."
-        case "warning":
-            return str(detail["message"])
-        case "purged":
+    match entry := event.entry:
+        case audit.Created():
+            return f"Created with {listed(entry.arms)}."
+        case audit.Changed():
+            return " ".join(_changed(name, c.before, c.after) for name, c in entry.fields.items())
+        case audit.ArmAdded():
+            return f"{entry.arm} was added."
+        case audit.ArmRemoved():
+            return f"{entry.arm} was removed."
+        case audit.Eliminated():
+            why = f"for harming the guardrail {entry.metric}" if entry.metric else f"by {entry.by}"
+            after = counted(entry.decisions, "decision")
+            return f"{entry.arm} was eliminated {why}, after {after}."
+        case audit.Concluded():
+            after = counted(entry.decisions, "decision")
+            why = BASES.get(entry.basis) or _spelt(entry.basis)
+            return f"Concluded on {entry.winner} after {after}. {why}."
+        case audit.Warned():
+            return entry.message
+        case audit.Purged():
             return "The raw decisions and rewards were dropped. The report stays."
     return f"{_spelt(event.type)}."
 

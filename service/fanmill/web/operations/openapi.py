@@ -12,9 +12,9 @@ from flask import Flask
 from msgspec import Struct
 from werkzeug.routing import Rule
 
-from fanmill.app.choose import Choice
-from fanmill.app.requests import MAX_BATCH_ITEMS, ChooseRequest, RewardRequest
-from fanmill.app.reward import Receipt
+from fanmill.app.deciding.choose import Choice
+from fanmill.app.deciding.requests import MAX_BATCH_ITEMS, ChooseRequest, RewardRequest
+from fanmill.app.deciding.reward import Receipt
 from fanmill.domain.arms import ArmKey
 from fanmill.domain.values import Key
 from fanmill.web import ofrep
@@ -138,7 +138,7 @@ def _follow_ofrep(operation: dict[str, Any], declared: Endpoint, schemas: Schema
     """That protocol has its own form for some errors, and its bulk answer can be cached."""
     responses = operation["responses"]
     content = {JSON: {"schema": schemas.answers[ofrep.EvaluationFailure]}}
-    del responses["409"], responses["422"]
+    del responses["422"]
     responses["400"] = {"description": "The body or its context is wrong.", "content": content}
     if declared.answer is ofrep.BulkEvaluation:
         header = {"name": "If-None-Match", "in": "header", "schema": {"type": "string"}}

@@ -6,12 +6,15 @@ from typing import Any
 from flask import Blueprint, Response, current_app
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
-from fanmill.app import export, keys, monitoring, units
-from fanmill.app.export import ExportQuery
-from fanmill.app.keys import KeyList, KeySpec, KeyView, NewKey
-from fanmill.app.report import Page
-from fanmill.app.units import Erasure, UnitQuery, UnitReport
-from fanmill.web.api import Call, endpoint, respond
+from fanmill.app.access import keys
+from fanmill.app.access.keys import KeyList, KeySpec, KeyView, NewKey
+from fanmill.app.call import Call
+from fanmill.app.data import export, units
+from fanmill.app.data.export import ExportQuery
+from fanmill.app.data.units import Erasure, UnitQuery, UnitReport
+from fanmill.app.operations import monitoring
+from fanmill.app.reporting.report import Page
+from fanmill.web.api import endpoint, respond
 from fanmill.web.operations.openapi import Download, specification
 
 blueprint = Blueprint("operations", __name__)
@@ -23,13 +26,13 @@ administers = partial(endpoint, blueprint, role="admin")
 @administers("GET", "/admin/keys", query=Page, answer=KeyList)
 def list_keys(call: Call, query: Page) -> KeyList:
     """List the named keys, oldest first, with the revoked ones."""
-    return keys.list_keys(call.service, query)
+    return keys.list_keys(call, query)
 
 
 @administers("POST", "/admin/keys", body=KeySpec, answer=NewKey, status=201)
 def create_key(call: Call, body: KeySpec) -> Response:
     """Create a named key. This answer is the only place where it is ever shown."""
-    response = respond(keys.create(call.service, body, actor=call.actor), 201)
+    response = respond(keys.create(call, body), 201)
     response.cache_control.no_store = True
     return response
 
@@ -37,19 +40,19 @@ def create_key(call: Call, body: KeySpec) -> Response:
 @administers("DELETE", "/admin/keys/<name>", answer=KeyView)
 def revoke_key(call: Call, name: str) -> KeyView:
     """Revoke a key. Every worker refuses it within a second."""
-    return keys.revoke(call.service, name, actor=call.actor)
+    return keys.revoke(call, name)
 
 
 @reads("/admin/units", query=UnitQuery, answer=UnitReport)
 def look_up_unit(call: Call, query: UnitQuery) -> UnitReport:
     """Show a unit's ids, decisions, attributes and rewards, in every experiment."""
-    return units.look_up(call.service, query)
+    return units.look_up(call, query)
 
 
 @administers("DELETE", "/admin/units", query=UnitQuery, answer=Erasure)
 def erase_unit(call: Call, query: UnitQuery) -> Erasure:
     """Erase a unit's ids, attributes and idempotency keys. Its outcomes stay, nameless."""
-    return units.erase(call.service, query, actor=call.actor)
+    return units.erase(call, query)
 
 
 @reads(
@@ -59,7 +62,7 @@ def erase_unit(call: Call, query: UnitQuery) -> Erasure:
 )
 def export_experiment(call: Call, key: str, query: ExportQuery) -> Response:
     """Stream an experiment's decisions, or its rewards, as CSV or JSON lines."""
-    return download(export.export(call.service, key, query))
+    return download(export.export(call, key, query))
 
 
 @reads("/metrics", answer=Download(("text/plain",)))

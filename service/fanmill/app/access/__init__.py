@@ -1,0 +1,1 @@
+"""Keys, and signing in to the dashboard."""

@@ -1,0 +1,105 @@
+"""Creating, listing and revoking named keys."""
+
+import secrets
+from datetime import datetime
+
+from msgspec import Struct, structs
+from sqlalchemy import Connection
+
+from fanmill.app.call import Call
+from fanmill.app.reporting.report import Page
+from fanmill.domain.access import KEY_PREFIX, Caller, Role, hash_key
+from fanmill.domain.audit import KeyCreated, KeyRevoked
+from fanmill.domain.errors import Conflict, NotFound
+from fanmill.domain.values import Input, Key, to_datetime
+from fanmill.storage import experiments, keys
+from fanmill.storage.keys import StoredKey
+
+# The names under which the keys from the environment appear in the audit trail.
+_CONFIGURED = {"admin": "FANMILL_ADMIN_KEY", "client": "FANMILL_CLIENT_KEY"}
+
+
+class KeySpec(Input, frozen=True, kw_only=True):
+    """The audit trail shows `name`, so it is never used again, even after a revocation."""
+
+    name: Key
+    role: Role
+
+
+class KeyView(Struct, frozen=True, kw_only=True):
+    name: str
+    role: Role
+    created_at: datetime
+    revoked_at: datetime | None
+
+
+class NewKey(KeyView, frozen=True, kw_only=True):
+    """`key` is shown only here: the service keeps nothing but its hash."""
+
+    key: str
+
+
+class KeyList(Struct, frozen=True, kw_only=True):
+    keys: list[KeyView]
+    next_cursor: str | None
+
+
+def create(call: Call, spec: KeySpec) -> NewKey:
+    secret = KEY_PREFIX + secrets.token_urlsafe(32)
+    holder = Caller(name=spec.name, role=spec.role, key_hash=hash_key(secret))
+
+    def write(connection: Connection) -> StoredKey:
+        # This also makes whoever else is creating a key wait, so the name stays free.
+        experiments.raise_revision(connection)
+        if spec.name in _CONFIGURED or keys.named(connection, spec.name):
+            raise Conflict(
+                f"There is or was a key `{spec.name}`, and the audit trail must tell keys apart."
+                " Choose another `name`.",
+                code="key_exists",
+            )
+        audit_trail = call.audit_trail(connection)
+        audit_trail.add(None, KeyCreated(spec.name, spec.role))
+        return keys.add(connection, holder, now=audit_trail.now)
+
+    stored = call.service.database.write(write)
+    call.service.announce_change()
+    return NewKey(**structs.asdict(_view(stored)), key=secret)
+
+
+def list_keys(call: Call, page: Page) -> KeyList:
+    """Oldest first, with the revoked ones."""
+    after, limit = page.cursor or 0, page.limit
+    found = call.service.database.run(lambda db: keys.page(db, after=after, limit=limit + 1))
+    cursor = str(found[limit - 1].id) if len(found) > limit else None
+    return KeyList(keys=[_view(one) for one in found[:limit]], next_cursor=cursor)
+
+
+def revoke(call: Call, name: str) -> KeyView:
+    if variable := _CONFIGURED.get(name):
+        detail = f"The key `{name}` is {variable}. Give that another value, and restart."
+        raise Conflict(detail, code="configured_key")
+
+    def write(connection: Connection) -> StoredKey:
+        experiments.raise_revision(connection)
+        found = keys.named(connection, name)
+        if found is None:
+            detail = f"There is no key `{name}`. They are listed at /admin/keys."
+            raise NotFound(detail, code="unknown_key")
+        if found.revoked_at is not None:
+            return found
+        audit_trail = call.audit_trail(connection)
+        audit_trail.add(None, KeyRevoked(name, found.role))
+        return keys.revoke(connection, name, now=audit_trail.now)
+
+    stored = call.service.database.write(write)
+    call.service.announce_change()
+    return _view(stored)
+
+
+def _view(stored: StoredKey) -> KeyView:
+    return KeyView(
+        name=stored.name,
+        role=stored.role,
+        created_at=to_datetime(stored.created_at),
+        revoked_at=None if stored.revoked_at is None else to_datetime(stored.revoked_at),
+    )

@@ -1,0 +1,111 @@
+"""Reading one metric's unfolded decisions a page at a time, and cutting them into batches."""
+
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from sqlalchemy import Connection
+
+from fanmill.domain.batches import LARGEST_BATCH, Rows, full_batch, next_cut, settles_at
+from fanmill.domain.metrics import REWARD
+from fanmill.domain.values import Millis
+from fanmill.engine.experiment import Experiment
+from fanmill.engine.folding import Folding
+from fanmill.inference.segments import SegmentEvidence
+from fanmill.inference.totals import Batch
+from fanmill.storage import analyses, experiments, outcomes
+from fanmill.storage.outcomes import OutcomeTable
+
+# These bound a pass, so that its transaction is short and other experiments get their turn.
+PASS_ROWS = LARGEST_BATCH
+PASS_SECONDS = 0.25
+FIRST_PAGE = 64
+# The `wake_at` of a pass that had to stop with work left.
+AT_ONCE = 0
+
+
+class Backlog:
+    """What one pass takes of one metric. Nothing is written until `stamp`."""
+
+    def __init__(self, connection: Connection, experiment: Experiment, number: int) -> None:
+        # The watermark at which there may be more to do, even without new writes.
+        self.wake_at: Millis | None = None
+        self.taken = 0
+        self._connection = connection
+        self._experiment = experiment
+        self._number = number
+        self._table = OutcomeTable(experiment.id, number)
+        self._rows = self._left_out = Rows.of([])
+        self._batches: list[tuple[Rows, Batch]] = []
+        self._cursor, self._page, self._exhausted = 0, FIRST_PAGE, False
+        self._allocations: dict[int, list[float]] = {}
+        self._attributes: dict[int, dict[str, Any]] = {}
+        self._attributes_until = 0
+
+    def batches(self, folding: Folding, watermark: Millis) -> Iterator[Batch]:
+        """In order, up to the first that has an open decision."""
+        analysis, definition = folding.analysis, self._experiment.definition
+        metric = definition.metric(self._number)
+        deadline = time.monotonic() + PASS_SECONDS / (1 + len(definition.metrics))
+        while not analysis.allocation.conclusion:
+            if self.taken >= PASS_ROWS or (self.taken and time.monotonic() > deadline):
+                self.wake_at = AT_ONCE
+                return
+            active, folded = analysis.allocation.active, analysis.folded(self._number)
+            self._rows = rows = self._rows[np.isin(self._rows.arm, active)]
+            full = full_batch(metric, folded=folded, active_arms=len(active))
+            short = len(rows) < full and not self._exhausted
+            if short and not settles_at(metric, rows[:1], watermark=watermark):
+                self._read_page(at_least=full)
+                continue
+            cut = next_cut(
+                metric, rows, folded=folded, active_arms=len(active), watermark=watermark
+            )
+            if not cut.size:
+                self.wake_at = cut.wake_at
+                return
+            yield self._take(folding, cut.size)
+
+    def stamp(self) -> None:
+        """Raises Raced where a reward or another pass reached one of the rows meanwhile."""
+        self._table.stamp(self._connection, self._batches, self._left_out)
+
+    def _read_page(self, *, at_least: int) -> None:
+        read = self._table.unfolded(self._connection, after=self._cursor, limit=self._page)
+        self._exhausted = len(read) < self._page
+        self._page = max(at_least, min(2 * self._page, PASS_ROWS // 4))
+        self._cursor = int(read.id[-1]) if read else self._cursor
+        # Those of arms that go out in this pass may still take rewards, so they wait.
+        out = ~np.isin(read.arm, self._experiment.allocation.active)
+        self._left_out += read[out]
+        self.taken += int(out.sum())
+        self._rows += read[~out]
+
+    def _take(self, folding: Folding, size: int) -> Batch:
+        rows = self._rows[:size]
+        self._read_allocations(rows)
+        if self._number == REWARD and self._experiment.definition.segments:
+            self._read_segments(folding, last=int(rows.id[-1]))
+        batch = folding.total(
+            self._number, rows, allocations=self._allocations, attributes=self._attributes
+        )
+        self._batches.append((rows, batch))
+        self._rows, self.taken = self._rows[size:], self.taken + size
+        return batch
+
+    def _read_allocations(self, rows: Rows) -> None:
+        if unknown := set(np.unique(rows.epoch).tolist()) - self._allocations.keys():
+            wanted = [(self._experiment.id, epoch) for epoch in unknown]
+            found = experiments.allocations(self._connection, wanted)
+            self._allocations |= {epoch: shares for (_, epoch), shares in found.items()}
+
+    def _read_segments(self, folding: Folding, *, last: int) -> None:
+        for number, name in enumerate(self._experiment.definition.segments):
+            if name not in folding.segments:
+                stored = analyses.segment_evidence(self._connection, self._experiment.id, number)
+                folding.segments[name] = SegmentEvidence.load(stored)
+        if last > self._attributes_until:
+            # Of all the rows at hand, which saves a young experiment a query for each tiny batch.
+            self._attributes = outcomes.attributes(self._connection, self._rows)
+            self._attributes_until = int(self._rows.id[-1])

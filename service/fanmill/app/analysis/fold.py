@@ -1,0 +1,71 @@
+"""One pass of the analyser over one experiment.
+
+All reading and arithmetic happen outside any transaction. One short transaction then checks that
+nothing has changed, and stores the batches with all that follows from them: exactly once, however
+many analysers run and wherever one is killed.
+"""
+
+from msgspec import Struct, structs
+from sqlalchemy import Connection
+
+from fanmill.app.analysis.backlog import AT_ONCE, Backlog
+from fanmill.app.analysis.revision import revise, store
+from fanmill.app.service import Service
+from fanmill.domain.errors import Unreadable
+from fanmill.domain.values import Millis
+from fanmill.engine.analysis import Analysis
+from fanmill.engine.experiment import UnreadableExperiment
+from fanmill.engine.folding import Folding
+from fanmill.storage import analyses, counts, experiments
+from fanmill.storage.dialect import snapshot, transaction
+
+
+class FoldResult(Struct, frozen=True, kw_only=True):
+    """`wake_at` is the watermark at which there may be more to do, even without new writes."""
+
+    wake_at: Millis | None
+    revised: bool = False
+
+
+def fold(
+    service: Service, connection: Connection, experiment_id: int, *, watermark: Millis
+) -> FoldResult:
+    """`watermark` is the time up to which every decision and reward has reached the database.
+
+    Raises Raced where another writer got there first.
+    """
+    with snapshot(connection):
+        experiment = next(iter(experiments.entries(connection, [experiment_id])), None)
+        if isinstance(experiment, UnreadableExperiment):
+            raise Unreadable(experiment.cause)
+        if experiment is None or experiment.ended:
+            return FoldResult(wake_at=None)
+        version, dumped = analyses.analysis(connection, experiment_id)
+    analysis, now = Analysis.load(experiment.definition, dumped), service.clock.now()
+    folding = Folding(analysis, now=now, steer=experiment.state == "running", history=True)
+    numbers = range(1 + len(experiment.definition.metrics))
+    backlogs = [Backlog(connection, experiment, number) for number in numbers]
+    folding.fold(lambda number: backlogs[number].batches(folding, watermark))
+    wakes = [backlog.wake_at for backlog in backlogs]
+    # `max_seconds` ends the experiment only once all that is ready has been folded.
+    if AT_ONCE not in wakes:
+        wakes.append(folding.check_time(began=experiment.created_at, watermark=watermark))
+    wake_at = min((wake for wake in wakes if wake is not None), default=None)
+    if not analysis.allocation.conclusion and not any(backlog.taken for backlog in backlogs):
+        return FoldResult(wake_at=wake_at)
+
+    made = counts.decisions(counts.live(connection, experiment_id))
+    revision = revise(experiment, experiment, analysis, decisions=made, now=now)
+    revision = structs.replace(revision, points=folding.points + revision.points)
+    segments = [segment.dump() for segment in folding.segments.values()]
+    with transaction(connection):
+        analyses.claim(connection, experiment_id, version=version)
+        for backlog in backlogs:
+            backlog.stamp()
+        for segment, data in enumerate(segments):
+            analyses.save_segment(connection, experiment_id, segment, data)
+        store(service.audit_trail(connection), revision)
+    if revision.after.allocation.active != experiment.allocation.active:
+        # Another metric may have been waiting for a decision of the arm that went out.
+        wake_at = AT_ONCE
+    return FoldResult(wake_at=wake_at, revised=revision.after != experiment)

@@ -1,0 +1,75 @@
+"""The next state of an experiment, worked out in memory and then stored in one step."""
+
+from msgspec import Struct, structs
+
+from fanmill.app.reporting.builder import conclusion_report, elimination_report
+from fanmill.domain.audit import Concluded, Eliminated
+from fanmill.domain.findings import Findings
+from fanmill.domain.values import Millis
+from fanmill.engine.analysis import Analysis
+from fanmill.engine.experiment import Experiment
+from fanmill.engine.history import Point, point
+from fanmill.storage import analyses, experiments
+from fanmill.storage.audit import AuditTrail
+
+
+class Revision(Struct, frozen=True, kw_only=True):
+    """What both the analyser and a person's change arrive at."""
+
+    before: Experiment
+    after: Experiment
+    analysis: bytes
+    findings: Findings
+    points: list[Point]
+
+
+def revise(
+    before: Experiment, changed: Experiment, analysis: Analysis, *, decisions: int, now: Millis
+) -> Revision:
+    """Publish the analysis's allocation, given how many decisions have been made in all."""
+    analysis.publish(decisions=decisions)
+    allocation = analysis.allocation
+    state = "concluded" if allocation.conclusion and not changed.ended else changed.state
+    findings = analysis.findings()
+    moved = [arm.state for arm in allocation.arms] != [arm.state for arm in before.allocation.arms]
+    after = structs.replace(changed, state=state, allocation=allocation)
+    pinned = moved or after.ended != before.ended
+    return Revision(
+        before=before,
+        after=after,
+        analysis=analysis.dump(),
+        findings=findings,
+        points=[point(allocation, findings, at=now, pinned=True)] if pinned else [],
+    )
+
+
+def store(audit_trail: AuditTrail, revision: Revision) -> None:
+    """The caller has claimed the experiment's analysis, in the audit trail's transaction."""
+    connection, before, after = audit_trail.connection, revision.before, revision.after
+    analyses.save(connection, after.id, revision.analysis, revision.findings)
+    analyses.add_points(connection, after.id, revision.points)
+    if after.definition is not before.definition or after != before:
+        experiments.save(connection, after, now=audit_trail.now)
+    if after.allocation.epoch != before.allocation.epoch:
+        experiments.add_epoch(connection, after, now=audit_trail.now)
+    _log_verdicts(audit_trail, revision)
+
+
+def _log_verdicts(audit_trail: AuditTrail, revision: Revision) -> None:
+    before, after = revision.before.allocation, revision.after
+    eliminations = [
+        (arm.key, report)
+        for arm, was in zip(after.allocation.arms, before.arms, strict=False)
+        if was.elimination is None and (report := elimination_report(after, arm.elimination))
+    ]
+    for key, report in sorted(eliminations, key=lambda pair: pair[1].decisions):
+        audit_trail.add(after, Eliminated(arm=key, **structs.asdict(report)), notify=True)
+    conclusion, winner = conclusion_report(after.allocation.conclusion), after.allocation.winner
+    if conclusion and winner is not None and winner != before.winner:
+        entry = Concluded(
+            winner=after.definition.arms[winner].key,
+            leader=after.arm_key(revision.findings.leader),
+            confidence=revision.findings.confidence,
+            **structs.asdict(conclusion),
+        )
+        audit_trail.add(after, entry, notify=True)

@@ -1,0 +1,1 @@
+"""Raw decisions and rewards: export, look-up, erasure and retention."""

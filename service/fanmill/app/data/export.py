@@ -1,0 +1,187 @@
+"""An experiment's decisions or rewards, as a stream of CSV or JSON lines.
+
+Each page is read in a short transaction of its own, so no export keeps a writer waiting.
+"""
+
+import csv
+import io
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from datetime import datetime
+from functools import partial
+from typing import Any, Literal, TypeVar
+
+import msgspec
+from msgspec import Struct, structs
+from sqlalchemy import Connection
+
+from fanmill.app.call import Call
+from fanmill.app.data.pacing import throttled
+from fanmill.app.data.records import (
+    DecisionRecord,
+    OutcomeRecord,
+    RewardRecord,
+    decision_records,
+    reward_records,
+)
+from fanmill.app.service import Service
+from fanmill.domain.errors import Conflict
+from fanmill.domain.values import Input
+from fanmill.engine.experiment import Definition, Experiment
+from fanmill.storage import records
+from fanmill.storage.json_text import dump
+from fanmill.storage.records import StoredDecision
+
+T = TypeVar("T")
+Format = Literal["csv", "jsonl"]
+
+PAGE_ROWS = 500
+# How many decisions are searched at once for those that have rewards.
+SEARCH_ROWS = 10_000
+MEDIA_TYPES: dict[Format, str] = {"csv": "text/csv", "jsonl": "application/jsonl"}
+
+# What a spreadsheet would read as a formula; and the escape itself, so that it can be undone.
+# One that splits lines at semicolons or tabs begins new cells inside ours.
+_SIGNS = r"=+\-@＝＋－＠'"
+_FORMULA = re.compile(rf'^(?=[{_SIGNS}\s])|(?<=[;\t\r\n])(?=[ "]*[{_SIGNS}])')
+_encode_lines = msgspec.json.Encoder().encode_lines
+
+
+class ExportQuery(Input, frozen=True, kw_only=True):
+    """One row for each decision, or one for each reward that was recorded, late or closed."""
+
+    format: Format = "csv"
+    rows: Literal["decisions", "rewards"] = "decisions"
+
+
+class Export(Struct, frozen=True, kw_only=True):
+    """`chunks` reads the database as it is consumed, and raises if it cannot finish."""
+
+    filename: str
+    media_type: str
+    chunks: Iterator[bytes]
+
+
+def export(call: Call, key: str, query: ExportQuery) -> Export:
+    """The decisions made up to now. An unknown experiment is refused before the first chunk."""
+
+    def begin(connection: Connection) -> _Reader:
+        experiment = call.stored(connection, key)
+        _require_whole(connection, experiment)
+        return _Reader(call.service, experiment, records.latest_id(connection, experiment.id))
+
+    reader = call.service.database.read(begin)
+    definition = reader.experiment.definition
+    chunks: Iterator[bytes]
+    if query.format == "jsonl":
+        pages = reader.decisions() if query.rows == "decisions" else reader.rewards()
+        chunks = map(_encode_lines, pages)
+    elif query.rows == "decisions":
+        cells = partial(_decision_cells, definition)
+        chunks = _csv(_decision_columns(definition), cells, reader.decisions())
+    else:
+        chunks = _csv(RewardRecord.__struct_fields__, structs.astuple, reader.rewards())
+    filename = f"{key}-{query.rows}.{query.format}"
+    return Export(filename=filename, media_type=MEDIA_TYPES[query.format], chunks=throttled(chunks))
+
+
+class _Reader:
+    def __init__(self, service: Service, experiment: Experiment, through: int) -> None:
+        self.experiment = experiment
+        self._database = service.database
+        self._through = through
+
+    def decisions(self) -> Iterator[list[DecisionRecord]]:
+        def page(connection: Connection) -> list[DecisionRecord]:
+            stored = records.decisions_page(
+                connection, self.experiment.id, after=after, through=self._through, limit=PAGE_ROWS
+            )
+            return decision_records(connection, self.experiment, stored)
+
+        after = 0
+        while found := self._read(page):
+            after = found[-1].decision
+            yield found
+
+    def rewards(self) -> Iterator[list[RewardRecord]]:
+        """A search that finds nothing gives an empty page, so that it is paced like the others."""
+        after = 0
+        while after < self._through:
+            made, after = self._read(partial(self._rewarded, after=after))
+            by_id = {one.id: one for one in made}
+            page = partial(records.rewards_of, ids=by_id, limit=PAGE_ROWS)
+            found = self._read(page) if made else []
+            yield reward_records(self.experiment.definition, found, by_id)
+            while len(found) == PAGE_ROWS:
+                found = self._read(partial(page, after=found[-1]))
+                yield reward_records(self.experiment.definition, found, by_id)
+
+    def _rewarded(self, connection: Connection, after: int) -> tuple[list[StoredDecision], int]:
+        """The next decisions that have rewards, and the id at which the search stopped."""
+        own = self.experiment.id
+        ahead = records.id_ahead(connection, own, after=after, by=SEARCH_ROWS)
+        through = min(ahead or self._through, self._through)
+        found = records.decisions_page(
+            connection, own, after=after, through=through, limit=PAGE_ROWS, only_rewarded=True
+        )
+        return found, found[-1].id if len(found) == PAGE_ROWS else through
+
+    def _read(self, work: Callable[[Connection], T]) -> T:
+        def checked(connection: Connection) -> T:
+            _require_whole(connection, self.experiment)
+            return work(connection)
+
+        return self._database.read(checked)
+
+
+def _require_whole(connection: Connection, experiment: Experiment) -> None:
+    if not records.are_whole(connection, experiment.id):
+        raise Conflict(
+            f"The decisions and rewards of `{experiment.key}` have been dropped. Export an"
+            " experiment before it is deleted, and within FANMILL_RETENTION_DAYS of its end.",
+            code="purged",
+        )
+
+
+def _decision_columns(definition: Definition) -> list[str]:
+    """What JSON nests is named by its path."""
+    return [
+        *DecisionRecord.__struct_fields__[:-1],
+        *(f"attributes.{name}" for name in definition.segments),
+        *(
+            f"metrics.{metric.key}.{field}"
+            for metric in definition.metrics
+            for field in OutcomeRecord.__struct_fields__
+        ),
+    ]
+
+
+def _decision_cells(definition: Definition, record: DecisionRecord) -> list[Any]:
+    *cells, attributes, metrics = structs.astuple(record)
+    cells.append(dump(attributes) if attributes else None)
+    cells += map(attributes.get, definition.segments)
+    for outcome in metrics.values():
+        cells += structs.astuple(outcome)
+    return cells
+
+
+def _csv(
+    columns: Sequence[str], cells: Callable[[T], Iterable[Any]], pages: Iterator[list[T]]
+) -> Iterator[bytes]:
+    yield _csv_lines([columns])
+    for page in pages:
+        yield _csv_lines(map(_cell, cells(record)) for record in page)
+
+
+def _csv_lines(rows: Iterable[Iterable[Any]]) -> bytes:
+    text = io.StringIO()
+    csv.writer(text).writerows(rows)
+    return text.getvalue().encode()
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, str):
+        return _FORMULA.sub("'", value)
+    if isinstance(value, datetime):
+        return f"{value.isoformat(timespec='milliseconds').removesuffix('+00:00')}Z"
+    return dump(value) if isinstance(value, bool) else value

@@ -1,0 +1,124 @@
+"""Single decisions and rewards as people see them, in an export or when they look up a unit."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from typing import Any, Literal
+
+from msgspec import Struct
+from sqlalchemy import Connection
+
+from fanmill.domain.metrics import Metric
+from fanmill.domain.rewards import RewardStatus
+from fanmill.domain.values import to_datetime
+from fanmill.engine.experiment import Definition, Experiment
+from fanmill.storage import experiments, records
+from fanmill.storage.json_text import load
+from fanmill.storage.records import StoredDecision, StoredOutcome, StoredReward
+from fanmill.storage.tables import LEFT_OUT
+
+OutcomeStatus = Literal["counted", "pending", "left_out"]
+
+
+class OutcomeRecord(Struct, frozen=True, kw_only=True):
+    """A decision on one metric. `reward` is the aggregate of its recorded `rewards`, as sent.
+
+    `outcome` is what the report counts: clipped, or the default. It is null unless `counted`.
+    """
+
+    rewards: int
+    rewarded_at: datetime | None
+    reward: float | None
+    outcome: float | None
+    status: OutcomeStatus
+
+
+class DecisionRecord(Struct, frozen=True, kw_only=True):
+    """A decision, with its outcome on the reward. `unit` is null once it has been erased."""
+
+    decision: int
+    unit: str | None
+    arm: str
+    probability: float
+    epoch: int
+    decided_at: datetime
+    rewards: int
+    rewarded_at: datetime | None
+    reward: float | None
+    outcome: float | None
+    status: OutcomeStatus
+    attributes: dict[str, Any]
+    metrics: dict[str, OutcomeRecord]
+
+
+class RewardRecord(Struct, frozen=True, kw_only=True):
+    """A callback, with its `value` as sent. `metric` is null for the experiment's reward."""
+
+    decision: int
+    unit: str | None
+    arm: str
+    metric: str | None
+    event: str
+    at: datetime
+    value: float | None
+    status: RewardStatus
+    idempotency_key: str | None
+
+
+def decision_records(
+    connection: Connection, experiment: Experiment, stored: Sequence[StoredDecision]
+) -> list[DecisionRecord]:
+    definition, ended = experiment.definition, experiment.ended
+    shares = experiments.allocations(connection, {(d.experiment_id, d.epoch) for d in stored})
+    further: defaultdict[int, dict[str, OutcomeRecord]] = defaultdict(dict)
+    if definition.metrics:
+        for one in records.outcomes_of(connection, [decision.id for decision in stored]):
+            metric = definition.metrics[one.metric - 1]
+            further[one.id][metric.key] = OutcomeRecord(**_outcome(metric, one, ended))
+    return [
+        DecisionRecord(
+            decision=one.id,
+            unit=one.unit,
+            arm=definition.arms[one.arm].key,
+            probability=shares[one.experiment_id, one.epoch][one.arm],
+            epoch=one.epoch,
+            decided_at=to_datetime(one.at),
+            attributes=load(one.attributes, dict[str, Any]) if one.attributes else {},
+            metrics=further[one.id],
+            **_outcome(definition.reward, one, ended),
+        )
+        for one in stored
+    ]
+
+
+def reward_records(
+    definition: Definition, stored: Sequence[StoredReward], made: Mapping[int, StoredDecision]
+) -> list[RewardRecord]:
+    return [
+        RewardRecord(
+            decision=one.decision_id,
+            unit=made[one.decision_id].unit,
+            arm=definition.arms[made[one.decision_id].arm].key,
+            metric=definition.metric_key(one.metric),
+            event=one.event,
+            at=to_datetime(one.at),
+            value=one.value,
+            status=one.status,
+            idempotency_key=one.token if one.keyed else None,
+        )
+        for one in stored
+    ]
+
+
+def _outcome(metric: Metric, stored: StoredDecision | StoredOutcome, ended: bool) -> dict[str, Any]:
+    outcome = None
+    if stored.batch not in (None, LEFT_OUT):
+        outcome = metric.default if stored.value is None else metric.clip(stored.value)
+    waiting = "pending" if stored.batch is None and not ended else "left_out"
+    return {
+        "rewards": stored.rewards,
+        "rewarded_at": None if stored.rewarded_at is None else to_datetime(stored.rewarded_at),
+        "reward": stored.value,
+        "outcome": outcome,
+        "status": waiting if outcome is None else "counted",
+    }

@@ -1,0 +1,44 @@
+"""Dropping deleted experiments, and the raw rows of those that ended long enough ago."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from sqlalchemy import Connection
+
+from fanmill.app.data.pacing import throttled
+from fanmill.app.service import Service
+from fanmill.domain.audit import Purged
+from fanmill.storage import experiments, purge
+
+DAY_MILLIS = 86_400_000
+# A worker that has yet to hear of an experiment's end may still be writing to it.
+SETTLE_MILLIS = 10_000
+
+
+def apply_retention(service: Service) -> None:
+    """Drop all that is due, throttled. Any number of nodes may do so at once."""
+    for _ in throttled(steps(service)):
+        pass
+
+
+def steps(service: Service) -> Iterator[None]:
+    """Yields after each transaction. It may be stopped anywhere: the next run goes on."""
+    database, now = service.database, service.clock.now()
+    if days := service.settings.retention_days:
+        expired = partial(purge.expired, ended_before=now - round(days * DAY_MILLIS))
+        for experiment_id in database.run(expired):
+            database.write(partial(_begin, service, experiment_id))
+            yield
+    unfinished = database.run(partial(purge.unfinished, ended_before=now - SETTLE_MILLIS))
+    for experiment_id, deleted in unfinished.items():
+        yield from purge.drop_raw_rows(database, experiment_id)
+        if deleted:
+            yield from purge.drop_the_rest(database, experiment_id)
+
+
+def _begin(service: Service, experiment_id: int, connection: Connection) -> None:
+    """One that this release cannot read is left to a node that can."""
+    audit_trail = service.audit_trail(connection)
+    for experiment in experiments.with_ids(connection, [experiment_id]):
+        if purge.begin(connection, experiment_id, now=audit_trail.now):
+            audit_trail.add(experiment, Purged(service.settings.retention_days))

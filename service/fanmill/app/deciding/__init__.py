@@ -1,0 +1,1 @@
+"""What applications call: choosing an arm, taking a reward, joining two ids."""

@@ -1,0 +1,178 @@
+"""Choosing an arm for a unit."""
+
+import secrets
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from msgspec import Struct
+from sqlalchemy import Connection
+
+from fanmill.app import telemetry
+from fanmill.app.call import Call
+from fanmill.app.deciding.requests import ChooseRequest
+from fanmill.app.service import Service
+from fanmill.domain.errors import Refusal, Unavailable
+from fanmill.domain.metrics import REWARD
+from fanmill.domain.values import Millis
+from fanmill.engine.experiment import Experiment
+from fanmill.engine.participation import Placement, Reason, Unit, needs_look_up, place
+from fanmill.storage import counts, decisions, experiments
+from fanmill.storage.decisions import NewDecision
+from fanmill.storage.dialect import Lock, take_lock, transaction
+from fanmill.storage.json_text import dump
+
+
+class Choice(Struct):
+    """`probability` and `epoch` are the decision's for `assigned` and `sticky`, else null."""
+
+    experiment: str
+    unit: str
+    arm: str
+    payload: Any
+    reason: Reason
+    probability: float | None = None
+    epoch: int | None = None
+
+
+class _Question(Struct, frozen=True):
+    """A request, with its experiment and its unit's id."""
+
+    experiment: Experiment
+    unit: str
+    request: ChooseRequest
+
+
+class _Answer(Struct, frozen=True):
+    question: _Question
+    placement: Placement
+
+
+def choose(call: Call, request: ChooseRequest) -> Choice:
+    (result,) = choose_many(call, [request])
+    if isinstance(result, Refusal):
+        raise result
+    return result
+
+
+def choose_many(call: Call, requests: Sequence[ChooseRequest]) -> list[Choice | Refusal]:
+    """An answer for each request, in order. New decisions are committed before it returns."""
+    catalog, outage = call.service.catalog, None
+    try:
+        view = catalog.covering(request.experiment for request in requests)
+    except Refusal as refusal:
+        view, outage = catalog.view, refusal
+    results: list[Choice | Refusal | None] = []
+    waiting: list[_Question] = []
+    for request in requests:
+        unit = secrets.token_hex(16) if request.unit is None else str(request.unit)
+        try:
+            question = _Question(call.cached(view, request.experiment), unit, request)
+            if needs_look_up(question.experiment, force=request.force):
+                results.append(None)
+                waiting.append(question)
+            else:
+                results.append(_without_database(question))
+        except Refusal as refusal:
+            results.append(outage if outage and refusal.status == 404 else refusal)
+    decided = iter(_with_database(call.service, waiting))
+    answers = [next(decided) if result is None else result for result in results]
+    for reason, count in Counter(a.reason for a in answers if isinstance(a, Choice)).items():
+        telemetry.decisions(reason).inc(count)
+    return answers
+
+
+def _with_database(service: Service, questions: list[_Question]) -> Sequence[Choice]:
+    try:
+        return service.writer.submit(_decide, questions) if questions else ()
+    except Unavailable:
+        return [_without_database(question) for question in questions]
+
+
+def _without_database(question: _Question) -> Choice:
+    return _choice(_answer(question, Unit(question.unit, looked_up=False), now=0), {})
+
+
+def _answer(question: _Question, unit: Unit, *, now: Millis) -> _Answer:
+    request = question.request
+    placement = place(
+        question.experiment, unit, now=now, force=request.force, preview=request.preview
+    )
+    return _Answer(question, placement)
+
+
+def _choice(answer: _Answer, earlier: dict[tuple[int, int], list[float]]) -> Choice:
+    """`earlier` has the probabilities of past epochs, by experiment id and epoch."""
+    experiment, placement = answer.question.experiment, answer.placement
+    arm, epoch, probability = experiment.definition.arms[placement.arm], placement.epoch, None
+    if epoch == experiment.allocation.epoch:
+        probability = experiment.allocation.probabilities[placement.arm]
+    elif epoch is not None:
+        probability = earlier[experiment.id, epoch][placement.arm]
+    unit = answer.question.unit
+    return Choice(experiment.key, unit, arm.key, arm.payload, placement.reason, probability, epoch)
+
+
+def _decide(service: Service, connection: Connection, questions: list[_Question]) -> list[Choice]:
+    """The writer's work for one group. Returning units cost one read and no lock."""
+    answers: dict[int, _Answer] = {}
+    open_questions = list(range(len(questions)))
+    while open_questions:
+        wanted = [(questions[n].experiment.id, questions[n].unit) for n in open_questions]
+        units, now = decisions.find(connection, wanted), service.clock.now()
+        new: dict[int, NewDecision] = {}
+        for n, unit in zip(open_questions, units, strict=True):
+            question = _caught_up(service, connection, questions[n], unit)
+            answers[n] = answer = _answer(question, unit, now=now)
+            if answer.placement.enrols:
+                new[n] = _decision(answer, unit, now=now)
+        # Whoever lost a race, to another request or to an alias, is looked up again.
+        open_questions = _enrol(connection, questions, new, now=now) if new else []
+    past = {
+        (one.question.experiment.id, epoch)
+        for one in answers.values()
+        if (epoch := one.placement.epoch) and epoch != one.question.experiment.allocation.epoch
+    }
+    earlier = experiments.allocations(connection, past) if past else {}
+    return [_choice(answer, earlier) for answer in answers.values()]
+
+
+def _caught_up(
+    service: Service, connection: Connection, question: _Question, unit: Unit
+) -> _Question:
+    """Another worker may be ahead of us, and have served an arm that we have not heard of."""
+    known = question.experiment
+    if unit.decisions and max(made.epoch for made in unit.decisions) > known.allocation.epoch:
+        latest = service.catalog.sync(connection).entries.get(known.key)
+        if isinstance(latest, Experiment) and latest.id == known.id:
+            return _Question(latest, question.unit, question.request)
+    return question
+
+
+def _decision(answer: _Answer, unit: Unit, *, now: Millis) -> NewDecision:
+    experiment, attributes = answer.question.experiment, answer.question.request.attributes
+    arm, epoch = answer.placement.arm, experiment.allocation.epoch
+    stored = dump(attributes) if attributes else None
+    return NewDecision(experiment.id, unit.root, unit.ids, arm, epoch, now, stored)
+
+
+def _enrol(
+    connection: Connection, questions: list[_Question], new: dict[int, NewDecision], *, now: Millis
+) -> list[int]:
+    """Store the first decision for each unit, and give the questions whose own was not stored."""
+    added: counts.Deltas = defaultdict(counts.Counts)
+    first = {decision[:2]: decision for decision in reversed(new.values())}
+    lost, opened = [], []
+    with transaction(connection):
+        take_lock(connection, Lock.ALIASES, shared=True)
+        stored = decisions.add(connection, list(first.values()))
+        for n, decision in new.items():
+            if (row_id := stored.pop(decision[:2], None)) is None:
+                lost.append(n)
+                continue
+            added[decision.experiment_id, REWARD, decision.arm].decisions += 1
+            for number in range(len(questions[n].experiment.definition.metrics)):
+                opened.append((row_id, number + 1, decision))
+        decisions.add_outcomes(connection, opened)
+        counts.add(connection, added, now=now)
+    return lost

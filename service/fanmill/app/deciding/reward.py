@@ -1,0 +1,292 @@
+"""Taking rewards, and holding them in Redis while the database is unreachable."""
+
+import logging
+import secrets
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+
+from msgspec import Struct
+from sqlalchemy import Connection
+
+from fanmill.app import telemetry
+from fanmill.app.call import Call
+from fanmill.app.catalog import View
+from fanmill.app.deciding.requests import RewardRequest
+from fanmill.app.service import Service
+from fanmill.domain.errors import Refusal, Unavailable
+from fanmill.domain.metrics import REWARD, Metric
+from fanmill.domain.rewards import (
+    Decision,
+    Outcome,
+    Reward,
+    RewardStatus,
+    addressed_value,
+    aggregate,
+    deciding,
+    event_value,
+    judge,
+    window_is_open,
+)
+from fanmill.domain.values import Millis
+from fanmill.engine.experiment import Experiment
+from fanmill.engine.participation import Unit, place
+from fanmill.storage import counts, decisions, rewards, units
+from fanmill.storage.dialect import transaction
+from fanmill.storage.redis_link import RedisDown
+from fanmill.storage.tables import NO_ARM
+
+log = logging.getLogger(__name__)
+
+DRAIN_ITEMS = 500
+# How far apart two nodes' readings of the database's clock may be.
+CLOCK_SLACK_MILLIS = 1000
+
+
+class RewardResult(Struct, omit_defaults=True):
+    """`metric` is there only for a further metric. A queued event has no `experiment` yet."""
+
+    experiment: str | None
+    arm: str | None
+    status: RewardStatus
+    metric: str | None = None
+
+
+class Receipt(Struct):
+    results: list[RewardResult]
+
+
+class _Claim(Struct):
+    """One reward's claim on one metric of one experiment."""
+
+    reward: Reward
+    experiment: Experiment
+    metric: int
+    value: float | None
+    results: list[RewardResult]
+
+
+def reward(call: Call, request: RewardRequest) -> Receipt:
+    (result,) = reward_many(call, [request])
+    if isinstance(result, Refusal):
+        raise result
+    return result
+
+
+def reward_many(call: Call, requests: Sequence[RewardRequest]) -> Sequence[Receipt | Refusal]:
+    """A receipt for each request, in order, once the database or Redis holds them all."""
+    service, now = call.service, call.service.clock.now()
+    arrived = [_arrival(request, now) for request in requests]
+    try:
+        receipts = service.writer.submit(_record, arrived)
+    except Unavailable:
+        if service.spool is None:
+            raise
+        receipts = _queue(call, arrived)
+    _count(receipts)
+    return receipts
+
+
+def drain_spool(service: Service) -> Millis | None:
+    """Write some queued rewards. Gives the arrival time of the oldest that is still waiting.
+
+    With Redis down that is None as well: the analyser waits only while Redis answers.
+    """
+    if service.spool is None:
+        return None
+    try:
+        if not (entries := service.spool.oldest(DRAIN_ITEMS)):
+            return None
+        _write_queued(service, list(entries.values()))
+        service.spool.remove(list(entries))
+        return next((waiting.at for waiting in service.spool.oldest(1).values()), None)
+    except RedisDown as down:
+        if down.brief:
+            # Settling now would make every reward that it holds late, over a hiccup.
+            raise Unavailable("Redis is not answering.") from down
+        return None
+
+
+def _write_queued(service: Service, queued: list[Reward]) -> None:
+    """One reward that cannot be written must not block the spool, and with it all analysis."""
+    try:
+        receipts = service.database.run(lambda connection: _record(service, connection, queued))
+    except Refusal:
+        raise
+    except Exception:
+        if len(queued) == 1:
+            log.exception("A queued reward could not be written, and is dropped.")
+        else:
+            for one in queued:
+                _write_queued(service, [one])
+        return
+    _count(receipts)
+    for receipt in receipts:
+        if isinstance(receipt, Refusal):
+            log.warning("A queued reward was refused: %s", receipt.detail)
+
+
+def _arrival(request: RewardRequest, now: Millis) -> Reward:
+    key = request.idempotency_key
+    return Reward(
+        unit=str(request.unit),
+        at=now,
+        token=_token() if key is None else str(key),
+        keyed=key is not None,
+        experiment=request.experiment,
+        event=request.event,
+        value=request.value,
+    )
+
+
+def _token() -> str:
+    return secrets.token_urlsafe(12)
+
+
+def _count(receipts: Sequence[Receipt | Refusal]) -> None:
+    for receipt in receipts:
+        if isinstance(receipt, Receipt):
+            for status in [result.status for result in receipt.results] or ["not_enrolled"]:
+                telemetry.rewards(status).inc()
+
+
+def _queue(call: Call, arrived: list[Reward]) -> list[Receipt | Refusal]:
+    """What is plainly wrong is refused now, while its sender can still hear of it."""
+    service, view = call.service, call.service.catalog.view
+    receipts: list[Receipt | Refusal] = []
+    queued = []
+    for one in arrived:
+        try:
+            if one.experiment in view.entries:
+                addressed_value(call.cached(view, one.experiment).definition.reward, one.value)
+        except Refusal as refusal:
+            receipts.append(refusal)
+        else:
+            receipts.append(Receipt([RewardResult(one.experiment, None, "queued")]))
+            queued.append(one)
+    with suppress(RedisDown):
+        if service.spool and service.spool.add(queued):
+            return receipts
+    raise Unavailable("The database is unreachable, and Redis cannot hold the reward. Try again.")
+
+
+def _record(
+    service: Service, connection: Connection, arrived: list[Reward]
+) -> list[Receipt | Refusal]:
+    """The writer's work for one group."""
+    receipts: list[Receipt | Refusal] = []
+    claims: list[_Claim] = []
+    view = service.catalog.sync(connection)
+    for one in arrived:
+        receipt = Receipt([])
+        try:
+            claims += _claims(Call(service, None), view, one, receipt)
+            receipts.append(receipt)
+        except Refusal as refusal:
+            receipts.append(refusal)
+    if claims:
+        wanted = [(claim.experiment.id, claim.reward.unit) for claim in claims]
+        found = decisions.find(connection, wanted)
+        _settle(connection, list(zip(claims, found, strict=True)), now=service.clock.now())
+    return receipts
+
+
+def _claims(call: Call, view: View, one: Reward, receipt: Receipt) -> list[_Claim]:
+    if one.experiment is None:
+        return [
+            _Claim(one, e, n, event_value(e.definition.metric(n), one.value), receipt.results)
+            for e, n in view.listeners.get(one.event or "", ())
+        ]
+    experiment = call.cached(view, one.experiment)
+    value = addressed_value(experiment.definition.reward, one.value)
+    return [_Claim(one, experiment, REWARD, value, receipt.results)]
+
+
+def _settle(connection: Connection, claims: list[tuple[_Claim, Unit]], *, now: Millis) -> None:
+    changes: counts.Deltas = defaultdict(counts.Counts)
+    matched: list[tuple[_Claim, list[Decision]]] = []
+    for claim, unit in claims:
+        # A decision made after the reward arrived is not its decision, nor one for an arm so new.
+        arms = len(claim.experiment.allocation.arms)
+        latest = claim.reward.at + CLOCK_SLACK_MILLIS if claim.reward.queued else None
+        made = [d for d in unit.decisions if d.arm < arms and (latest is None or d.at <= latest)]
+        if made:
+            matched.append((claim, made))
+        else:
+            _miss(claim, unit, changes)
+    if not matched and not changes:
+        return
+    with transaction(connection):
+        _apply(connection, matched, changes)
+        counts.add(connection, changes, now=now)
+
+
+def _miss(claim: _Claim, unit: Unit, changes: counts.Deltas) -> None:
+    """Count a reward with no decision where one was to be expected: ids may be mixed up."""
+    experiment, one = claim.experiment, claim.reward
+    if one.experiment is not None:
+        claim.results.append(RewardResult(experiment.key, None, "not_enrolled"))
+    if (
+        claim.metric == REWARD
+        and experiment.key in (one.experiment, one.event)
+        and place(experiment, Unit(unit.root), now=one.at).enrols
+    ):
+        changes[experiment.id, REWARD, NO_ARM].unmatched += 1
+
+
+def _apply(
+    connection: Connection, matched: list[tuple[_Claim, list[Decision]]], changes: counts.Deltas
+) -> None:
+    tokens = [(claim.metric, d.id, claim.reward.token) for claim, made in matched for d in made]
+    outcomes = rewards.lock_outcomes(connection, {token[:2] for token in tokens})
+    seen = rewards.seen(connection, tokens)
+    erased = units.erased(connection, {d.id for c, made in matched if c.reward.keyed for d in made})
+    new: list[rewards.NewReward] = []
+    changed: dict[rewards.Slot, Outcome] = {}
+    for claim, made in matched:
+        experiment, one, number = claim.experiment, claim.reward, claim.metric
+        metric = experiment.definition.metric(number)
+        # By the reward's window, as /choose goes, so that it counts for the arm being served.
+        decision = deciding(experiment.definition.reward, made, one.at)
+        slot = (number, decision.id)
+        status: RewardStatus = "ignored"
+        if (outcome := outcomes.get(slot)) is None:
+            # Retention has just dropped it.
+            status = "closed"
+        elif claim.value is not None:
+            status = judge(
+                metric,
+                outcome,
+                seen=any((number, d.id, one.token) in seen for d in made),
+                closed=experiment.ended
+                or experiment.allocation.arms[decision.arm].state != "active",
+                in_window=window_is_open(metric, decided_at=decision.at, at=one.at),
+            )
+            if status != "duplicate":
+                seen.add((*slot, one.token))
+                # An idempotency key may name its unit, which may have been erased a moment ago.
+                token = (_token(), False) if decision.id in erased else (one.token, one.keyed)
+                sent = None if one.value is None else float(one.value)
+                row = (*slot, *token, one.at, metric.event, sent, status)
+                new.append(rewards.NewReward(*row))
+            if status == "late":
+                changes[experiment.id, number, decision.arm].late += 1
+            elif status == "recorded":
+                change = changes[experiment.id, number, decision.arm]
+                _tally(metric, outcome, change, -1)
+                aggregate(metric, outcome, claim.value, one)
+                _tally(metric, outcome, change, +1)
+                changed[slot] = outcome
+        arm, name = experiment.arm_key(decision.arm), experiment.definition.metric_key(number)
+        claim.results.append(RewardResult(experiment.key, arm, status, name))
+    rewards.add(connection, new, changed)
+
+
+def _tally(metric: Metric, outcome: Outcome, change: counts.Counts, sign: int) -> None:
+    """Put an outcome into the live counts, or take it out before it changes."""
+    if outcome.value is not None:
+        counted = metric.clip(outcome.value)
+        change.rewards += sign * outcome.rewards
+        change.answered += sign
+        change.clipped += sign * (counted != outcome.value)
+        change.total += sign * counted

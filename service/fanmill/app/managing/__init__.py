@@ -1,0 +1,1 @@
+"""Creating and changing experiments, by the admin API or from a file."""

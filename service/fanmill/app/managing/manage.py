@@ -1,0 +1,202 @@
+"""Creating experiments and steering them through their life."""
+
+import secrets
+from collections.abc import Callable
+
+from msgspec import Struct, structs
+from sqlalchemy import Connection
+
+from fanmill.app.analysis.revision import revise, store
+from fanmill.app.call import Call
+from fanmill.app.managing import changes
+from fanmill.app.managing.specs import Change, ExperimentSpec
+from fanmill.app.reporting.answers import ExperimentView
+from fanmill.app.reporting.builder import describe
+from fanmill.app.service import Service
+from fanmill.domain import audit
+from fanmill.domain.allocation import State
+from fanmill.domain.arms import Arm, payload_type
+from fanmill.domain.errors import Conflict, Invalid, NotFound
+from fanmill.domain.metrics import REWARD
+from fanmill.engine.analysis import Analysis
+from fanmill.engine.experiment import Definition, Experiment
+from fanmill.engine.history import point
+from fanmill.storage import analyses, counts, experiments, schedule
+from fanmill.storage.audit import AuditTrail
+
+
+class _Edit(Struct):
+    """An experiment that one person is changing, while everyone else waits."""
+
+    experiment: Experiment
+    analysis: Analysis
+    live: counts.LiveCounts
+    audit_trail: AuditTrail
+    changed: bool = False
+
+    def note(self, entry: audit.Entry) -> None:
+        self.audit_trail.add(self.experiment, entry)
+        self.changed = True
+
+    def redefine(self, definition: Definition) -> None:
+        self.experiment = structs.replace(self.experiment, definition=definition)
+
+    def move(self, state: State, entry: audit.Entry, *, since: tuple[State, ...]) -> None:
+        if self.experiment.state != state:
+            self.require(*since, to=f"be {entry.__struct_config__.tag}")
+            self.experiment = structs.replace(self.experiment, state=state)
+            self.note(entry)
+
+    def require(self, *states: State, to: str) -> None:
+        if self.experiment.state not in states:
+            raise Conflict(
+                f"The experiment is {self.experiment.state}, so it cannot {to}. To test again,"
+                " create a new one. To send everyone to the control, set `traffic` to 0.",
+                code="wrong_state",
+            )
+
+
+def new_salt() -> str:
+    return secrets.token_hex(8)
+
+
+def create(call: Call, spec: ExperimentSpec) -> ExperimentView:
+    definition = spec.resolve()
+    analysis = Analysis.start(definition, [arm.key for arm in definition.arms])
+    findings = analysis.findings()
+
+    def write(connection: Connection) -> Experiment:
+        experiments.raise_revision(connection)
+        if experiments.is_taken(connection, definition.key):
+            detail = f"There is already an experiment `{definition.key}`. Choose another `key`."
+            raise Conflict(detail, code="experiment_exists")
+        audit_trail = call.audit_trail(connection)
+        now, allocation = audit_trail.now, analysis.allocation
+        made = experiments.add(connection, definition, allocation, salt=new_salt(), now=now)
+        analyses.add(connection, made.id, analysis.dump(), findings)
+        analyses.add_points(connection, made.id, [point(allocation, findings, at=now, pinned=True)])
+        schedule.add(connection, made.id, now=now)
+        audit_trail.add(made, audit.Created([a.key for a in definition.arms], spec.policy))
+        return made
+
+    return _commit(call.service, write)
+
+
+def change(call: Call, key: str, patch: Change) -> ExperimentView:
+    def apply(edit: _Edit) -> None:
+        before = edit.experiment.definition
+        after = changes.merged(
+            edit.experiment, patch, lambda arm: edit.live[REWARD, arm].decisions > 0
+        )
+        if differences := changes.differences(before, after):
+            edit.redefine(after)
+            edit.analysis = Analysis.load(after, edit.analysis.dump())
+            edit.note(audit.Changed(differences))
+
+    return _steer(call, key, apply)
+
+
+def pause(call: Call, key: str) -> ExperimentView:
+    return _steer(call, key, lambda d: d.move("paused", audit.Paused(), since=("running",)))
+
+
+def resume(call: Call, key: str) -> ExperimentView:
+    return _steer(call, key, lambda d: d.move("running", audit.Resumed(), since=("paused",)))
+
+
+def archive(call: Call, key: str) -> ExperimentView:
+    since: tuple[State, ...] = ("running", "paused", "concluded")
+    return _steer(call, key, lambda d: d.move("archived", audit.Archived(), since=since))
+
+
+def conclude(call: Call, key: str, winner: str) -> ExperimentView:
+    def apply(edit: _Edit) -> None:
+        arm = edit.experiment.definition.position(winner)
+        if arm is None:
+            raise Invalid(f"`winner` must be one of the arms: {_arm_keys(edit.experiment)}.")
+        if arm != edit.analysis.allocation.winner:
+            edit.require("running", "paused", "concluded", to="be concluded")
+            edit.analysis.conclude(arm, now=edit.audit_trail.now)
+            edit.changed = True
+
+    return _steer(call, key, apply)
+
+
+def add_arm(call: Call, key: str, arm: Arm) -> ExperimentView:
+    def apply(edit: _Edit) -> None:
+        edit.require("running", "paused", to="take a new arm")
+        definition = edit.experiment.definition
+        edit.analysis.add_arm(arm.key, now=edit.audit_trail.now)
+        arms = (*definition.arms, arm)
+        if payload_type(definition.arms):
+            changes.require_same_flag_type(definition.arms, arms)
+        edit.redefine(structs.replace(definition, arms=arms))
+        edit.note(audit.ArmAdded(arm.key))
+
+    return _steer(call, key, apply)
+
+
+def remove_arm(call: Call, key: str, arm_key: str) -> ExperimentView:
+    def apply(edit: _Edit) -> None:
+        arm = edit.experiment.definition.position(arm_key)
+        if arm is None:
+            detail = f"There is no arm `{arm_key}`. The arms are {_arm_keys(edit.experiment)}."
+            raise NotFound(detail, code="unknown_arm")
+        if edit.analysis.allocation.arms[arm].state != "removed":
+            edit.require("running", "paused", to="lose an arm")
+            edit.analysis.remove_arm(arm, now=edit.audit_trail.now)
+            edit.note(audit.ArmRemoved(arm_key))
+
+    return _steer(call, key, apply)
+
+
+def delete(call: Call, key: str) -> None:
+    def write(connection: Connection) -> Experiment:
+        experiment = _claim(call, connection, key)
+        if experiment.state != "archived":
+            detail = "Only an archived experiment can be deleted. POST to …/archive first."
+            raise Conflict(detail, code="wrong_state")
+        audit_trail = call.audit_trail(connection)
+        experiments.mark_deleted(connection, experiment, now=audit_trail.now)
+        audit_trail.add(experiment, audit.Deleted())
+        return experiment
+
+    _commit(call.service, write)
+
+
+def _steer(call: Call, key: str, apply: Callable[[_Edit], None]) -> ExperimentView:
+    def write(connection: Connection) -> Experiment:
+        before = _claim(call, connection, key)
+        analysis = Analysis.load(before.definition, analyses.analysis(connection, before.id)[1])
+        audit_trail = call.audit_trail(connection)
+        edit = _Edit(before, analysis, counts.live(connection, before.id), audit_trail)
+        apply(edit)
+        if not edit.changed:
+            return before
+        if edit.experiment.state == "running":
+            edit.analysis.look(now=audit_trail.now)
+        made = counts.decisions(edit.live)
+        revision = revise(
+            before, edit.experiment, edit.analysis, decisions=made, now=audit_trail.now
+        )
+        store(audit_trail, revision)
+        schedule.mark_due(connection, [before.id], now=audit_trail.now)
+        return revision.after
+
+    return _commit(call.service, write)
+
+
+def _claim(call: Call, connection: Connection, key: str) -> Experiment:
+    """It is read again once the claim is ours, since we may have waited for another writer."""
+    analyses.claim(connection, call.stored(connection, key).id)
+    return call.stored(connection, key)
+
+
+def _commit(service: Service, write: Callable[[Connection], Experiment]) -> ExperimentView:
+    experiment = service.database.write(write)
+    service.announce_change()
+    return describe(experiment)
+
+
+def _arm_keys(experiment: Experiment) -> str:
+    return ", ".join(f"`{arm.key}`" for arm in experiment.definition.arms)

@@ -1,0 +1,140 @@
+"""The requests that bring an experiment in line with its file, worked out before any is sent."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from msgspec import Struct, structs
+
+from fanmill.app.managing.changes import differences, require_same_flag_type
+from fanmill.app.managing.fields import CHANGEABLE, FIXED
+from fanmill.app.managing.specs import ExperimentSpec
+from fanmill.app.reporting.answers import ExperimentView, Report
+from fanmill.domain.arms import Arm, payload_type
+from fanmill.domain.errors import Conflict
+from fanmill.engine.analysis import Analysis
+from fanmill.engine.experiment import Definition
+from fanmill.policies import Fixed
+from fanmill.storage.json_text import dump
+
+
+class PlannedRequest(Struct, frozen=True):
+    """One request under /admin/experiments, with `words` that say what it does."""
+
+    words: str
+    method: str
+    path: tuple[str, ...]
+    body: Any = None
+
+
+def creation(spec: ExperimentSpec) -> list[PlannedRequest]:
+    arms = ", ".join(arm.key for arm in spec.resolve().arms)
+    return [PlannedRequest(f"create, with the arms {arms}", "POST", (), spec)]
+
+
+def update(
+    spec: ExperimentSpec, view: ExperimentView, report: Report, *, remove_arms: bool
+) -> list[PlannedRequest]:
+    """Raises Conflict for a change that the service would refuse."""
+    present = Definition(**{name: getattr(view, name) for name in Definition.__struct_fields__})
+    wanted = spec.resolve()
+    whole = tuple(field for field in FIXED if field != "arms")
+    if fixed := _changes(_unweighted(present), _unweighted(wanted), whole):
+        raise Conflict(
+            f"{'; '.join(fixed)}: that cannot change once an experiment has begun."
+            " Put it back, or give the experiment a new `key`."
+        )
+    control = present.arms[0].key
+    if wanted.position(control):
+        raise Conflict(f"`{control}` is the control, so it must stay first in `arms`.")
+    return [
+        *_payloads(present, wanted, report),
+        *_additions(present, wanted, report),
+        *_settings(present, wanted),
+        *_removals(wanted, report, allowed=remove_arms),
+    ]
+
+
+def _unweighted(definition: Definition) -> Definition:
+    weighted = isinstance(definition.policy, Fixed)
+    return structs.replace(definition, policy=Fixed()) if weighted else definition
+
+
+def _changes(present: Definition, wanted: Definition, fields: tuple[str, ...]) -> list[str]:
+    """Each difference in words, down to the field within a table."""
+    pairs = []
+    for field in filter(differences(present, wanted).__contains__, fields):
+        old, new = getattr(present, field), getattr(wanted, field)
+        if isinstance(old, Struct) and type(old) is type(new):
+            inner = ((f, getattr(old, f), getattr(new, f)) for f in old.__struct_fields__)
+            pairs += [(f"{field}.{name}", was, now) for name, was, now in inner]
+        else:
+            pairs.append((field, old, new))
+    return [f"{name} from {dump(old)} to {dump(new)}" for name, old, new in pairs if old != new]
+
+
+def _with_payloads(present: Definition, wanted: Definition) -> tuple[Arm, ...]:
+    listed = {arm.key: arm for arm in wanted.arms}
+    return tuple(listed.get(arm.key, arm) for arm in present.arms)
+
+
+def _payloads(present: Definition, wanted: Definition, report: Report) -> Iterator[PlannedRequest]:
+    arms, changed = _with_payloads(present, wanted), []
+    for old, new, served in zip(present.arms, arms, report.arms, strict=False):
+        if differences(
+            structs.replace(present, arms=(old,)), structs.replace(present, arms=(new,))
+        ):
+            if served.decisions:
+                raise Conflict(
+                    f"`{old.key}` has been served, so its `payload` cannot change."
+                    " Put it back, and add the new one as another arm."
+                )
+            changed.append(old.key)
+    if changed:
+        if report.decisions:
+            require_same_flag_type(present.arms, arms)
+        words = f"change the payload of {', '.join(changed)}"
+        yield PlannedRequest(words, "PATCH", (present.key,), {"arms": arms})
+
+
+def _additions(present: Definition, wanted: Definition, report: Report) -> Iterator[PlannedRequest]:
+    arms = _with_payloads(present, wanted)
+    for arm in wanted.arms:
+        if present.position(arm.key) is not None:
+            continue
+        if report.state not in ("running", "paused"):
+            raise Conflict(f"it is {report.state}, so it cannot take the new arm `{arm.key}`.")
+        # A rehearsal, which a policy that takes no new arms refuses.
+        Analysis.start(_unweighted(present), [one.key for one in arms]).add_arm(arm.key, now=0)
+        if payload_type(arms):
+            require_same_flag_type(arms, (*arms, arm))
+        arms = (*arms, arm)
+        yield PlannedRequest(f"add the arm {arm.key}", "POST", (present.key, "arms"), arm)
+
+
+def _settings(present: Definition, wanted: Definition) -> Iterator[PlannedRequest]:
+    for field in CHANGEABLE:
+        if words := _changes(present, wanted, (field,)):
+            body = {field: getattr(wanted, field)}
+            yield PlannedRequest(f"change {'; '.join(words)}", "PATCH", (present.key,), body)
+    if isinstance(present.policy, Fixed) and isinstance(wanted.policy, Fixed):
+        keys = [arm.key for arm in wanted.arms]
+        old, new = present.policy.weights_of(keys), wanted.policy.weights_of(keys)
+        if old != new:
+            change = f"change weights from {dump(old)} to {dump(new)}"
+            yield PlannedRequest(change, "PATCH", (present.key,), {"weights": new})
+
+
+def _removals(wanted: Definition, report: Report, *, allowed: bool) -> Iterator[PlannedRequest]:
+    """A removal is for good, so a slip in a file must not make one."""
+    if report.state not in ("running", "paused"):
+        return
+    for arm in report.arms:
+        if arm.state == "active" and wanted.position(arm.key) is None:
+            if not allowed:
+                raise Conflict(
+                    f"the arm `{arm.key}` is active, but not in the file. List it, or remove it"
+                    " for good with --remove-arms."
+                )
+            yield PlannedRequest(
+                f"remove the arm {arm.key}", "DELETE", (wanted.key, "arms", arm.key)
+            )

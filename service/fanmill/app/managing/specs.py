@@ -1,0 +1,93 @@
+"""An experiment as its owners write it, and a change to one."""
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import Annotated, Any
+
+from msgspec import UNSET, Meta, UnsetType, structs
+
+from fanmill.app.deciding.requests import AttributeName
+from fanmill.domain.arms import Arm, ArmKey, as_arm
+from fanmill.domain.errors import Invalid
+from fanmill.domain.metrics import ExtraMetricSpec, MetricSpec
+from fanmill.domain.stop import StopRules
+from fanmill.domain.values import MAX_ARMS, NO_NUL_PATTERN, Count, Input, Key, Positive, Share
+from fanmill.engine.experiment import Definition
+from fanmill.policies import DEFAULT_POLICY, AnyPolicy
+
+Description = Annotated[str, Meta(max_length=10_000, pattern=NO_NUL_PATTERN)]
+Arms = Annotated[tuple[Arm | ArmKey, ...], Meta(min_length=2, max_length=MAX_ARMS)]
+Metrics = Annotated[tuple[ExtraMetricSpec, ...], Meta(max_length=10)]
+Segments = Annotated[tuple[AttributeName, ...], Meta(max_length=3)]
+Delta = Annotated[float, Meta(ge=1e-12, le=0.5)]
+
+
+class ExperimentSpec(Input, frozen=True, kw_only=True):
+    """A new experiment. The first arm is the control."""
+
+    key: Key
+    description: Description = ""
+    arms: Arms
+    policy: AnyPolicy = DEFAULT_POLICY
+    reward: MetricSpec = MetricSpec()
+    metrics: Metrics = ()
+    segments: Segments = ()
+    delta: Delta = 0.05
+    stop: StopRules = StopRules()
+    traffic: Share = 1.0
+
+    def __post_init__(self) -> None:
+        _require_distinct("arms", (as_arm(arm).key for arm in self.arms), "rename one")
+        _require_distinct("metrics", (m.key or m.event for m in self.metrics), "give one a `key`")
+        _require_distinct("segments", self.segments, "name it once")
+
+    def resolve(self) -> Definition:
+        reward = self.reward.resolve(event=self.key)
+        resolved: dict[str, Any] = {
+            "arms": tuple(as_arm(arm) for arm in self.arms),
+            "reward": reward,
+            "metrics": tuple(metric.beside(reward) for metric in self.metrics),
+        }
+        return Definition(**structs.asdict(self) | resolved)
+
+
+class StopChange(Input, frozen=True, kw_only=True):
+    """A rule that is left out stays, and null switches one off."""
+
+    tolerance: Positive | UnsetType | None = UNSET
+    relative_tolerance: Positive | UnsetType | None = UNSET
+    min_seconds: Positive | UnsetType | None = UNSET
+    max_seconds: Positive | UnsetType | None = UNSET
+    max_decisions: Count | UnsetType | None = UNSET
+
+
+class Change(Input, frozen=True, kw_only=True):
+    """The fields that may change, and a fixed policy's `weights`, are merged in.
+
+    The other fields may be sent as they are, so an experiment can be read, edited and sent back.
+    """
+
+    description: Description | UnsetType = UNSET
+    stop: StopChange | UnsetType = UNSET
+    traffic: Share | UnsetType = UNSET
+    weights: dict[ArmKey, Positive] | UnsetType = UNSET
+    key: Key | UnsetType = UNSET
+    arms: Arms | UnsetType = UNSET
+    policy: dict[str, Any] | UnsetType = UNSET
+    reward: dict[str, Any] | UnsetType = UNSET
+    metrics: Metrics | UnsetType = UNSET
+    segments: Segments | UnsetType = UNSET
+    delta: Delta | UnsetType = UNSET
+    state: str | UnsetType = UNSET
+    winner: str | UnsetType | None = UNSET
+    created_at: str | UnsetType = UNSET
+
+
+class Verdict(Input, frozen=True):
+    winner: ArmKey
+
+
+def _require_distinct(field: str, names: Iterable[str], cure: str) -> None:
+    for name, count in Counter(names).items():
+        if count > 1:
+            raise Invalid(f"`{field}` holds `{name}` {count} times: {cure}")

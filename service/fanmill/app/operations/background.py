@@ -1,0 +1,94 @@
+"""The analyser's process, which `fanmill serve` starts and supervises.
+
+Notifications and retention each have a thread here, so that neither delays a fold.
+"""
+
+import gc
+import logging
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import NoReturn
+
+from fanmill.app.analysis.analyse import analyse
+from fanmill.app.data.retention import apply_retention
+from fanmill.app.operations.logs import configure_logs
+from fanmill.app.operations.webhooks import WebhookSender
+from fanmill.app.service import Service
+from fanmill.app.settings import read_settings
+from fanmill.domain.errors import Overloaded, Unavailable
+
+log = logging.getLogger("fanmill.app.operations.background")
+
+LOOK_SECONDS = 0.5
+RETENTION_SECONDS = 5.0
+# A database that froze and was replaced never answers the statement that it was given.
+STUCK_SECONDS = 120.0
+
+
+class Watchdog:
+    """Says when this process should end: its supervisor is gone, or the analyser hangs."""
+
+    def __init__(self, supervisor: int) -> None:
+        self._supervisor = supervisor
+        self.feed()
+
+    def feed(self) -> None:
+        self._fed_at = time.monotonic()
+
+    def wait(self) -> int:
+        """Block until then, and give the exit status."""
+        while os.getppid() == self._supervisor:
+            if time.monotonic() - self._fed_at > STUCK_SECONDS:
+                log.error("The analyser has hung for %.0f s, and will restart.", STUCK_SECONDS)
+                return 1
+            time.sleep(LOOK_SECONDS)
+        return 0
+
+
+def main(supervisor: int) -> None:
+    """All its work is transactional, so it may be ended by any signal at any moment."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    watchdog = Watchdog(supervisor)
+    _in_thread(lambda: os._exit(watchdog.wait()))
+    settings = read_settings(os.environ)
+    configure_logs(settings)
+    service = Service(settings)
+    # A fold's rows set off full collections, which need not visit the modules each time.
+    gc.freeze()
+    _in_thread(_repeat, "Retention", partial(apply_retention, service), RETENTION_SECONDS)
+    if settings.webhook_url and settings.webhook_secret:
+        sender = WebhookSender(service, url=settings.webhook_url, secret=settings.webhook_secret)
+        _in_thread(_repeat, "Notifying", sender.deliver, LOOK_SECONDS)
+    _repeat("The analyser", partial(_look, service, watchdog), LOOK_SECONDS)
+
+
+def _look(service: Service, watchdog: Watchdog) -> None:
+    more = True
+    while more:
+        watchdog.feed()
+        service.poll()
+        more = analyse(service)
+
+
+def _repeat(name: str, work: Callable[[], None], seconds: float) -> NoReturn:
+    while True:
+        try:
+            work()
+        except (Unavailable, Overloaded):
+            pass
+        except Exception:
+            log.exception("%s failed, and will try again.", name)
+        time.sleep(seconds)
+
+
+def _in_thread(work: Callable[..., None], *arguments: object) -> None:
+    threading.Thread(target=work, args=arguments, daemon=True).start()
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]))

@@ -1,0 +1,71 @@
+"""What Prometheus scrapes: this node's counters, and the whole installation's gauges."""
+
+import os
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import get_args
+
+from prometheus_client import REGISTRY, generate_latest
+from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.multiprocess import MultiProcessCollector
+from prometheus_client.registry import Collector
+
+from fanmill.app import telemetry
+from fanmill.app.service import Service
+from fanmill.domain.allocation import State
+from fanmill.domain.errors import Overloaded, Unavailable
+from fanmill.domain.rewards import RewardStatus
+from fanmill.engine.experiment import Experiment
+from fanmill.engine.participation import Reason
+from fanmill.storage import backlog
+from fanmill.storage.redis_link import RedisDown
+
+
+def exposition(service: Service) -> bytes:
+    """It answers during an outage too, leaving out what it cannot know."""
+    # A series that first appeared at 1 would show no increase, and so raise no alert.
+    for reason in get_args(Reason):
+        telemetry.decisions(reason)
+    for status in get_args(RewardStatus):
+        telemetry.rewards(status)
+    shared = "PROMETHEUS_MULTIPROC_DIR" in os.environ
+    counters = MultiProcessCollector(None) if shared else REGISTRY  # type: ignore[no-untyped-call]
+    return generate_latest(counters) + generate_latest(_Gauges(service))
+
+
+class _Gauges(Collector):
+    """Read at each scrape from where they are kept, so every worker gives the same."""
+
+    def __init__(self, service: Service) -> None:
+        self._service = service
+
+    def collect(self) -> Iterator[Metric]:
+        yield from self._of_database()
+        yield from self._of_redis()
+        entries = self._service.catalog.view.entries.values()
+        states = Counter(e.state if isinstance(e, Experiment) else "unreadable" for e in entries)
+        experiments = GaugeMetricFamily("fanmill_experiments", "Experiments.", labels=["state"])
+        for state in (*get_args(State), "unreadable"):
+            experiments.add_metric([state], states[state])
+        yield experiments
+
+    def _of_database(self) -> Iterator[Metric]:
+        database, clock = self._service.database, self._service.clock
+        with suppress(Unavailable, Overloaded):
+            found = database.read(lambda connection: backlog.measure(connection, now=clock.now()))
+            yield _gauge("analyser_lag_seconds", "Age of the oldest work due.", found.lag / 1000)
+            yield _gauge("outbox_depth", "Notifications yet to be delivered.", found.notifications)
+        yield _gauge("database_up", "1 if the database is reachable.", database.available)
+
+    def _of_redis(self) -> Iterator[Metric]:
+        spool, depth = self._service.spool, None
+        with suppress(RedisDown):
+            depth = spool.depth() if spool else 0
+            yield _gauge("spool_depth", "Rewards that Redis holds for the database.", depth)
+        if spool:
+            yield _gauge("redis_up", "1 if Redis is reachable.", depth is not None)
+
+
+def _gauge(name: str, meaning: str, value: float) -> Metric:
+    return GaugeMetricFamily(f"fanmill_{name}", meaning, value=value)

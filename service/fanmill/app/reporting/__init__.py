@@ -1,0 +1,1 @@
+"""Reading experiments: status reports, warnings, history and lists."""

@@ -1,0 +1,220 @@
+"""What the admin API answers. Arms are named by key, and what is not known is null."""
+
+from datetime import datetime
+from typing import Literal
+
+from msgspec import Struct
+
+from fanmill.domain.allocation import ArmState, Basis, State
+from fanmill.domain.arms import Arm
+from fanmill.domain.findings import Comparison, Confidence, GuardrailState, Progress
+from fanmill.domain.metrics import ExtraMetric, Goal, Metric
+from fanmill.domain.stop import StopRules
+from fanmill.domain.values import Interval
+from fanmill.policies import AnyPolicy
+from fanmill.storage.audit import Event
+
+WarningCode = Literal[
+    "late_rewards",
+    "clipped_rewards",
+    "no_rewards",
+    "unmatched_rewards",
+    "sample_ratio_mismatch",
+    "sigma_too_small",
+    "analyser_behind",
+]
+
+
+class Answer(Struct, frozen=True, kw_only=True):
+    """The base of the structs here."""
+
+
+class ExperimentView(Answer, frozen=True, kw_only=True):
+    """An experiment's definition with its defaults filled in. `arms` holds all ever entered."""
+
+    key: str
+    description: str
+    arms: tuple[Arm, ...]
+    policy: AnyPolicy
+    reward: Metric
+    metrics: tuple[ExtraMetric, ...]
+    segments: tuple[str, ...]
+    delta: float
+    stop: StopRules
+    traffic: float
+    state: State
+    winner: str | None
+    created_at: datetime
+
+
+class UnreadableView(Answer, frozen=True, kw_only=True):
+    """An experiment that this release cannot read, and why."""
+
+    key: str
+    detail: str
+
+
+class ExperimentList(Answer, frozen=True, kw_only=True):
+    experiments: list[ExperimentView]
+    unreadable: list[UnreadableView] = []
+    next_cursor: str | None
+
+
+class EventList(Answer, frozen=True, kw_only=True):
+    events: list[Event]
+    next_cursor: str | None
+
+
+class EliminationReport(Answer, frozen=True, kw_only=True):
+    """The evidence as it stood then. `comparison` is this arm less `by`.
+
+    `metric` names the guardrail, where one caused it.
+    """
+
+    at: datetime
+    by: str
+    decisions: int
+    metric: str | None
+    p_value: float
+    comparison: Comparison
+
+
+class ConclusionReport(Answer, frozen=True, kw_only=True):
+    basis: Basis
+    at: datetime
+    decisions: int
+
+
+class SettledArm(Answer, frozen=True, kw_only=True):
+    """What the folded batches show of one arm."""
+
+    key: str
+    settled: int
+    mean: float | None
+    interval: Interval | None
+    versus_control: Comparison | None
+
+
+class MeasuredArm(SettledArm, frozen=True, kw_only=True):
+    """With the live figures. `observed_mean` is as if every open window ended now."""
+
+    decisions: int
+    rewards: int
+    observed_mean: float | None
+
+
+class ArmReport(MeasuredArm, frozen=True, kw_only=True):
+    """`cleared` says whether it is within every guardrail's margin; null without guardrails."""
+
+    state: ArmState
+    probability: float
+    p_value_best: float | None
+    cleared: bool | None
+    elimination: EliminationReport | None
+
+
+class MetricArm(MeasuredArm, frozen=True, kw_only=True):
+    guardrail: GuardrailState | None
+
+
+class MetricReport(Answer, frozen=True, kw_only=True):
+    """A further metric. `margin` is null unless it is a guardrail."""
+
+    key: str
+    event: str
+    goal: Goal
+    margin: float | None
+    arms: list[MetricArm]
+
+
+class Pending(Answer, frozen=True, kw_only=True):
+    """The decisions that are still to be folded, and when the oldest one's window ends."""
+
+    decisions: int
+    next_settles_at: datetime | None
+
+
+class ForecastReport(Answer, frozen=True, kw_only=True):
+    """A rough range of further decisions, and of seconds at the present traffic.
+
+    Where the arms look `tied`, `tolerance` is one that would end the experiment.
+    """
+
+    outlook: Literal["too_early", "separating", "tied"]
+    message: str
+    decisions: tuple[int, int] | None
+    seconds: tuple[int, int] | None
+    tolerance: float | None
+
+
+class Alert(Answer, frozen=True, kw_only=True):
+    """A warning. `metric` names the further metric that it is about, if any."""
+
+    code: WarningCode
+    message: str
+    metric: str | None = None
+
+
+class SegmentRow(Answer, frozen=True, kw_only=True):
+    """The folded decisions with one value of an attribute."""
+
+    value: str
+    decisions: int
+    arms: list[SettledArm]
+
+
+class SegmentReport(Answer, frozen=True, kw_only=True):
+    """Exploratory: among many slices some differ by chance, and none of them steers traffic.
+
+    `other` holds all but the commonest values, and the units that had none.
+    """
+
+    attribute: str
+    exploratory: bool = True
+    values: list[SegmentRow]
+    other: SegmentRow | None
+
+
+class Report(Answer, frozen=True, kw_only=True):
+    """`estimated_gain` is the reward won (saved, under `minimize`) over an even split so far."""
+
+    experiment: str
+    state: State
+    epoch: int
+    decisions: int
+    summary: str
+    leader: str | None
+    winner: str | None
+    conclusion: ConclusionReport | None
+    eliminated: list[str]
+    confidence: Confidence
+    pending: Pending
+    progress: Progress
+    forecast: ForecastReport | None
+    estimated_gain: float | None
+    arms: list[ArmReport]
+    metrics: list[MetricReport]
+    segment: SegmentReport | None
+    warnings: list[Alert]
+
+
+class HistoryArm(SettledArm, frozen=True, kw_only=True):
+    """`decisions` counts the folded ones."""
+
+    state: ArmState
+    probability: float
+    decisions: int
+
+
+class HistoryPoint(Answer, frozen=True, kw_only=True):
+    """The experiment after this many folded `decisions`. An arm is listed once it has joined."""
+
+    at: datetime
+    decisions: int
+    epoch: int
+    arms: list[HistoryArm]
+
+
+class History(Answer, frozen=True, kw_only=True):
+    history: list[HistoryPoint]
+    next_cursor: None = None

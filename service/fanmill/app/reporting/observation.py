@@ -1,0 +1,69 @@
+"""All that is known of one experiment at one moment. Reading it costs the same at any size."""
+
+from msgspec import Struct
+from sqlalchemy import Connection
+
+from fanmill.domain.findings import Findings
+from fanmill.domain.metrics import REWARD
+from fanmill.domain.values import Millis
+from fanmill.engine.experiment import Experiment
+from fanmill.storage import analyses, counts, outcomes, schedule
+
+# The present traffic is measured over this many of the latest decisions.
+TRAFFIC_SAMPLE = 1000
+
+
+class Observation(Struct, frozen=True, kw_only=True):
+    """`lag` is how long work on it has been waiting for an analyser."""
+
+    now: Millis
+    experiment: Experiment
+    findings: Findings
+    live: counts.LiveCounts
+    lag: Millis
+
+    @property
+    def decisions(self) -> int:
+        return counts.decisions(self.live)
+
+    @property
+    def pending(self) -> int:
+        """The decisions that will yet be folded."""
+        if self.experiment.ended:
+            return 0
+        figures = self.findings.metrics[REWARD].arms
+        active = self.experiment.allocation.active
+        return sum(self.live[REWARD, arm].decisions - figures[arm].folded for arm in active)
+
+    def total(self, metric: int, field: str) -> int:
+        """One of the live counts, over all arms."""
+        return sum(getattr(c, field) for (number, _), c in self.live.items() if number == metric)
+
+
+class Timing(Struct, frozen=True, kw_only=True):
+    """When the oldest pending decision was made, and the pace of the latest ones."""
+
+    oldest_pending: Millis | None = None
+    seconds_per_decision: float | None = None
+
+
+def observe(connection: Connection, experiment: Experiment, *, now: Millis) -> Observation:
+    waiting = (schedule.due_at(connection, experiment.id), counts.oldest_delta(connection))
+    return Observation(
+        now=now,
+        experiment=experiment,
+        findings=analyses.findings(connection, experiment.id),
+        live=counts.live(connection, experiment.id),
+        lag=max([0, *(now - since for since in waiting if since is not None)]),
+    )
+
+
+def read_timing(connection: Connection, observed: Observation) -> Timing:
+    experiment, oldest, pace = observed.experiment, None, None
+    if observed.pending:
+        oldest = outcomes.OutcomeTable(experiment.id, REWARD).oldest_unfolded(connection)
+    sample = min(observed.decisions, TRAFFIC_SAMPLE)
+    if sample and experiment.state == "running" and observed.findings.forecast:
+        since = outcomes.nth_latest(connection, experiment.id, sample)
+        pace = None if since is None else max(observed.now - since, 1) / 1000 / sample
+    return Timing(oldest_pending=oldest, seconds_per_decision=pace)

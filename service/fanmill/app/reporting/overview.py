@@ -1,0 +1,145 @@
+"""Experiments at a glance. Only the page that is shown is read from the database."""
+
+from collections import Counter
+from math import ceil
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+from sqlalchemy import Connection
+
+from fanmill.app.call import Call
+from fanmill.app.reporting import report, warnings
+from fanmill.app.reporting.answers import Alert, ExperimentView, Report
+from fanmill.app.reporting.builder import describe
+from fanmill.app.reporting.observation import Observation, observe
+from fanmill.domain.allocation import State
+from fanmill.domain.errors import Unreadable
+from fanmill.domain.findings import Confidence, Findings
+from fanmill.engine.experiment import Experiment, UnreadableExperiment
+from fanmill.storage import analyses, experiments
+
+PAGE_SIZE = 25
+
+# Why the confidence says nothing of the evidence: it stays at 0 until `min_seconds` have passed,
+# and it is 1 once people or guardrails have taken out every rival.
+Caveat = Literal["min_seconds", "unopposed"]
+
+
+class Search(Struct, frozen=True, kw_only=True):
+    """Each word of `q` must be in the key, the description or an arm's key."""
+
+    q: str = ""
+    state: State | None = None
+    page: Annotated[int, Meta(ge=1)] = 1
+
+
+class OverviewRow(Struct, frozen=True, kw_only=True):
+    experiment: ExperimentView
+    active_arms: int
+    decisions: int
+    leader: str | None
+    confidence: Confidence
+    caveat: Caveat | None
+    warnings: list[Alert]
+
+
+class Overview(Struct, frozen=True, kw_only=True):
+    """`total` counts every experiment, and `by_state` those that match the words."""
+
+    rows: list[OverviewRow]
+    # The keys of those that this release cannot read.
+    unreadable: list[str]
+    total: int
+    by_state: Counter[str]
+    page: int
+    pages: int
+
+
+class Detail(Struct, frozen=True, kw_only=True):
+    """`control` is the first arm or, once that has been removed, its stand-in."""
+
+    experiment: ExperimentView
+    report: Report
+    control: str
+    caveat: Caveat | None
+
+
+def overview(call: Call, search: Search) -> Overview:
+    """Newest first, with the archived ones last."""
+    everything = call.listed(call.service.catalog.refresh())
+    words = search.q.casefold().split()
+    readable = [one for one in everything if isinstance(one, Experiment)]
+    matching = [one for one in readable if _matches(one, words)]
+    found = [one for one in matching if search.state in (None, one.state)]
+    found.sort(key=lambda one: (one.state == "archived", -one.id))
+    pages = max(ceil(len(found) / PAGE_SIZE), 1)
+    page = min(search.page, pages)
+    ids = [one.id for one in found[(page - 1) * PAGE_SIZE : page * PAGE_SIZE]]
+
+    def read(connection: Connection) -> Overview:
+        rows = []
+        unreadable = [one.key for one in everything if isinstance(one, UnreadableExperiment)]
+        # Read again, so that each agrees with its findings.
+        for one in sorted(experiments.with_ids(connection, ids), key=lambda one: ids.index(one.id)):
+            try:
+                rows.append(_row(observe(connection, one, now=call.service.clock.now())))
+            except Unreadable:
+                unreadable.append(one.key)
+        return Overview(
+            rows=rows,
+            unreadable=unreadable,
+            total=len(everything),
+            by_state=Counter(one.state for one in matching),
+            page=page,
+            pages=pages,
+        )
+
+    return call.service.database.read(read)
+
+
+def detail(call: Call, key: str, *, segment: str | None = None) -> Detail:
+    status = report.status(call, key, segment=segment)
+
+    def read(connection: Connection) -> Detail:
+        # Read second: arms are only ever added, so it holds every arm of the report.
+        found = call.stored(connection, key)
+        return Detail(
+            experiment=describe(found),
+            report=status,
+            control=found.definition.arms[found.allocation.control].key,
+            caveat=_caveat(found, analyses.findings(connection, found.id)),
+        )
+
+    return call.service.database.read(read)
+
+
+def _caveat(experiment: Experiment, findings: Findings) -> Caveat | None:
+    if findings.before_min_seconds and not (findings.confidence.reached or experiment.ended):
+        return "min_seconds"
+    compared = sum(
+        arm.state != "removed" and not (arm.elimination and arm.elimination.metric)
+        for arm in experiment.allocation.arms
+    )
+    return "unopposed" if compared < 2 else None
+
+
+def _matches(experiment: Experiment, words: list[str]) -> bool:
+    if not words:
+        return True
+    definition = experiment.definition
+    text = " ".join((definition.key, definition.description, *(a.key for a in definition.arms)))
+    folded = text.casefold()
+    return all(word in folded for word in words)
+
+
+def _row(observed: Observation) -> OverviewRow:
+    experiment = observed.experiment
+    return OverviewRow(
+        experiment=describe(experiment),
+        active_arms=len(experiment.allocation.active),
+        decisions=observed.decisions,
+        leader=experiment.arm_key(observed.findings.leader),
+        confidence=observed.findings.confidence,
+        caveat=_caveat(experiment, observed.findings),
+        warnings=warnings.find(observed),
+    )

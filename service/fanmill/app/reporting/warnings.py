@@ -1,0 +1,97 @@
+"""Signs that an experiment is not measuring what its owners think, each with what to do."""
+
+from collections.abc import Iterator
+
+from fanmill.app.reporting.answers import Alert, WarningCode
+from fanmill.app.reporting.observation import Observation
+from fanmill.app.wording import counted, duration
+from fanmill.domain.metrics import REWARD
+
+LATE_SHARE = 0.05
+CLIPPED_SHARE = 0.01
+# So many folded decisions with no reward are unlikely (under 1%) even at a rate of 0.5%.
+SILENT_DECISIONS = 1000
+# Fewer will do once the experiment has run for several windows, and ten minutes.
+SILENT_DECISIONS_LATER = 100
+UNMATCHED_REWARDS = 20
+BEHIND_MILLIS = 30_000
+
+Found = Iterator[tuple[WarningCode, str]]
+
+
+def find(observed: Observation) -> list[Alert]:
+    definition = observed.experiment.definition
+    alerts = [Alert(code=code, message=message) for code, message in _of_experiment(observed)]
+    for number in range(1 + len(definition.metrics)):
+        name = definition.metric_key(number)
+        alerts += [
+            Alert(code=code, message=f"On {name}: {message}" if name else message, metric=name)
+            for code, message in _of_metric(observed, number)
+        ]
+    return alerts
+
+
+def _of_experiment(observed: Observation) -> Found:
+    unmatched = observed.total(REWARD, "unmatched")
+    matched = observed.total(REWARD, "rewards") + observed.total(REWARD, "late")
+    if unmatched >= UNMATCHED_REWARDS and unmatched > matched:
+        yield (
+            "unmatched_rewards",
+            f"{unmatched / (unmatched + matched):.0%} of this experiment's rewards found no"
+            " decision. Check that /choose and /reward get the same unit, and call /alias when a"
+            " visitor's id changes, as at log-in.",
+        )
+    if observed.lag > BEHIND_MILLIS and not observed.experiment.ended:
+        yield (
+            "analyser_behind",
+            f"The analyser is {duration(observed.lag / 1000)} behind, so eliminations are delayed."
+            " Nothing is lost. Look for errors in the service's log.",
+        )
+
+
+def _of_metric(observed: Observation, number: int) -> Found:
+    metric, findings = (
+        observed.experiment.definition.metric(number),
+        observed.findings.metrics[number],
+    )
+    rewards, late = observed.total(number, "rewards"), observed.total(number, "late")
+    answered, clipped = observed.total(number, "answered"), observed.total(number, "clipped")
+    window = duration(metric.window_seconds)
+    if late > LATE_SHARE * (rewards + late):
+        yield (
+            "late_rewards",
+            f"{late / (rewards + late):.0%} of rewards came after the {window} window, and are not"
+            " counted. If they should be, start a new experiment with a longer `window_seconds`.",
+        )
+    if clipped > CLIPPED_SHARE * answered:
+        low, high = metric.bounds
+        yield (
+            "clipped_rewards",
+            f"{clipped / answered:.0%} of rewarded outcomes lie outside {low:g} to {high:g}, and"
+            " count as the nearest bound. Check the values' units, or start a new experiment with"
+            " a wider range.",
+        )
+    folded = sum(arm.folded for arm in findings.arms)
+    age = observed.now - observed.experiment.created_at
+    overdue = folded >= SILENT_DECISIONS_LATER and age > max(2 * metric.window_millis, 600_000)
+    if not rewards and (folded >= SILENT_DECISIONS or overdue):
+        yield (
+            "no_rewards",
+            f"No reward has been recorded, though the {window} window has ended for"
+            f" {counted(folded, 'decision')}. Check that your app sends the event"
+            f" `{metric.event}` to /reward, with the unit that it gave to /choose.",
+        )
+    if findings.sample_ratio_mismatch:
+        yield (
+            "sample_ratio_mismatch",
+            "The arms' shares of the outcomes do not match their probabilities, so the comparison"
+            " may be biased. Look for an arm that fails, or is answered less often, before its"
+            " reward is sent. Do not act on the result until you know the cause.",
+        )
+    if findings.excess_sigma is not None:
+        yield (
+            "sigma_too_small",
+            f"The outcomes' standard deviation is about {findings.excess_sigma:.3g}, above `sigma`"
+            f" ({metric.sigma:g}), so the guarantee does not hold. Start a new experiment with a"
+            " larger `sigma`, or a bounded reward.",
+        )

@@ -1,0 +1,178 @@
+"""How commands reach a running service: its address, the admin key, and failures in one line."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Self, TypeVar
+from urllib.parse import quote
+
+import click
+import httpx
+import msgspec
+
+from fanmill.app.settings import keys_file, stored_keys
+from fanmill.cli.admin.tolerant import tolerantly
+from fanmill.cli.terminal import printable
+from fanmill.domain.errors import Invalid, Refusal, Unauthorized
+from fanmill.domain.values import KEY_PATTERN
+
+DEFAULT_URL = "http://127.0.0.1:8000"
+KEY_VARIABLE = "FANMILL_ADMIN_KEY"
+TIMEOUT = httpx.Timeout(60, connect=5)
+
+Answer = TypeVar("Answer")
+Query = Mapping[str, str | int | None]
+
+url_option = click.option(
+    "--url",
+    envvar="FANMILL_URL",
+    default=DEFAULT_URL,
+    show_default=True,
+    show_envvar=True,
+    metavar="URL",
+    help="The service's address.",
+)
+
+
+class Problem(msgspec.Struct, frozen=True):
+    code: str
+    detail: str
+
+
+class Refused(Refusal):
+    """The service's own refusal, with the `status` and `code` that it gave."""
+
+    def __init__(self, detail: str, *, status: int, code: str) -> None:
+        super().__init__(printable(detail), code=code)
+        self.status = status
+
+
+class Unreachable(Refusal):
+    """No answer came, or none that Fanmill would give."""
+
+    status = 503
+    code = "unreachable"
+
+
+def experiment_path(key: str, *rest: str) -> str:
+    """The admin route of an experiment, such as `experiment_path(key, "status")`."""
+    if not re.match(KEY_PATTERN, key):
+        raise Invalid(
+            f"{key!r} cannot be an experiment's key, which is made of A-Z a-z 0-9 . _ - "
+            "and starts with a letter or digit."
+        )
+    return "/".join(("/admin/experiments", key, *(quote(part, safe="") for part in rest)))
+
+
+class Remote:
+    """A connection to the service with the admin key. Use it in a `with` block."""
+
+    def __init__(self, url: str) -> None:
+        address = _address(url)
+        # Shown in messages, so without any password.
+        self.url = str(address.copy_with(userinfo=b"")).rstrip("/")
+        key, self._key_source = _admin_key()
+        headers = {b"X-API-Key": key.encode()}
+        try:
+            self._client = httpx.Client(base_url=address, headers=headers, timeout=TIMEOUT)
+        except (ImportError, OSError, ValueError, httpx.InvalidURL) as error:
+            raise Invalid(
+                f"Check ALL_PROXY, HTTP_PROXY, HTTPS_PROXY and SSL_CERT_FILE: {error}"
+            ) from error
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._client.close()
+
+    def get(self, path: str, answer: type[Answer], *, query: Query | None = None) -> Answer:
+        return self.send("GET", path, answer, query=query)
+
+    def send(
+        self,
+        method: str,
+        path: str,
+        answer: type[Answer],
+        *,
+        body: object = None,
+        query: Query | None = None,
+    ) -> Answer:
+        """Send `body` as JSON, and decode the reply as `answer`: `object` takes any, or none."""
+        with self.stream(method, path, body=body, query=query) as response:
+            content = response.read()
+        try:
+            decoded: Answer = tolerantly(msgspec.json.decode(content or b"null"), answer)
+            return decoded
+        except msgspec.DecodeError as error:
+            raise Unreachable(
+                f"{self.url} did not answer as this version of Fanmill does ({error}). Check --url."
+            ) from error
+
+    @contextmanager
+    def stream(
+        self, method: str, path: str, *, body: object = None, query: Query | None = None
+    ) -> Iterator[httpx.Response]:
+        """A successful response, still unread. A query's None values are left out."""
+        try:
+            with self._client.stream(
+                method,
+                path,
+                content=None if body is None else msgspec.json.encode(body),
+                headers=None if body is None else {"Content-Type": "application/json"},
+                params={name: value for name, value in (query or {}).items() if value is not None},
+            ) as response:
+                if not response.is_success:
+                    raise self._refusal(response)
+                yield response
+        except (httpx.ConnectError, httpx.ConnectTimeout) as error:
+            raise Unreachable(
+                f"Cannot reach {self.url} ({error}). "
+                "Start the service with `fanmill serve`, or give its address with --url."
+            ) from error
+        except httpx.RequestError as error:
+            raise Unreachable(f"The answer from {self.url} broke off ({error}).") from error
+
+    def _refusal(self, response: httpx.Response) -> Refusal:
+        try:
+            problem = msgspec.json.decode(response.read(), type=Problem)
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            moved = f" to {response.headers['location']}" if response.has_redirect_location else ""
+            return Unreachable(
+                printable(
+                    f"{self.url} answered {response.status_code} {response.reason_phrase}{moved}, "
+                    "which is not one of Fanmill's answers. Check --url."
+                )
+            )
+        detail = problem.detail
+        if response.status_code in (401, 403):
+            detail = f"{self.url} refused the key from {self._key_source}: {detail}"
+        return Refused(detail, status=response.status_code, code=problem.code)
+
+
+def _address(url: str) -> httpx.URL:
+    wrong = Invalid(f"--url must be an address such as {DEFAULT_URL}, not {url!r}.")
+    try:
+        address = httpx.URL(url)
+    except httpx.InvalidURL as error:
+        raise wrong from error
+    if address.scheme not in ("http", "https") or not address.host or (address.port or 0) > 65535:
+        raise wrong
+    return address
+
+
+def _admin_key() -> tuple[str, str]:
+    """The key, and where it came from."""
+    key, source = os.environ.get(KEY_VARIABLE, "").strip(), KEY_VARIABLE
+    if not key:
+        file = keys_file(os.environ)
+        key, source = stored_keys(file).get(KEY_VARIABLE) or "", str(file)
+    if not key:
+        raise Unauthorized(
+            f"No admin key in {KEY_VARIABLE} or {source}. Set {KEY_VARIABLE}, "
+            "or set FANMILL_DATA_DIR to the data directory of `fanmill serve`."
+        )
+    if not key.isprintable():
+        raise Unauthorized(f"The key from {source} holds a control character. Copy it again.")
+    return key, source

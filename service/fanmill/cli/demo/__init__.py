@@ -1,0 +1,1 @@
+"""`fanmill demo`, and its simulated visitors."""

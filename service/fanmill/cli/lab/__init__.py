@@ -1,0 +1,1 @@
+"""The commands that plan, simulate and replay experiments."""

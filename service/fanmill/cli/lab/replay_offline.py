@@ -1,0 +1,168 @@
+"""A past test under each policy, side by side."""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from fanmill.cli.admin.status_units import Units
+from fanmill.cli.lab.options import figure
+from fanmill.cli.terminal import print_json, print_table, progress, say
+from fanmill.domain.metrics import Goal, MetricType
+from fanmill.engine.design import Design
+from fanmill.lab.replay.past_test import Log
+from fanmill.lab.replay.shuffles import Replay, means, replay
+from fanmill.lab.spread import Z_95
+from fanmill.policies import (
+    DEFAULT_POLICY,
+    AnyPolicy,
+    EpsilonGreedy,
+    ExploreThenCommit,
+    SuccessiveElimination,
+    Thompson,
+)
+
+
+class Caution(Struct, frozen=True, kw_only=True):
+    code: str
+    message: str
+
+
+class PastArm(Struct, frozen=True, kw_only=True):
+    key: str
+    users: int
+    mean: float
+
+
+class PastReward(Struct, frozen=True, kw_only=True):
+    """How the file's outcomes were counted, and their `total` in the test as it was run."""
+
+    type: MetricType
+    goal: Goal
+    min: float | None
+    max: float | None
+    sigma: float | None
+    total: float
+
+
+class Replays(Struct, frozen=True, kw_only=True):
+    users: int
+    arms: list[PastArm]
+    reward: PastReward
+    delta: float
+    runs: int
+    seed: int
+    policies: list[Replay]
+    warnings: list[Caution]
+
+
+def compare(
+    log: Log,
+    design: Design,
+    policies: Sequence[AnyPolicy],
+    *,
+    runs: int,
+    seed: int,
+    jobs: int | None,
+    warnings: list[Caution],
+) -> Replays:
+    """With no `policies`, each one that could do better than the test's own even split."""
+    users, metric = sum(arm.rows for arm in log), design.reward
+    policies = policies or (
+        DEFAULT_POLICY,
+        SuccessiveElimination(rule="phased"),
+        ExploreThenCommit(horizon=users),
+        EpsilonGreedy(),
+        Thompson(),
+    )
+    with progress("Replaying", runs * len(policies)) as advance:
+        results = [
+            replay(log, one, runs=runs, seed=seed, jobs=jobs, advance=advance)
+            for one in (replace(design, policy=policy) for policy in policies)
+        ]
+    arms = [
+        PastArm(key=arm.name, users=arm.rows, mean=mean)
+        for arm, mean in zip(log, means(log, metric).tolist(), strict=True)
+    ]
+    reward = PastReward(
+        type=metric.type,
+        goal=metric.goal,
+        min=metric.min,
+        max=metric.max,
+        sigma=metric.sigma,
+        total=round(sum(arm.users * arm.mean for arm in arms), 9),
+    )
+    return Replays(
+        users=users,
+        arms=arms,
+        reward=reward,
+        delta=design.delta,
+        runs=runs,
+        seed=seed,
+        policies=results,
+        warnings=warnings,
+    )
+
+
+def show(result: Replays, *, as_json: bool) -> None:
+    if as_json:
+        print_json(result)
+        return
+    reward = result.reward
+    units = Units.suiting((arm.mean for arm in result.arms), rate=reward.type == "binary")
+    print_table(
+        ("Arm", "Users", "Mean"),
+        ((arm.key, f"{arm.users:,}", units.value(arm.mean)) for arm in result.arms),
+        title=f"As it was run: {result.users:,} users, {_kind(reward)}",
+    )
+    say()
+    print_table(
+        ("Policy", "Winner", "After (median)"),
+        (row for policy in result.policies for row in _verdicts(policy)),
+        title=f"Verdicts over {result.runs:,} shuffles, δ = {result.delta:g}",
+        left=(0, 1),
+    )
+    if any(policy.concluded_rate < 1 for policy in result.policies):
+        say("none: an arm ran out of rows first, or the policy does not conclude by itself.")
+    say()
+    lowered = reward.goal == "minimize"
+    print_table(
+        ("Policy", "Users saved", "Spared", "Lowered by" if lowered else "Reward gained"),
+        (
+            (
+                policy.policy,
+                f"{policy.users_saved.mean:z,.0f}",
+                f"{policy.users_spared.mean:z,.0f}",
+                _gain(policy, reward.total),
+            )
+            for policy in result.policies
+        ),
+        title=f"Against the test as it was run, whose rewards came to {figure(reward.total)}",
+    )
+    say()
+    say("Saved: users who came after the verdict. Spared: users moved to the file's best arm.")
+    say("Gains take the file's means as true; ± is the 95% error from shuffling alone.")
+
+
+def _kind(reward: PastReward) -> str:
+    if reward.type == "binary":
+        return "binary rewards"
+    if reward.type == "bounded":
+        return f"rewards from {reward.min:g} to {reward.max:g}"
+    return f"rewards with σ = {reward.sigma:g}"
+
+
+def _verdicts(policy: Replay) -> list[tuple[str, str, str | None]]:
+    endings = [f"{arm} in {share:.0%}" for arm, share in policy.winners.items()]
+    if policy.concluded_rate < 1:
+        endings.append(f"none in {1 - policy.concluded_rate:.0%}")
+    median = policy.decisions.median
+    first = (policy.policy, endings[0], None if median is None else f"{median:,.0f}")
+    return [first, *(("", ending, "") for ending in endings[1:])]
+
+
+def _gain(policy: Replay, total: float) -> str:
+    mean, error = policy.reward_gained.mean or 0.0, policy.reward_gained.standard_error
+    units = Units.suiting([mean, error])
+    text = f"{units.value(mean)} ± {units.value(Z_95 * error)}" if error else units.value(mean)
+    return f"{text} ({mean / total:z.1%})" if total > 0 else f"{text}"

@@ -1,0 +1,147 @@
+"""`fanmill simulate`: try policies on arms whose true means you choose."""
+
+from pathlib import Path
+
+import click
+
+from fanmill.cli.lab.options import checked, figure, plot_option
+from fanmill.cli.terminal import json_option, print_json, print_table, progress, say
+from fanmill.domain.errors import Invalid
+from fanmill.lab.simulation.scenario import Scenario
+from fanmill.lab.simulation.simulate import PolicyResult, Simulation, simulate, total_runs
+from fanmill.lab.specs import parse_policy
+from fanmill.lab.spread import Z_95, Spread
+from fanmill.policies import DEFAULT_POLICY
+
+_BOUND_SIGNS = {"at_most": "≤", "probably_at_most": "≤", "tends_to": "→"}
+
+
+@click.command("simulate")
+@click.option("--means", required=True, metavar="A,B,…", help="The true means: 0.05,0.06.")
+@click.option(
+    "--policy",
+    "policies",
+    multiple=True,
+    metavar="NAME[:FIELD=VALUE,…]",
+    help="May be repeated: thompson, successive_elimination:rule=phased. "
+    "[default: successive_elimination]",
+)
+@click.option("--runs", type=click.IntRange(1, 10**6), default=200, show_default=True)
+@click.option(
+    "--horizon",
+    type=click.IntRange(1, 10**12),
+    help="Decisions in a run. [default: enough for nearly every run to tell]",
+)
+@click.option("--delta", default=0.05, show_default=True, help="The chance of error allowed.")
+@click.option("--sigma", type=float, help="Normal rewards with this σ, not binary ones.")
+@click.option("--minimize", is_flag=True, help="The lowest mean is the best.")
+@click.option("--drift", type=float, help="Added to every mean by the horizon, at a steady pace.")
+@click.option("--delay", type=int, help="Decisions that are made before an outcome is known.")
+@click.option("--tolerance", type=float, help="Conclude once the leader is this close to the best.")
+@click.option("--relative-tolerance", type=float, help="The same, as a share of a rival's mean.")
+@click.option("--seed", type=click.IntRange(0), default=0, show_default=True)
+@click.option("--jobs", type=click.IntRange(1, 256), help="Processes. [default: one a core]")
+@plot_option
+@json_option
+def command(
+    *,
+    means: str,
+    policies: tuple[str, ...],
+    runs: int,
+    horizon: int | None,
+    minimize: bool,
+    tolerance: float | None,
+    relative_tolerance: float | None,
+    seed: int,
+    jobs: int | None,
+    plot: Path | None,
+    as_json: bool,
+    **options: float | None,
+) -> None:
+    """Try policies on arms whose true means you choose."""
+    stop = {"tolerance": tolerance, "relative_tolerance": relative_tolerance}
+    goal = "minimize" if minimize else "maximize"
+    scenario = checked({"means": _numbers(means), "goal": goal, "stop": stop, **options}, Scenario)
+    chosen = [parse_policy(text) for text in policies] or [DEFAULT_POLICY]
+    with progress("Simulating", total_runs(len(chosen), runs)) as advance:
+        result = simulate(
+            scenario, chosen, runs=runs, horizon=horizon, seed=seed, jobs=jobs, advance=advance
+        )
+    if as_json:
+        print_json(result)
+    else:
+        _print(result)
+    if plot:
+        from fanmill.cli.lab.plots import plot_simulation
+
+        plot_simulation(result, plot)
+
+
+def _numbers(text: str) -> list[float]:
+    try:
+        return [float(part) for part in text.split(",")]
+    except ValueError:
+        raise Invalid(f"--means must be numbers with commas between, not {text!r}") from None
+
+
+def _print(result: Simulation) -> None:
+    scenario, even = result.scenario, result.even_split
+    rewards = "binary" if scenario.sigma is None else f"normal (σ = {scenario.sigma:g})"
+    say(
+        f"{result.runs:,} runs of {result.horizon:,} decisions; {rewards} rewards, "
+        f"δ = {scenario.delta:g}",
+        style="bold",
+    )
+    print_table(
+        ["Policy", "Concluded", "Decisions", "Wrong winners", "Regret", "Theory"],
+        map(_row, result.policies),
+    )
+    say()
+    say("± and brackets are 95% intervals. Regret is up to the horizon, against the best arm.")
+    for policy in result.policies:
+        if not policy.concluded_rate:
+            confident = _after(policy.confident_rate, policy.decisions_until_confident)
+            say(
+                f"{policy.policy} was confident {confident}, and ended with a wrong leader in "
+                f"{policy.wrong_leader_rate:.1%}."
+            )
+    say(
+        f"An even split with no elimination could stop {_after(even.finished_rate, even.decisions)}"
+        + (f" and a regret of {_mean(even.regret)}." if even.finished_rate else ".")
+    )
+    if result.decisions_lower_bound is not None:
+        say(
+            f"No test that errs at most δ can average under {figure(result.decisions_lower_bound)} "
+            "decisions (Garivier and Kaufmann)."
+        )
+
+
+def _row(policy: PolicyResult) -> list[str | None]:
+    low, high = policy.wrong_winner_interval
+    wrong = f"{policy.wrong_winner_rate:.1%} [{100 * low:.1f}, {100 * high:.1f}]"
+    promises = []
+    if policy.concluded_rate and policy.wrong_winner_bound is not None:
+        promises.append(f"wrong ≤ {100 * policy.wrong_winner_bound:.3g}%")
+    if bound := policy.regret_bound:
+        promises.append(f"regret {_BOUND_SIGNS[bound.kind]} {figure(bound.regret)}")
+    return [
+        policy.policy,
+        f"{policy.concluded_rate:.1%}",
+        _mean(policy.decisions),
+        wrong if policy.concluded_rate else None,
+        _mean(policy.regret),
+        ", ".join(promises) or None,
+    ]
+
+
+def _mean(spread: Spread) -> str | None:
+    if spread.mean is None:
+        return None
+    if spread.standard_error is None:
+        return figure(spread.mean)
+    error = Z_95 * spread.standard_error
+    return f"{figure(spread.mean)} ± {f'{error:,.0f}' if spread.mean >= 100 else figure(error)}"
+
+
+def _after(rate: float, decisions: Spread) -> str:
+    return f"in {rate:.0%} of runs, after {_mean(decisions)} decisions" if rate else "in no run"

@@ -1,0 +1,1 @@
+"""The commands that run where the database is: serve, backup, copy-database."""

@@ -1,0 +1,59 @@
+"""Which of an experiment's arms are in, their probabilities, and any verdict."""
+
+from typing import Literal
+
+from msgspec import field
+
+from fanmill.domain.findings import Comparison
+from fanmill.domain.values import Millis, Strict
+
+State = Literal["running", "paused", "concluded", "archived"]
+ArmState = Literal["active", "eliminated", "removed", "retired"]
+Basis = Literal["last_arm", "tolerance", "committed", "budget", "manual"]
+
+CONTROL = 0
+
+
+class Elimination(Strict, frozen=True, kw_only=True):
+    """Why an arm was dropped, with the evidence as it stood at that moment."""
+
+    at: Millis
+    by: int
+    decisions: int
+    # The guardrail's key, where one caused it; `by` is then the control.
+    metric: str | None = None
+    p_value: float
+    # The dropped arm less the arm that beat it.
+    comparison: Comparison
+
+
+class Conclusion(Strict, frozen=True, kw_only=True):
+    basis: Basis
+    at: Millis
+    decisions: int
+
+
+class ArmStatus(Strict, frozen=True, kw_only=True):
+    key: str
+    state: ArmState = "active"
+    first_epoch: int = 1
+    elimination: Elimination | None = None
+
+
+class AllocationState(Strict, frozen=True, kw_only=True):
+    """Arms keep their position for good, and are given by it. Epochs count from 1."""
+
+    arms: tuple[ArmStatus, ...]
+    epoch: int
+    probabilities: tuple[float, ...] = field(name="allocation")
+    winner: int | None = None
+    conclusion: Conclusion | None = None
+
+    @property
+    def active(self) -> list[int]:
+        return [index for index, arm in enumerate(self.arms) if arm.state == "active"]
+
+    @property
+    def control(self) -> int:
+        """The first arm or, once a person has removed it, the arm that stands in for it."""
+        return self.active[0] if self.arms[CONTROL].state == "removed" else CONTROL

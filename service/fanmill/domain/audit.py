@@ -1,0 +1,133 @@
+"""What the audit trail records. Each struct's tag is an event's `type`, and the rest its detail."""
+
+from datetime import datetime
+from typing import Any, get_args
+
+import msgspec
+from msgspec import Struct, field
+
+from fanmill.domain.findings import Comparison, Confidence
+
+
+class _Entry(Struct, frozen=True, tag_field="type"):
+    """Enumerations are plain strings here, since a newer release may have written the event."""
+
+
+class Created(_Entry, frozen=True, tag="created"):
+    arms: list[str]
+    policy: Any
+
+
+class FieldChange(Struct, frozen=True):
+    before: Any = field(name="from")
+    after: Any = field(name="to")
+
+
+class Changed(_Entry, frozen=True, tag="changed"):
+    """Its detail is `fields` itself."""
+
+    fields: dict[str, FieldChange]
+
+
+class Paused(_Entry, frozen=True, tag="paused"):
+    pass
+
+
+class Resumed(_Entry, frozen=True, tag="resumed"):
+    pass
+
+
+class ArmAdded(_Entry, frozen=True, tag="arm_added"):
+    arm: str
+
+
+class ArmRemoved(_Entry, frozen=True, tag="arm_removed"):
+    arm: str
+
+
+class Eliminated(_Entry, frozen=True, kw_only=True, tag="eliminated"):
+    arm: str
+    at: datetime
+    by: str
+    decisions: int
+    metric: str | None
+    p_value: float
+    comparison: Comparison
+
+
+class Concluded(_Entry, frozen=True, kw_only=True, tag="concluded"):
+    winner: str
+    leader: str | None
+    confidence: Confidence
+    basis: str
+    at: datetime
+    decisions: int
+
+
+class Archived(_Entry, frozen=True, tag="archived"):
+    pass
+
+
+class Deleted(_Entry, frozen=True, tag="deleted"):
+    pass
+
+
+class Warned(_Entry, frozen=True, kw_only=True, tag="warning"):
+    code: str
+    message: str
+    metric: str | None
+
+
+class Purged(_Entry, frozen=True, tag="purged"):
+    retention_days: float | None
+
+
+class UnitErased(_Entry, frozen=True, kw_only=True, tag="unit_erased"):
+    ids: int
+    decisions: int
+
+
+class KeyCreated(_Entry, frozen=True, tag="key_created"):
+    name: str
+    role: str
+
+
+class KeyRevoked(_Entry, frozen=True, tag="key_revoked"):
+    name: str
+    role: str
+
+
+Entry = (
+    Created
+    | Changed
+    | Paused
+    | Resumed
+    | ArmAdded
+    | ArmRemoved
+    | Eliminated
+    | Concluded
+    | Archived
+    | Deleted
+    | Warned
+    | Purged
+    | UnitErased
+    | KeyCreated
+    | KeyRevoked
+)
+TYPES = [kind.__struct_config__.tag for kind in get_args(Entry)]
+
+
+def flatten(entry: Entry) -> tuple[str, dict[str, Any]]:
+    """An entry's type and detail."""
+    detail = msgspec.to_builtins(entry)
+    return detail.pop("type"), detail["fields"] if isinstance(entry, Changed) else detail
+
+
+def entry_of(kind: str, detail: dict[str, Any]) -> Entry | None:
+    """None for an event that this release does not know."""
+    fields = {"fields": detail} if kind == "changed" else detail
+    try:
+        entry: Entry = msgspec.convert({**fields, "type": kind}, Entry)
+    except msgspec.ValidationError:
+        return None
+    return entry

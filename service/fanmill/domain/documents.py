@@ -1,0 +1,57 @@
+"""The documents that the tables hold: their versions, and the upgrades from each to the next.
+
+Every document is written with its `version`; one without is version 1. To change what a document
+holds, add a step to its `upgrades` that turns the version before into the new one, as plain data.
+A document from a newer release, or with a field or value that this one lacks, is `Unreadable`.
+"""
+
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from fanmill.domain.errors import Unreadable
+
+T = TypeVar("T")
+Upgrade = Callable[[dict[str, Any]], dict[str, Any]]
+
+
+class Format(Struct, frozen=True):
+    name: str
+    codec: ModuleType
+    upgrades: tuple[Upgrade, ...] = ()
+
+    @property
+    def version(self) -> int:
+        return 1 + len(self.upgrades)
+
+    def write(self, value: Struct) -> bytes:
+        fields = msgspec.to_builtins(value, builtin_types=(bytes,))
+        data: bytes = self.codec.encode({"version": self.version, **fields})
+        return data
+
+    def text(self, value: Struct) -> str:
+        return self.write(value).decode()
+
+    def read(self, data: bytes | str, kind: type[T]) -> T:
+        try:
+            fields = self.codec.decode(data, type=dict[str, Any])
+            version = fields.pop("version", 1)
+            if version not in range(1, self.version + 1):
+                raise Unreadable(f"the version of its {self.name} is {version}")
+            for upgrade in self.upgrades[int(version) - 1 :]:
+                fields = upgrade(fields)
+            return msgspec.convert(fields, kind, builtin_types=(bytes,))
+        except msgspec.DecodeError as error:
+            raise Unreadable(f"in its {self.name}: {error}") from error
+
+
+DEFINITION = Format("definition", msgspec.json)
+ALLOCATION = Format("allocation", msgspec.json)
+FINDINGS = Format("findings", msgspec.json)
+HISTORY_POINT = Format("history", msgspec.json)
+BATCH = Format("batch", msgspec.json)
+ANALYSIS = Format("evidence", msgspec.msgpack)
+SEGMENT = Format("segment", msgspec.msgpack)

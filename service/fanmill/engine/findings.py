@@ -1,0 +1,120 @@
+"""From the state of an analysis to the findings of its status report."""
+
+import numpy as np
+from msgspec.structs import replace
+
+from fanmill.domain.findings import Confidence, Findings, Progress
+from fanmill.engine.forecast import forecast
+from fanmill.engine.guardrails import p_value
+from fanmill.engine.state import AnalysisState
+from fanmill.engine.tolerance import within_tolerance
+from fanmill.inference import ranking
+from fanmill.policies.policy import Policy, PolicyContext
+
+
+def report(state: AnalysisState, *, with_forecast: bool) -> Findings:
+    checkpoint, allocation, design = state.checkpoint, state.checkpoint.allocation, state.design
+    leader, close = checkpoint.leader, checkpoint.within_tolerance
+    progress: Progress = {}
+    waiting_for: tuple[str, ...] = ()
+    context = None
+    if allocation.conclusion is None:
+        context = state.context()
+        leader = context.leader()
+        close = (
+            leader is not None
+            and not state.before_min_seconds
+            and within_tolerance(state.reward, design.stop, leader, context.active)
+        )
+        progress = design.policy.progress(context)
+        waiting_for = _waiting_for(state, context, leader, close=close or confident(state))
+    candidates = _candidates(state)
+    p_values = _p_values(state, candidates)
+    rivals = (p_values[arm] for arm in candidates if arm != leader)
+    doubt = 1.0 if leader is None else max(rivals, default=0.0)
+    confidence = Confidence(
+        status="confident"
+        if doubt <= design.delta
+        else "within_tolerance"
+        if close
+        else "collecting",
+        reached=1 - doubt,
+        target=1 - design.delta,
+    )
+    outlook = None
+    # Once the reward's evidence is enough, what is left to wait for is not the forecast's to tell.
+    if with_forecast and context and not _proven(design.policy, context, confidence):
+        outlook = forecast(design.policy, context, leader)
+    return Findings(
+        folded=state.reward.folded,
+        leader=leader,
+        confidence=confidence,
+        p_values=tuple(p_values),
+        metrics=tuple(
+            measured.findings(
+                guardrail.states(allocation) if (guardrail := state.guardrails.get(n)) else None
+            )
+            for n, measured in enumerate(state.metrics)
+        ),
+        progress=progress,
+        waiting_for=waiting_for,
+        before_min_seconds=state.before_min_seconds and allocation.conclusion is None,
+        forecast=outlook,
+        gain=_gain(state),
+    )
+
+
+def confident(state: AnalysisState) -> bool:
+    """Whether the report's status would be `confident`, for a fraction of its cost."""
+    candidates = _candidates(state)
+    p_values = _p_values(state, candidates)
+    unbeaten = [arm for arm in candidates if p_values[arm] > state.design.delta]
+    if len(unbeaten) > 1:
+        return False
+    leader = state.checkpoint.leader
+    if state.checkpoint.allocation.conclusion is None:
+        leader = ranking.leader(state.reward.evidence, state.active)
+    return leader is not None and unbeaten in ([], [leader])
+
+
+def _candidates(state: AnalysisState) -> list[int]:
+    """An arm that a person or a guardrail took out cannot be the best, so it tells against none."""
+    return [
+        position
+        for position, arm in enumerate(state.checkpoint.allocation.arms)
+        if arm.state != "removed" and not (arm.elimination and arm.elimination.metric)
+    ]
+
+
+def _p_values(state: AnalysisState, candidates: list[int]) -> list[float]:
+    # An arm's peak against itself stays at E = 1, which gives a p-value of 1.
+    strengths = (state.peak_log_e + state.reward.log_alphas).take(candidates, axis=0).max(axis=0)
+    return [p_value(strength, delta=state.design.delta) for strength in strengths.tolist()]
+
+
+def _proven(policy: Policy, context: PolicyContext, confidence: Confidence) -> bool:
+    scheduled = policy.pulls_needed(context, np.zeros(1))
+    return confidence.status != "collecting" if scheduled is None else not scheduled.any()
+
+
+def _waiting_for(
+    state: AnalysisState, context: PolicyContext, leader: int | None, *, close: bool
+) -> tuple[str, ...]:
+    """The guardrails that are still open, if more would have happened with every arm cleared."""
+    if not context.uncleared:
+        return ()
+    policy = state.design.policy
+    blocked = leader is not None and (policy.adaptive or (close and leader in context.uncleared))
+    if not blocked and not state.before_min_seconds:
+        blocked = policy.judge(replace(context, uncleared=frozenset())) != policy.judge(context)
+    guardrails = state.guardrails.values() if blocked else ()
+    return tuple(guardrail.key for guardrail in guardrails if guardrail.pending(context.active))
+
+
+def _gain(state: AnalysisState) -> float | None:
+    if not state.reward.evidence.count.any():
+        return None
+    if not state.extra_outcomes.any():
+        return 0.0
+    effects, _ = ranking.effects(state.reward.evidence)
+    return float(state.extra_outcomes @ effects) * state.reward.scale.span

@@ -1,0 +1,97 @@
+"""Folding settled batches into an analysis: the one way, for the service and the lab alike."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import msgspec
+
+from fanmill.domain.batches import Rows
+from fanmill.domain.metrics import REWARD
+from fanmill.domain.values import Millis
+from fanmill.engine.analysis import Analysis
+from fanmill.engine.history import Point, deserves_point, point
+from fanmill.inference.segments import SegmentEvidence
+from fanmill.inference.totals import Batch, total_batch
+
+
+class Folding:
+    """One round, at one moment. It changes `analysis` and `segments`, and reads nothing else.
+
+    Without `steer` the policy does not look. With `history`, `points` gains some on the way.
+    """
+
+    def __init__(
+        self, analysis: Analysis, *, now: Millis, steer: bool = True, history: bool = False
+    ) -> None:
+        self.analysis = analysis
+        self.points: list[Point] = []
+        # By attribute.
+        self.segments: dict[str, SegmentEvidence] = {}
+        self._now = now
+        self._steer = steer
+        self._history = history
+
+    def fold(self, ready: Callable[[int], Iterable[Batch]]) -> None:
+        """`ready` gives a metric's batches in order. Each is folded before the next is taken."""
+        analysis, now = self.analysis, self._now
+        # Guardrails go first, so that the reward's batches meet what they have to say.
+        for number in range(len(analysis.design.metrics), REWARD - 1, -1):
+            for batch in ready(number):
+                before, arms = analysis.folded(REWARD), analysis.allocation.arms
+                analysis.fold(number, batch, now=now, steer=self._steer)
+                # An arm that goes out gets a pinned point instead.
+                steady = self._history and analysis.allocation.arms == arms
+                if steady and deserves_point(before, analysis.folded(REWARD)):
+                    findings = analysis.findings(forecast=False)
+                    self.points.append(point(analysis.allocation, findings, at=now))
+
+    def check_time(self, *, began: Millis, watermark: Millis) -> Millis | None:
+        """End the experiment if `max_seconds` has passed, or else say when it will."""
+        limit = self.analysis.design.stop.max_seconds
+        if limit is None or not self._steer:
+            return None
+        ends = began + round(limit * 1000)
+        if ends > watermark:
+            return ends
+        self.analysis.expire(now=self._now)
+        return None
+
+    def total(
+        self,
+        number: int,
+        rows: Rows,
+        *,
+        allocations: Mapping[int, Sequence[float]],
+        attributes: Mapping[int, Mapping[str, Any]],
+    ) -> Batch:
+        """One batch from its rows, which also join the reward's segments.
+
+        `allocations` is by epoch, and `attributes` by decision id.
+        """
+        metric = self.analysis.design.metric(number)
+        arms, epochs, outcomes = rows.arm, rows.epoch, metric.outcomes(rows.value)
+        for name, segment in self.segments.items() if number == REWARD else ():
+            segment.fold(
+                metric,
+                values=[_label(attributes.get(i, {}).get(name)) for i in rows.id.tolist()],
+                arms=arms,
+                epochs=epochs,
+                outcomes=outcomes,
+                allocations=allocations,
+                active=self.analysis.allocation.active,
+            )
+        return total_batch(
+            metric,
+            arms=arms,
+            epochs=epochs,
+            times=rows.at,
+            outcomes=outcomes,
+            allocations=allocations,
+        )
+
+
+def _label(value: object) -> str | None:
+    """An attribute as text, so that 1, 1.0 and "1" are one value."""
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    return value if value is None or isinstance(value, str) else msgspec.json.encode(value).decode()

@@ -1,0 +1,100 @@
+"""How much longer an experiment will take: its future, played out from plausible true means."""
+
+from collections.abc import Callable
+from functools import lru_cache
+from math import ceil, floor, log10, sqrt
+
+import numpy as np
+
+from fanmill.domain.batches import full_batch
+from fanmill.domain.findings import Forecast
+from fanmill.engine.tolerance import tolerances
+from fanmill.inference import ranking
+from fanmill.inference.arrays import Floats
+from fanmill.inference.projection import race, radius, walks
+from fanmill.policies.policy import Policy, PolicyContext
+
+FUTURES = 160
+# Further outcomes, as multiples of those so far.
+LOOKS: Floats = np.geomspace(0.01, 3000, 64)
+RANGE = (0.1, 0.9)
+FEWEST_OUTCOMES = 30
+# A lead of fewer standard errors leaves the runner-up over one chance in ten of being better.
+CLEAR_LEAD = 1.28
+# Arms look tied only once a tolerance this small beside their mean would do, or after this many.
+SMALL_TOLERANCE, MANY_OUTCOMES = 0.2, 50_000
+
+
+def forecast(policy: Policy, context: PolicyContext, leader: int | None) -> Forecast:
+    """The range holds the middle 80% of the futures, under a flat prior on the arms' means."""
+    reward, active = context.reward, context.active
+    evidence = reward.evidence
+    count = evidence.count[active]
+    if leader is None or count.min() < FEWEST_OUTCOMES:
+        return Forecast(outlook="too_early")
+    variance = ranking.variance(evidence, active)
+    first = active.index(leader)
+    means = ranking.effects(evidence)[0][active]
+    chance = np.array(context.allocation.probabilities)[active]
+    if not chance.all():
+        return Forecast(outlook="too_early")
+    rivals = np.delete(np.arange(len(active)), first)
+    leads = (means[first] - means) / np.sqrt(variance * (1 / count + 1 / count[first]))
+    runner_up = rivals[leads[rivals].argmin()]
+
+    # Each arm is measured against today's leader, and the leader against the runner-up.
+    partner = np.full(len(active), first)
+    partner[first] = runner_up
+    looks = LOOKS * count.sum()
+    future = count[:, None] + chance[:, None] * looks
+    met = evidence.pair_weight(np.array(active), np.array(active)[partner])
+    weight = met[:, None] + (chance * chance[partner] / (chance + chance[partner]))[:, None] * looks
+    radii = radius(weight, variance, reward.log_alphas[np.array(active)[partner], active][:, None])
+
+    errors, noise = _draws(len(active))
+    truths = means[:, None] + np.sqrt(variance / count)[:, None] * errors
+    allowed = tolerances(reward, context.stop, leader, np.array([active[runner_up]]))[0]
+    scheduled = policy.pulls_needed(context, truths.max(axis=0) - truths)
+    if scheduled is not None:
+        outcomes = np.minimum(scheduled, np.sort(scheduled, axis=0)[-2]).sum(axis=0)
+    else:
+        paths = truths[..., None] * (chance[:, None] * looks / future)[:, None]
+        paths += noise * (np.sqrt(variance * chance * count.sum())[:, None] / future)[:, None]
+        paths += ((means * count)[:, None] / future)[:, None]
+        stops = looks[race(paths, radii, tolerance=allowed)]
+        outcomes = chance @ stops if policy.eliminates else stops.max(axis=0)
+    decisions = np.quantile(outcomes, RANGE) * reward.folded / evidence.count.sum()
+    most = context.stop.max_decisions
+    left = np.inf if most is None else max(most - reward.folded, 1)
+    soonest, latest = np.maximum(decisions, 1).tolist()
+    # The policy looks only between batches, so the end may come a batch late.
+    latest += full_batch(reward.metric, folded=int(reward.folded + latest), active_arms=len(active))
+    low, high = (int(min(end, left)) for end in (_rounded(soonest, floor), _rounded(latest, ceil)))
+
+    if leads[runner_up] >= CLEAR_LEAD or (scheduled is not None and not policy.eliminates):
+        return Forecast(outlook="separating", decisions=(low, high))
+    # With no lead and no rule to end a tie, the far end of the range would be a wild guess.
+    ends = (low, high) if allowed or high == left else None
+    enough = float(radii[rivals, np.searchsorted(LOOKS, 1)].max())
+    level = float(evidence.total[active].sum() / count.sum())
+    yardstick = min(level, 1 - level) if evidence.bounded else sqrt(variance) / 2
+    if enough > SMALL_TOLERANCE * yardstick and count.min() < MANY_OUTCOMES:
+        return Forecast(outlook="too_early", decisions=ends)
+    return Forecast(
+        outlook="tied", decisions=ends, tolerance=_rounded(enough * reward.scale.span, ceil)
+    )
+
+
+def _rounded(number: float, way: Callable[[float], int]) -> float:
+    """To two significant digits, which is all that a forecast deserves."""
+    power = floor(log10(number)) - 1
+    return float(f"{way(number / 10.0**power)}e{power}")
+
+
+@lru_cache(maxsize=4)
+def _draws(arms: int) -> tuple[Floats, Floats]:
+    """Fixed draws, so that a forecast moves only with the evidence."""
+    random = np.random.default_rng(arms)
+    errors = random.standard_normal((arms, FUTURES // 2))
+    noise = walks(LOOKS, random.standard_normal((arms, FUTURES // 2, len(LOOKS))))
+    return np.concatenate((errors, -errors), axis=1), np.concatenate((noise, -noise), axis=1)

@@ -1,0 +1,56 @@
+"""Guardrails: an arm must be shown harmless enough before it may beat another."""
+
+from collections.abc import Iterator, Sequence
+from math import exp
+
+import numpy as np
+
+from fanmill.domain.allocation import CONTROL, AllocationState
+from fanmill.domain.findings import GuardrailState
+from fanmill.inference.metric_evidence import MetricEvidence
+
+
+class GuardrailTest:
+    """One guardrail, and the arms that have been shown to be within its margin, for good."""
+
+    def __init__(self, key: str, margin: float, measured: MetricEvidence) -> None:
+        self.key = key
+        self.measured = measured
+        self.margin = margin / measured.scale.span
+        self.cleared = {CONTROL}
+
+    def pending(self, active: Sequence[int]) -> list[int]:
+        return [arm for arm in active if arm not in self.cleared]
+
+    def clear(self, active: Sequence[int]) -> None:
+        if pending := self.pending(active):
+            arms = np.array(pending)
+            strength = self.measured.evidence.log_e_value(arms, CONTROL, -self.margin)
+            self.cleared.update(
+                arms[strength + self.measured.log_alphas[arms, CONTROL] >= 0].tolist()
+            )
+
+    def harmful(self, active: Sequence[int]) -> Iterator[tuple[int, float]]:
+        """The pending arms that are shown to be worse than the control, and ln(α·E) for each."""
+        if pending := self.pending(active):
+            arms = np.array(pending)
+            strength = self.measured.evidence.log_e_value(CONTROL, arms)
+            strength += self.measured.log_alphas[CONTROL, arms]
+            yield from (
+                pair for pair in zip(pending, strength.tolist(), strict=True) if pair[1] >= 0
+            )
+
+    def states(self, allocation: AllocationState) -> tuple[GuardrailState, ...]:
+        # While an experiment is paused, an arm that is shown to be harmful stays in.
+        shown = dict(self.harmful(allocation.active))
+        return tuple(
+            "harmful"
+            if position in shown or (arm.elimination and arm.elimination.metric == self.key)
+            else ("cleared" if position in self.cleared else "pending")
+            for position, arm in enumerate(allocation.arms)
+        )
+
+
+def p_value(strength: float, *, delta: float) -> float:
+    """δ/(α·E), from ln(α·E)."""
+    return min(1.0, delta * exp(min(-strength, 700)))

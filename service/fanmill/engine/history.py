@@ -1,0 +1,43 @@
+"""The points that show how an experiment's figures grew."""
+
+from math import log
+
+from fanmill.domain.allocation import AllocationState, ArmState
+from fanmill.domain.findings import Figures, Findings
+from fanmill.domain.metrics import REWARD
+from fanmill.domain.values import Millis, Strict
+
+# A point for each 4% more decisions: 470 of them by a billion.
+GROWTH = 1.04
+FIRST_POINT = 10
+
+
+class Point(Strict, frozen=True, kw_only=True):
+    """One moment of the history, by arm. A pinned one marks an arm coming or going."""
+
+    at: Millis
+    pinned: bool
+    folded: int
+    epoch: int
+    states: tuple[ArmState, ...]
+    allocation: tuple[float, ...]
+    figures: tuple[Figures, ...]
+
+
+def deserves_point(before: int, after: int) -> bool:
+    """Whether the step from one count of folded decisions to the next is worth a point."""
+    return after >= FIRST_POINT and int(log(after, GROWTH)) > int(log(max(before, 1), GROWTH))
+
+
+def point(
+    allocation: AllocationState, findings: Findings, *, at: Millis, pinned: bool = False
+) -> Point:
+    return Point(
+        at=at,
+        pinned=pinned,
+        folded=findings.folded,
+        epoch=allocation.epoch,
+        states=tuple(arm.state for arm in allocation.arms),
+        allocation=allocation.probabilities,
+        figures=findings.metrics[REWARD].arms,
+    )

@@ -1,0 +1,175 @@
+"""All that is known of one experiment's analysis, and the format in which it is stored."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+from msgspec import Struct, field
+
+from fanmill.domain import documents
+from fanmill.domain.allocation import AllocationState, ArmStatus
+from fanmill.domain.metrics import REWARD
+from fanmill.domain.values import Millis, Strict
+from fanmill.engine.design import Design
+from fanmill.engine.guardrails import GuardrailTest
+from fanmill.inference.arrays import Floats, Packed, pack, padded, unpack
+from fanmill.inference.metric_evidence import MetricEvidence, StoredMetricEvidence
+from fanmill.inference.totals import Batch, EpochTotals
+from fanmill.policies.policy import Phase, PolicyContext
+
+
+class Checkpoint(Struct, kw_only=True, forbid_unknown_fields=True):
+    """The state apart from the evidence's arrays."""
+
+    allocation: AllocationState = field(name="standing")
+    first_arms: int
+    phase: Phase
+    # The times of the earliest and the latest folded decision.
+    span: tuple[Millis, Millis] | None = None
+    # How many decisions came before the present epoch.
+    epoch_began: int = 0
+    # Whether the policy has made its first move.
+    moved: bool = False
+    # Why the allocation may be out of date: the policy has looked, or the arms have changed.
+    due: Literal["look", "change"] | None = None
+    # As they stood at the conclusion.
+    leader: int | None = None
+    within_tolerance: bool = False
+
+
+class _Stored(Strict, frozen=True, kw_only=True):
+    checkpoint: Checkpoint = field(name="marks")
+    metrics: list[StoredMetricEvidence] = field(name="ledgers")
+    cleared: list[list[int]]
+    peak_log_e: Packed = field(name="peak")
+    extra_outcomes: Packed = field(name="surplus")
+
+
+class AnalysisState:
+    def __init__(self, design: Design, checkpoint: Checkpoint) -> None:
+        self.design = design
+        self.checkpoint = checkpoint
+        arms = checkpoint.first_arms
+        self.metrics = [
+            MetricEvidence(design.reward, arms=arms, delta=design.delta, all_pairs=True)
+        ]
+        self.guardrails: dict[int, GuardrailTest] = {}
+        guardrails = sum(metric.guardrail is not None for metric in design.metrics)
+        for number, metric in enumerate(design.metrics, start=1):
+            delta = design.delta / guardrails if metric.guardrail else design.delta
+            measured = MetricEvidence(metric, arms=arms, delta=delta, all_pairs=False)
+            self.metrics.append(measured)
+            if metric.guardrail:
+                self.guardrails[number] = GuardrailTest(
+                    metric.key, metric.guardrail.margin, measured
+                )
+        self.reward = self.metrics[REWARD]
+        # The largest ln E at any look, that arm j beats arm i, at [j, i].
+        self.peak_log_e: Floats = np.zeros((arms, arms))
+        # By arm: the outcomes that it was due beyond those of an even split.
+        self.extra_outcomes: Floats = np.zeros(arms)
+        self._log_e: Floats | None = None
+        self.set_allocation(checkpoint.allocation)
+
+    @classmethod
+    def start(cls, design: Design, arm_keys: Sequence[str]) -> "AnalysisState":
+        zeros = (0.0,) * len(arm_keys)
+        arms = tuple(ArmStatus(key=key) for key in arm_keys)
+        allocation = AllocationState(arms=arms, epoch=1, probabilities=zeros)
+        checkpoint = Checkpoint(
+            allocation=allocation, first_arms=len(arms), phase=Phase(1, zeros, zeros)
+        )
+        return cls(design, checkpoint)
+
+    @classmethod
+    def load(cls, design: Design, data: bytes) -> "AnalysisState":
+        stored = documents.ANALYSIS.read(data, _Stored)
+        state = cls(design, stored.checkpoint)
+        for measured, evidence in zip(state.metrics, stored.metrics, strict=True):
+            measured.restore(evidence)
+        for guardrail, cleared in zip(state.guardrails.values(), stored.cleared, strict=True):
+            guardrail.cleared = set(cleared)
+        state.peak_log_e = unpack(stored.peak_log_e)
+        state.extra_outcomes = unpack(stored.extra_outcomes)
+        return state
+
+    def dump(self) -> bytes:
+        return documents.ANALYSIS.write(
+            _Stored(
+                checkpoint=self.checkpoint,
+                metrics=[measured.store() for measured in self.metrics],
+                cleared=[sorted(guardrail.cleared) for guardrail in self.guardrails.values()],
+                peak_log_e=pack(self.peak_log_e),
+                extra_outcomes=pack(self.extra_outcomes),
+            )
+        )
+
+    def set_allocation(self, allocation: AllocationState) -> None:
+        """Take a new allocation, and note which pairs of arms are still compared."""
+        self.checkpoint.allocation = allocation
+        self.active = allocation.active
+        not_compared = np.full(len(allocation.arms), -np.inf)
+        not_compared[self.active] = 0
+        self._not_compared = not_compared[:, None] + not_compared
+        np.fill_diagonal(self._not_compared, -np.inf)
+        self._log_e = None
+
+    def grow(self, arms: int) -> None:
+        for measured in self.metrics:
+            measured.evidence.grow(arms)
+        self.peak_log_e = padded(padded(self.peak_log_e, arms, axis=0), arms, axis=1)
+        self.extra_outcomes = padded(self.extra_outcomes, arms, axis=0)
+
+    def add(self, metric: int, batch: Batch) -> None:
+        for step in batch.steps:
+            self.metrics[metric].add(step, self.active)
+        if metric == REWARD:
+            first, last = self.checkpoint.span or (batch.first_at, batch.last_at)
+            self.checkpoint.span = min(first, batch.first_at), max(last, batch.last_at)
+            for step in batch.steps:
+                self._count_extra_outcomes(step)
+            self._log_e = None
+        elif metric in self.guardrails:
+            self.guardrails[metric].clear(self.active)
+
+    def _count_extra_outcomes(self, step: EpochTotals) -> None:
+        probability, arms = step.probability, self.checkpoint.allocation.arms
+        if min(probability) == max(probability):
+            return
+        # An even split would have dropped what a person removed, but nothing else.
+        kept = [arm for arm in range(len(probability)) if arms[arm].state != "removed"]
+        if served := sum(probability[arm] for arm in kept):
+            outcomes = sum(step.count)
+            for arm in kept:
+                self.extra_outcomes[arm] += outcomes * (probability[arm] / served - 1 / len(kept))
+
+    @property
+    def before_min_seconds(self) -> bool:
+        least, span = self.design.stop.min_seconds, self.checkpoint.span
+        return least is not None and (span is None or span[1] - span[0] < least * 1000)
+
+    def uncleared(self, active: Sequence[int]) -> frozenset[int]:
+        if not self.guardrails:
+            return frozenset()
+        return frozenset(
+            arm for guardrail in self.guardrails.values() for arm in guardrail.pending(active)
+        )
+
+    def log_e_value(self) -> Floats:
+        """ln E that arm j beats arm i, at [j, i]; −∞ unless they are two active arms."""
+        if self._log_e is None:
+            evidence = self.reward.evidence
+            self._log_e = evidence.all_log_e_values().take(evidence.sides.slot) + self._not_compared
+        return self._log_e
+
+    def context(self) -> PolicyContext:
+        active = self.active
+        return PolicyContext(
+            reward=self.reward,
+            allocation=self.checkpoint.allocation,
+            active=active,
+            uncleared=self.uncleared(active),
+            strength=self.log_e_value() + self.reward.log_alphas,
+            phase=self.checkpoint.phase,
+            stop=self.design.stop,
+        )

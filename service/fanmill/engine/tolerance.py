@@ -1,0 +1,35 @@
+"""The rule that ends a tie."""
+
+import numpy as np
+
+from fanmill.domain.stop import StopRules
+from fanmill.inference.arrays import Floats, Indices
+from fanmill.inference.figures import baselines
+from fanmill.inference.metric_evidence import MetricEvidence
+
+
+def tolerances(reward: MetricEvidence, stop: StopRules, leader: int, rivals: Indices) -> Floats:
+    """How far below each rival the leader may be, on the evidence's scale.
+
+    A relative tolerance is a share of the least that the rival's mean may be in magnitude, in the
+    reward's own units: mirrored, an error rate of 2% would pass for a baseline of 98%.
+    """
+    allowed: Floats = np.full(len(rivals), stop.tolerance or 0.0)
+    if stop.relative_tolerance:
+        low, high = baselines(reward.evidence, reward.scale, reward.log_alphas, leader, rivals).T
+        least = np.maximum(np.maximum(low, -high), 0)
+        allowed = np.maximum(allowed, stop.relative_tolerance * least)
+    allowed /= reward.scale.span
+    return allowed
+
+
+def within_tolerance(
+    reward: MetricEvidence, stop: StopRules, leader: int, active: list[int]
+) -> bool:
+    """Whether the leader is shown to be within the tolerance of every active rival."""
+    if not (stop.tolerance or stop.relative_tolerance):
+        return False
+    rivals = np.array([arm for arm in active if arm != leader], dtype=np.int64)
+    allowed = tolerances(reward, stop, leader, rivals)
+    strength = reward.evidence.log_e_value(leader, rivals, -allowed)
+    return bool((strength + reward.log_alphas[leader, rivals] >= 0).all())

@@ -1,0 +1,90 @@
+"""One metric's evidence in one experiment, with the checks on what it assumes."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from fanmill.domain.findings import Comparison, GuardrailState, MetricFindings
+from fanmill.domain.metrics import Metric
+from fanmill.domain.values import Strict
+from fanmill.inference import checks
+from fanmill.inference.arrays import Floats, Packed, pack, unpack
+from fanmill.inference.evidence import Evidence, StoredEvidence
+from fanmill.inference.figures import compare, figures
+from fanmill.inference.scale import Scale
+from fanmill.inference.sides import log_alphas
+from fanmill.inference.totals import EpochTotals
+
+
+class StoredMetricEvidence(Strict, frozen=True, kw_only=True):
+    evidence: StoredEvidence
+    split: Packed
+    scatter: tuple[float, float]
+
+
+class MetricEvidence:
+    def __init__(self, metric: Metric, *, arms: int, delta: float, all_pairs: bool) -> None:
+        self.metric = metric
+        self.delta = delta
+        self.scale = Scale.of(metric)
+        self.evidence = Evidence(arms, bounded=self.scale.bounded, all_pairs=all_pairs)
+        self.first_arms = arms
+        self.folded = 0
+        self.split = checks.SampleRatioTest(np.zeros((arms, len(checks.TILTS))), np.zeros(arms))
+        self.scatter = (0.0, 0.0)
+
+    def restore(self, stored: StoredMetricEvidence) -> None:
+        self.evidence = Evidence.restore(stored.evidence)
+        self.folded = round(self.evidence.totals.decisions.sum())
+        self.split = checks.SampleRatioTest(unpack(stored.split), self.evidence.count.copy())
+        self.scatter = stored.scatter
+
+    def store(self) -> StoredMetricEvidence:
+        return StoredMetricEvidence(
+            evidence=self.evidence.store(),
+            split=pack(self.split.wealth(self.evidence.count)),
+            scatter=self.scatter,
+        )
+
+    @property
+    def log_alphas(self) -> Floats:
+        return log_alphas(self.evidence.arms, self.first_arms, self.delta)
+
+    def add(self, step: EpochTotals, active: Sequence[int]) -> None:
+        """Fold one step. Arms that are not active take no part, whatever the step holds."""
+        arms = self.evidence.arms
+        totals, probability = step.totals, tuple(step.probability)
+        if len(probability) < arms:
+            totals = totals.padded(arms)
+            probability += (0.0,) * (arms - len(probability))
+        if len(active) < arms:
+            probability = only(probability, active)
+            totals.rows *= np.array(probability) > 0
+        self.split.expect(probability, self.evidence.count)
+        self.evidence.add(step.epoch, probability, totals)
+        self.folded += round(sum(totals.decisions.tolist()))
+        if not self.scale.bounded:
+            deviations, freedom = checks.scatter(totals)
+            self.scatter = (self.scatter[0] + deviations, self.scatter[1] + freedom)
+
+    def compare(self, arm: int, base: int) -> Comparison:
+        (comparison,) = compare(self.evidence, self.scale, self.log_alphas, np.array([arm]), base)
+        return comparison or Comparison(
+            difference=None, interval=None, lift=None, lift_interval=None
+        )
+
+    def findings(self, guardrail: tuple[GuardrailState, ...] | None = None) -> MetricFindings:
+        excess = checks.excess_spread(*self.scatter)
+        split = self.split.log_e_value(self.evidence.count, first_arms=self.first_arms)
+        return MetricFindings(
+            arms=tuple(figures(self.evidence, self.scale, self.log_alphas, delta=self.delta)),
+            guardrail=guardrail,
+            sample_ratio_mismatch=split >= checks.LOG_MISMATCH,
+            excess_sigma=None if excess is None else excess * self.metric.spread,
+        )
+
+
+def only(probability: Sequence[float], active: Sequence[int]) -> tuple[float, ...]:
+    """The logged probabilities, with 0 for each arm that is out."""
+    kept = set(active)
+    return tuple([chance if arm in kept else 0.0 for arm, chance in enumerate(probability)])

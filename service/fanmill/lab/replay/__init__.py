@@ -1,0 +1,1 @@
+"""Replaying a past test from its file."""

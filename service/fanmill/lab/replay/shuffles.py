@@ -1,0 +1,184 @@
+"""What a policy would have done on a past, evenly randomised test.
+
+Each user whom it sends to an arm takes that arm's next unused row, so a verdict never rests on more
+evidence than the test produced. Once it concludes, or an arm runs out, the test's remaining users
+follow its last allocation. A policy that shifts traffic soon empties its favourite arm, so it goes
+on learning from rows drawn again; they count for its rewards, and never for a verdict.
+"""
+
+from collections import Counter
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+from msgspec import Struct
+
+from fanmill.domain.errors import Invalid
+from fanmill.domain.metrics import SMALLEST_SCALE, Goal, Metric
+from fanmill.engine.design import Design
+from fanmill.inference.aggregates import Totals
+from fanmill.inference.arrays import Floats, Indices
+from fanmill.inference.checks import LOG_MISMATCH, TILTS, SampleRatioTest
+from fanmill.inference.scale import Scale
+from fanmill.lab.parallel import in_parallel
+from fanmill.lab.replay.deck import shuffle
+from fanmill.lab.replay.past_test import Log
+from fanmill.lab.run import Run
+from fanmill.lab.specs import name_policy
+from fanmill.lab.spread import Spread, spread
+
+CURVE_POINTS = 50
+
+
+class Curve(Struct, frozen=True, kw_only=True):
+    """Means over the shuffles, as the test's users arrive."""
+
+    users: list[int]
+    reward_gained: list[float]
+    share_on_best: list[float]
+
+
+class Replay(Struct, frozen=True, kw_only=True):
+    """One policy's results. Gains are over the test as it was run, valued at the file's means.
+
+    `winners` has each arm's share of all shuffles. `decisions` is of those that concluded.
+    `users_saved` came after the conclusion; `users_spared` no longer got an arm below the best.
+    """
+
+    policy: str
+    concluded_rate: float
+    winners: dict[str, float]
+    decisions: Spread
+    users_saved: Spread
+    users_spared: Spread
+    reward_gained: Spread
+    curve: Curve
+
+
+def reward_of(
+    log: Log,
+    *,
+    goal: Goal = "maximize",
+    low: float | None = None,
+    high: float | None = None,
+    sigma: float | None = None,
+) -> Metric:
+    """Binary where the file holds only 0 and 1, and otherwise bounded by its extremes."""
+    if sigma is not None:
+        if low is not None or high is not None:
+            raise Invalid("Give either --sigma, or --min and --max.")
+        return Metric(type="sub_gaussian", goal=goal, sigma=sigma, default=None)
+    values = np.concatenate([arm.values for arm in log])
+    if low is None and high is None and np.isin(values, (0, 1)).all():
+        return Metric(goal=goal, default=None)
+    low = float(values.min()) if low is None else low
+    high = float(values.max()) if high is None else high
+    if high - low < SMALLEST_SCALE:
+        raise Invalid(
+            f"Rewards would count from {low:g} to {high:g}, which cannot tell arms apart. "
+            "Check the column, or give --min below --max."
+        )
+    return Metric(type="bounded", goal=goal, min=low, max=high, default=None)
+
+
+def means(log: Log, metric: Metric) -> Floats:
+    """Each arm's mean over the whole file, as the metric counts it."""
+    return np.array([metric.outcomes(arm.values) @ arm.counts / arm.rows for arm in log])
+
+
+def split_is_uneven(log: Log) -> bool:
+    """By the sample-ratio check that watches live experiments."""
+    nothing = np.zeros(len(log))
+    split = SampleRatioTest(np.zeros((len(log), len(TILTS))), nothing)
+    split.expect((1.0,) * len(log), nothing)
+    rows = np.array([arm.rows for arm in log], np.float64)
+    return split.log_e_value(rows, first_arms=len(log)) >= LOG_MISMATCH
+
+
+def replay(
+    log: Log,
+    design: Design,
+    *,
+    runs: int,
+    seed: int,
+    jobs: int | None = None,
+    advance: Callable[[int], None] = lambda runs: None,
+) -> Replay:
+    """Replay `runs` shuffles. Under one seed, every policy meets the same ones."""
+    rows = np.array([arm.rows for arm in log])
+    users = int(rows.sum())
+    marks = np.unique(np.linspace(0, users, CURVE_POINTS + 1).round())
+    shuffles = []
+    for one in in_parallel(partial(_run, log, design, marks, seed), range(runs), jobs=jobs):
+        shuffles.append(one)
+        advance(1)
+    winners = Counter(log[one.winner].name for one in shuffles if one.winner is not None)
+    worth = means(log, design.reward) * (-1 if design.reward.goal == "minimize" else 1)
+    best = worth == worth.max()
+    # By shuffle, mark and arm: the users beyond those that the arm had in the test as it was run.
+    surplus = np.array([one.pulls for one in shuffles]) - np.outer(marks, rows / users)
+    gained, spared = surplus @ worth, surplus @ best
+    on_best = rows @ best / users + np.diff(spared.mean(axis=0)) / np.diff(marks)
+    return Replay(
+        policy=name_policy(design.policy),
+        concluded_rate=winners.total() / runs,
+        winners={arm: wins / runs for arm, wins in winners.most_common()},
+        decisions=spread([one.decisions for one in shuffles if one.winner is not None]),
+        users_saved=spread(
+            [0 if one.winner is None else users - one.decisions for one in shuffles]
+        ),
+        users_spared=spread(spared[:, -1].tolist()),
+        reward_gained=spread(gained[:, -1].tolist()),
+        curve=Curve(
+            users=marks[1:].astype(int).tolist(),
+            reward_gained=gained.mean(axis=0)[1:].tolist(),
+            share_on_best=on_best.clip(0, 1).tolist(),
+        ),
+    )
+
+
+class _Shuffle(Struct, frozen=True):
+    winner: int | None
+    decisions: int
+    # By mark and arm.
+    pulls: Floats
+
+
+def _run(log: Log, design: Design, marks: Floats, seed: int, number: int) -> _Shuffle:
+    random = np.random.default_rng((seed, number))
+    source = _Dealer(log, design, random)
+    run = Run(design, [arm.name for arm in log], [source], random)
+    pulls = []
+    for mark in marks:
+        run.advance(int(mark))
+        pulls.append(
+            run.pulls + (mark - run.decisions) * np.array(run.analysis.allocation.probabilities)
+        )
+    winner = None if source.ran_out else run.analysis.allocation.winner
+    return _Shuffle(winner, run.decisions, np.array(pulls))
+
+
+class _Dealer:
+    """The log as a source of outcomes."""
+
+    def __init__(self, log: Log, design: Design, random: np.random.Generator) -> None:
+        self.ran_out = False
+        self._design = design
+        self._scale = Scale.of(design.reward)
+        self._decks = shuffle(log, random)
+
+    def draw(self, pulls: Indices, *, position: float) -> Totals | None:
+        wanted = list(zip(self._decks, pulls.tolist(), strict=True))
+        self.ran_out = self.ran_out or any(count > deck.left for deck, count in wanted)
+        if self.ran_out and not self._design.policy.adaptive:
+            return None
+        total, squares = np.zeros((2, len(wanted)))
+        for arm, (deck, count) in enumerate(wanted):
+            if count:
+                values = deck.deal(count)
+                while len(values) < count:
+                    deck.gather()
+                    values = np.concatenate((values, deck.deal(count - len(values))))
+                outcomes = self._scale.scaled(values.clip(*self._design.reward.bounds))
+                total[arm], squares[arm] = outcomes.sum(), outcomes @ outcomes
+        return Totals.of(pulls, pulls, total, squares)

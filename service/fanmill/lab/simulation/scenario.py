@@ -1,0 +1,150 @@
+"""A made-up experiment whose true means are known, and one run of a policy on it."""
+
+from math import ceil, log, log10
+from typing import Annotated
+
+import numpy as np
+from msgspec import Meta, Struct
+
+from fanmill.domain.errors import Invalid
+from fanmill.domain.metrics import SMALLEST_SCALE, Goal, Metric, MetricType
+from fanmill.domain.stop import StopRules
+from fanmill.domain.values import MAX_ARMS, MAX_MAGNITUDE, Input, Number
+from fanmill.engine.design import Design
+from fanmill.inference.arrays import Floats
+from fanmill.inference.projection import outcomes_needed
+from fanmill.lab.run import Run
+from fanmill.lab.simulation import theory
+from fanmill.lab.sources import Distribution
+from fanmill.policies import AnyPolicy, ExploreThenCommit, SuccessiveElimination
+
+CHECKPOINTS = 50
+TIED_HORIZON_PER_ARM = 50_000
+LONGEST_DEFAULT_HORIZON = 10**9
+
+
+class Scenario(Input, frozen=True, kw_only=True):
+    """Binary rewards with these rates or, with `sigma`, normal ones. The arms are 1, 2, …"""
+
+    means: Annotated[tuple[Number, ...], Meta(min_length=2, max_length=MAX_ARMS)]
+    sigma: Annotated[float, Meta(ge=SMALLEST_SCALE, le=MAX_MAGNITUDE)] | None = None
+    goal: Goal = "maximize"
+    delta: Annotated[float, Meta(ge=1e-12, le=0.5)] = 0.05
+    # What is added to every mean by the horizon, at a steady pace.
+    drift: Number = 0.0
+    # How many further decisions are made before an outcome is known.
+    delay: Annotated[int, Meta(ge=0, le=10**12)] = 0
+    stop: StopRules = StopRules()
+
+    def __post_init__(self) -> None:
+        if self.sigma is not None:
+            return
+        if min(self.means) < 0 or max(self.means) > 1:
+            raise Invalid(
+                "`means` must be rates from 0 to 1 (write 0.05 for 5%), or else come with `sigma`"
+            )
+        if min(self.means) + self.drift < 0 or max(self.means) + self.drift > 1:
+            raise Invalid("`drift` must keep every rate between 0 and 1")
+
+    @property
+    def arm_keys(self) -> list[str]:
+        return [str(arm) for arm in range(1, len(self.means) + 1)]
+
+    @property
+    def metric(self) -> Metric:
+        kind: MetricType = "binary" if self.sigma is None else "sub_gaussian"
+        return Metric(type=kind, goal=self.goal, sigma=self.sigma)
+
+    @property
+    def merits(self) -> list[float]:
+        """The means, mirrored if need be so that more is better."""
+        return [mean if self.goal == "maximize" else 1 - mean for mean in self.means]
+
+    @property
+    def gaps(self) -> Floats:
+        return theory.gaps_of(self.merits)
+
+    @property
+    def tolerance(self) -> float:
+        """How far below the best a winner may be, without being wrong."""
+        best = abs(self.means[int(self.gaps.argmin())])
+        return max(self.stop.tolerance or 0, (self.stop.relative_tolerance or 0) * best)
+
+    def design(self, policy: AnyPolicy) -> Design:
+        return Design(policy=policy, reward=self.metric, delta=self.delta, stop=self.stop)
+
+    def horizon_for(self, policy: AnyPolicy) -> int:
+        """A round number of decisions by which nearly every run of this policy can tell."""
+        arms, sigma = len(self.means), self.metric.spread
+        if isinstance(policy, ExploreThenCommit) and policy.horizon:
+            return policy.horizon
+        gaps = np.maximum(self.gaps, max(np.sort(self.gaps)[1], self.tolerance))
+        rate = self.means[int(self.gaps.argmin())]
+        variance = 0.25 if self.sigma else max(rate * (1 - rate), gaps.min() / 2)
+        budget = log(self.delta / arms)
+        if not gaps.all():
+            needed = arms * float(TIED_HORIZON_PER_ARM)
+        elif policy == SuccessiveElimination(rule="phased"):
+            needed = 1.2 * theory.phased_pulls_bound(gaps, sigma=sigma, delta=self.delta).sum()
+        else:
+            needed = 4 * arms * outcomes_needed(gaps.min() / (2 * sigma), variance, budget)
+        if isinstance(policy, ExploreThenCommit):
+            needed = max(needed, 2 * arms * policy.pulls(arms=arms, sigma=sigma))
+        needed = min(max(needed + 2 * self.delay, 1000), LONGEST_DEFAULT_HORIZON)
+        unit = 10 ** int(log10(needed))
+        return int(ceil(needed / unit) * unit)
+
+
+class Trial(Struct, frozen=True, kw_only=True):
+    """One run. After a conclusion, the winner is served up to the horizon."""
+
+    winner: int | None
+    # The arm that would be picked at the horizon: the winner, or else the leader.
+    favourite: int | None
+    concluded_after: int | None
+    confident_after: int | None
+    # At each checkpoint: the regret so far, and the chance of serving a worse arm than the best.
+    regret: list[float]
+    worse: list[float]
+
+
+def checkpoints(horizon: int) -> list[int]:
+    return sorted(
+        {*np.geomspace(min(10, horizon), horizon, CHECKPOINTS).round().astype(int).tolist()}
+    )
+
+
+def start(scenario: Scenario, policy: AnyPolicy, horizon: int, seed: tuple[int, int]) -> Run:
+    random = np.random.default_rng(seed)
+    means: Floats = np.array(scenario.means)
+
+    def drifting(position: float) -> Floats:
+        return np.add(means, scenario.drift * position / horizon)
+
+    source = Distribution(scenario.metric, drifting if scenario.drift else scenario.means, random)
+    return Run(scenario.design(policy), scenario.arm_keys, [source], random, delay=scenario.delay)
+
+
+def trial(scenario: Scenario, policy: AnyPolicy, horizon: int, seed: tuple[int, int]) -> Trial:
+    run, gaps = start(scenario, policy, horizon, seed), scenario.gaps
+    analysis = run.analysis
+    confident_after = None
+    regret, worse = [], []
+    for checkpoint in checkpoints(horizon):
+        # A policy that eliminates concludes as it becomes confident, so it need not be watched.
+        while not (policy.eliminates or confident_after or run.over) and run.decisions < checkpoint:
+            run.step(checkpoint)
+            confident_after = run.decisions if analysis.confident else None
+        run.advance(checkpoint)
+        probabilities = np.array(analysis.allocation.probabilities)
+        regret.append(theory.regret(gaps, run.pulls + probabilities * (checkpoint - run.decisions)))
+        worse.append(float(probabilities @ (gaps > 0)))
+    winner = analysis.allocation.winner
+    return Trial(
+        winner=winner,
+        favourite=analysis.findings(forecast=False).leader if winner is None else winner,
+        concluded_after=None if winner is None else run.decisions,
+        confident_after=confident_after or (run.decisions if analysis.confident else None),
+        regret=regret,
+        worse=worse,
+    )

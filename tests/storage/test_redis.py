@@ -1,0 +1,214 @@
+"""Redis's jobs, a step at a time: announcing changes, and holding rewards through an outage."""
+
+import threading
+
+import pytest
+import redis
+from sqlalchemy import event
+
+from fanmill.app import service
+from fanmill.app.analysis.analyse import analyse
+from fanmill.app.deciding import reward
+from fanmill.domain.errors import Unavailable
+from fanmill.storage import redis_link, writer
+from fanmill.storage.spool import STREAM
+from tests.faults.audit import Stored, recount
+from tests.support.processes import Redis, wait_for
+
+SPEND = {"type": "bounded", "min": 0, "max": 100, "aggregation": "sum", "window_seconds": 60}
+
+
+@pytest.fixture(autouse=True)
+def patience(monkeypatch):
+    """A slow machine must not pass for a silent Redis."""
+    monkeypatch.setattr(redis_link, "TIMEOUT_SECONDS", 5)
+    monkeypatch.setattr(redis_link, "REST_SECONDS", 0)
+
+
+@pytest.fixture
+def open_node(open_api, postgres_url, redis_url):
+    def opened(*, reward=SPEND, **settings):
+        node = open_api(postgres_url, **{"redis_url": redis_url} | settings)
+        node.create(policy={"type": "fixed"}, reward=reward)
+        node.choose("unit")
+        return node
+
+    return opened
+
+
+def queue(node, value, unit="unit", **fields):
+    """Send a reward as if the database had just been found unreachable, and then let it return."""
+    node.service.database.available = False
+    body = {"experiment": "test", "unit": unit, "value": value, **fields}
+    response = node.http.post("/reward", json=body)
+    node.service.poll()
+    return response
+
+
+def stored_rewards(url):
+    return sorted((row.value, row.status) for row in Stored(url).rows["rewards"])
+
+
+def settled(node):
+    return [(arm["settled"], arm["mean"]) for arm in node.status()["arms"] if arm["settled"]]
+
+
+@pytest.mark.parametrize("by", ["a person", "the analyser"])
+def test_a_change_reaches_another_node_without_polling(
+    by, open_api, postgres_url, redis_url, monkeypatch
+):
+    monkeypatch.setattr(service, "POLL_SECONDS", 3600)
+    monkeypatch.setattr(redis_link, "TIMEOUT_SECONDS", 0.5)
+    one = open_api(postgres_url, redis_url=redis_url)
+    one.create(stop={"max_seconds": 10})
+    other = open_api(postgres_url, redis_url=redis_url)
+    before = set(threading.enumerate())
+    other.service.watch()
+    watchers = set(threading.enumerate()) - before
+    with redis.Redis.from_url(redis_url) as client:
+        wait_for(lambda: client.pubsub_numsub(redis_link.CHANGES)[0][1])
+    if by == "a person":
+        one.steer("conclude", winner="a")
+    else:
+        one.analyse(after=60)
+    wait_for(lambda: other.choose("unit")["reason"] == "winner")
+    other.service.close()
+    for thread in watchers:
+        thread.join()
+
+
+def test_a_queued_reward_is_judged_by_its_time_of_arrival(open_node, postgres_url):
+    node = open_node()
+    node.clock.advance(59)
+    assert queue(node, 5).json()["results"] == [
+        {"experiment": "test", "arm": None, "status": "queued"}
+    ]
+    node.clock.advance(2)
+    queue(node, 7)
+    node.analyse(after=3600)
+    assert stored_rewards(postgres_url) == [(5, "recorded"), (7, "late")]
+    assert settled(node) == [(1, pytest.approx(5))]
+    assert node.service.spool.depth() == 0
+
+
+def test_a_queued_reward_does_not_go_to_a_decision_made_after_it(open_node, postgres_url):
+    node = open_node()
+    queue(node, 5, unit="not yet enrolled")
+    node.clock.advance(10)
+    node.choose("not yet enrolled")
+    node.analyse()
+    assert stored_rewards(postgres_url) == []
+
+
+def test_a_queued_reward_does_not_replace_a_later_one_under_last(open_node):
+    node = open_node(reward=SPEND | {"aggregation": "last"})
+    queue(node, 5)
+    node.clock.advance(1)
+    node.reward("unit", value=8)
+    node.analyse(after=3600)
+    assert settled(node) == [(1, pytest.approx(8))]
+
+
+def test_a_commit_that_timed_out_and_still_lands_counts_once(open_node, postgres_url, monkeypatch):
+    node = open_node()
+    committing, answered = threading.Event(), threading.Event()
+
+    @event.listens_for(node.service.database.engine, "before_cursor_execute")
+    def stall(connection, cursor, statement, *_):
+        if statement == "COMMIT":
+            committing.set()
+            answered.wait()
+
+    monkeypatch.setattr(writer, "URGENT_SECONDS", 0.5)
+    assert node.reward("unit", value=5)["status"] == "queued"
+    answered.set()
+    assert committing.wait(60)
+    wait_for(lambda: stored_rewards(postgres_url))
+    assert node.service.spool.depth() == 1
+    node.analyse(after=3600)
+    assert stored_rewards(postgres_url) == [(5, "recorded")]
+    recount(Stored(postgres_url), node)
+
+
+def test_an_analyser_that_dies_before_emptying_the_stream_counts_nothing_twice(
+    open_node, postgres_url, monkeypatch
+):
+    node = open_node()
+    queue(node, 5)
+    with monkeypatch.context() as dying:
+        dying.setattr(node.service.spool, "remove", lambda entries: None)
+        analyse(node.service)
+    assert node.service.spool.depth() == 1
+    node.analyse(after=3600)
+    assert stored_rewards(postgres_url) == [(5, "recorded")]
+    recount(Stored(postgres_url), node)
+
+
+def test_a_full_stream_refuses_new_rewards_and_keeps_the_old(open_node, postgres_url):
+    node = open_node(spool_limit=2)
+    answers = [queue(node, value) for value in (1, 2, 3)]
+    assert [answer.status_code for answer in answers] == [200, 200, 503]
+    assert answers[2].headers["Retry-After"] == "1"
+    node.analyse()
+    assert stored_rewards(postgres_url) == [(1, "recorded"), (2, "recorded")]
+    assert queue(node, 4).status_code == 200
+
+
+def test_a_window_is_not_settled_while_its_rewards_are_still_draining(open_node, monkeypatch):
+    monkeypatch.setattr(reward, "DRAIN_ITEMS", 1)
+    node = open_node()
+    for value in (1, 2, 4):
+        queue(node, value)
+    node.clock.advance(3600)
+    for _ in range(2):
+        analyse(node.service)
+        assert settled(node) == []
+    node.analyse()
+    assert settled(node) == [(1, pytest.approx(7))]
+
+
+@pytest.mark.parametrize(("silence", "status"), [("brief", "recorded"), ("long", "late")])
+def test_the_analyser_waits_for_redis_only_briefly(
+    silence, status, open_node, postgres_url, tmp_path, monkeypatch, request
+):
+    own = Redis(tmp_path).start()
+    request.addfinalizer(own.kill)
+    node = open_node(redis_url=own.url)
+    queue(node, 5)
+    own.kill()
+    node.clock.advance(3600)
+    if silence == "brief":
+        with pytest.raises(Unavailable):
+            analyse(node.service)
+    else:
+        monkeypatch.setattr(redis_link, "BRIEF_SECONDS", 0)
+        analyse(node.service)
+    assert settled(node) == ([] if silence == "brief" else [(1, 0)])
+    own.start()
+    node.analyse()
+    assert stored_rewards(postgres_url) == [(5, status)]
+
+
+def test_an_unreadable_entry_does_not_block_the_stream(open_node, postgres_url, redis_url, caplog):
+    node = open_node()
+    with redis.Redis.from_url(redis_url) as client:
+        client.xadd(STREAM, {"reward": "{"})
+        client.xadd(STREAM, {"something": "else"})
+    queue(node, 5)
+    node.analyse()
+    assert stored_rewards(postgres_url) == [(5, "recorded")]
+    assert node.service.spool.depth() == 0
+    assert caplog.text.count("Dropping entry") == 2
+
+
+def test_a_crowd_of_callers_shares_a_few_connections(redis_url, together, monkeypatch):
+    monkeypatch.setattr(redis_link, "QUEUE_SECONDS", 60)
+    link = redis_link.RedisLink(redis_url)
+
+    def slowly(client):
+        client.blpop(["nothing"], 0.01)
+        return client.client_id()
+
+    used = together(*[lambda: link.call(slowly)] * (3 * redis_link.CONNECTIONS))
+    link.close()
+    assert 1 < len(set(used)) <= redis_link.CONNECTIONS

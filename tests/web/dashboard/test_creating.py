@@ -1,0 +1,153 @@
+import pytest
+
+from fanmill.lab.plan import PlanRequest, plan
+from tests.web.dashboard.visitor import Page
+
+TWO_ARMS = {"key": "test", "arms.key": ["a", "b"]}
+
+
+def definition(api, key):
+    found = api.call("GET", f"/admin/experiments/{key}")
+    return {name: value for name, value in found.items() if name not in ("key", "created_at")}
+
+
+def test_the_forms_defaults_are_the_apis(quick_api, admin):
+    quick_api.create("plain", reward={"event": "test"})
+    page = admin.send("/new", "/new", TWO_ARMS)
+    assert page.response.url.path == "/experiments/test"
+    assert definition(quick_api, "test") == definition(quick_api, "plain")
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"policy": {"type": "successive_elimination", "rule": "phased"}, "delta": 0.001},
+        {"policy": {"type": "explore_then_commit", "horizon": 100000, "gap": 0.007}},
+        {"policy": {"type": "explore_then_commit", "pulls_per_arm": 50}, "traffic": 0.07},
+        {"policy": {"type": "epsilon_greedy", "decay_scale": 2.5}, "description": 'a\n"b" <c>'},
+        {"policy": {"type": "epsilon_greedy", "epsilon": 0.29}, "segments": ["country", "plan"]},
+        {"policy": {"type": "thompson", "floor": 0}, "stop": {"tolerance": 0.0035}},
+        {
+            "policy": {"type": "fixed", "weights": {"a": 9, "b": 0.5}},
+            "arms": [{"key": "a", "payload": {"é": [1, None, "</textarea>"]}}, "b"],
+            "reward": {
+                "type": "bounded",
+                "min": -5,
+                "max": 1e6,
+                "default": None,
+                "aggregation": "sum",
+            },
+            "stop": {"tolerance": 1.5, "min_seconds": 604800, "max_seconds": 700000.5},
+        },
+        {
+            "reward": {"type": "sub_gaussian", "sigma": 3, "default": -1, "aggregation": "last"},
+            "metrics": [
+                {"event": "error", "goal": "minimize", "guardrail": {"margin": 0.005}},
+                {"event": "error", "key": "soon", "window_seconds": 90},
+            ],
+            "stop": {"relative_tolerance": 0.02, "max_decisions": 2500000},
+        },
+    ],
+)
+def test_a_clone_sent_as_it_is_shown_equals_its_original(quick_api, admin, fields):
+    quick_api.create(**fields)
+    admin.send("/new?clone=test", "/new")
+    assert definition(quick_api, "test-copy") == definition(quick_api, "test")
+
+
+def test_figures_are_read_as_people_type_them(quick_api, admin):
+    typed = {
+        "key": " test ",
+        "arms.key": ["a ", "", " b"],
+        "traffic": "12.5 %",
+        "confidence": "99",
+        "stop.tolerance": ".5",
+        "stop.max_decisions": "1,000,000",
+        "stop.min_seconds": "1.5",
+        "reward.max": "left over from another type",
+    }
+    admin.send("/new", "/new", typed)
+    made = definition(quick_api, "test")
+    assert [arm["key"] for arm in made["arms"]] == ["a", "b"]
+    assert (made["traffic"], made["delta"]) == (0.125, 0.01)
+    rules = {name: value for name, value in made["stop"].items() if value}
+    assert rules == {"tolerance": 0.005, "max_decisions": 10**6, "min_seconds": 129600}
+
+
+@pytest.mark.parametrize(
+    ("name", "typed", "cure"),
+    [
+        ("key", "my test", "A-Z"),
+        ("key", "taken", "already an experiment"),
+        ("arms.key", ["a", "b/c"], "with no /"),
+        ("arms.payload", ["", "{“a”: 1}"], "straight double quotes"),
+        ("traffic", "150", "from 0 to 100"),
+        ("traffic", "", "got nothing"),
+        ("confidence", "0.95", "such as 95"),
+        ("stop.tolerance", "1,500", "no commas"),
+        ("stop.max_decisions", "1.000", "whole number"),
+        ("reward.window_seconds", "nan", "expected a number"),
+        ("reward.window_seconds", "1e99", "<="),
+    ],
+)
+def test_an_error_marks_its_field_and_keeps_all_that_was_typed(quick_api, admin, name, typed, cure):
+    quick_api.create("taken")
+    form = admin.open("/new").form("/new")
+    changes = TWO_ARMS | {"description": "Why", "policy.type": "thompson", name: typed}
+    page = admin.submit(form, changes)
+    assert page.status in (409, 422)
+    assert cure in page.text
+    assert [field["name"] for field in page.having("aria-invalid")] == [name]
+    sent = form.fields | {k: v if isinstance(v, list) else [v] for k, v in changes.items()}
+    assert page.form("/new").fields == sent
+
+
+@pytest.mark.parametrize(
+    ("changes", "name"),
+    [
+        ({"key": " "}, "key"),
+        ({"arms.key": ["a", ""]}, "arms.key"),
+        ({"reward.type": "bounded"}, "reward.max"),
+        ({"reward.type": "sub_gaussian"}, "reward.sigma"),
+        ({"policy.type": "explore_then_commit"}, "policy.pulls_per_arm"),
+        ({"metrics.margin": "0.5"}, "metrics.event"),
+    ],
+)
+def test_a_field_that_must_be_filled_in_is_the_one_marked(admin, changes, name):
+    page = admin.send("/new", "/new", TWO_ARMS | changes)
+    assert [field["name"] for field in page.having("aria-invalid")] == [name]
+    assert "length >=" not in page.text
+
+
+def estimate(admin, changes):
+    fields = admin.open("/new").form("/new").fields
+    return Page(admin.http.post("/new/plan", data=fields | changes)).text
+
+
+def test_the_estimate_is_the_planners_for_what_the_form_holds(admin):
+    typed = {"plan.baseline": "5%", "plan.per_day": "8,000", "traffic": "50", "confidence": "90"}
+    text = estimate(admin, typed | {"arms.key": ["a", "b", "c"], "reward.goal": "minimize"})
+    planned = plan(PlanRequest(baseline=0.05, lift=-0.1, arms=3, delta=0.1)).duration.median
+    assert f"About {round(planned.decisions / 4000)} days {planned.decisions:,} decisions" in text
+
+
+def test_a_bounded_reward_is_planned_as_a_rate_between_its_bounds(admin):
+    bounded = {"reward.type": "bounded", "reward.min": "1", "reward.max": "5"}
+    planned = plan(PlanRequest(baseline=0.25, lift=0.2)).duration.median
+    assert f"Up to {planned.decisions:,}" in estimate(admin, bounded | {"plan.baseline": "2"})
+    assert "between the reward" in estimate(admin, bounded | {"plan.baseline": "7"})
+
+
+@pytest.mark.parametrize(
+    ("baseline", "lift", "cure"),
+    [
+        ("0", "10", "neither may be 0"),
+        ("5", "0", "neither may be 0"),
+        ("95", "10", "outside 0% to 100%"),
+        ("100", "10", "outside 0% to 100%"),
+    ],
+)
+def test_the_estimate_never_asks_for_a_share_in_a_field_of_percentages(admin, baseline, lift, cure):
+    text = estimate(admin, {"plan.baseline": baseline, "plan.lift": lift})
+    assert cure in text
+    assert "write 0." not in text
