@@ -1,6 +1,23 @@
 """The pages for people."""
 
-from fanmill.web.dashboard import actions, creating, reading, records, reference, signing_in
+from fanmill.web.dashboard import (
+    actions,
+    creating,
+    estimating,
+    reading,
+    records,
+    reference,
+    signing_in,
+)
 from fanmill.web.dashboard.pages import blueprint
 
-__all__ = ["actions", "blueprint", "creating", "reading", "records", "reference", "signing_in"]
+__all__ = [
+    "actions",
+    "blueprint",
+    "creating",
+    "estimating",
+    "reading",
+    "records",
+    "reference",
+    "signing_in",
+]
