@@ -97,6 +97,18 @@ class SegmentEvidence:
             probability = only([*allocations[epoch], *[0.0] * width][:width], active)
             evidence.add(epoch, probability, Totals(totals.rows.reshape(Totals.width, -1, width)))
 
+    def forget(self, value: str) -> None:
+        """One of the value's decisions was erased. With the last of them, it joins "other".
+
+        A credit no greater than a newcomer's may have no decision left behind it.
+        """
+        if self._evidence is None or value not in self._tracked:
+            return
+        self._tracked[value] -= 1
+        if self._tracked[value] <= self._turned_away:
+            self._regroup(self._evidence, [other for other in self._tracked if other != value])
+            del self._tracked[value]
+
     def findings(self, metric: Metric, *, arms: int, delta: float) -> SegmentFindings:
         if self._evidence is None:
             return SegmentFindings(values=(), other=None)

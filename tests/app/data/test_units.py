@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from sqlalchemy import select
 
-from fanmill.storage import decisions, tables
+from fanmill.storage import decisions, outcomes, tables
 
 ERRORS = [{"event": "error", "goal": "minimize"}]
 REVENUE = {"type": "bounded", "min": 0, "max": 100, "aggregation": "sum", "window_seconds": 60}
@@ -171,3 +171,77 @@ def test_a_reward_in_flight_leaves_no_idempotency_key_behind(api, monkeypatch, e
     overtake(api, monkeypatch, lambda: api.track(event, "secret-user", **reward))
 
     assert "secret" not in everything(api)
+
+
+def test_a_look_up_gives_the_arm_that_the_unit_gets_now(api):
+    api.create(arms=["a", "b", "c", "d"])
+    decided = api.choose("u")["arm"]
+    api.alias("u", "v")
+    others = [arm for arm in "abcd" if arm != decided]
+    for step in (
+        lambda: None,
+        lambda: api.remove_arm(decided),
+        lambda: api.steer("conclude", winner=others[1]),
+        lambda: api.patch(traffic=0),
+    ):
+        step()
+        (enrolment,) = look_up(api, "v")["enrolments"]
+        assert enrolment["decision"]["arm"] == decided
+        assert enrolment["current_arm"] == api.choose("v")["arm"]
+
+
+def segment(api):
+    found = api.status(segment="mail")["segment"]
+    rows = [*found["values"], *filter(None, [found["other"]])]
+    return {row["value"]: row["decisions"] for row in rows}
+
+
+def test_a_segments_name_goes_with_the_last_unit_that_had_it(api):
+    api.create(segments=["mail"])
+    api.choose_many(["one", "two"], attributes={"mail": "secret@example.org"})
+    api.choose("three", attributes={"mail": "kept"})
+    api.analyse(after=3700)
+    api.choose("pending", attributes={"mail": "kept"})
+    report = api.status()
+
+    erase(api, "one")
+    erase(api, "pending")
+    assert segment(api) == {"secret@example.org": 2, "kept": 1}
+    erase(api, "two")
+
+    assert segment(api) == {"kept": 1, "other": 2}
+    assert b"secret" not in api.service.database.run(
+        lambda connection: connection.scalar(select(tables.breakdowns.c.evidence))
+    )
+    assert api.status() == report
+
+
+def test_a_segments_name_goes_though_more_values_came_than_are_tracked(quick_api):
+    quick_api.create(segments=["mail"])
+    visits = [{"experiment": "test", "unit": n, "attributes": {"mail": n}} for n in range(450)]
+    quick_api.batch("choose", visits)
+    quick_api.analyse(after=3700)
+    shown = next(iter(segment(quick_api)))
+
+    erase(quick_api, shown)
+
+    assert shown not in segment(quick_api)
+    assert sum(segment(quick_api).values()) == 450
+
+
+def test_an_analyser_that_has_read_an_attribute_does_not_store_it_once_erased(api, monkeypatch):
+    api.create(segments=["mail"])
+    api.choose("u", attributes={"mail": "secret"})
+    read = outcomes.attributes
+
+    def overtaken(*arguments):
+        found = read(*arguments)
+        with ThreadPoolExecutor() as pool:
+            pool.submit(erase, api, "u").result()
+        return found
+
+    monkeypatch.setattr(outcomes, "attributes", overtaken)
+    api.analyse(after=3700)
+    api.analyse()
+
+    assert segment(api) == {"other": 1}

@@ -253,7 +253,10 @@ class RewardRecord(Struct, frozen=True, kw_only=True):
 
 
 class Enrolment(Struct, frozen=True, kw_only=True):
+    """`current_arm` is what the unit gets now: another, once its own arm is out or has lost."""
+
     experiment: str
+    current_arm: str | None = None
     decision: DecisionRecord
     rewards: list[RewardRecord]
 

@@ -1,16 +1,25 @@
 """Showing and erasing all that identifies one unit."""
 
+from contextlib import suppress
+from typing import Any
+
 from msgspec import Struct
 from sqlalchemy import Connection
 
 from fanmill.app.call import Call
 from fanmill.app.data.records import DecisionRecord, RewardRecord, decision_records, reward_records
 from fanmill.domain.audit import UnitErased
-from fanmill.domain.values import Identifier, Input
+from fanmill.domain.errors import Unreadable
+from fanmill.domain.values import Identifier, Input, Millis
 from fanmill.engine.experiment import Experiment
-from fanmill.storage import experiments, records, units
+from fanmill.engine.folding import _label
+from fanmill.engine.participation import place
+from fanmill.inference.segments import SegmentEvidence
+from fanmill.storage import analyses, decisions, experiments, records, units
 from fanmill.storage.dialect import Lock, take_lock, transaction
+from fanmill.storage.json_text import load
 from fanmill.storage.records import StoredDecision
+from fanmill.storage.tables import LEFT_OUT
 
 
 class UnitQuery(Input, frozen=True):
@@ -20,9 +29,13 @@ class UnitQuery(Input, frozen=True):
 
 
 class Enrolment(Struct, frozen=True, kw_only=True):
-    """One decision, and its rewards in the order in which they came."""
+    """One decision, and its rewards in the order in which they came.
+
+    `current_arm` is what `/choose` gives the unit now: another, once its own is out or has lost.
+    """
 
     experiment: str
+    current_arm: str
     decision: DecisionRecord
     rewards: list[RewardRecord]
 
@@ -43,13 +56,15 @@ class Erasure(Struct, frozen=True, kw_only=True):
 
 
 def look_up(call: Call, query: UnitQuery) -> UnitReport:
+    now = call.service.clock.now()
+
     def read(connection: Connection) -> UnitReport:
         ids = units.ids(connection, query.unit)
         made = units.decisions_of(connection, ids)
         found = experiments.with_ids(connection, {one.experiment_id for one in made})
         owners = {experiment.id: experiment for experiment in found}
         enrolments = [
-            _enrolment(connection, owners[one.experiment_id], one)
+            _enrolment(connection, owners[one.experiment_id], one, query.unit, now=now)
             for one in made
             if one.experiment_id in owners
         ]
@@ -66,10 +81,11 @@ def erase(call: Call, query: UnitQuery) -> Erasure:
             # Waits for the decisions and aliases that are being stored, and holds up new ones.
             take_lock(connection, Lock.ALIASES)
             ids = units.ids(connection, query.unit)
-            made = [one.id for one in units.decisions_of(connection, ids)]
+            made = units.decisions_of(connection, ids)
             if not made and len(ids) == 1:
                 return Erasure(ids=0, decisions=0)
-            units.forget(connection, ids, made)
+            _forget_segments(connection, ids, {one.experiment_id for one in made if one.attributes})
+            units.forget(connection, ids, [one.id for one in made])
             audit_trail = call.audit_trail(connection)
             audit_trail.add(None, UnitErased(ids=len(ids), decisions=len(made)))
         units.empty_the_log(connection)
@@ -78,8 +94,35 @@ def erase(call: Call, query: UnitQuery) -> Erasure:
     return call.service.database.run(write)
 
 
-def _enrolment(connection: Connection, experiment: Experiment, made: StoredDecision) -> Enrolment:
+def _forget_segments(connection: Connection, ids: list[str], experiment_ids: set[int]) -> None:
+    """An attribute's value names a segment's row, until the last unit to have it is erased."""
+    found = experiments.with_ids(connection, experiment_ids)
+    named = {one.id: one.definition.segments for one in found if one.definition.segments}
+    units.claim_analyses(connection, named)
+    # Read again, since an analyser may have folded one while we waited for the claims.
+    for made in units.decisions_of(connection, ids):
+        if made.batch in (None, LEFT_OUT) or not made.attributes:
+            continue
+        attributes = load(made.attributes, dict[str, Any])
+        for number, name in enumerate(named.get(made.experiment_id, ())):
+            if (value := _label(attributes.get(name))) is None:
+                continue
+            # A newer release's evidence must not stand in the way of the rest of the erasure.
+            with suppress(Unreadable):
+                stored = analyses.segment_evidence(connection, made.experiment_id, number)
+                evidence = SegmentEvidence.load(stored)
+                evidence.forget(value)
+                analyses.save_segment(connection, made.experiment_id, number, evidence.dump())
+
+
+def _enrolment(
+    connection: Connection, experiment: Experiment, made: StoredDecision, unit: str, *, now: Millis
+) -> Enrolment:
+    (known,) = decisions.find(connection, [(experiment.id, unit)])
+    current = experiment.definition.arms[place(experiment, known, now=now).arm]
     (decision,) = decision_records(connection, experiment, [made])
     stored = sorted(records.rewards_of(connection, [made.id]), key=lambda reward: reward.at)
     rewards = reward_records(experiment.definition, stored, {made.id: made})
-    return Enrolment(experiment=experiment.key, decision=decision, rewards=rewards)
+    return Enrolment(
+        experiment=experiment.key, current_arm=current.key, decision=decision, rewards=rewards
+    )
