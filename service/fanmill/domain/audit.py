@@ -37,8 +37,9 @@ class Resumed(_Entry, frozen=True, tag="resumed"):
     pass
 
 
-class ArmAdded(_Entry, frozen=True, tag="arm_added"):
+class ArmAdded(_Entry, frozen=True, omit_defaults=True, tag="arm_added"):
     arm: str
+    weight: float | None = None
 
 
 class ArmRemoved(_Entry, frozen=True, tag="arm_removed"):

@@ -47,6 +47,13 @@ class Unreadable(Conflict):
         )
 
 
+class Stale(Refusal):
+    """What the caller meant to change is no longer as they saw it."""
+
+    status = 412
+    code = "stale"
+
+
 class Invalid(Refusal, ValueError):
     """A wrong value. Being a ValueError, it gains its path when raised while decoding."""
 

@@ -294,7 +294,9 @@ class Analysis:
             return "eliminated" if arm.elimination else "retired"
 
         arms = tuple(replace(a, state=ending_state(i, a)) for i, a in enumerate(allocation.arms))
-        conclusion = Conclusion(basis=basis, at=now, decisions=state.reward.folded)
+        # Naming another winner does not make the experiment have run for longer.
+        ended = allocation.conclusion.at if allocation.conclusion else now
+        conclusion = Conclusion(basis=basis, at=ended, decisions=state.reward.folded)
         self._change(replace(allocation, arms=arms, winner=winner, conclusion=conclusion))
 
     def _next_probabilities(self) -> tuple[float, ...]:

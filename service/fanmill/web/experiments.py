@@ -1,24 +1,54 @@
 """The admin API's routes for experiments."""
 
-from functools import partial
+from collections.abc import Callable
+from functools import partial, wraps
+from typing import Any
 
-from flask import Blueprint
+from flask import Blueprint, Response, request
 
 from fanmill.app.call import Call
 from fanmill.app.managing import manage
-from fanmill.app.managing.specs import Change, ExperimentSpec, Verdict
+from fanmill.app.managing.specs import Change, ExperimentSpec, NewArm, Verdict
+from fanmill.app.managing.versions import Conditional, version_of
 from fanmill.app.reporting import history, report
 from fanmill.app.reporting.answers import EventList, ExperimentList, ExperimentView, History, Report
+from fanmill.app.reporting.builder import describe
 from fanmill.app.reporting.report import ExperimentPage, Page
-from fanmill.domain.arms import Arm, ArmKey, as_arm
+from fanmill.domain.access import Role
+from fanmill.domain.arms import ArmKey
 from fanmill.domain.values import Input
+from fanmill.engine.experiment import Experiment
 from fanmill.lab.plan import Plan, PlanRequest, plan
-from fanmill.web.api import endpoint
+from fanmill.web.api import endpoint, respond
 
 blueprint = Blueprint("experiments", __name__, url_prefix="/admin")
 
 reads = partial(endpoint, blueprint, "GET", role="viewer")
-changes = partial(endpoint, blueprint, role="editor", answer=ExperimentView)
+
+View = Callable[..., Experiment | None]
+
+
+def versioned(
+    method: str, path: str, *, role: Role = "editor", status: int = 200, **types: Any
+) -> Callable[[View], object]:
+    """Register a route that heeds `If-Match`, and answers with the experiment and its `ETag`."""
+    types.setdefault("answer", ExperimentView)
+
+    def register(view: View) -> object:
+        @wraps(view)
+        def answer(call: Call, **arguments: Any) -> Response | None:
+            if "If-Match" in request.headers:
+                # A proxy that compresses the answer marks its ETag as weak.
+                call = Conditional(call.service, call.caller, request.if_match.contains_weak)
+            if (experiment := view(call, **arguments)) is None:
+                return None
+            response = respond(describe(experiment), status)
+            response.set_etag(version_of(experiment))
+            return response
+
+        return endpoint(blueprint, method, path, role=role, status=status, **types)(answer)
+
+    return register
 
 
 class StatusQuery(Input, frozen=True):
@@ -31,62 +61,62 @@ def list_experiments(call: Call, query: ExperimentPage) -> ExperimentList:
     return report.list_experiments(call, query)
 
 
-@changes("POST", "/experiments", body=ExperimentSpec, status=201)
-def create_experiment(call: Call, body: ExperimentSpec) -> ExperimentView:
+@versioned("POST", "/experiments", body=ExperimentSpec, status=201)
+def create_experiment(call: Call, body: ExperimentSpec) -> Experiment:
     """Create an experiment. It runs at once."""
     return manage.create(call, body)
 
 
-@reads("/experiments/<key>", answer=ExperimentView)
-def get_experiment(call: Call, key: str) -> ExperimentView:
+@versioned("GET", "/experiments/<key>", role="viewer")
+def get_experiment(call: Call, key: str) -> Experiment:
     """Read an experiment's definition."""
-    return report.experiment(call, key)
+    return call.service.database.run(lambda connection: call.stored(connection, key))
 
 
-@changes("PATCH", "/experiments/<key>", body=Change)
-def change_experiment(call: Call, key: str, body: Change) -> ExperimentView:
+@versioned("PATCH", "/experiments/<key>", body=Change)
+def change_experiment(call: Call, key: str, body: Change) -> Experiment:
     """Change the description, the stop rules, the traffic or a fixed policy's weights."""
     return manage.change(call, key, body)
 
 
-@changes("DELETE", "/experiments/<key>", answer=None, status=204)
+@versioned("DELETE", "/experiments/<key>", answer=None, status=204)
 def delete_experiment(call: Call, key: str) -> None:
     """Delete an archived experiment, with its decisions and rewards."""
     manage.delete(call, key)
 
 
-@changes("POST", "/experiments/<key>/pause")
-def pause(call: Call, key: str) -> ExperimentView:
+@versioned("POST", "/experiments/<key>/pause")
+def pause(call: Call, key: str) -> Experiment:
     """Stop enrolment and the policy. Known units keep their arms."""
     return manage.pause(call, key)
 
 
-@changes("POST", "/experiments/<key>/resume")
-def resume(call: Call, key: str) -> ExperimentView:
+@versioned("POST", "/experiments/<key>/resume")
+def resume(call: Call, key: str) -> Experiment:
     """Resume a paused experiment."""
     return manage.resume(call, key)
 
 
-@changes("POST", "/experiments/<key>/conclude", body=Verdict)
-def conclude(call: Call, key: str, body: Verdict) -> ExperimentView:
+@versioned("POST", "/experiments/<key>/conclude", body=Verdict)
+def conclude(call: Call, key: str, body: Verdict) -> Experiment:
     """Name the winner, or overrule one. On the control, this is the kill switch."""
     return manage.conclude(call, key, body.winner)
 
 
-@changes("POST", "/experiments/<key>/archive")
-def archive(call: Call, key: str) -> ExperimentView:
+@versioned("POST", "/experiments/<key>/archive")
+def archive(call: Call, key: str) -> Experiment:
     """Archive an experiment. Its winner, if it has one, is still served."""
     return manage.archive(call, key)
 
 
-@changes("POST", "/experiments/<key>/arms", body=Arm | ArmKey, status=201)
-def add_arm(call: Call, key: str, body: Arm | str) -> ExperimentView:
+@versioned("POST", "/experiments/<key>/arms", body=NewArm | ArmKey, status=201)
+def add_arm(call: Call, key: str, body: NewArm | str) -> Experiment:
     """Add an arm. No known unit moves."""
-    return manage.add_arm(call, key, as_arm(body))
+    return manage.add_arm(call, key, NewArm(body) if isinstance(body, str) else body)
 
 
-@changes("DELETE", "/experiments/<key>/arms/<arm>")
-def remove_arm(call: Call, key: str, arm: str) -> ExperimentView:
+@versioned("DELETE", "/experiments/<key>/arms/<arm>")
+def remove_arm(call: Call, key: str, arm: str) -> Experiment:
     """Remove an arm. Only its own units move."""
     return manage.remove_arm(call, key, arm)
 

@@ -189,3 +189,30 @@ def test_only_an_archived_experiment_can_be_deleted_and_its_key_starts_afresh(ap
     api.create()
     assert (api.status()["decisions"], api.choose(1)["reason"]) == (0, "assigned")
     assert [event["type"] for event in api.events()] == ["created"]
+
+
+def test_an_arm_that_is_added_with_a_weight_gets_that_share_from_the_start(quick_api):
+    quick_api.create(policy={"type": "fixed", "weights": {"a": 96, "b": 2}})
+
+    made = quick_api.call("POST", "/admin/experiments/test/arms", {"key": "c", "weight": 2})
+
+    assert made["arms"][2] == {"key": "c", "payload": None}
+    status = quick_api.status()
+    assert [arm["probability"] for arm in status["arms"]] == pytest.approx([0.96, 0.02, 0.02])
+    assert status["epoch"] == 2
+    assert quick_api.events()[-1]["detail"] == {"arm": "c", "weight": 2}
+
+
+def test_a_weight_is_refused_under_a_policy_that_has_none(quick_api):
+    quick_api.create()
+    answer = quick_api.http.post("/admin/experiments/test/arms", json={"key": "c", "weight": 2})
+    assert (answer.status_code, len(quick_api.status()["arms"])) == (409, 2)
+
+
+def test_naming_another_winner_leaves_the_time_at_which_it_ended(quick_api):
+    quick_api.create()
+    quick_api.steer("conclude", winner="b")
+    ended = quick_api.status()["conclusion"]["at"]
+    quick_api.clock.advance(86400)
+    quick_api.steer("conclude", winner="a")
+    assert quick_api.status()["conclusion"]["at"] == ended

@@ -114,8 +114,12 @@ class AdminClient:
         """Delete an archived experiment with all its data."""
         self._send("DELETE", _path(key))
 
-    def add_arm(self, key: str, arm: str, *, payload: Any = None) -> Experiment:
-        return self._call("POST", _path(key, "arms"), Experiment, Arm(arm, payload))
+    def add_arm(
+        self, key: str, arm: str, *, payload: Any = None, weight: float | None = None
+    ) -> Experiment:
+        """Under a fixed policy, an arm with no `weight` gets the mean of the others'."""
+        fields = _given(key=arm, payload=payload, weight=weight)
+        return self._call("POST", _path(key, "arms"), Experiment, fields)
 
     def remove_arm(self, key: str, arm: str) -> Experiment:
         return self._call("DELETE", _path(key, "arms", _wire.text("arm", arm)), Experiment)

@@ -89,10 +89,14 @@ def _require_unchanged(experiment: Experiment, change: Change) -> None:
 
 
 def _policy(definition: Definition, change: Change) -> Any:
-    policy = definition.policy
     nested = {"type": "fixed", "weights": (change.policy or {}).get("weights")}
     inner = convert(nested, Fixed, within="policy").weights
-    sent = (inner or {}) | (change.weights or {})
+    return reweighted(definition, (inner or {}) | (change.weights or {}))
+
+
+def reweighted(definition: Definition, sent: dict[str, float]) -> Any:
+    """The policy, with these weights merged in."""
+    policy = definition.policy
     if not sent:
         return policy
     if not isinstance(policy, Fixed):

@@ -9,9 +9,7 @@ from sqlalchemy import Connection
 from fanmill.app.analysis.revision import revise, store
 from fanmill.app.call import Call
 from fanmill.app.managing import changes
-from fanmill.app.managing.specs import Change, ExperimentSpec
-from fanmill.app.reporting.answers import ExperimentView
-from fanmill.app.reporting.builder import describe
+from fanmill.app.managing.specs import Change, ExperimentSpec, NewArm
 from fanmill.app.service import Service
 from fanmill.domain import audit
 from fanmill.domain.allocation import State
@@ -40,6 +38,7 @@ class _Edit(Struct):
 
     def redefine(self, definition: Definition) -> None:
         self.experiment = structs.replace(self.experiment, definition=definition)
+        self.analysis = Analysis.load(definition, self.analysis.dump())
 
     def move(self, state: State, entry: audit.Entry, *, since: tuple[State, ...]) -> None:
         if self.experiment.state != state:
@@ -60,7 +59,7 @@ def new_salt() -> str:
     return secrets.token_hex(8)
 
 
-def create(call: Call, spec: ExperimentSpec) -> ExperimentView:
+def create(call: Call, spec: ExperimentSpec) -> Experiment:
     definition = spec.resolve()
     analysis = Analysis.start(definition, [arm.key for arm in definition.arms])
     findings = analysis.findings()
@@ -82,7 +81,9 @@ def create(call: Call, spec: ExperimentSpec) -> ExperimentView:
     return _commit(call.service, write)
 
 
-def change(call: Call, key: str, patch: Change) -> ExperimentView:
+def change(call: Call, key: str, patch: Change, *, expire: bool = False) -> Experiment:
+    """With `expire`, its budget counts as spent at once, though outcomes may be pending."""
+
     def apply(edit: _Edit) -> None:
         before = edit.experiment.definition
         after = changes.merged(
@@ -90,26 +91,29 @@ def change(call: Call, key: str, patch: Change) -> ExperimentView:
         )
         if differences := changes.differences(before, after):
             edit.redefine(after)
-            edit.analysis = Analysis.load(after, edit.analysis.dump())
             edit.note(audit.Changed(differences))
+        if expire:
+            edit.require("running", "paused", to="be ended")
+            edit.analysis.expire(now=edit.audit_trail.now)
+            edit.changed = True
 
     return _steer(call, key, apply)
 
 
-def pause(call: Call, key: str) -> ExperimentView:
+def pause(call: Call, key: str) -> Experiment:
     return _steer(call, key, lambda d: d.move("paused", audit.Paused(), since=("running",)))
 
 
-def resume(call: Call, key: str) -> ExperimentView:
+def resume(call: Call, key: str) -> Experiment:
     return _steer(call, key, lambda d: d.move("running", audit.Resumed(), since=("paused",)))
 
 
-def archive(call: Call, key: str) -> ExperimentView:
+def archive(call: Call, key: str) -> Experiment:
     since: tuple[State, ...] = ("running", "paused", "concluded")
     return _steer(call, key, lambda d: d.move("archived", audit.Archived(), since=since))
 
 
-def conclude(call: Call, key: str, winner: str) -> ExperimentView:
+def conclude(call: Call, key: str, winner: str) -> Experiment:
     def apply(edit: _Edit) -> None:
         arm = edit.experiment.definition.position(winner)
         if arm is None:
@@ -122,21 +126,38 @@ def conclude(call: Call, key: str, winner: str) -> ExperimentView:
     return _steer(call, key, apply)
 
 
-def add_arm(call: Call, key: str, arm: Arm) -> ExperimentView:
+def send_to_control(call: Call, key: str) -> Experiment:
+    """The emergency stop, which works in every state."""
+
     def apply(edit: _Edit) -> None:
-        edit.require("running", "paused", to="take a new arm")
-        definition = edit.experiment.definition
-        edit.analysis.add_arm(arm.key, now=edit.audit_trail.now)
-        arms = (*definition.arms, arm)
-        if payload_type(definition.arms):
-            changes.require_same_flag_type(definition.arms, arms)
-        edit.redefine(structs.replace(definition, arms=arms))
-        edit.note(audit.ArmAdded(arm.key))
+        allocation, definition = edit.analysis.allocation, edit.experiment.definition
+        if edit.experiment.state != "archived":
+            edit.analysis.conclude(allocation.control, now=edit.audit_trail.now)
+            edit.changed = allocation.winner != allocation.control
+        elif allocation.winner not in (None, allocation.control) and definition.traffic:
+            # An archived experiment's winner is final, but need not be served.
+            edit.redefine(structs.replace(definition, traffic=0.0))
+            edit.note(audit.Changed(changes.differences(definition, edit.experiment.definition)))
 
     return _steer(call, key, apply)
 
 
-def remove_arm(call: Call, key: str, arm_key: str) -> ExperimentView:
+def add_arm(call: Call, key: str, arm: NewArm) -> Experiment:
+    def apply(edit: _Edit) -> None:
+        edit.require("running", "paused", to="take a new arm")
+        definition = edit.experiment.definition
+        edit.analysis.add_arm(arm.key, now=edit.audit_trail.now)
+        arms = (*definition.arms, Arm(arm.key, arm.payload))
+        if payload_type(definition.arms):
+            changes.require_same_flag_type(definition.arms, arms)
+        policy = changes.reweighted(definition, {arm.key: arm.weight} if arm.weight else {})
+        edit.redefine(structs.replace(definition, arms=arms, policy=policy))
+        edit.note(audit.ArmAdded(arm.key, arm.weight))
+
+    return _steer(call, key, apply)
+
+
+def remove_arm(call: Call, key: str, arm_key: str) -> Experiment:
     def apply(edit: _Edit) -> None:
         arm = edit.experiment.definition.position(arm_key)
         if arm is None:
@@ -164,7 +185,7 @@ def delete(call: Call, key: str) -> None:
     _commit(call.service, write)
 
 
-def _steer(call: Call, key: str, apply: Callable[[_Edit], None]) -> ExperimentView:
+def _steer(call: Call, key: str, apply: Callable[[_Edit], None]) -> Experiment:
     def write(connection: Connection) -> Experiment:
         before = _claim(call, connection, key)
         analysis = Analysis.load(before.definition, analyses.analysis(connection, before.id)[1])
@@ -192,10 +213,10 @@ def _claim(call: Call, connection: Connection, key: str) -> Experiment:
     return call.stored(connection, key)
 
 
-def _commit(service: Service, write: Callable[[Connection], Experiment]) -> ExperimentView:
+def _commit(service: Service, write: Callable[[Connection], Experiment]) -> Experiment:
     experiment = service.database.write(write)
     service.announce_change()
-    return describe(experiment)
+    return experiment
 
 
 def _arm_keys(experiment: Experiment) -> str:

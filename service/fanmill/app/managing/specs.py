@@ -83,6 +83,12 @@ class Change(Input, frozen=True, kw_only=True):
     created_at: str | UnsetType = UNSET
 
 
+class NewArm(Arm, frozen=True):
+    """`weight` is for a `fixed` policy. Without one, the arm gets the mean of the others'."""
+
+    weight: Positive | None = None
+
+
 class Verdict(Input, frozen=True):
     winner: ArmKey
 

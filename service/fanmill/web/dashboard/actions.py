@@ -9,11 +9,10 @@ from msgspec import Struct
 from werkzeug.wrappers import Response as AnyResponse
 
 from fanmill.app.managing import manage
-from fanmill.app.managing.specs import Change, StopChange
+from fanmill.app.managing.specs import Change, NewArm, StopChange
 from fanmill.app.parsing import convert
 from fanmill.app.reporting import overview
 from fanmill.app.reporting.overview import Detail
-from fanmill.domain.arms import Arm
 from fanmill.domain.errors import Conflict, Invalid, Refusal
 from fanmill.domain.values import to_datetime
 from fanmill.web.dashboard import fields, forms
@@ -92,7 +91,7 @@ def save(visit: Visit, key: str, part: str) -> AnyResponse:
     typed = _typed(part)
     try:
         if isinstance(typed, ArmFields):
-            manage.add_arm(visit, key, convert(typed.value(""), Arm))
+            manage.add_arm(visit, key, convert(typed.value(""), NewArm))
         else:
             detail = overview.detail(visit, key)
             is_rate = detail.experiment.reward.type == "binary"
