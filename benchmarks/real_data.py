@@ -25,7 +25,8 @@ from fanmill.cli.terminal import progress
 from fanmill.domain.metrics import Metric
 from fanmill.engine.design import Design
 from fanmill.lab.parallel import in_parallel
-from fanmill.lab.replay.past_test import Log, LoggedArm, Source, read_rows
+from fanmill.lab.replay.past_test import Log, LoggedArm, read_rows
+from fanmill.lab.replay.rows import Source
 from fanmill.lab.replay.shuffles import means, replay, reward_of
 from fanmill.lab.run import Run
 from fanmill.lab.sources import Distribution

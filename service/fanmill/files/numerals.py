@@ -94,7 +94,7 @@ def _unreadable(
     text = spellings[stops[-1][0]]
     where = f"line {lines[text]}: {quoted(text)} in {quoted(column)}"
     if not text:
-        cure = "Fill it in" if counts else "Give --blank zero, or --blank skip to leave it out"
+        cure = "Give --blank zero, or --blank skip to leave the row out"
         return Invalid(f"line {lines[text]}: {quoted(column)} is empty. {cure}.")
     if all(_read(text, mark, counts) is None for mark in ".,"):
         wanted = (

@@ -5,7 +5,6 @@ import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
-from operator import itemgetter
 from pathlib import Path
 
 from msgspec import Struct
@@ -37,16 +36,15 @@ class Sheet:
         lines = iter(lines)
         head = list(islice(lines, HEADER_WITHIN_LINES))
         self.header = _find_header(head, columns)
-        self._pick = itemgetter(*(_position(self.header, column) for column in columns))
         self._lines = chain(head[self.header.line :], lines)
 
-    def __iter__(self) -> Iterator[tuple[int, tuple[str, ...]]]:
-        """Each row's line number and its cells in those columns. Blank rows are passed over."""
+    def __iter__(self) -> Iterator[tuple[int, list[str]]]:
+        """Each row's line number and its cells. Blank rows are passed over."""
         header = self.header
         reader = csv.reader(
             self._lines, delimiter=header.delimiter, skipinitialspace=True, strict=True
         )
-        named = max(position for position, name in enumerate(header.names, 1) if name)
+        named = max(number for number, name in enumerate(header.names, 1) if name)
         line, width = header.line + 1, 0
         try:
             for cells in reader:
@@ -55,7 +53,7 @@ class Sheet:
                     width = width or max(len(cells), named)
                     if len(cells) != width or "".join(cells[len(header.names) :]).strip():
                         raise _ragged(header, line, cells, width)
-                    yield line, self._pick(cells)
+                    yield line, cells
                 line = header.line + reader.line_num + 1
         except csv.Error as error:
             raise Invalid(
@@ -87,7 +85,7 @@ def quoted(text: str) -> str:
     return repr(text if len(text) <= LONGEST_QUOTE else f"{text[:LONGEST_QUOTE]}…")
 
 
-def _loose(name: str) -> str:
+def loose(name: str) -> str:
     return re.sub(r"[\s_\ufeff-]", "", tidy(name).casefold())
 
 
@@ -97,8 +95,8 @@ def _find_header(head: list[str], columns: Sequence[str]) -> Header:
         raise Invalid("is empty. It needs a line of column names, and rows below it.")
 
     def missing(header: Header) -> list[str]:
-        names = set(map(_loose, header.names))
-        return [column for column in columns if _loose(column) not in names]
+        names = set(map(loose, header.names))
+        return [column for column in columns if loose(column) not in names]
 
     nearest = min(candidates, key=lambda header: len(missing(header)))
     if not missing(nearest):
@@ -125,10 +123,10 @@ def _candidates(head: list[str]) -> Iterator[Header]:
             continue
 
 
-def _position(header: Header, column: str) -> int:
+def position(header: Header, column: str) -> int:
     names = list(enumerate(header.names))
-    found = [position for position, name in names if name == tidy(column)] or [
-        position for position, name in names if _loose(name) == _loose(column)
+    found = [number for number, name in names if name == tidy(column)] or [
+        number for number, name in names if loose(name) == loose(column)
     ]
     if len(found) > 1:
         raise Invalid(

@@ -1,4 +1,5 @@
 import json
+import random
 from types import SimpleNamespace
 
 import httpx
@@ -119,6 +120,42 @@ def test_an_uneven_split_is_warned_of_beside_the_json(tmp_path):
     assert [one["code"] for one in json.loads(result.stdout)["warnings"]] == ["uneven_split"]
 
 
+def test_page_views_are_warned_of_and_give_no_verdict_once_users_count_once(tmp_path):
+    file = tmp_path / "views.csv"
+    users = "".join(f"a{n},a,{int(n < 4)}\nb{n},b,{int(n < 6)}\n" for n in range(10))
+    file.write_text("user_id,arm,won\n" + users * 50)
+    options = (*ROWS, *QUICK, "--policy", "successive_elimination", "--json")
+    result = fanmill("replay", file, *options)
+    assert "'user_id' repeats" in result.stderr
+    assert [one["code"] for one in json.loads(result.stdout)["warnings"]] == ["repeated_units"]
+    once = json.loads(fanmill("replay", file, *options, "--unit", "user_id").stdout)
+    assert (once["users"], once["warnings"], once["policies"][0]["winners"]) == (20, [], {})
+
+
+def test_an_export_whose_split_changed_is_replayed_by_its_probabilities(local, tmp_path):
+    def visit(units, **rates):
+        local.visit(units, lambda choice: int(draw.random() < rates[choice["arm"]]))
+
+    draw = random.Random(1)
+    local.create(policy={"type": "fixed", "weights": {"a": 4, "b": 1}})
+    visit(range(750), a=0.6, b=0.9)
+    local.patch(policy={"type": "fixed", "weights": {"a": 1, "b": 4}})
+    visit(range(750, 1500), a=0, b=0.3)
+    local.analyse(after=61)
+    results = []
+    for file in (tmp_path / "export.csv", tmp_path / "export.jsonl"):
+        fanmill("export", "test", "-o", file, "--url", LOCAL_URL)
+        options = ("--reward", "outcome", "--policy", "successive_elimination", "--json", *QUICK)
+        results.append(json.loads(fanmill("replay", file, "--arm", "arm", *options).stdout))
+    result, from_json_lines = results
+    assert result == from_json_lines
+    # Pooled, a would have 48% and b 42%.
+    means = {arm["key"]: arm["mean"] for arm in result["arms"]}
+    assert means == pytest.approx({"a": 0.3, "b": 0.6}, abs=0.08)
+    assert result["policies"][0]["winners"] == {"b": 1}
+    assert [one["code"] for one in result["warnings"]] == ["split_changed"]
+
+
 def test_the_plot_is_drawn(counts, tmp_path):
     file, picture = counts(20, a=0.1, b=0.9), tmp_path / "replay.png"
     fanmill("replay", file, *COUNTS, *QUICK, "--policy", "thompson", "--plot", picture)
@@ -131,6 +168,8 @@ def test_the_plot_is_drawn(counts, tmp_path):
         (("--arm", "arm"), 2, "Give --reward"),
         ((*COUNTS, "--reward", "won"), 2, "Give --reward"),
         (ROWS, 1, "for counts, give --trials"),
+        ((*COUNTS, "--unit", "arm"), 2, "--unit goes with --reward"),
+        ((*ROWS, "--aggregation", "sum"), 2, "needs --unit"),
         ((*COUNTS, "--key", "k"), 2, "needs --url"),
         ((*COUNTS, "--url", LOCAL_URL, "--runs", 3), 2, "--runs does not go with --url"),
         ((*COUNTS, "--url", LOCAL_URL, "--policy=fixed", "--policy=thompson"), 2, "one --policy"),

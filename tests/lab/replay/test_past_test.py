@@ -6,26 +6,13 @@ from hypothesis import strategies as st
 
 from fanmill.domain.errors import Invalid
 from fanmill.files.numerals import read_numbers
-from fanmill.lab.replay.past_test import Source, read_counts, read_rows, with_control
+from fanmill.lab.replay.past_test import read_counts, read_rows, with_control
+from tests.lab.replay.conftest import tallies
 
 CLEAN = "id,arm,spend\n1,old,0\n2,café,1234.5\n3,old,12.25\n4,café,0\n5,old,0\n"
 SPEND = {"old": {0: 2, 12.25: 1}, "café": {0: 1, 1234.5: 1}}
 SEMICOLONS = CLEAN.replace(",", ";")
 GERMAN = SEMICOLONS.replace(".", ",")
-
-
-def tallies(log):
-    return {arm.name: dict(zip(arm.values, arm.counts, strict=True)) for arm in log}
-
-
-@pytest.fixture
-def source(tmp_path):
-    def save(content, **options):
-        path = tmp_path / "test.csv"
-        path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return Source(path=path, arm="arm", **options)
-
-    return save
 
 
 SAVED = {
@@ -194,3 +181,25 @@ def test_rows_are_not_kept_in_memory(source):
         tracemalloc.stop()
     assert [arm.rows for arm in log] == [15_000, 15_000]
     assert peak < 500_000
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["NA", "n.a.", "<NA>", "NaT", "nil", "undefined", "(not set)", "(blank)", "[NULL]", "-", "."],
+)
+def test_no_spelling_of_a_missing_value_becomes_an_arm(source, name):
+    with pytest.raises(Invalid, match=r"line 7: .* in 'arm' is an empty value"):
+        read_rows(source(f"{CLEAN}6,{name},0\n7,{name},0"), reward="spend")
+
+
+@pytest.mark.parametrize("name", ["None", "blank", "Nat Geo", "banana", "-10%"])
+def test_a_name_that_only_resembles_a_missing_value_is_an_arm(source, name):
+    assert name in tallies(read_rows(source(CLEAN.replace("old", name)), reward="spend"))
+
+
+def test_an_empty_count_names_the_flag_that_reads_it(source):
+    content = "arm,views,clicks\na,100,\nb,100,3\na,120,4\n"
+    with pytest.raises(Invalid, match=r"line 2: 'clicks' is empty\. Give --blank zero"):
+        counts(source(content))
+    assert counts(source(content, blank="zero"))["a"] == {0: 216, 1: 4}
+    assert counts(source(content, blank="skip"))["a"] == {0: 116, 1: 4}

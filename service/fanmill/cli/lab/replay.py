@@ -1,7 +1,7 @@
 """`fanmill replay`: run a past test again, under each policy or through a live service."""
 
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import click
 import numpy as np
@@ -18,8 +18,10 @@ from fanmill.domain.stop import StopRules
 from fanmill.domain.values import Input, Number, Positive
 from fanmill.engine.design import Design
 from fanmill.lab.replay.deck import shuffle
-from fanmill.lab.replay.past_test import Log, Source, read_counts, read_rows, with_control
+from fanmill.lab.replay.past_test import Log, read_counts, read_rows, with_control
+from fanmill.lab.replay.rows import Caution, Source
 from fanmill.lab.replay.shuffles import reward_of, split_is_uneven
+from fanmill.lab.replay.units import Aggregation
 from fanmill.lab.specs import parse_policy
 from fanmill.policies import DEFAULT_POLICY, AnyPolicy, Fixed
 
@@ -35,6 +37,12 @@ class _Numbers(Input, frozen=True, kw_only=True):
 @click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
 @click.option("--arm", required=True, metavar="COLUMN", help="The arm that each row got.")
 @click.option("--reward", metavar="COLUMN", help="The outcome, with a row for each user.")
+@click.option("--unit", metavar="COLUMN", help="The user's id: count each user's rows once.")
+@click.option(
+    "--aggregation",
+    type=click.Choice(get_args(Aggregation)),
+    help="With --unit: how a user's rows make one outcome. [default: max, for yes or no]",
+)
 @click.option("--trials", metavar="COLUMN", help="In a file of counts: how many users.")
 @click.option("--successes", metavar="COLUMN", help="In a file of counts: how many converted.")
 @click.option("--where", multiple=True, metavar="COLUMN=VALUE", help="Read only these rows.")
@@ -70,6 +78,8 @@ def command(
     file: Path,
     arm: str,
     reward: str | None,
+    unit: str | None,
+    aggregation: Aggregation | None,
     trials: str | None,
     successes: str | None,
     where: tuple[str, ...],
@@ -107,13 +117,26 @@ def command(
         decimal={"point": ".", "comma": ",", None: None}[decimal],
         blank=blank,
     )
-    log = _read(source, reward=reward, trials=trials, successes=successes)
+    _check_columns(reward, trials, successes, unit=unit, aggregation=aggregation)
+    warnings: list[Caution] = []
+    with progress(f"Reading {file.name}", None):
+        if trials and successes:
+            log = read_counts(source, trials=trials, successes=successes)
+        else:
+            log = read_rows(
+                source,
+                reward=reward or "",
+                unit=unit,
+                aggregation=aggregation,
+                warn=warnings.append,
+            )
     if control is not None:
         log = with_control(log, control)
     goal: Literal["minimize", "maximize"] = "minimize" if minimize else "maximize"
     metric = reward_of(log, goal=goal, low=given.min, high=given.max, sigma=given.sigma)
     design = Design(policy=DEFAULT_POLICY, reward=metric, delta=given.delta, stop=stop)
-    warnings = [_uneven(log)] if split_is_uneven(log) else []
+    if split_is_uneven(log):
+        warnings.append(_uneven(log))
     for warning in warnings:
         warn(warning.message)
     if url is not None:
@@ -150,21 +173,28 @@ def _condition(text: str) -> tuple[str, str]:
     return column, value
 
 
-def _read(source: Source, *, reward: str | None, trials: str | None, successes: str | None) -> Log:
-    with progress(f"Reading {source.path.name}", None):
-        if reward and not (trials or successes):
-            return read_rows(source, reward=reward)
-        if trials and successes and not reward:
-            return read_counts(source, trials=trials, successes=successes)
-    raise click.UsageError(
-        "Give --reward for a file with a row for each user, "
-        "or both --trials and --successes for one of counts."
-    )
+def _check_columns(
+    reward: str | None,
+    trials: str | None,
+    successes: str | None,
+    *,
+    unit: str | None,
+    aggregation: Aggregation | None,
+) -> None:
+    if not bool(trials) == bool(successes) != bool(reward):
+        raise click.UsageError(
+            "Give --reward for a file with a row for each user, "
+            "or both --trials and --successes for one of counts."
+        )
+    if unit is not None and not reward:
+        raise click.UsageError("--unit goes with --reward: a file of counts names no users.")
+    if aggregation and unit is None:
+        raise click.UsageError("--aggregation joins the rows of one user, so it needs --unit.")
 
 
-def _uneven(log: Log) -> replay_offline.Caution:
+def _uneven(log: Log) -> Caution:
     fewest, *_, most = sorted(log, key=lambda arm: arm.rows)
-    return replay_offline.Caution(
+    return Caution(
         code="uneven_split",
         message=f"The file's split is not even: {most.name} has {most.rows:,} users and "
         f"{fewest.name} has {fewest.rows:,}. If rows were lost, or the split changed during the "

@@ -11,6 +11,7 @@ from fanmill.cli.terminal import print_json, print_table, progress, say
 from fanmill.domain.metrics import Goal, MetricType
 from fanmill.engine.design import Design
 from fanmill.lab.replay.past_test import Log
+from fanmill.lab.replay.rows import Caution
 from fanmill.lab.replay.shuffles import Replay, means, replay
 from fanmill.lab.spread import Z_95
 from fanmill.policies import (
@@ -21,11 +22,6 @@ from fanmill.policies import (
     SuccessiveElimination,
     Thompson,
 )
-
-
-class Caution(Struct, frozen=True, kw_only=True):
-    code: str
-    message: str
 
 
 class PastArm(Struct, frozen=True, kw_only=True):

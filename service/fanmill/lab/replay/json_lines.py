@@ -1,0 +1,75 @@
+"""A file with a JSON object on each line, read as a table."""
+
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice
+from typing import Any
+
+from fanmill.domain.errors import Invalid
+from fanmill.files.sheet import UNDECODED, Header, loose, quoted, tidy
+
+FIELDS_WITHIN_ROWS = 1000
+
+
+class JsonLines:
+    """Its columns are the fields of its first objects. A null or absent field is an empty cell.
+
+    What is nested is named by its path, such as `attributes.country`, as in an export to CSV.
+    """
+
+    def __init__(self, lines: Iterable[str], columns: Sequence[str]) -> None:
+        rows = ((line, _fields(line, text)) for line, text in enumerate(lines, 1) if text.strip())
+        head = list(islice(rows, FIELDS_WITHIN_ROWS))
+        if not head:
+            raise Invalid("is empty. It needs a JSON object on each line.")
+        names = {key: tidy(key) for _, fields in head for key in fields}
+        known = set(map(loose, names))
+        if missing := [column for column in columns if loose(column) not in known]:
+            raise Invalid(
+                f"has no field {' or '.join(map(quoted, missing))} up to line {head[-1][0]}. "
+                f"It has {', '.join(map(quoted, islice(names, 40))) or 'none'}."
+            )
+        self.header = Header(line=head[0][0], delimiter="", names=tuple(names.values()))
+        self._keys = list(names)
+        self._rows = chain(head, rows)
+
+    def __iter__(self) -> Iterator[tuple[int, list[str]]]:
+        for line, fields in self._rows:
+            yield line, [fields.get(key, "") for key in self._keys]
+
+
+def _fields(line: int, text: str) -> dict[str, str]:
+    try:
+        found = _decode(text)
+        if isinstance(found, tuple):
+            return _flattened(line, found, "", {})
+    except (json.JSONDecodeError, RecursionError):
+        if UNDECODED.search(text):
+            raise Invalid(
+                f"line {line} is in another encoding. Give --encoding, such as utf-16."
+            ) from None
+    raise Invalid(
+        f"line {line}: {quoted(text.strip())} is not one whole JSON object. "
+        "JSON Lines has an object on each line, with no commas between them or brackets around."
+    )
+
+
+def _flattened(
+    line: int, pairs: Iterable[tuple[str, Any]], path: str, fields: dict[str, str]
+) -> dict[str, str]:
+    for key, value in pairs:
+        if isinstance(value, tuple):
+            _flattened(line, value, f"{path}{key}.", fields)
+        elif path + key in fields:
+            raise Invalid(f"line {line}: two fields are called {quoted(path + key)}. Rename one.")
+        elif value is None or isinstance(value, str):
+            fields[path + key] = value or ""
+        else:
+            fields[path + key] = json.dumps(value)
+    return fields
+
+
+# Numbers keep their spelling, as in a CSV file: a long id must not be rounded.
+_decode = json.JSONDecoder(
+    object_pairs_hook=tuple, parse_float=str, parse_int=str, parse_constant=str
+).decode
