@@ -99,3 +99,14 @@ def test_a_reassigned_unit_stays_put_when_weights_shift_or_an_arm_is_added(unit,
 @given(units)
 def test_a_later_arm_takes_a_reassigned_unit_once_no_older_one_is_left(unit):
     assert redraw("salt", unit, allocation([0, 0, 1, 1], first_epochs=[1, 1, 2, 3]), epoch=1) == 2
+
+
+@pytest.mark.parametrize(
+    ("first", "weights", "share"),
+    [([1, 1, 1], None, 0.5), ([49, 2, 49], {"arm-0": 49, "arm-1": 2}, 2 / 51)],
+)
+def test_the_first_epochs_units_are_redrawn_evenly_or_by_the_weights(first, weights, share):
+    before, after = allocation(first), allocation([1, 1, 0])
+    moved = [unit for unit in UNITS[:6000] if draw("salt", unit, before) == 2]
+    arms = [redraw("salt", unit, after, epoch=1, weights=weights) for unit in moved]
+    assert_share(arms.count(1), len(moved), share)

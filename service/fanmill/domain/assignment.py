@@ -1,6 +1,6 @@
 """Which arm a unit gets: a weighted rendezvous hash, so that racing workers agree."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from hashlib import sha256
 from math import inf, log
 
@@ -19,29 +19,43 @@ def within_traffic(salt: str, unit: str, traffic: float) -> bool:
 
 def draw(salt: str, unit: str, allocation: AllocationState) -> int:
     """The arm for a new unit, with the probabilities of the allocation."""
-    return _rendezvous(salt, unit, allocation, enumerate(allocation.probabilities))
+    return _rendezvous(f"arm\0{salt}\0{unit}", allocation, enumerate(allocation.probabilities))
 
 
-def redraw(salt: str, unit: str, allocation: AllocationState, *, epoch: int) -> int:
-    """The arm for a unit whose own, given in `epoch`, is out.
+def redraw(
+    salt: str,
+    unit: str,
+    allocation: AllocationState,
+    *,
+    epoch: int,
+    weights: Mapping[str, float] | None = None,
+) -> int:
+    """The arm for a unit whose own, given in `epoch`, is out: by `weights`, or else evenly.
 
-    Weights play no part, and later arms none while an older one is left, so that the unit stays
-    put when the allocation shifts or an arm is added.
+    The allocation's probabilities play no part, and later arms none while an older one is left, so
+    that the unit stays put when those shift or an arm is added.
     """
     active = allocation.active
     newest = max(epoch, allocation.arms[active[0]].first_epoch)
-    older = ((arm, 1.0) for arm in active if allocation.arms[arm].first_epoch <= newest)
-    return _rendezvous(salt, unit, allocation, older)
+    older = (
+        (arm, weights[allocation.arms[arm].key] if weights else 1.0)
+        for arm in active
+        if allocation.arms[arm].first_epoch <= newest
+    )
+    # Losing an uneven draw says more against a heavy arm's hash than a light one's, so new hashes
+    # are needed. Without weights the first epoch is even, and its runner-up is a fair draw already.
+    purpose = "arm" if epoch == 1 and weights is None else "redraw"
+    return _rendezvous(f"{purpose}\0{salt}\0{unit}", allocation, older)
 
 
 def _rendezvous(
-    salt: str, unit: str, allocation: AllocationState, weights: Iterable[tuple[int, float]]
+    seed: str, allocation: AllocationState, weights: Iterable[tuple[int, float]]
 ) -> int:
     """The arm with the least −ln(u)/weight: the first of independent exponential clocks."""
     winner, least = 0, inf
     for arm, weight in weights:
         if weight > 0:
-            score = -log(uniform(f"arm\0{salt}\0{unit}\0{allocation.arms[arm].key}")) / weight
+            score = -log(uniform(f"{seed}\0{allocation.arms[arm].key}")) / weight
             if score < least:
                 winner, least = arm, score
     return winner

@@ -9,6 +9,7 @@ from fanmill.domain.errors import Invalid
 from fanmill.domain.rewards import Decision, deciding
 from fanmill.domain.values import Millis
 from fanmill.engine.experiment import Experiment
+from fanmill.policies import Fixed
 
 Reason = Literal[
     "forced",
@@ -90,7 +91,7 @@ def _unforced(experiment: Experiment, unit: Unit, now: Millis) -> Placement:
         made = deciding(experiment.definition.reward, unit.decisions, now)
         if allocation.arms[made.arm].state == "active":
             return Placement(made.arm, "sticky", made.epoch)
-        return Placement(redraw(salt, made.unit, allocation, epoch=made.epoch), "reassigned")
+        return Placement(_moved(experiment, made), "reassigned")
     if experiment.state == "paused":
         return Placement(allocation.control, "paused")
     if not within_traffic(salt, unit.root, experiment.definition.traffic):
@@ -100,3 +101,11 @@ def _unforced(experiment: Experiment, unit: Unit, now: Millis) -> Placement:
     if experiment.ended:
         return Placement(allocation.control, "not_enrolled")
     return Placement(draw(salt, unit.root, allocation), "assigned", allocation.epoch)
+
+
+def _moved(experiment: Experiment, made: Decision) -> int:
+    """Only weights that a person set are followed: any others would keep moving the unit."""
+    allocation, policy = experiment.allocation, experiment.definition.policy
+    keys = (arm.key for arm in allocation.arms)
+    weights = policy.weights_of(keys) if isinstance(policy, Fixed) else None
+    return redraw(experiment.salt, made.unit, allocation, epoch=made.epoch, weights=weights)
