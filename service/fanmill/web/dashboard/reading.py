@@ -68,12 +68,9 @@ def events(visit: Visit, key: str) -> Response:
 @page("GET", "/experiments/<key>/code")
 def code(visit: Visit, key: str) -> Response:
     detail, url = overview.detail(visit, key), _own_url()
-    return render_experiment(
-        "code.html",
-        detail,
-        curl=snippets.curl(detail.experiment, url),
-        python=snippets.python(detail.experiment, url, control=detail.control),
-    )
+    found = visit.cached(visit.service.catalog.refresh(), key)
+    sample = snippets.sample(found, url, now=visit.service.clock.now())
+    return render_experiment("code.html", detail, sample=sample)
 
 
 def render_experiment(template: str, detail: Detail, status: int = 200, **values: Any) -> Response:
