@@ -121,6 +121,8 @@ def test_a_database_from_each_release_opens_and_goes_on(file, empty, open_api):
     waiting = iter(lambda: outbox.claim(connection, now=dump["now"], until=dump["now"] + 1), None)
     assert "shop: c was eliminated" in " ".join(notification(one.event).text for one in waiting)
 
+    listed = api.call("GET", "/admin/experiments")["experiments"]
+    assert dump["schema"] != "0001" or not any(one["steer_early"] for one in listed)
     for key in POLICIES:
         api.visit(range(100, 130), only("b"), key)
     api.visit(range(3000, 3600), only("b"), "shop")

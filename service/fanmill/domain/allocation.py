@@ -31,6 +31,29 @@ class Conclusion(Strict, frozen=True, kw_only=True):
     basis: Basis
     at: Millis
     decisions: int
+    note: str | None = None
+
+
+class Proposal(Strict, frozen=True, kw_only=True):
+    """A conclusion that waits for a person's sign-off."""
+
+    winner: int
+    basis: Basis
+    at: Millis
+    decisions: int
+
+
+class Hold(Strict, frozen=True, kw_only=True):
+    """Since when the provisional evidence has had an arm behind `by`, and on which guardrail."""
+
+    at: Millis
+    by: int
+    metric: str | None = None
+
+
+class Milestone(Strict, frozen=True, kw_only=True):
+    at: Millis
+    decisions: int
 
 
 class ArmStatus(Strict, frozen=True, kw_only=True):
@@ -38,6 +61,9 @@ class ArmStatus(Strict, frozen=True, kw_only=True):
     state: ArmState = "active"
     first_epoch: int = 1
     elimination: Elimination | None = None
+    held_back: Hold | None = None
+    # How many decisions had been made when it was last held back or released.
+    hold_changed: int | None = None
 
 
 class AllocationState(Strict, frozen=True, kw_only=True):
@@ -48,6 +74,9 @@ class AllocationState(Strict, frozen=True, kw_only=True):
     probabilities: tuple[float, ...] = field(name="allocation")
     winner: int | None = None
     conclusion: Conclusion | None = None
+    proposal: Proposal | None = None
+    # When the confidence first reached its target, if the experiment went on after that.
+    target_reached: Milestone | None = None
 
     @property
     def active(self) -> list[int]:

@@ -56,6 +56,31 @@ class Eliminated(_Entry, frozen=True, kw_only=True, tag="eliminated"):
     comparison: Comparison
 
 
+class HeldBack(_Entry, frozen=True, kw_only=True, tag="held_back"):
+    arm: str
+    by: str
+    metric: str | None
+
+
+class Released(_Entry, frozen=True, tag="released"):
+    arm: str
+
+
+class Ready(_Entry, frozen=True, kw_only=True, tag="ready"):
+    """A proposal or, with no `basis`, a leader that has reached the confidence target."""
+
+    winner: str
+    basis: str | None
+    decisions: int
+    confidence: Confidence
+    # The guardrails that have yet to clear it.
+    waiting_for: tuple[str, ...]
+
+
+class ProposalWithdrawn(_Entry, frozen=True, tag="proposal_withdrawn"):
+    winner: str
+
+
 class Concluded(_Entry, frozen=True, kw_only=True, tag="concluded"):
     winner: str
     leader: str | None
@@ -63,6 +88,9 @@ class Concluded(_Entry, frozen=True, kw_only=True, tag="concluded"):
     basis: str
     at: datetime
     decisions: int
+    note: str | None = None
+    # Whether a person accepted a proposal.
+    signed_off: bool = False
 
 
 class Archived(_Entry, frozen=True, tag="archived"):
@@ -106,6 +134,10 @@ Entry = (
     | ArmAdded
     | ArmRemoved
     | Eliminated
+    | HeldBack
+    | Released
+    | Ready
+    | ProposalWithdrawn
     | Concluded
     | Archived
     | Deleted

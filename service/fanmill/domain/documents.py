@@ -48,10 +48,19 @@ class Format(Struct, frozen=True):
             raise Unreadable(f"in its {self.name}: {error}") from error
 
 
-DEFINITION = Format("definition", msgspec.json)
-ALLOCATION = Format("allocation", msgspec.json)
-FINDINGS = Format("findings", msgspec.json)
+def _with_defaults(fields: dict[str, Any]) -> dict[str, Any]:
+    """The step to a version that only adds fields, whose defaults suit the older documents."""
+    return fields
+
+
+def _without_early_steering(fields: dict[str, Any]) -> dict[str, Any]:
+    return fields | {"steer_early": False}
+
+
+DEFINITION = Format("definition", msgspec.json, (_without_early_steering,))
+ALLOCATION = Format("allocation", msgspec.json, (_with_defaults,))
+FINDINGS = Format("findings", msgspec.json, (_with_defaults,))
 HISTORY_POINT = Format("history", msgspec.json)
 BATCH = Format("batch", msgspec.json)
-ANALYSIS = Format("evidence", msgspec.msgpack)
+ANALYSIS = Format("evidence", msgspec.msgpack, (_with_defaults,))
 SEGMENT = Format("segment", msgspec.msgpack)

@@ -26,6 +26,13 @@ class Figures(Strict, frozen=True, kw_only=True):
     versus_control: Comparison | None
 
 
+class EarlyComparison(Strict, frozen=True, kw_only=True):
+    """One arm less the control, as if every open window ended now. It proves nothing."""
+
+    difference: float
+    lift: float | None
+
+
 GuardrailState = Literal["cleared", "pending", "harmful"]
 
 
@@ -36,6 +43,10 @@ class MetricFindings(Strict, frozen=True, kw_only=True):
     sample_ratio_mismatch: bool = False
     # The outcomes' standard deviation, where it is clearly above the declared `sigma`.
     excess_sigma: float | None = None
+    # By arm, while outcomes are pending or were so at the end.
+    early: tuple[EarlyComparison | None, ...] | None = None
+    # The arms that the provisional evidence shows to harm this guardrail.
+    at_risk: tuple[int, ...] = ()
 
 
 class Confidence(Strict, frozen=True, kw_only=True):
@@ -77,6 +88,8 @@ class Findings(Strict, frozen=True, kw_only=True):
     forecast: Forecast | None = None
     # An estimate of the reward gained (saved, under `minimize`) over an even split so far.
     gain: float | None = None
+    # The leader by the provisional evidence, where there is any.
+    early_leader: int | None = None
 
 
 class SegmentValue(Strict, frozen=True, kw_only=True):

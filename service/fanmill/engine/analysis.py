@@ -14,6 +14,8 @@ from fanmill.domain.allocation import (
     Basis,
     Conclusion,
     Elimination,
+    Milestone,
+    Proposal,
 )
 from fanmill.domain.errors import Conflict
 from fanmill.domain.findings import Findings
@@ -21,16 +23,19 @@ from fanmill.domain.values import MAX_ARMS, Millis
 from fanmill.engine.design import Design
 from fanmill.engine.findings import confident, report
 from fanmill.engine.guardrails import GuardrailTest, p_value
+from fanmill.engine.provisional import Pending, Provisional
 from fanmill.engine.state import AnalysisState
 from fanmill.engine.tolerance import within_tolerance
+from fanmill.engine.weights import next_probabilities
 from fanmill.inference import ranking
 from fanmill.inference.totals import Batch
 from fanmill.policies import Policy
 from fanmill.policies.policy import Phase
 
 EPOCH_DECISIONS_PER_ARM = 50
-# No active arm's probability rounds to 0, which would read as not being served.
-LEAST_WEIGHT = 1e-12
+# A look costs a step for each epoch with open decisions. So an arm's hold changes only after this
+# share more decisions, and an epoch of a policy that learns early holds this share of those open.
+EARLY_GROWTH = 0.02
 
 
 class Analysis:
@@ -45,20 +50,20 @@ class Analysis:
         self._policy: Policy = state.design.policy
         # Recompute fixed weights once after loading: a PATCH may have changed them.
         self._weighed = False
+        self._provisional: Provisional | None = None
         keys = [arm.key for arm in self.allocation.arms]
         self._policy.check(keys, first_arms=self._checkpoint.first_arms)
 
     @classmethod
     def start(cls, design: Design, arm_keys: Sequence[str]) -> "Analysis":
         analysis = cls(AnalysisState.start(design, arm_keys))
-        analysis._checkpoint.allocation = replace(
-            analysis.allocation, probabilities=analysis._next_probabilities()
-        )
+        first = next_probabilities(analysis._state, None)
+        analysis._checkpoint.allocation = replace(analysis.allocation, probabilities=first)
         return analysis
 
     @classmethod
     def load(cls, design: Design, data: bytes) -> "Analysis":
-        """`design` may differ from the one that it started with in `stop` and fixed weights."""
+        """`design` may differ from the one that it started with in the fields that may change."""
         return cls(AnalysisState.load(design, data))
 
     def dump(self) -> bytes:
@@ -80,13 +85,14 @@ class Analysis:
         return self._state.metrics[metric].folded
 
     def findings(self, *, forecast: bool = True) -> Findings:
-        return report(self._state, with_forecast=forecast)
+        return report(self._state, self._provisional, with_forecast=forecast)
 
     def fold(self, metric: int, batch: Batch, *, now: Millis, steer: bool = True) -> None:
         """Add a batch, and let the policy look unless `steer` is off. A conclusion freezes all."""
         if self.allocation.conclusion:
             return
         self._state.add(metric, batch)
+        self._provisional = None
         if steer:
             self.look(now=now)
             return
@@ -105,27 +111,49 @@ class Analysis:
         for guardrail in state.guardrails.values():
             for arm, strength in guardrail.harmful(self._state.active):
                 self._eliminate(arm, by=CONTROL, strength=strength, guardrail=guardrail, now=now)
-        ending = None
-        if len(self._state.active) > 1 and not state.before_min_seconds:
+        if not state.design.stop.sign_off:
+            self._withdraw()
+        if len(state.active) > 1 and not (state.before_min_seconds or self.allocation.proposal):
             ending = self._apply_policy(now) or self._apply_tolerance()
-        active = self._state.active
-        most = state.design.stop.max_decisions
-        if len(active) == 1:
-            self._conclude(active[0], "last_arm", now)
-        elif ending:
-            self._conclude(*ending, now)
-        elif most is not None and state.reward.folded >= most:
-            self.expire(now=now)
+            if ending and len(state.active) > 1:
+                self._end(*ending, now)
+        if len(state.active) == 1 and not self.allocation.conclusion:
+            self._conclude(state.active[0], "last_arm", now)
+        elif (most := state.design.stop.max_decisions) and state.reward.folded >= most:
+            self._end_on_leader(None, now)
+
+    def look_ahead(self, pending: Pending, *, now: Millis, steer: bool = True) -> None:
+        """Take the provisional evidence for what follows, and hold arms back or release them."""
+        self._provisional = provisional = Provisional(self._state, pending)
+        allocation, early = self.allocation, self.design.steer_early
+        if allocation.conclusion or (early and (allocation.proposal or not steer)):
+            return
+        if early and self._policy.adaptive:
+            self._checkpoint.due = self._checkpoint.due or "look"
+        holds = provisional.holds(now=now) if early else {}
+        for position in allocation.active:
+            arm, hold = allocation.arms[position], holds.get(position)
+            rested = pending.decisions >= (arm.hold_changed or 0) * (1 + EARLY_GROWTH)
+            if (hold is None) != (arm.held_back is None) and (rested or not early):
+                self._set_arm(
+                    position, replace(arm, held_back=hold, hold_changed=pending.decisions)
+                )
 
     def expire(self, *, now: Millis) -> None:
-        """The budget is spent: end on the leader among the cleared arms, or else the first."""
-        if self.allocation.conclusion:
-            return
-        active = self._state.active
-        uncleared = self._state.uncleared(active)
-        cleared = [arm for arm in active if arm not in uncleared]
-        leader = ranking.leader(self._state.reward.evidence, cleared)
-        self._conclude(cleared[0] if leader is None else leader, "budget", now)
+        """The time is up. Under `steer_early`, the leader is that of the provisional evidence."""
+        self._end_on_leader(self._provisional if self.design.steer_early else None, now)
+
+    def reconsider_budget(self) -> None:
+        """A budget has changed, so a proposal that rested on the old one goes."""
+        if (proposal := self.allocation.proposal) and proposal.basis == "budget":
+            self._withdraw()
+
+    def note_target(self, *, now: Millis) -> None:
+        """Record the first time that an experiment is confident without having concluded."""
+        allocation = self.allocation
+        if not (allocation.conclusion or allocation.target_reached) and self.confident:
+            reached = Milestone(at=now, decisions=self._state.reward.folded)
+            self._checkpoint.allocation = replace(allocation, target_reached=reached)
 
     def publish(self, *, decisions: int) -> None:
         """Start a new epoch if one is wanted, given how many decisions have been made in all."""
@@ -134,16 +162,16 @@ class Analysis:
             return
         if checkpoint.due == "look" and self._policy.adaptive and checkpoint.moved:
             # Tiny epochs starve the estimates, which compare arms within each.
-            enough = min(
-                checkpoint.epoch_began / 10, EPOCH_DECISIONS_PER_ARM * len(allocation.active)
-            )
-            if decisions - checkpoint.epoch_began < enough:
+            began = checkpoint.epoch_began
+            enough = min(began / 10, EPOCH_DECISIONS_PER_ARM * len(allocation.active))
+            if self.design.steer_early:
+                enough = max(enough, EARLY_GROWTH * (began - self._state.reward.folded))
+            if decisions - began < enough:
                 return
-        wanted = self._next_probabilities()
+        wanted = next_probabilities(self._state, self._provisional)
         if not all(map(isclose, wanted, allocation.probabilities)):
-            checkpoint.allocation = replace(
-                allocation, epoch=allocation.epoch + 1, probabilities=wanted
-            )
+            epoch = allocation.epoch + 1
+            checkpoint.allocation = replace(allocation, epoch=epoch, probabilities=wanted)
             checkpoint.epoch_began = decisions
             checkpoint.moved = checkpoint.moved or checkpoint.due == "look"
         checkpoint.due, self._weighed = None, True
@@ -173,7 +201,9 @@ class Analysis:
             )
         arms = (*allocation.arms, ArmStatus(key=key, first_epoch=allocation.epoch + 1))
         self._state.grow(len(arms))
-        self._change(replace(allocation, arms=arms, probabilities=(*allocation.probabilities, 0.0)))
+        probabilities = (*allocation.probabilities, 0.0)
+        # A proposal says nothing of the newcomer.
+        self._change(replace(allocation, arms=arms, probabilities=probabilities, proposal=None))
 
     def remove_arm(self, arm: int, *, now: Millis) -> None:
         if self.allocation.arms[arm].state == "removed":
@@ -190,8 +220,11 @@ class Analysis:
         if len(active := self._state.active) == 1:
             self._conclude(active[0], "manual", now)
 
-    def conclude(self, arm: int, *, now: Millis) -> None:
-        """A person's verdict. It may overrule an earlier one, and may pick an eliminated arm."""
+    def conclude(self, arm: int, *, now: Millis, note: str | None = None) -> None:
+        """A person's verdict. It may overrule an earlier one, and may pick an eliminated arm.
+
+        On the proposed winner it keeps the proposal's basis.
+        """
         chosen = self.allocation.arms[arm]
         if chosen.state == "removed":
             raise Conflict(
@@ -199,7 +232,9 @@ class Analysis:
                 code="arm_removed",
             )
         if arm != self.allocation.winner:
-            self._conclude(arm, "manual", now)
+            proposal = self.allocation.proposal
+            basis = proposal.basis if proposal and proposal.winner == arm else "manual"
+            self._conclude(arm, basis, now, note)
 
     def _require_open(self, change: str) -> None:
         if self.allocation.conclusion:
@@ -222,6 +257,8 @@ class Analysis:
             state.peak_log_e[by, arm] = max(
                 state.peak_log_e[by, arm], -state.reward.log_alphas[by, arm]
             )
+            if state.design.stop.sign_off and len(state.active) == 2:
+                return by, "last_arm"
             self._eliminate(arm, by=by, strength=max(float(context.strength[by, arm]), 0), now=now)
         if verdict.next_phase:
             totals = state.reward.evidence.totals
@@ -265,15 +302,46 @@ class Analysis:
         self._take_out(arm, dropped)
 
     def _take_out(self, arm: int, out: ArmStatus) -> None:
-        arms = self.allocation.arms
-        self._change(replace(self.allocation, arms=(*arms[:arm], out, *arms[arm + 1 :])))
+        self._set_arm(arm, replace(out, held_back=None))
         self._state.reward.evidence.forget(arm)
+        if (proposal := self.allocation.proposal) and proposal.winner == arm:
+            self._withdraw()
+        # A hold must not outlast the arm that caused it.
+        for position, other in enumerate(self.allocation.arms):
+            if other.held_back and other.held_back.by == arm:
+                self._set_arm(position, replace(other, held_back=None, hold_changed=0))
+
+    def _set_arm(self, position: int, arm: ArmStatus) -> None:
+        arms = self.allocation.arms
+        self._change(replace(self.allocation, arms=(*arms[:position], arm, *arms[position + 1 :])))
 
     def _change(self, allocation: AllocationState) -> None:
         self._state.set_allocation(allocation)
         self._checkpoint.due = "change"
 
-    def _conclude(self, winner: int, basis: Basis, now: Millis) -> None:
+    def _end_on_leader(self, provisional: Provisional | None, now: Millis) -> None:
+        """A budget is spent: end on the leader among the cleared arms, or else the first."""
+        if self.allocation.conclusion or self.allocation.proposal:
+            return
+        state = self._state
+        uncleared = state.uncleared(state.active)
+        cleared = [arm for arm in state.active if arm not in uncleared]
+        leader = ranking.leader((provisional or state).reward.evidence, cleared)
+        self._end(cleared[0] if leader is None else leader, "budget", now)
+
+    def _end(self, winner: int, basis: Basis, now: Millis) -> None:
+        """The policy or a stop rule has a winner: conclude, or under sign-off propose."""
+        if not self.design.stop.sign_off:
+            self._conclude(winner, basis, now)
+            return
+        proposal = Proposal(winner=winner, basis=basis, at=now, decisions=self._state.reward.folded)
+        self._change(replace(self.allocation, proposal=proposal))
+
+    def _withdraw(self) -> None:
+        if self.allocation.proposal:
+            self._change(replace(self.allocation, proposal=None))
+
+    def _conclude(self, winner: int, basis: Basis, now: Millis, note: str | None = None) -> None:
         state, checkpoint, allocation = self._state, self._checkpoint, self.allocation
         if allocation.conclusion is None:
             checkpoint.leader = ranking.leader(state.reward.evidence, allocation.active)
@@ -293,22 +361,13 @@ class Analysis:
                 return arm.state
             return "eliminated" if arm.elimination else "retired"
 
-        arms = tuple(replace(a, state=ending_state(i, a)) for i, a in enumerate(allocation.arms))
+        arms = tuple(
+            replace(arm, state=ending_state(position, arm), held_back=None)
+            for position, arm in enumerate(allocation.arms)
+        )
         # Naming another winner does not make the experiment have run for longer.
         ended = allocation.conclusion.at if allocation.conclusion else now
-        conclusion = Conclusion(basis=basis, at=ended, decisions=state.reward.folded)
-        self._change(replace(allocation, arms=arms, winner=winner, conclusion=conclusion))
-
-    def _next_probabilities(self) -> tuple[float, ...]:
-        active = self._state.active
-        weights: Sequence[float] = [1.0] * len(active)
-        # Favouring one arm would starve the comparisons that a guardrail is waiting for.
-        if len(active) > 1 and not (self._policy.adaptive and self._state.uncleared(active)):
-            weights = self._policy.weigh(self._state.context())
-        most = max(weights)
-        weights = [max(weight / most, LEAST_WEIGHT) for weight in weights]
-        total = sum(weights)
-        probabilities = [0.0] * len(self.allocation.arms)
-        for arm, weight in zip(active, weights, strict=True):
-            probabilities[arm] = weight / total
-        return tuple(probabilities)
+        conclusion = Conclusion(basis=basis, at=ended, decisions=state.reward.folded, note=note)
+        self._change(
+            replace(allocation, arms=arms, winner=winner, conclusion=conclusion, proposal=None)
+        )

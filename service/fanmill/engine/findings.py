@@ -3,16 +3,21 @@
 import numpy as np
 from msgspec.structs import replace
 
-from fanmill.domain.findings import Confidence, Findings, Progress
+from fanmill.domain.findings import Confidence, Findings, MetricFindings, Progress
+from fanmill.domain.metrics import REWARD
 from fanmill.engine.forecast import forecast
 from fanmill.engine.guardrails import p_value
+from fanmill.engine.provisional import Provisional
 from fanmill.engine.state import AnalysisState
 from fanmill.engine.tolerance import within_tolerance
+from fanmill.engine.weights import weighing_context
 from fanmill.inference import ranking
 from fanmill.policies.policy import Policy, PolicyContext
 
 
-def report(state: AnalysisState, *, with_forecast: bool) -> Findings:
+def report(
+    state: AnalysisState, provisional: Provisional | None, *, with_forecast: bool
+) -> Findings:
     checkpoint, allocation, design = state.checkpoint, state.checkpoint.allocation, state.design
     leader, close = checkpoint.leader, checkpoint.within_tolerance
     progress: Progress = {}
@@ -26,7 +31,8 @@ def report(state: AnalysisState, *, with_forecast: bool) -> Findings:
             and not state.before_min_seconds
             and within_tolerance(state.reward, design.stop, leader, context.active)
         )
-        progress = design.policy.progress(context)
+    if context and not allocation.proposal:
+        progress = design.policy.progress(weighing_context(state, provisional))
         waiting_for = _waiting_for(state, context, leader, close=close or confident(state))
     candidates = _candidates(state)
     p_values = _p_values(state, candidates)
@@ -43,24 +49,40 @@ def report(state: AnalysisState, *, with_forecast: bool) -> Findings:
     )
     outlook = None
     # Once the reward's evidence is enough, what is left to wait for is not the forecast's to tell.
-    if with_forecast and context and not _proven(design.policy, context, confidence):
+    wanted = with_forecast and not allocation.proposal
+    if wanted and context and not _proven(design.policy, context, confidence):
         outlook = forecast(design.policy, context, leader)
     return Findings(
         folded=state.reward.folded,
         leader=leader,
         confidence=confidence,
         p_values=tuple(p_values),
-        metrics=tuple(
-            measured.findings(
-                guardrail.states(allocation) if (guardrail := state.guardrails.get(n)) else None
-            )
-            for n, measured in enumerate(state.metrics)
-        ),
+        metrics=tuple(_of_metric(state, provisional, n) for n in range(len(state.metrics))),
         progress=progress,
         waiting_for=waiting_for,
         before_min_seconds=state.before_min_seconds and allocation.conclusion is None,
         forecast=outlook,
         gain=_gain(state),
+        early_leader=provisional.leader()
+        if provisional and REWARD in provisional.metrics
+        else None,
+    )
+
+
+def _of_metric(
+    state: AnalysisState, provisional: Provisional | None, number: int
+) -> MetricFindings:
+    guardrail = state.guardrails.get(number)
+    found = state.metrics[number].findings(
+        guardrail.states(state.checkpoint.allocation) if guardrail else None
+    )
+    if provisional is None:
+        return found
+    early = provisional.metrics.get(number)
+    return replace(
+        found,
+        early=early.early_comparisons() if early else None,
+        at_risk=tuple(provisional.at_risk.get(number, ())),
     )
 
 

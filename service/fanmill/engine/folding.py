@@ -10,6 +10,7 @@ from fanmill.domain.metrics import REWARD
 from fanmill.domain.values import Millis
 from fanmill.engine.analysis import Analysis
 from fanmill.engine.history import Point, deserves_point, point
+from fanmill.engine.provisional import Pending
 from fanmill.inference.segments import SegmentEvidence
 from fanmill.inference.totals import Batch, total_batch
 
@@ -37,13 +38,17 @@ class Folding:
         # Guardrails go first, so that the reward's batches meet what they have to say.
         for number in range(len(analysis.design.metrics), REWARD - 1, -1):
             for batch in ready(number):
-                before, arms = analysis.folded(REWARD), analysis.allocation.arms
+                before, active = analysis.folded(REWARD), analysis.allocation.active
                 analysis.fold(number, batch, now=now, steer=self._steer)
                 # An arm that goes out gets a pinned point instead.
-                steady = self._history and analysis.allocation.arms == arms
+                steady = self._history and analysis.allocation.active == active
                 if steady and deserves_point(before, analysis.folded(REWARD)):
                     findings = analysis.findings(forecast=False)
                     self.points.append(point(analysis.allocation, findings, at=now))
+
+    def look_ahead(self, pending: Pending) -> None:
+        """After `fold`, with what it has left."""
+        self.analysis.look_ahead(pending, now=self._now, steer=self._steer)
 
     def check_time(self, *, began: Millis, watermark: Millis) -> Millis | None:
         """End the experiment if `max_seconds` has passed, or else say when it will."""

@@ -1,6 +1,7 @@
 """Guardrails: an arm must be shown harmless enough before it may beat another."""
 
 from collections.abc import Iterator, Sequence
+from copy import copy
 from math import exp
 
 import numpy as np
@@ -39,6 +40,13 @@ class GuardrailTest:
             yield from (
                 pair for pair in zip(pending, strength.tolist(), strict=True) if pair[1] >= 0
             )
+
+    def at_risk(self, provisional: MetricEvidence, active: Sequence[int]) -> list[int]:
+        """The arms that this evidence would eliminate. Nothing is cleared by it."""
+        trial = copy(self)
+        trial.measured, trial.cleared = provisional, set(self.cleared)
+        trial.clear(active)
+        return [arm for arm, _ in trial.harmful(active)]
 
     def states(self, allocation: AllocationState) -> tuple[GuardrailState, ...]:
         # While an experiment is paused, an arm that is shown to be harmful stays in.

@@ -158,9 +158,13 @@ class AnalysisState:
     def log_e_value(self) -> Floats:
         """ln E that arm j beats arm i, at [j, i]; −∞ unless they are two active arms."""
         if self._log_e is None:
-            evidence = self.reward.evidence
-            self._log_e = evidence.all_log_e_values().take(evidence.sides.slot) + self._not_compared
+            self._log_e = self.log_e_values_of(self.reward)
         return self._log_e
+
+    def log_e_values_of(self, reward: MetricEvidence) -> Floats:
+        evidence = reward.evidence
+        log_e: Floats = evidence.all_log_e_values().take(evidence.sides.slot) + self._not_compared
+        return log_e
 
     def context(self) -> PolicyContext:
         active = self.active

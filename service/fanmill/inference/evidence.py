@@ -9,6 +9,8 @@ probability α at most. The differences that it has not refuted form the confide
 Everything here is on the metric's `Scale`.
 """
 
+from copy import copy
+
 import numpy as np
 
 from fanmill.domain.values import Strict
@@ -85,6 +87,13 @@ class Evidence:
             estimates=self.estimates.store(),
         )
 
+    def copy(self) -> "Evidence":
+        other = copy(self)
+        other.wealth = Wealth(self.wealth.rows.copy())
+        other.weights = Weights(self.weights.rows.copy())
+        other.estimates = Estimates(self.estimates.closed, dict(self.estimates.latest))
+        return other
+
     @property
     def arms(self) -> int:
         return len(self.sides.slot)
@@ -129,17 +138,28 @@ class Evidence:
 
     def add(self, epoch: int, probability: tuple[float, ...], step: Totals) -> None:
         """Fold one epoch's totals. An arm with probability 0 must have no part in them."""
+        self.bet(probability, step, centred_on=self.totals)
+        self.tally(epoch, probability, step)
+
+    def bet(self, probability: tuple[float, ...], step: Totals, *, centred_on: Totals) -> None:
+        """The e-values are valid only where `centred_on` was known before the step."""
         live = served(probability, self.all_pairs)
-        wealth, weight, centre = (self._bet if self.bounded else self._bet_gaussian)(live, step)
+        if self.bounded:
+            wealth, weight, centre = self._bet(live, step, centred_on)
+        else:
+            wealth, weight, centre = self._bet_gaussian(live, step)
         self.wealth.add_at(live.slots, wealth)
         self.weights.add_at(live.slots, Weights.of(weight, weight * centre))
+
+    def tally(self, epoch: int, probability: tuple[float, ...], step: Totals) -> None:
+        """Add a step to the totals and the estimates."""
         self.totals += step
         stratum = (epoch, probability.count(0) - len(probability))
         self.estimates.add(stratum, Outcomes.of(step.count, step.total), self.sides)
         self._means = None
 
-    def _bet(self, live: Served, step: Totals) -> tuple[Wealth, Floats, Floats]:
-        earlier = self.totals.at(live.own) + self.totals.at(live.other)
+    def _bet(self, live: Served, step: Totals, known: Totals) -> tuple[Wealth, Floats, Floats]:
+        earlier = known.at(live.own) + known.at(live.other)
         centre = ratio(earlier.total, earlier.count)
         own = step.at(live.own)
         count, total = own.count, own.total

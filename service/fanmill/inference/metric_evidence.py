@@ -1,19 +1,22 @@
 """One metric's evidence in one experiment, with the checks on what it assumes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from copy import copy
 
 import numpy as np
 
-from fanmill.domain.findings import Comparison, GuardrailState, MetricFindings
+from fanmill.domain.allocation import CONTROL
+from fanmill.domain.findings import Comparison, EarlyComparison, GuardrailState, MetricFindings
 from fanmill.domain.metrics import Metric
 from fanmill.domain.values import Strict
 from fanmill.inference import checks
+from fanmill.inference.aggregates import Totals
 from fanmill.inference.arrays import Floats, Packed, pack, unpack
 from fanmill.inference.evidence import Evidence, StoredEvidence
 from fanmill.inference.figures import compare, figures
 from fanmill.inference.scale import Scale
 from fanmill.inference.sides import log_alphas
-from fanmill.inference.totals import EpochTotals
+from fanmill.inference.totals import EpochTotals, PendingEpoch
 
 
 class StoredMetricEvidence(Strict, frozen=True, kw_only=True):
@@ -52,20 +55,69 @@ class MetricEvidence:
 
     def add(self, step: EpochTotals, active: Sequence[int]) -> None:
         """Fold one step. Arms that are not active take no part, whatever the step holds."""
-        arms = self.evidence.arms
-        totals, probability = step.totals, tuple(step.probability)
-        if len(probability) < arms:
-            totals = totals.padded(arms)
-            probability += (0.0,) * (arms - len(probability))
-        if len(active) < arms:
-            probability = only(probability, active)
-            totals.rows *= np.array(probability) > 0
+        probability, totals = self._among(active, step.probability, step.totals)
         self.split.expect(probability, self.evidence.count)
         self.evidence.add(step.epoch, probability, totals)
         self.folded += round(sum(totals.decisions.tolist()))
         if not self.scale.bounded:
             deviations, freedom = checks.scatter(totals)
             self.scatter = (self.scatter[0] + deviations, self.scatter[1] + freedom)
+
+    def with_pending(
+        self, pending: Iterable[PendingEpoch], active: Sequence[int], *, bet: bool
+    ) -> "MetricEvidence":
+        """The provisional evidence: a copy, plus each epoch as if its windows ended now.
+
+        Without `bet` only the totals and estimates move, which costs far less with many arms.
+        """
+        provisional = copy(self)
+        provisional.evidence = evidence = self.evidence.copy()
+        for one in pending:
+            probability, totals = self._among(active, one.probability, self._ended(one.rewarded))
+            if bet:
+                # A whole window may be one step with nothing before it. Centred on 0 it would need
+                # many times the data, and its own mean will do for what proves nothing.
+                evidence.bet(probability, totals, centred_on=evidence.totals + totals)
+            evidence.tally(one.epoch, probability, totals)
+        return provisional
+
+    def early_comparisons(self) -> tuple[EarlyComparison | None, ...]:
+        """Each arm less the control, by the estimates alone."""
+        estimates = self.evidence.estimate(np.arange(self.evidence.arms), CONTROL)
+        differences, baselines, weights = (column.tolist() for column in estimates)
+        unit, origin = self.scale.unit, self.scale.origin
+        return tuple(
+            EarlyComparison(
+                difference=unit * difference + 0.0,
+                lift=unit * difference / base + 0.0 if (base := abs(origin + unit * at)) else None,
+            )
+            if weight > 0 and arm != CONTROL
+            else None
+            for arm, (difference, at, weight) in enumerate(
+                zip(differences, baselines, weights, strict=True)
+            )
+        )
+
+    def _ended(self, rewarded: Totals) -> Totals:
+        """With the metric's default for each decision that has no reward yet."""
+        if self.metric.default is None:
+            return rewarded
+        silent = rewarded.decisions - rewarded.count
+        outcome = self.scale.of_one(self.metric.default)
+        return rewarded + Totals.of(0 * silent, silent, silent * outcome, silent * outcome**2)
+
+    def _among(
+        self, active: Sequence[int], logged: Sequence[float], totals: Totals
+    ) -> tuple[tuple[float, ...], Totals]:
+        """A step over all of today's arms, with nothing for those that are not active."""
+        arms, probability = self.evidence.arms, tuple(logged)
+        if len(probability) < arms:
+            totals = totals.padded(arms)
+            probability += (0.0,) * (arms - len(probability))
+        if len(active) < arms:
+            probability = only(probability, active)
+            totals = Totals(totals.rows * (np.array(probability) > 0))
+        return probability, totals
 
     def compare(self, arm: int, base: int) -> Comparison:
         (comparison,) = compare(self.evidence, self.scale, self.log_alphas, np.array([arm]), base)

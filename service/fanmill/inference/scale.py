@@ -29,6 +29,9 @@ class Scale(Struct, frozen=True):
     def scaled(self, outcomes: Floats) -> Floats:
         return (outcomes - self.origin) / self.unit
 
+    def of_one(self, outcome: float) -> float:
+        return (outcome - self.origin) / self.unit
+
     def levels(self, intervals: Floats) -> Floats:
         """Scaled intervals of means, with their ends on the last axis, in the metric's units."""
         return np.sort(self.origin + self.unit * intervals) + 0.0

@@ -55,6 +55,14 @@ class Batch(Struct, frozen=True, kw_only=True):
     steps: list[EpochTotals]
 
 
+class PendingEpoch(Struct, frozen=True):
+    """One epoch's unfolded decisions. The count and the sums are of those with a reward so far."""
+
+    epoch: int
+    probability: Sequence[float]
+    rewarded: Totals
+
+
 def sum_by(cells: Integers, scaled: Floats, *, size: int) -> Totals:
     """The totals of each cell, given each decision's cell and its outcome or NaN."""
     known = ~np.isnan(scaled)

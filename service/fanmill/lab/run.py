@@ -14,6 +14,7 @@ from fanmill.inference.aggregates import Totals
 from fanmill.inference.arrays import Indices
 from fanmill.inference.scale import Scale
 from fanmill.inference.totals import Batch, EpochTotals
+from fanmill.lab.arrivals import Arrivals
 from fanmill.lab.sources import Source
 
 # By epoch: its allocation, and its totals by metric.
@@ -24,7 +25,8 @@ class Run:
     """A decision is made every millisecond, so batches close by their size.
 
     `sources` has one entry for each metric, the reward first. A batch is folded once `delay`
-    further decisions have been made after its last.
+    further decisions have been made after its last. With `arrivals`, the reward's conversions
+    show meanwhile, and each step ends with a look at the provisional evidence.
     """
 
     def __init__(
@@ -35,12 +37,16 @@ class Run:
         random: np.random.Generator,
         *,
         delay: int = 0,
+        arrivals: Arrivals | None = None,
     ) -> None:
         self.analysis = Analysis.start(design, arm_keys)
         # Decisions made so far, folded or not.
         self.decisions = 0
         # Whether a source has run out.
         self.exhausted = False
+        # How many decisions had been made when an arm was first held back.
+        self.first_hold: int | None = None
+        self._arrivals = arrivals
         self._design = design
         self._sources = sources
         self._random = random
@@ -87,8 +93,11 @@ class Run:
         if self.decisions == self._closes:
             self._waiting.append((self._opened, self._closes, self._open))
             self._open = {}
+        ready = []
         while self._waiting and self._waiting[0][1] + self._delay <= self.decisions:
-            self._fold(*self._waiting.popleft())
+            ready.append(self._waiting.popleft())
+        if ready or self._arrivals:
+            self._look(ready)
 
     def _decide(self, decisions: int) -> None:
         allocation = self.analysis.allocation
@@ -100,6 +109,11 @@ class Run:
                 self.exhausted = True
                 return
             totals.append(drawn)
+        if self._arrivals:
+            span = (self.decisions, self.decisions + decisions)
+            self._arrivals.add(
+                allocation.epoch, allocation.probabilities, totals[REWARD], span=span
+            )
         self.decisions += decisions
         self._made += totals[REWARD]
         if allocation.epoch in self._open:
@@ -107,13 +121,21 @@ class Run:
             totals = [one + other for one, other in zip(totals, earlier, strict=True)]
         self._open[allocation.epoch] = allocation.probabilities, totals
 
-    def _fold(self, opened: int, closed: int, parts: _Parts) -> None:
-        def ready(metric: int) -> list[Batch]:
-            steps = [EpochTotals.of(e, split, sums[metric]) for e, (split, sums) in parts.items()]
-            size = closed - opened
-            return [Batch(decisions=size, first_at=opened, last_at=closed - 1, steps=steps)]
-
+    def _look(self, ready: list[tuple[int, int, _Parts]]) -> None:
         folding = Folding(self.analysis, now=self.decisions)
-        folding.fold(ready)
+        folding.fold(lambda metric: (_batch(metric, *one) for one in ready))
+        if self._arrivals:
+            for _, _, parts in ready:
+                for epoch, (_, totals) in parts.items():
+                    self._arrivals.remove(epoch, totals[REWARD])
+            folding.look_ahead(self._arrivals.pending(now=self.decisions))
         folding.check_time(began=0, watermark=self.decisions)
         self.analysis.publish(decisions=self.decisions)
+        arms = self.analysis.allocation.arms
+        if self._arrivals and not self.first_hold and any(arm.held_back for arm in arms):
+            self.first_hold = self.decisions
+
+
+def _batch(metric: int, opened: int, closed: int, parts: _Parts) -> Batch:
+    steps = [EpochTotals.of(epoch, split, sums[metric]) for epoch, (split, sums) in parts.items()]
+    return Batch(decisions=closed - opened, first_at=opened, last_at=closed - 1, steps=steps)

@@ -69,6 +69,10 @@ class Policy(Protocol):
     def closed_because(self) -> str | None:
         """Why it takes no new arm, if it takes none."""
 
+    @property
+    def waits_because(self) -> str | None:
+        """Why provisional evidence must not move its traffic, if it must not."""
+
     def check(self, arm_keys: Sequence[str], *, first_arms: int) -> None:
         """Raise Invalid if the settings do not fit these arms."""
 
@@ -105,6 +109,10 @@ class BasePolicy(Input, frozen=True, kw_only=True, tag_field="type"):
 
     @property
     def closed_because(self) -> str | None:
+        return None
+
+    @property
+    def waits_because(self) -> str | None:
         return None
 
     def check(self, arm_keys: Sequence[str], *, first_arms: int) -> None:

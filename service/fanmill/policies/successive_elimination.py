@@ -41,6 +41,12 @@ class SuccessiveElimination(BasePolicy, frozen=True, kw_only=True, tag="successi
             return None
         return "the phased rule's schedule is fixed by the number of arms that it started with"
 
+    @property
+    def waits_because(self) -> str | None:
+        if self.rule == "anytime":
+            return None
+        return "the phased rule compares plain means, which is fair only under an even split"
+
     def judge(self, context: PolicyContext) -> Verdict:
         return _anytime(context) if self.rule == "anytime" else _phased(context)
 

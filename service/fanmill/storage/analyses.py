@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from msgspec import Struct
 from sqlalchemy import Connection, select
 
 from fanmill.domain.documents import FINDINGS, HISTORY_POINT
@@ -12,18 +13,21 @@ from fanmill.storage.outcomes import Raced
 from fanmill.storage.tables import analyses, breakdowns, history
 
 
+class StoredAnalysis(Struct, frozen=True):
+    version: int
+    dumped: bytes
+    findings: Findings
+
+
 def add(connection: Connection, experiment_id: int, analysis: bytes, findings: Findings) -> None:
     row = {"experiment_id": experiment_id, "version": 1, "course": analysis}
     connection.execute(analyses.insert().values(**row, findings=FINDINGS.text(findings)))
 
 
-def analysis(connection: Connection, experiment_id: int) -> tuple[int, bytes]:
-    """The version, and the analysis as it was dumped."""
+def load(connection: Connection, experiment_id: int) -> StoredAnalysis:
     found = select(analyses.c.version, analyses.c.course, analyses.c.findings)
     version, dumped, shown = connection.execute(found.filter_by(experiment_id=experiment_id)).one()
-    # Whoever loads the analysis will replace the findings, and must not if they are unreadable.
-    FINDINGS.read(shown, Findings)
-    return version, dumped
+    return StoredAnalysis(version, dumped, FINDINGS.read(shown, Findings))
 
 
 def findings(connection: Connection, experiment_id: int) -> Findings:
@@ -39,15 +43,18 @@ def claim(connection: Connection, experiment_id: int, *, version: int | None = N
         raise Raced
 
 
-def save(connection: Connection, experiment_id: int, analysis: bytes, findings: Findings) -> None:
+def save(
+    connection: Connection, experiment_id: int, analysis: bytes | None, findings: Findings
+) -> None:
+    """With None, the analysis stays as it is."""
+    changes: dict[str, object] = {"findings": FINDINGS.text(findings)}
+    changes |= {} if analysis is None else {"course": analysis}
     # It holds only sums by arm, but megabytes of them for many arms, and requests wait meanwhile.
     with without_wiping(connection):
         connection.execute(
             analyses.update()
             .filter_by(experiment_id=experiment_id)
-            .values(
-                version=analyses.c.version + 1, course=analysis, findings=FINDINGS.text(findings)
-            )
+            .values(version=analyses.c.version + 1, **changes)
         )
 
 

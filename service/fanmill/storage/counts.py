@@ -1,15 +1,18 @@
 """Live counts: writers append deltas, and the analyser compacts them."""
 
 from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from functools import cache
+from operator import itemgetter
+from typing import Any
 
 from msgspec import Struct, structs
 from sqlalchemy import (
-    BigInteger,
     Connection,
-    Double,
     Executable,
     Integer,
+    Row,
+    Table,
     bindparam,
     func,
     select,
@@ -18,8 +21,8 @@ from sqlalchemy import (
 
 from fanmill.domain.values import Millis
 from fanmill.storage import schedule
-from fanmill.storage.dialect import Lock, insert_rows, take_lock, upsert
-from fanmill.storage.tables import counts, deltas
+from fanmill.storage.dialect import Lock, among, insert_rows, take_lock, upsert
+from fanmill.storage.tables import counts, deltas, pending
 
 COMPACTION_ROWS = 5000
 
@@ -36,35 +39,51 @@ class Counts(Struct):
     total: float = 0.0
 
 
-# By experiment id, metric and arm. Decisions are counted under the reward alone.
-Deltas = defaultdict[tuple[int, int, int], Counts]
+class Delta(Counts):
+    """A change to the counts, and to one epoch's unfolded decisions.
+
+    Their sums are of the outcomes so far of those answered, on the evidence's `Scale`.
+    """
+
+    pending: int = 0
+    pending_answered: int = 0
+    pending_total: float = 0.0
+    pending_squares: float = 0.0
+
+
+# By experiment id, metric, arm and epoch. `decisions` are counted under the reward alone.
+Deltas = defaultdict[tuple[int, int, int, int], Delta]
 # One experiment's, by metric and arm.
 LiveCounts = defaultdict[tuple[int, int], Counts]
 
-_KEY = ("experiment_id", "metric", "arm")
-_FIELDS = Counts.__struct_fields__
+_COLUMNS = ("at", "experiment_id", "metric", "arm", "epoch", *Delta.__struct_fields__)
 
 
 def add(connection: Connection, changes: Deltas, *, now: Millis) -> None:
     rows = [(now, *key, *structs.astuple(change)) for key, change in changes.items()]
-    insert_rows(connection, deltas, ("at", *_KEY, *_FIELDS), rows)
+    insert_rows(connection, deltas, _COLUMNS, rows)
 
 
 def live(connection: Connection, experiment_id: int) -> LiveCounts:
-    rows = connection.execute(_summing(), {"experiment_id": experiment_id})
+    rows = summed(connection, counts, experiment_id)
     return defaultdict(Counts, {(metric, arm): Counts(*rest) for metric, arm, *rest in rows})
 
 
+def summed(connection: Connection, table: Table, experiment_id: int) -> Sequence[Sequence[Any]]:
+    """An experiment's rows of `counts` or `pending`, with the deltas that are still to join."""
+    return connection.execute(_summing(table), {"experiment_id": experiment_id}).all()
+
+
 @cache
-def _summing() -> Executable:
+def _summing(table: Table) -> Executable:
+    (_, *key), sums = _key_and_sums(table)
     wanted = bindparam("experiment_id", type_=Integer)
     parts = (
-        select(*table.c[("metric", "arm", *_FIELDS)]).filter_by(experiment_id=wanted)
-        for table in (counts, deltas)
+        select(*one.c[(*key, *sums)]).filter_by(experiment_id=wanted) for one in (table, deltas)
     )
     both = union_all(*parts).subquery()
-    sums = (func.sum(both.c[f]).cast(Double if f == "total" else BigInteger) for f in _FIELDS)
-    return select(both.c.metric, both.c.arm, *sums).group_by("metric", "arm")
+    totals = (func.sum(both.c[name]).cast(table.c[name].type) for name in sums)
+    return select(*both.c[tuple(key)], *totals).group_by(*key)
 
 
 def decisions(of_experiment: LiveCounts) -> int:
@@ -77,21 +96,35 @@ def oldest_delta(connection: Connection) -> Millis | None:
 
 
 def compact(connection: Connection, *, now: Millis) -> bool:
-    """Move deltas into the counts, and make their experiments due. True if more may be waiting."""
+    """Move deltas into the sums, and make their experiments due. True if more may be waiting."""
     take_lock(connection, Lock.COUNTS)
     oldest = select(deltas.c.id).order_by(deltas.c.id).limit(COMPACTION_ROWS)
-    taking = deltas.delete().where(deltas.c.id.in_(oldest)).returning(*deltas.c[_KEY + _FIELDS])
-    taken = connection.execute(taking).all()
+    taking = deltas.delete().where(deltas.c.id.in_(oldest)).returning(*deltas.c[_COLUMNS])
+    if taken := connection.execute(taking).all():
+        for table in (counts, pending):
+            _add_up(connection, table, taken)
+        owners = {row.experiment_id for row in taken}
+        folded = pending.delete().filter_by(pending=0)
+        connection.execute(folded.where(among(connection, pending.c.experiment_id, owners)))
+        schedule.mark_due(connection, owners, now=now)
+    return len(taken) == COMPACTION_ROWS
+
+
+def _key_and_sums(table: Table) -> tuple[list[str], list[str]]:
+    key = [column.name for column in table.primary_key]
+    return key, [column.name for column in table.c if column.name not in key]
+
+
+def _add_up(connection: Connection, table: Table, taken: Iterable[Row[Any]]) -> None:
+    key, names = _key_and_sums(table)
+    key_of, sums_of = (itemgetter(*map(_COLUMNS.index, columns)) for columns in (key, names))
     groups = defaultdict(list)
     for row in taken:
-        groups[row[: len(_KEY)]].append(row[len(_KEY) :])
-    if groups:
-        adding = upsert(connection.dialect.name, counts)
-        added = {name: counts.c[name] + adding.excluded[name] for name in _FIELDS}
-        sums = ((*key, *map(sum, zip(*rows, strict=True))) for key, rows in groups.items())
-        connection.execute(
-            adding.on_conflict_do_update(index_elements=_KEY, set_=added),
-            [dict(zip(_KEY + _FIELDS, row, strict=True)) for row in sums],
-        )
-        schedule.mark_due(connection, {key[0] for key in groups}, now=now)
-    return len(taken) == COMPACTION_ROWS
+        groups[key_of(row)].append(sums_of(row))
+    adding = upsert(connection.dialect.name, table)
+    added = {name: table.c[name] + adding.excluded[name] for name in names}
+    sums = ((*group, *map(sum, zip(*rows, strict=True))) for group, rows in groups.items())
+    connection.execute(
+        adding.on_conflict_do_update(index_elements=key, set_=added),
+        [dict(zip(key + names, row, strict=True)) for row in sums],
+    )

@@ -16,7 +16,14 @@ STEP_ROWS = 1000
 
 # What remains of an experiment once its decisions are gone. Its events are kept for the audit.
 _GROWING = (tables.batches, tables.history, tables.epochs)
-_SMALL = (tables.deltas, tables.counts, tables.breakdowns, tables.analyses, tables.schedule)
+_SMALL = (
+    tables.deltas,
+    tables.counts,
+    tables.pending,
+    tables.breakdowns,
+    tables.analyses,
+    tables.schedule,
+)
 
 
 def expired(connection: Connection, *, ended_before: Millis) -> list[int]:

@@ -70,6 +70,16 @@ def _count_columns() -> list[Column[Any]]:
     return [*(_required(name, BigInteger) for name in whole), _required("total", Double)]
 
 
+def _pending_columns(**options: Any) -> list[Column[Any]]:
+    kinds: dict[str, Any] = {
+        "pending": BigInteger,
+        "pending_answered": BigInteger,
+        "pending_total": Double,
+        "pending_squares": Double,
+    }
+    return [Column(name, kind, nullable=False, **options) for name, kind in kinds.items()]
+
+
 # One row. `revision` rises with each change that workers must learn of.
 installation = Table(
     "installation",
@@ -210,6 +220,20 @@ deltas = Table(
     _required("metric", SmallInteger),
     _required("arm", SmallInteger),
     *_count_columns(),
+    # With defaults, since a node of the first release may still be writing during an upgrade.
+    Column("epoch", Integer, nullable=False, server_default=text("0")),
+    *_pending_columns(server_default=text("0")),
+)
+
+# The unfolded decisions are `pending` plus `deltas`. A row goes once all of its own are folded.
+pending = Table(
+    "pending",
+    metadata,
+    _part("experiment_id"),
+    _part("metric", SmallInteger),
+    _part("arm", SmallInteger),
+    _part("epoch"),
+    *_pending_columns(),
 )
 
 batches = Table(

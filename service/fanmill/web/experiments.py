@@ -75,7 +75,7 @@ def get_experiment(call: Call, key: str) -> Experiment:
 
 @versioned("PATCH", "/experiments/<key>", body=Change)
 def change_experiment(call: Call, key: str, body: Change) -> Experiment:
-    """Change the description, the stop rules, the traffic or a fixed policy's weights."""
+    """Change the description, stop rules, traffic, `steer_early` or a fixed policy's weights."""
     return manage.change(call, key, body)
 
 
@@ -99,8 +99,8 @@ def resume(call: Call, key: str) -> Experiment:
 
 @versioned("POST", "/experiments/<key>/conclude", body=Verdict)
 def conclude(call: Call, key: str, body: Verdict) -> Experiment:
-    """Name the winner, or overrule one. On the control, this is the kill switch."""
-    return manage.conclude(call, key, body.winner)
+    """Name the winner, accept a proposal or overrule one. On the control, it is the kill switch."""
+    return manage.conclude(call, key, body.winner, note=body.note)
 
 
 @versioned("POST", "/experiments/<key>/archive")

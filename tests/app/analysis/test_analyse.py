@@ -3,6 +3,7 @@ import random
 
 import msgspec
 import pytest
+from msgspec import structs
 from sqlalchemy import select
 
 from fanmill.app.analysis import fold
@@ -163,7 +164,9 @@ def test_stored_batches_rebuild_the_evidence_that_caused_an_elimination(api):
         if live.elimination:
             assert rebuilt.elimination == msgspec.structs.replace(live.elimination, at=0)
     findings = api.service.database.run(lambda db: analyses.findings(db, experiment.id))
-    assert analysis.findings().metrics == findings.metrics
+    # The early comparisons rest on what is still pending, and not on the batches.
+    settled = tuple(structs.replace(metric, early=None) for metric in findings.metrics)
+    assert analysis.findings().metrics == settled
 
 
 def test_the_open_decisions_of_an_arm_that_is_out_hold_up_nothing(api):

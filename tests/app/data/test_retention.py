@@ -34,6 +34,8 @@ def run(api, key):
     api.batch("reward", [{"experiment": key, "unit": n % 12, "value": 1} for n in range(30)])
     api.batch("reward", [{"event": f"{key}-error", "unit": n} for n in range(5)])
     api.analyse(after=130)
+    # Once more, to compact what the fold wrote.
+    api.analyse()
 
 
 def delete(api, key):

@@ -20,6 +20,7 @@ CHANGED = {
     "description": ("Another", '"Another"'),
     "stop": ({"max_decisions": 500}, "{ max_decisions = 500 }"),
     "traffic": (0.25, "0.25"),
+    "steer_early": (False, "false"),
 }
 REFUSED = {
     "key": "other",
@@ -79,7 +80,7 @@ def test_apply_changes_the_field(commanded, tmp_path, field):
     assert holds(commanded.call("GET", "/admin/experiments/test")[field], value)
 
 
-@pytest.mark.parametrize("field", CHANGEABLE)
+@pytest.mark.parametrize("field", [field for field in CHANGEABLE if field != "steer_early"])
 def test_the_dashboard_offers_the_field_for_a_new_experiment_and_in_settings(quick_api, field):
     quick_api.create()
     visitor = Visitor(quick_api)

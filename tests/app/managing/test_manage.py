@@ -36,6 +36,7 @@ def test_only_a_key_and_arms_are_needed(api):
         "stop": dict.fromkeys(
             ["tolerance", "relative_tolerance", "min_seconds", "max_seconds", "max_decisions"]
         ),
+        "steer_early": True,
         "traffic": 1,
         "state": "running",
         "winner": None,

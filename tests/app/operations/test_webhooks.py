@@ -166,3 +166,34 @@ def test_racing_nodes_send_each_notification_once(notifying, database_url, recei
 
     told = sorted(json.loads(body)["data"]["experiment"] for _, body in receiver.taken())
     assert told == sorted(f"test-{number}" for number in range(8))
+
+
+def test_a_first_hold_a_risk_and_a_proposal_are_each_told_once(notifying, sqlite_url, receiver):
+    api = notifying(sqlite_url)
+    errors = {"event": "error", "goal": "minimize", "guardrail": {"margin": 0.02}}
+    stop = {"sign_off": True, "max_seconds": 600}
+    api.create(reward={"window_seconds": 86400}, metrics=[errors], stop=stop)
+    choices = api.choose_many(range(200))
+    api.batch("reward", [{"event": "error", "unit": c["unit"]} for c in choices if c["arm"] == "b"])
+    api.analyse(after=1)
+    for early in (False, True):
+        api.choose_many([f"{early}-{number}" for number in range(20)])
+        api.patch(steer_early=early)
+    api.analyse(after=700)
+    api.analyse(after=1)
+    api.steer("conclude", winner="a", note="<b>Agreed</b>")
+
+    api.deliver()
+
+    told = [json.loads(body) for _, body in receiver.taken()]
+    assert [event["type"] for event in api.events()].count("held_back") == 2
+    assert [one["type"].removeprefix("experiment.") for one in told] == [
+        "held_back",
+        "warning",
+        "ready",
+        "concluded",
+    ]
+    assert "b is held back" in told[0]["text"]
+    assert told[1]["data"]["detail"]["code"] == "guardrail_at_risk"
+    assert "a is proposed as the winner, and awaits sign-off" in told[2]["text"]
+    assert told[3]["text"].endswith("admin signed it off. Note: &lt;b&gt;Agreed&lt;/b&gt;")

@@ -55,8 +55,8 @@ def test_a_new_state_and_a_new_role_are_shown_as_they_are(answers_with):
     assert "robot" in fanmill("keys", "list").output
 
 
-def test_a_new_policy_is_a_difference_like_any_other(answers_with, tmp_path):
+def test_a_file_cannot_describe_a_new_policy_and_apply_says_so(answers_with, tmp_path):
     answers_with(policy={"type": "ucb"})
     (file := tmp_path / "experiments.toml").write_text(FILE)
 
-    assert 'policy from {"type":"ucb"} to' in fanmill("apply", file, code=1).output
+    assert 'its policy is {"type":"ucb"}, which is new' in fanmill("apply", file, code=1).output

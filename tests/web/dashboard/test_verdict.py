@@ -14,11 +14,11 @@ def test_a_shortest_run_holds_the_confidence_and_sets_the_time_left(quick_api, a
     quick_api.create(stop={"min_seconds": WEEK})
     run_until_settled(quick_api, {"b"})
     text = admin.open(PAGE).text
-    assert "Confidence On hold until the shortest run is over" in text
+    assert "Confidence Not yet until the shortest run is over" in text
     assert "Time left ~7 days set by the stop rules" in text
-    assert "On hold" in admin.open("/").text
+    assert "Not yet" in admin.open("/").text
     quick_api.steer("archive")
-    assert "On hold" not in admin.open(PAGE).text
+    assert "Not yet" not in admin.open(PAGE).text
 
 
 @pytest.mark.parametrize(

@@ -61,6 +61,7 @@ class AdminClient:
         delta: float | None = None,
         stop: _Fields | None = None,
         traffic: float | None = None,
+        steer_early: bool | None = None,
     ) -> Experiment:
         """Start an experiment. The first arm is the control, and the fields are the API's."""
         fields = _given(
@@ -74,6 +75,7 @@ class AdminClient:
             delta=delta,
             stop=stop,
             traffic=traffic,
+            steer_early=steer_early,
         )
         return self._call("POST", _EXPERIMENTS, Experiment, fields)
 
@@ -92,9 +94,16 @@ class AdminClient:
         traffic: float | None = None,
         stop: _Fields | None = None,
         weights: Mapping[str, float] | None = None,
+        steer_early: bool | None = None,
     ) -> Experiment:
         """What is left out stays as it is. Within `stop`, None switches a rule off."""
-        fields = _given(description=description, traffic=traffic, stop=stop, weights=weights)
+        fields = _given(
+            description=description,
+            traffic=traffic,
+            stop=stop,
+            weights=weights,
+            steer_early=steer_early,
+        )
         return self._call("PATCH", _path(key), Experiment, fields)
 
     def pause(self, key: str) -> Experiment:
@@ -103,9 +112,13 @@ class AdminClient:
     def resume(self, key: str) -> Experiment:
         return self._call("POST", _path(key, "resume"), Experiment)
 
-    def conclude(self, key: str, winner: str) -> Experiment:
-        """Serve `winner` from now on. With the control, this is the kill switch."""
-        return self._call("POST", _path(key, "conclude"), Experiment, {"winner": winner})
+    def conclude(self, key: str, winner: str, *, note: str | None = None) -> Experiment:
+        """Serve `winner` from now on, which signs it off if it was proposed.
+
+        With the control, this is the kill switch.
+        """
+        fields = _given(winner=winner, note=note)
+        return self._call("POST", _path(key, "conclude"), Experiment, fields)
 
     def archive(self, key: str) -> Experiment:
         return self._call("POST", _path(key, "archive"), Experiment)

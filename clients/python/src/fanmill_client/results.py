@@ -42,6 +42,7 @@ class StopRules(Struct, frozen=True, kw_only=True):
     min_seconds: float | None = None
     max_seconds: float | None = None
     max_decisions: int | None = None
+    sign_off: bool | None = False
 
 
 class Experiment(Struct, frozen=True, kw_only=True):
@@ -57,6 +58,7 @@ class Experiment(Struct, frozen=True, kw_only=True):
     delta: float
     stop: StopRules
     traffic: float
+    steer_early: bool = False
     state: str
     winner: str | None
     created_at: datetime
@@ -86,6 +88,31 @@ class Conclusion(Struct, frozen=True, kw_only=True):
     basis: str
     at: datetime
     decisions: int
+    note: str | None = None
+
+
+class Proposal(Struct, frozen=True, kw_only=True):
+    """A conclusion that awaits sign-off. `AdminClient.conclude` on its winner accepts it."""
+
+    winner: str
+    basis: str
+    at: datetime
+    decisions: int
+
+
+class Hold(Struct, frozen=True, kw_only=True):
+    """An arm looks worse than `by` so far, on the guardrail `metric` if any. It is no proof."""
+
+    at: datetime
+    by: str
+    metric: str | None
+
+
+class EarlyComparison(Struct, frozen=True, kw_only=True):
+    """One arm less the control, as if every open window ended now."""
+
+    difference: float
+    lift: float | None
 
 
 class Confidence(Struct, frozen=True, kw_only=True):
@@ -133,15 +160,18 @@ class ArmReport(SettledArm, frozen=True, kw_only=True):
     decisions: int
     rewards: int
     observed_mean: float | None
+    early_versus_control: EarlyComparison | None = None
     p_value_best: float | None
     cleared: bool | None
     elimination: Elimination | None
+    held_back: Hold | None = None
 
 
 class MetricArm(SettledArm, frozen=True, kw_only=True):
     decisions: int
     rewards: int
     observed_mean: float | None
+    early_versus_control: EarlyComparison | None = None
     guardrail: str | None
 
 
@@ -175,8 +205,10 @@ class Report(Struct, frozen=True, kw_only=True):
     decisions: int
     summary: str
     leader: str | None
+    early_leader: str | None = None
     winner: str | None
     conclusion: Conclusion | None
+    proposal: Proposal | None = None
     eliminated: list[str]
     confidence: Confidence
     pending: Pending

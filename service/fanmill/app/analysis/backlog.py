@@ -16,6 +16,7 @@ from fanmill.inference.segments import SegmentEvidence
 from fanmill.inference.totals import Batch
 from fanmill.storage import analyses, experiments, outcomes
 from fanmill.storage.outcomes import OutcomeTable
+from fanmill.storage.pending import PendingTotals
 
 # These bound a pass, so that its transaction is short and other experiments get their turn.
 PASS_ROWS = LARGEST_BATCH
@@ -66,6 +67,10 @@ class Backlog:
                 self.wake_at = cut.wake_at
                 return
             yield self._take(folding, cut.size)
+
+    def subtract_from(self, pending: PendingTotals) -> None:
+        taken = sum((rows for rows, _ in self._batches), self._left_out)
+        pending.add_rows(self._number, taken, -1)
 
     def stamp(self) -> None:
         """Raises Raced where a reward or another pass reached one of the rows meanwhile."""

@@ -12,12 +12,15 @@ from fanmill.app.analysis.backlog import AT_ONCE, Backlog
 from fanmill.app.analysis.revision import revise, store
 from fanmill.app.service import Service
 from fanmill.domain.errors import Unreadable
+from fanmill.domain.findings import Findings
+from fanmill.domain.metrics import REWARD
 from fanmill.domain.values import Millis
 from fanmill.engine.analysis import Analysis
-from fanmill.engine.experiment import UnreadableExperiment
+from fanmill.engine.experiment import Experiment, UnreadableExperiment
 from fanmill.engine.folding import Folding
-from fanmill.storage import analyses, counts, experiments
+from fanmill.storage import analyses, counts, experiments, pending
 from fanmill.storage.dialect import snapshot, transaction
+from fanmill.storage.pending import PendingTotals
 
 
 class FoldResult(Struct, frozen=True, kw_only=True):
@@ -40,28 +43,39 @@ def fold(
             raise Unreadable(experiment.cause)
         if experiment is None or experiment.ended:
             return FoldResult(wake_at=None)
-        version, dumped = analyses.analysis(connection, experiment_id)
-    analysis, now = Analysis.load(experiment.definition, dumped), service.clock.now()
+        stored = analyses.load(connection, experiment_id)
+        change = _correction(connection, experiment, stored.findings)
+    analysis, now = Analysis.load(experiment.definition, stored.dumped), service.clock.now()
     folding = Folding(analysis, now=now, steer=experiment.state == "running", history=True)
     numbers = range(1 + len(experiment.definition.metrics))
     backlogs = [Backlog(connection, experiment, number) for number in numbers]
     folding.fold(lambda number: backlogs[number].batches(folding, watermark))
+    for backlog in backlogs:
+        backlog.subtract_from(change)
+    # Read after the rows, so it holds them all. If one has changed since, the stamp finds out.
+    still_open = pending.read(connection, experiment, change)
+    folding.look_ahead(still_open)
     wakes = [backlog.wake_at for backlog in backlogs]
     # `max_seconds` ends the experiment only once all that is ready has been folded.
     if AT_ONCE not in wakes:
         wakes.append(folding.check_time(began=experiment.created_at, watermark=watermark))
     wake_at = min((wake for wake in wakes if wake is not None), default=None)
-    if not analysis.allocation.conclusion and not any(backlog.taken for backlog in backlogs):
-        return FoldResult(wake_at=wake_at)
 
-    made = counts.decisions(counts.live(connection, experiment_id))
-    revision = revise(experiment, experiment, analysis, decisions=made, now=now)
-    revision = structs.replace(revision, points=folding.points + revision.points)
+    revision = revise(experiment, experiment, analysis, decisions=still_open.decisions, now=now)
+    unchanged = revision.analysis == stored.dumped
+    if unchanged and revision.findings == stored.findings and not change.totals:
+        return FoldResult(wake_at=wake_at)
+    revision = structs.replace(
+        revision,
+        analysis=None if unchanged else revision.analysis,
+        points=folding.points + revision.points,
+    )
     segments = [segment.dump() for segment in folding.segments.values()]
     with transaction(connection):
-        analyses.claim(connection, experiment_id, version=version)
+        analyses.claim(connection, experiment_id, version=stored.version)
         for backlog in backlogs:
             backlog.stamp()
+        change.append(connection, now=now)
         for segment, data in enumerate(segments):
             analyses.save_segment(connection, experiment_id, segment, data)
         store(service.audit_trail(connection), revision)
@@ -69,3 +83,17 @@ def fold(
         # Another metric may have been waiting for a decision of the arm that went out.
         wake_at = AT_ONCE
     return FoldResult(wake_at=wake_at, revised=revision.after != experiment)
+
+
+def _correction(
+    connection: Connection, experiment: Experiment, findings: Findings
+) -> PendingTotals:
+    """What the pending totals lack. Only the first release's writes leave them short."""
+    stored = PendingTotals(experiment).add_stored(connection)
+    live, correction = counts.live(connection, experiment.id), PendingTotals(experiment)
+    for number, metric in enumerate(findings.metrics):
+        unfolded = stored.decisions(number)
+        for arm in experiment.allocation.active:
+            if unfolded[arm] + metric.arms[arm].folded != live[REWARD, arm].decisions:
+                return correction.add_recount(connection).add_stored(connection, -1)
+    return correction

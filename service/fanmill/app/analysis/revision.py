@@ -2,8 +2,7 @@
 
 from msgspec import Struct, structs
 
-from fanmill.app.reporting.builder import conclusion_report, elimination_report
-from fanmill.domain.audit import Concluded, Eliminated
+from fanmill.app.analysis.verdicts import verdicts
 from fanmill.domain.findings import Findings
 from fanmill.domain.values import Millis
 from fanmill.engine.analysis import Analysis
@@ -18,7 +17,8 @@ class Revision(Struct, frozen=True, kw_only=True):
 
     before: Experiment
     after: Experiment
-    analysis: bytes
+    # None where it is as it was stored.
+    analysis: bytes | None
     findings: Findings
     points: list[Point]
 
@@ -28,6 +28,8 @@ def revise(
 ) -> Revision:
     """Publish the analysis's allocation, given how many decisions have been made in all."""
     analysis.publish(decisions=decisions)
+    if not changed.ended:
+        analysis.note_target(now=now)
     allocation = analysis.allocation
     state = "concluded" if allocation.conclusion and not changed.ended else changed.state
     findings = analysis.findings()
@@ -52,24 +54,5 @@ def store(audit_trail: AuditTrail, revision: Revision) -> None:
         experiments.save(connection, after, now=audit_trail.now)
     if after.allocation.epoch != before.allocation.epoch:
         experiments.add_epoch(connection, after, now=audit_trail.now)
-    _log_verdicts(audit_trail, revision)
-
-
-def _log_verdicts(audit_trail: AuditTrail, revision: Revision) -> None:
-    before, after = revision.before.allocation, revision.after
-    eliminations = [
-        (arm.key, report)
-        for arm, was in zip(after.allocation.arms, before.arms, strict=False)
-        if was.elimination is None and (report := elimination_report(after, arm.elimination))
-    ]
-    for key, report in sorted(eliminations, key=lambda pair: pair[1].decisions):
-        audit_trail.add(after, Eliminated(arm=key, **structs.asdict(report)), notify=True)
-    conclusion, winner = conclusion_report(after.allocation.conclusion), after.allocation.winner
-    if conclusion and winner is not None and winner != before.winner:
-        entry = Concluded(
-            winner=after.definition.arms[winner].key,
-            leader=after.arm_key(revision.findings.leader),
-            confidence=revision.findings.confidence,
-            **structs.asdict(conclusion),
-        )
-        audit_trail.add(after, entry, notify=True)
+    for entry, notify in verdicts(before.allocation, after, revision.findings):
+        audit_trail.add(after, entry, notify=notify)

@@ -160,7 +160,7 @@ def _enrol(
     connection: Connection, questions: list[_Question], new: dict[int, NewDecision], *, now: Millis
 ) -> list[int]:
     """Store the first decision for each unit, and give the questions whose own was not stored."""
-    added: counts.Deltas = defaultdict(counts.Counts)
+    added: counts.Deltas = defaultdict(counts.Delta)
     first = {decision[:2]: decision for decision in reversed(new.values())}
     lost, opened = [], []
     with transaction(connection):
@@ -170,9 +170,12 @@ def _enrol(
             if (row_id := stored.pop(decision[:2], None)) is None:
                 lost.append(n)
                 continue
-            added[decision.experiment_id, REWARD, decision.arm].decisions += 1
-            for number in range(len(questions[n].experiment.definition.metrics)):
-                opened.append((row_id, number + 1, decision))
+            change = added[decision.experiment_id, REWARD, decision.arm, decision.epoch]
+            change.decisions += 1
+            change.pending += 1
+            for number in range(1, 1 + len(questions[n].experiment.definition.metrics)):
+                added[decision.experiment_id, number, decision.arm, decision.epoch].pending += 1
+                opened.append((row_id, number, decision))
         decisions.add_outcomes(connection, opened)
         counts.add(connection, added, now=now)
     return lost

@@ -31,6 +31,7 @@ from fanmill.domain.rewards import (
 from fanmill.domain.values import Millis
 from fanmill.engine.experiment import Experiment
 from fanmill.engine.participation import Unit, place
+from fanmill.inference.scale import Scale
 from fanmill.storage import counts, decisions, rewards, units
 from fanmill.storage.dialect import transaction
 from fanmill.storage.redis_link import RedisDown
@@ -203,7 +204,7 @@ def _claims(call: Call, view: View, one: Reward, receipt: Receipt) -> list[_Clai
 
 
 def _settle(connection: Connection, claims: list[tuple[_Claim, Unit]], *, now: Millis) -> None:
-    changes: counts.Deltas = defaultdict(counts.Counts)
+    changes: counts.Deltas = defaultdict(counts.Delta)
     matched: list[tuple[_Claim, list[Decision]]] = []
     for claim, unit in claims:
         # A decision made after the reward arrived is not its decision, nor one for an arm so new.
@@ -231,7 +232,7 @@ def _miss(claim: _Claim, unit: Unit, changes: counts.Deltas) -> None:
         and experiment.key in (one.experiment, one.event)
         and place(experiment, Unit(unit.root), now=one.at).enrols
     ):
-        changes[experiment.id, REWARD, NO_ARM].unmatched += 1
+        changes[experiment.id, REWARD, NO_ARM, 0].unmatched += 1
 
 
 def _apply(
@@ -270,9 +271,9 @@ def _apply(
                 row = (*slot, *token, one.at, metric.event, sent, status)
                 new.append(rewards.NewReward(*row))
             if status == "late":
-                changes[experiment.id, number, decision.arm].late += 1
+                changes[experiment.id, number, decision.arm, decision.epoch].late += 1
             elif status == "recorded":
-                change = changes[experiment.id, number, decision.arm]
+                change = changes[experiment.id, number, decision.arm, decision.epoch]
                 _tally(metric, outcome, change, -1)
                 aggregate(metric, outcome, claim.value, one)
                 _tally(metric, outcome, change, +1)
@@ -282,7 +283,7 @@ def _apply(
     rewards.add(connection, new, changed)
 
 
-def _tally(metric: Metric, outcome: Outcome, change: counts.Counts, sign: int) -> None:
+def _tally(metric: Metric, outcome: Outcome, change: counts.Delta, sign: int) -> None:
     """Put an outcome into the live counts, or take it out before it changes."""
     if outcome.value is not None:
         counted = metric.clip(outcome.value)
@@ -290,3 +291,7 @@ def _tally(metric: Metric, outcome: Outcome, change: counts.Counts, sign: int) -
         change.answered += sign
         change.clipped += sign * (counted != outcome.value)
         change.total += sign * counted
+        scaled = Scale.of(metric).of_one(counted)
+        change.pending_answered += sign
+        change.pending_total += sign * scaled
+        change.pending_squares += sign * scaled * scaled

@@ -27,7 +27,9 @@ def merged(experiment: Experiment, change: Change, served: Callable[[int], bool]
         if field in CHANGEABLE
     }
     policy, arms = _policy(definition, change), _arms(definition, change, served)
-    return structs.replace(definition, **changed, policy=policy, arms=arms)
+    # Made anew, so that it is checked as a whole.
+    changed |= {"policy": policy, "arms": arms}
+    return Definition(**structs.asdict(definition) | changed)
 
 
 def differences(before: Definition, after: Definition) -> dict[str, FieldChange]:
@@ -39,7 +41,7 @@ def _merged_field(field: str, present: object, sent: Any) -> Any:
     """A table is merged name by name, and anything else replaced."""
     if not isinstance(present, Struct):
         return sent
-    return convert(structs.asdict(present) | _given(sent), type(present), within=field)
+    return convert(_given(present) | _given(sent), type(present), within=field)
 
 
 def require_same_flag_type(before: tuple[Arm, ...], after: tuple[Arm, ...]) -> None:

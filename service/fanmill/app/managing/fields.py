@@ -7,6 +7,7 @@ WHY_FIXED: dict[str, str | None] = {
     "description": None,
     "stop": None,
     "traffic": None,
+    "steer_early": None,
     "key": f"applications know the experiment by it. {_ANEW}",
     "policy": f"the guarantee holds only for a policy chosen before any data is seen. {_ANEW}",
     "reward": f"the evidence so far measures the present definition. {_ANEW}",

@@ -19,7 +19,7 @@ from fanmill.domain.metrics import REWARD
 from fanmill.engine.analysis import Analysis
 from fanmill.engine.experiment import Definition, Experiment
 from fanmill.engine.history import point
-from fanmill.storage import analyses, counts, experiments, schedule
+from fanmill.storage import analyses, counts, experiments, pending, schedule
 from fanmill.storage.audit import AuditTrail
 
 
@@ -31,6 +31,7 @@ class _Edit(Struct):
     live: counts.LiveCounts
     audit_trail: AuditTrail
     changed: bool = False
+    expires: bool = False
 
     def note(self, entry: audit.Entry) -> None:
         self.audit_trail.add(self.experiment, entry)
@@ -92,10 +93,11 @@ def change(call: Call, key: str, patch: Change, *, expire: bool = False) -> Expe
         if differences := changes.differences(before, after):
             edit.redefine(after)
             edit.note(audit.Changed(differences))
+        if before.stop.budgets != after.stop.budgets:
+            edit.analysis.reconsider_budget()
         if expire:
             edit.require("running", "paused", to="be ended")
-            edit.analysis.expire(now=edit.audit_trail.now)
-            edit.changed = True
+            edit.changed = edit.expires = True
 
     return _steer(call, key, apply)
 
@@ -113,14 +115,14 @@ def archive(call: Call, key: str) -> Experiment:
     return _steer(call, key, lambda d: d.move("archived", audit.Archived(), since=since))
 
 
-def conclude(call: Call, key: str, winner: str) -> Experiment:
+def conclude(call: Call, key: str, winner: str, *, note: str | None = None) -> Experiment:
     def apply(edit: _Edit) -> None:
         arm = edit.experiment.definition.position(winner)
         if arm is None:
             raise Invalid(f"`winner` must be one of the arms: {_arm_keys(edit.experiment)}.")
         if arm != edit.analysis.allocation.winner:
             edit.require("running", "paused", "concluded", to="be concluded")
-            edit.analysis.conclude(arm, now=edit.audit_trail.now)
+            edit.analysis.conclude(arm, now=edit.audit_trail.now, note=(note or "").strip() or None)
             edit.changed = True
 
     return _steer(call, key, apply)
@@ -188,18 +190,22 @@ def delete(call: Call, key: str) -> None:
 def _steer(call: Call, key: str, apply: Callable[[_Edit], None]) -> Experiment:
     def write(connection: Connection) -> Experiment:
         before = _claim(call, connection, key)
-        analysis = Analysis.load(before.definition, analyses.analysis(connection, before.id)[1])
+        analysis = Analysis.load(before.definition, analyses.load(connection, before.id).dumped)
         audit_trail = call.audit_trail(connection)
         edit = _Edit(before, analysis, counts.live(connection, before.id), audit_trail)
         apply(edit)
         if not edit.changed:
             return before
-        if edit.experiment.state == "running":
-            edit.analysis.look(now=audit_trail.now)
+        running, now = edit.experiment.state == "running", audit_trail.now
+        if running:
+            edit.analysis.look(now=now)
+        # With the arm that may just have been added.
+        latest = structs.replace(edit.experiment, allocation=edit.analysis.allocation)
+        edit.analysis.look_ahead(pending.read(connection, latest), now=now, steer=running)
+        if edit.expires:
+            edit.analysis.expire(now=now)
         made = counts.decisions(edit.live)
-        revision = revise(
-            before, edit.experiment, edit.analysis, decisions=made, now=audit_trail.now
-        )
+        revision = revise(before, edit.experiment, edit.analysis, decisions=made, now=now)
         store(audit_trail, revision)
         schedule.mark_due(connection, [before.id], now=audit_trail.now)
         return revision.after

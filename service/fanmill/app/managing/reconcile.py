@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from msgspec import Struct, structs
+from msgspec import UNSET, Struct, structs
 
 from fanmill.app.managing.changes import differences, require_same_flag_type
 from fanmill.app.managing.fields import CHANGEABLE, FIXED
@@ -35,8 +35,14 @@ def update(
     spec: ExperimentSpec, view: ExperimentView, report: Report, *, remove_arms: bool
 ) -> list[PlannedRequest]:
     """Raises Conflict for a change that the service would refuse."""
+    if not isinstance(view.policy, Struct):
+        raise Conflict(f"its policy is {dump(view.policy)}, which is new. Upgrade this command.")
     present = Definition(**{name: getattr(view, name) for name in Definition.__struct_fields__})
     wanted = spec.resolve()
+    if spec.steer_early is UNSET:
+        # Its default differs between releases, so a file that is silent has no opinion.
+        kept = present.steer_early and wanted.steer_early
+        wanted = structs.replace(wanted, steer_early=kept)
     whole = tuple(field for field in FIXED if field != "arms")
     if fixed := _changes(_unweighted(present), _unweighted(wanted), whole):
         raise Conflict(
@@ -65,11 +71,24 @@ def _changes(present: Definition, wanted: Definition, fields: tuple[str, ...]) -
     for field in filter(differences(present, wanted).__contains__, fields):
         old, new = getattr(present, field), getattr(wanted, field)
         if isinstance(old, Struct) and type(old) is type(new):
-            inner = ((f, getattr(old, f), getattr(new, f)) for f in old.__struct_fields__)
-            pairs += [(f"{field}.{name}", was, now) for name, was, now in inner]
+            was, now = _spelt_out(old), _spelt_out(new)
+            pairs += [(f"{field}.{name}", was[name], now[name]) for name in was]
         else:
             pairs.append((field, old, new))
     return [f"{name} from {dump(old)} to {dump(new)}" for name, old, new in pairs if old != new]
+
+
+def _spelt_out(table: Struct) -> dict[str, Any]:
+    """A switch that answers leave out is off."""
+    return {name: v if v is not UNSET else False for name, v in structs.asdict(table).items()}
+
+
+def _patch(present: Any, wanted: Any) -> Any:
+    """Of a table, only what differs."""
+    if not isinstance(wanted, Struct):
+        return wanted
+    was = _spelt_out(present)
+    return {name: value for name, value in _spelt_out(wanted).items() if value != was[name]}
 
 
 def _with_payloads(present: Definition, wanted: Definition) -> tuple[Arm, ...]:
@@ -114,7 +133,7 @@ def _additions(present: Definition, wanted: Definition, report: Report) -> Itera
 def _settings(present: Definition, wanted: Definition) -> Iterator[PlannedRequest]:
     for field in CHANGEABLE:
         if words := _changes(present, wanted, (field,)):
-            body = {field: getattr(wanted, field)}
+            body = {field: _patch(getattr(present, field), getattr(wanted, field))}
             yield PlannedRequest(f"change {'; '.join(words)}", "PATCH", (present.key,), body)
     if isinstance(present.policy, Fixed) and isinstance(wanted.policy, Fixed):
         keys = [arm.key for arm in wanted.arms]

@@ -12,6 +12,7 @@ from fanmill.domain.errors import Invalid
 from fanmill.domain.metrics import ExtraMetricSpec, MetricSpec
 from fanmill.domain.stop import StopRules
 from fanmill.domain.values import MAX_ARMS, NO_NUL_PATTERN, Count, Input, Key, Positive, Share
+from fanmill.engine.design import why_not_steer_early
 from fanmill.engine.experiment import Definition
 from fanmill.policies import DEFAULT_POLICY, AnyPolicy
 
@@ -35,6 +36,8 @@ class ExperimentSpec(Input, frozen=True, kw_only=True):
     delta: Delta = 0.05
     stop: StopRules = StopRules()
     traffic: Share = 1.0
+    # On unless the policy or the reward rules it out.
+    steer_early: bool | UnsetType = UNSET
 
     def __post_init__(self) -> None:
         _require_distinct("arms", (as_arm(arm).key for arm in self.arms), "rename one")
@@ -43,9 +46,11 @@ class ExperimentSpec(Input, frozen=True, kw_only=True):
 
     def resolve(self) -> Definition:
         reward = self.reward.resolve(event=self.key)
+        possible = why_not_steer_early(self.policy, reward) is None
         resolved: dict[str, Any] = {
             "arms": tuple(as_arm(arm) for arm in self.arms),
             "reward": reward,
+            "steer_early": possible if self.steer_early is UNSET else self.steer_early,
             "metrics": tuple(metric.beside(reward) for metric in self.metrics),
         }
         return Definition(**structs.asdict(self) | resolved)
@@ -59,6 +64,7 @@ class StopChange(Input, frozen=True, kw_only=True):
     min_seconds: Positive | UnsetType | None = UNSET
     max_seconds: Positive | UnsetType | None = UNSET
     max_decisions: Count | UnsetType | None = UNSET
+    sign_off: bool | UnsetType | None = UNSET
 
 
 class Change(Input, frozen=True, kw_only=True):
@@ -70,6 +76,7 @@ class Change(Input, frozen=True, kw_only=True):
     description: Description | UnsetType = UNSET
     stop: StopChange | UnsetType = UNSET
     traffic: Share | UnsetType = UNSET
+    steer_early: bool | UnsetType = UNSET
     weights: dict[ArmKey, Positive] | UnsetType = UNSET
     key: Key | UnsetType = UNSET
     arms: Arms | UnsetType = UNSET
@@ -90,7 +97,10 @@ class NewArm(Arm, frozen=True):
 
 
 class Verdict(Input, frozen=True):
+    """On the proposed winner, this signs the proposal off."""
+
     winner: ArmKey
+    note: Description | None = None
 
 
 def _require_distinct(field: str, names: Iterable[str], cure: str) -> None:

@@ -1,4 +1,4 @@
-"""Telling FANMILL_WEBHOOK_URL of eliminations, conclusions and warnings, at least once each.
+"""Telling FANMILL_WEBHOOK_URL of verdicts, holds and warnings, at least once each.
 
 Messages are signed as https://www.standardwebhooks.com specifies.
 """
@@ -14,9 +14,10 @@ import httpx
 import msgspec
 from msgspec import Struct
 
+from fanmill.app.reporting.summary import ready_sentence
 from fanmill.app.service import Service
 from fanmill.app.wording import counted, duration
-from fanmill.domain.audit import Concluded, Eliminated, Warned
+from fanmill.domain.audit import Concluded, Eliminated, HeldBack, Ready, Warned
 from fanmill.storage import outbox
 from fanmill.storage.audit import Event
 from fanmill.storage.outbox import Delivery
@@ -117,6 +118,14 @@ def _sentence(event: Event) -> str:
             guardrail = f" on the guardrail {entry.metric}" if entry.metric else ""
             after, why = counted(entry.decisions, "decision"), f"it is worse than {entry.by}"
             return f"{entry.arm} was eliminated after {after}: {why}{guardrail}."
+        case HeldBack():
+            guardrail = f" on the guardrail {entry.metric}" if entry.metric else ""
+            return (
+                f"{entry.arm} is held back, with a tenth of its weight: so far it looks worse"
+                f" than {entry.by}{guardrail}. That is not yet proven."
+            )
+        case Ready():
+            return ready_sentence(entry)
         case Concluded():
             why = _BASES.get(entry.basis, f"{event.actor} decided so")
             status = entry.confidence.status
@@ -125,5 +134,7 @@ def _sentence(event: Event) -> str:
             )
             caveat = " The evidence does not show that it is the best." if thin else ""
             after = counted(entry.decisions, "decision")
-            return f"{entry.winner} is the winner after {after}: {why}.{caveat}"
+            signed = f" {event.actor} signed it off." if entry.signed_off and event.actor else ""
+            note = f" Note: {entry.note}" if entry.note else ""
+            return f"{entry.winner} is the winner after {after}: {why}.{caveat}{signed}{note}"
     return f"{event.type.replace('_', ' ')}. See the experiment's events."

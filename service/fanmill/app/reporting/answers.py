@@ -7,7 +7,13 @@ from msgspec import Struct
 
 from fanmill.domain.allocation import ArmState, Basis, State
 from fanmill.domain.arms import Arm
-from fanmill.domain.findings import Comparison, Confidence, GuardrailState, Progress
+from fanmill.domain.findings import (
+    Comparison,
+    Confidence,
+    EarlyComparison,
+    GuardrailState,
+    Progress,
+)
 from fanmill.domain.metrics import ExtraMetric, Goal, Metric
 from fanmill.domain.stop import StopRules
 from fanmill.domain.values import Interval
@@ -22,6 +28,7 @@ WarningCode = Literal[
     "sample_ratio_mismatch",
     "sigma_too_small",
     "analyser_behind",
+    "guardrail_at_risk",
 ]
 
 
@@ -42,6 +49,7 @@ class ExperimentView(Answer, frozen=True, kw_only=True):
     delta: float
     stop: StopRules
     traffic: float
+    steer_early: bool = False
     state: State
     winner: str | None
     created_at: datetime
@@ -83,6 +91,24 @@ class ConclusionReport(Answer, frozen=True, kw_only=True):
     basis: Basis
     at: datetime
     decisions: int
+    note: str | None = None
+
+
+class ProposalReport(Answer, frozen=True, kw_only=True):
+    """What the experiment would have concluded, without `stop.sign_off`."""
+
+    winner: str
+    basis: Basis
+    at: datetime
+    decisions: int
+
+
+class HoldReport(Answer, frozen=True, kw_only=True):
+    """The provisional evidence has this arm behind `by`, on the guardrail `metric` if any."""
+
+    at: datetime
+    by: str
+    metric: str | None
 
 
 class SettledArm(Answer, frozen=True, kw_only=True):
@@ -96,11 +122,15 @@ class SettledArm(Answer, frozen=True, kw_only=True):
 
 
 class MeasuredArm(SettledArm, frozen=True, kw_only=True):
-    """With the live figures. `observed_mean` is as if every open window ended now."""
+    """With the live figures. `observed_mean` is as if every open window ended now.
+
+    So is `early_versus_control`, which is null when no outcome is pending.
+    """
 
     decisions: int
     rewards: int
     observed_mean: float | None
+    early_versus_control: EarlyComparison | None = None
 
 
 class ArmReport(MeasuredArm, frozen=True, kw_only=True):
@@ -111,6 +141,7 @@ class ArmReport(MeasuredArm, frozen=True, kw_only=True):
     p_value_best: float | None
     cleared: bool | None
     elimination: EliminationReport | None
+    held_back: HoldReport | None = None
 
 
 class MetricArm(MeasuredArm, frozen=True, kw_only=True):
@@ -176,7 +207,10 @@ class SegmentReport(Answer, frozen=True, kw_only=True):
 
 
 class Report(Answer, frozen=True, kw_only=True):
-    """`estimated_gain` is the reward won (saved, under `minimize`) over an even split so far."""
+    """`estimated_gain` is the reward won (saved, under `minimize`) over an even split so far.
+
+    `early_leader` leads as if every open window ended now. It is null when none is open.
+    """
 
     experiment: str
     state: State
@@ -184,8 +218,10 @@ class Report(Answer, frozen=True, kw_only=True):
     decisions: int
     summary: str
     leader: str | None
+    early_leader: str | None = None
     winner: str | None
     conclusion: ConclusionReport | None
+    proposal: ProposalReport | None = None
     eliminated: list[str]
     confidence: Confidence
     pending: Pending

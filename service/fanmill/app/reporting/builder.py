@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from msgspec import structs
+from msgspec import Struct, structs
 
 from fanmill.app.reporting import answers, warnings
 from fanmill.app.reporting.forecast import forecast
@@ -30,16 +30,13 @@ def elimination_report(
 ) -> answers.EliminationReport | None:
     if elimination is None:
         return None
-    fields = structs.asdict(elimination)
-    fields.update(at=to_datetime(elimination.at), by=found.arm_key(elimination.by))
-    return answers.EliminationReport(**fields)
+    return answers.EliminationReport(**_named(elimination, by=found.arm_key(elimination.by)))
 
 
 def conclusion_report(conclusion: Conclusion | None) -> answers.ConclusionReport | None:
     if conclusion is None:
         return None
-    at = to_datetime(conclusion.at)
-    return answers.ConclusionReport(basis=conclusion.basis, at=at, decisions=conclusion.decisions)
+    return answers.ConclusionReport(**_named(conclusion))
 
 
 def build_report(
@@ -60,7 +57,9 @@ def build_report(
         decisions=observed.decisions,
         summary=summarise(observed, alerts),
         leader=found.arm_key(findings.leader),
+        early_leader=found.arm_key(findings.early_leader),
         winner=found.arm_key(allocation.winner),
+        proposal=_proposal(found),
         conclusion=conclusion_report(allocation.conclusion),
         eliminated=[arm.key for _, arm in sorted(dropped, key=lambda pair: pair[0])],
         confidence=findings.confidence,
@@ -75,6 +74,26 @@ def build_report(
     )
 
 
+def _named(stored: Struct, **arms: str | None) -> dict[str, Any]:
+    """A struct's fields, with its time as a date and its arms by key."""
+    fields = structs.asdict(stored)
+    return fields | arms | {"at": to_datetime(fields["at"])}
+
+
+def _proposal(found: Experiment) -> answers.ProposalReport | None:
+    proposal = found.allocation.proposal
+    if proposal is None or found.ended:
+        return None
+    return answers.ProposalReport(**_named(proposal, winner=found.arm_key(proposal.winner)))
+
+
+def _hold(found: Experiment, arm: int) -> answers.HoldReport | None:
+    hold = found.allocation.arms[arm].held_back
+    if hold is None or found.ended:
+        return None
+    return answers.HoldReport(**_named(hold, by=found.arm_key(hold.by)))
+
+
 def _settled(key: str, figures: Figures) -> dict[str, Any]:
     fields = structs.asdict(figures)
     del fields["folded"]
@@ -83,15 +102,14 @@ def _settled(key: str, figures: Figures) -> dict[str, Any]:
 
 def _measured(observed: Observation, number: int, arm: int) -> dict[str, Any]:
     definition = observed.experiment.definition
-    metric, live = definition.metric(number), observed.live[number, arm]
+    live, early = observed.live[number, arm], observed.findings.metrics[number].early
     decisions = observed.live[REWARD, arm].decisions
-    count = live.answered if metric.default is None else decisions
-    total = live.total + (metric.default or 0) * (decisions - live.answered)
     return {
         **_settled(definition.arms[arm].key, observed.findings.metrics[number].arms[arm]),
         "decisions": decisions,
         "rewards": live.rewards,
-        "observed_mean": metric.clip(total / count) if count else None,
+        "observed_mean": observed.mean_so_far(number, arm),
+        "early_versus_control": early[arm] if early else None,
     }
 
 
@@ -105,6 +123,7 @@ def _arm(observed: Observation, arm: int) -> answers.ArmReport:
         p_value_best=observed.findings.p_values[arm],
         cleared=set(guardrails) == {"cleared"} if guardrails else None,
         elimination=elimination_report(observed.experiment, allocation.arms[arm].elimination),
+        held_back=_hold(observed.experiment, arm),
     )
 
 

@@ -38,6 +38,7 @@ class OverviewRow(Struct, frozen=True, kw_only=True):
     active_arms: int
     decisions: int
     leader: str | None
+    proposed: bool
     confidence: Confidence
     caveat: Caveat | None
     warnings: list[Alert]
@@ -139,6 +140,7 @@ def _row(observed: Observation) -> OverviewRow:
         active_arms=len(experiment.allocation.active),
         decisions=observed.decisions,
         leader=experiment.arm_key(observed.findings.leader),
+        proposed=bool(experiment.allocation.proposal) and not experiment.ended,
         confidence=observed.findings.confidence,
         caveat=_caveat(experiment, observed.findings),
         warnings=warnings.find(observed),

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from fanmill.app.reporting.answers import Alert
 from fanmill.app.reporting.observation import Observation
 from fanmill.app.wording import counted, duration, listed
-from fanmill.domain.allocation import Basis, Conclusion
+from fanmill.domain.allocation import Basis, Conclusion, Proposal
+from fanmill.domain.audit import Ready
 from fanmill.domain.batches import smallest_batch
 from fanmill.domain.findings import GuardrailState
 from fanmill.engine.experiment import Experiment
@@ -16,6 +17,12 @@ _VERDICTS: dict[Basis, str] = {
     "committed": "The policy committed to {winner} after {decisions}.",
     "budget": "The budget ran out after {decisions}, and the experiment ended on {winner}.",
     "manual": "{winner} was made the winner by hand after {decisions}.",
+}
+PROPOSED_BECAUSE: dict[str, str] = {
+    "last_arm": "every other arm has been ruled out",
+    "tolerance": "no arm beats it by more than the tolerance",
+    "committed": "it led when the exploration ended",
+    "budget": "the budget has run out",
 }
 _VOIDING = ("sample_ratio_mismatch", "sigma_too_small")
 MOST_ELIMINATIONS = 3
@@ -28,14 +35,29 @@ def summarise(observed: Observation, alerts: Sequence[Alert]) -> str:
         sentences = [*_verdict(observed, conclusion), *_harms(observed), *_eliminations(experiment)]
     elif experiment.ended:
         sentences = [*_lead(observed), *_eliminations(experiment)]
+    elif proposal := experiment.allocation.proposal:
+        sentences = [*_proposed(observed, proposal), *_harms(observed), *_eliminations(experiment)]
+        sentences += _holds(experiment)
     else:
         sentences = [*_lead(observed), *_harms(observed), *_eliminations(experiment)]
-        sentences += [*_contenders(observed), *_waits(observed)]
+        sentences += [*_holds(experiment), *_contenders(observed), *_waits(observed)]
     if experiment.state in ("paused", "archived"):
         sentences.append(f"The experiment is {experiment.state}.")
     if any(alert.code in _VOIDING for alert in alerts):
         sentences.append("A warning puts this result in doubt.")
     return " ".join(sentences)
+
+
+def ready_sentence(ready: Ready) -> str:
+    """For the webhook and the list of events."""
+    if ready.basis:
+        why = PROPOSED_BECAUSE.get(ready.basis, ready.basis)
+        return f"{ready.winner} is proposed as the winner, and awaits sign-off: {why}."
+    after = counted(ready.decisions, "decision")
+    reached = f"{ready.winner} has reached the confidence target after {after}"
+    if ready.waiting_for:
+        return f"{reached}, but has not cleared {_the_guardrails(ready.waiting_for)}."
+    return f"{reached}. The experiment goes on until you conclude it."
 
 
 def _verdict(observed: Observation, conclusion: Conclusion) -> list[str]:
@@ -56,6 +78,29 @@ def _verdict(observed: Observation, conclusion: Conclusion) -> list[str]:
     if findings.confidence.status == "collecting":
         return [verdict, "The evidence does not show that it is the best."]
     return [verdict]
+
+
+def _proposed(observed: Observation, proposal: Proposal) -> list[str]:
+    experiment, findings = observed.experiment, observed.findings
+    winner = experiment.arm_key(proposal.winner)
+    sentences = [f"{winner} is proposed as the winner, and awaits sign-off."]
+    sentences.append(f"{PROPOSED_BECAUSE[proposal.basis].capitalize()}.")
+    leader = findings.early_leader if findings.leader is None else findings.leader
+    # A leader that no guardrail has cleared was passed over for that reason.
+    rival = leader is not None and not _guardrails(observed, leader, "pending")
+    if rival and leader != proposal.winner:
+        sentences.append(f"Later evidence is against it: {experiment.arm_key(leader)} now leads.")
+    elif proposal.basis in ("budget", "committed") and findings.confidence.status == "collecting":
+        sentences.append("The evidence does not show that it is the best.")
+    return sentences
+
+
+def _holds(experiment: Experiment) -> list[str]:
+    held = [arm.key for arm in experiment.allocation.arms if arm.held_back]
+    if not held:
+        return []
+    verb, looks = ("is", "it looks") if len(held) == 1 else ("are", "they look")
+    return [f"{listed(held)} {verb} held back: {looks} worse so far, which is not yet proven."]
 
 
 def _lead(observed: Observation) -> list[str]:

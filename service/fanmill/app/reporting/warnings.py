@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 from fanmill.app.reporting.answers import Alert, WarningCode
 from fanmill.app.reporting.observation import Observation
-from fanmill.app.wording import counted, duration
+from fanmill.app.wording import counted, duration, listed
+from fanmill.domain.allocation import CONTROL
 from fanmill.domain.metrics import REWARD
 
 LATE_SHARE = 0.05
@@ -81,6 +82,8 @@ def _of_metric(observed: Observation, number: int) -> Found:
             f" {counted(folded, 'decision')}. Check that your app sends the event"
             f" `{metric.event}` to /reward, with the unit that it gave to /choose.",
         )
+    if findings.at_risk and not observed.experiment.ended:
+        yield "guardrail_at_risk", _at_risk(observed, number)
     if findings.sample_ratio_mismatch:
         yield (
             "sample_ratio_mismatch",
@@ -95,3 +98,21 @@ def _of_metric(observed: Observation, number: int) -> Found:
             f" ({metric.sigma:g}), so the guarantee does not hold. Start a new experiment with a"
             " larger `sigma`, or a bounded reward.",
         )
+
+
+def _at_risk(observed: Observation, number: int) -> str:
+    arms, at_risk = observed.experiment.allocation.arms, observed.findings.metrics[number].at_risk
+    is_rate = observed.experiment.definition.metric(number).type == "binary"
+
+    def so_far(arm: int) -> str:
+        mean = observed.mean_so_far(number, arm) or 0
+        return f"{arms[arm].key} ({mean:{'.1%' if is_rate else '.4g'}})"
+
+    one = len(at_risk) == 1
+    held = all(arms[arm].held_back for arm in at_risk)
+    meanwhile = "It is held back meanwhile." if one else "They are held back meanwhile."
+    return (
+        f"{listed([so_far(arm) for arm in at_risk])} {'looks' if one else 'look'} worse than"
+        f" {so_far(CONTROL)} so far. That is no proof until the windows have ended."
+        f" {meanwhile if held else 'If the harm is real, do not wait: remove the arm.'}"
+    )

@@ -75,7 +75,7 @@ def _print_arms(arms: Sequence[ArmReport], units: Units) -> None:
         (
             (
                 arm.key,
-                f"{arm.state}, not cleared" if arm.cleared is False else arm.state,
+                _state(arm),
                 f"{arm.probability:.1%}",
                 f"{arm.decisions:,}",
                 f"{arm.rewards:,}",
@@ -96,6 +96,11 @@ def _print_arms(arms: Sequence[ArmReport], units: Units) -> None:
     if lifts:
         say()
         print_table(("Arm", "Lift over control"), lifts)
+
+
+def _state(arm: ArmReport) -> str:
+    state = "held back" if arm.held_back else arm.state
+    return f"{state}, not cleared" if arm.cleared is False else state
 
 
 _SETTLED_HEADERS = ("Arm", "Settled", "Mean", "Difference from control")
@@ -124,11 +129,23 @@ def _outlook(report: Report, units: Units) -> list[str]:
                 f"Eliminated: {arm.key} after {why.decisions:,} decisions, {cause}, "
                 f"p = {why.p_value:.2g}"
             )
+        if hold := arm.held_back:
+            guardrail = f" on the guardrail {hold.metric}" if hold.metric else ""
+            lines.append(
+                f"Held back: {arm.key} since {hold.at:%Y-%m-%d %H:%M:%S %Z}, worse than {hold.by}"
+                f"{guardrail} so far, not proven"
+            )
+    if proposal := report.proposal:
+        lines.append(
+            f"Proposed: {proposal.winner} ({_words(proposal.basis)}) after {proposal.decisions:,} "
+            f"decisions, at {proposal.at:%Y-%m-%d %H:%M:%S %Z}, awaiting sign-off"
+        )
     if end := report.conclusion:
         lines.append(
             f"Winner: {report.winner} ({_words(end.basis)}) after {end.decisions:,} decisions, "
             f"at {end.at:%Y-%m-%d %H:%M:%S %Z}"
         )
+        lines += [f"Note: {end.note}"] if end.note else []
     confidence = report.confidence
     # Rounded down, so that a target not yet reached never looks reached.
     reached = int(confidence.reached * 1000) / 1000

@@ -33,6 +33,8 @@ class Story(Struct, frozen=True, kw_only=True):
     policy: dict[str, Any]
     errors: dict[str, float] = {}
     segments: tuple[str, ...] = ()
+    window_seconds: int = WINDOW_SECONDS
+    sign_off: bool = False
 
     def spec(self) -> dict[str, Any]:
         guardrail = {"event": f"{self.key}.error", "key": "errors", "goal": "minimize"}
@@ -41,7 +43,8 @@ class Story(Struct, frozen=True, kw_only=True):
             "description": f"Simulated visitors. {self.question}",
             "arms": list(self.rates),
             "policy": self.policy,
-            "reward": {"event": f"{self.key}.conversion", "window_seconds": WINDOW_SECONDS},
+            "reward": {"event": f"{self.key}.conversion", "window_seconds": self.window_seconds},
+            "stop": {"sign_off": self.sign_off},
             "metrics": [guardrail | {"guardrail": {"margin": 0.02}}] if self.errors else [],
             "segments": self.segments,
         }
@@ -53,6 +56,14 @@ STORIES = (
         question="Which wording gets the most purchases?",
         rates={"Place order": 0.12, "Buy now": 0.165, "Continue": 0.11, "Submit": 0.03},
         policy={"type": "successive_elimination"},
+    ),
+    Story(
+        key="delivery-options",
+        question="Which page sells most? Its window is slow, and a person signs the winner off.",
+        rates={"list": 0.1, "calendar": 0.2, "map": 0.01},
+        policy={"type": "successive_elimination"},
+        window_seconds=30,
+        sign_off=True,
     ),
     Story(
         key="payment-form",
@@ -123,11 +134,11 @@ class Visitors:
             self._batch("reward", [sent for c in choices for sent in self._rewards(story, c)])
 
     def news(self) -> Iterator[str]:
-        """The eliminations and conclusions since the last call."""
+        """The holds and verdicts since the last call."""
         answer = self._http.get("/admin/events", params={"cursor": self._latest_event})
         for event in msgspec.json.decode(answer.raise_for_status().content, type=EventList).events:
             self._latest_event = event.id
-            if event.type in ("eliminated", "concluded"):
+            if event.type in ("held_back", "eliminated", "ready", "concluded"):
                 yield f"{event.experiment}: {happened(event)}"
 
     def _rewards(self, story: Story, choice: dict[str, Any]) -> Iterator[dict[str, str]]:

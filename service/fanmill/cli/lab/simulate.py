@@ -7,12 +7,14 @@ import click
 from fanmill.cli.lab.options import checked, figure, plot_option
 from fanmill.cli.terminal import json_option, print_json, print_table, progress, say
 from fanmill.domain.errors import Invalid
+from fanmill.lab.arrivals import RewardDelays
 from fanmill.lab.simulation.scenario import Scenario
 from fanmill.lab.simulation.simulate import PolicyResult, Simulation, simulate, total_runs
 from fanmill.lab.specs import parse_policy
 from fanmill.lab.spread import Z_95, Spread
 from fanmill.policies import DEFAULT_POLICY
 
+_DELAY_OPTIONS = ("window_days", "per_day", "mean_delay_hours", "steer_early")
 _BOUND_SIGNS = {"at_most": "≤", "probably_at_most": "≤", "tends_to": "→"}
 
 
@@ -37,6 +39,19 @@ _BOUND_SIGNS = {"at_most": "≤", "probably_at_most": "≤", "tends_to": "→"}
 @click.option("--minimize", is_flag=True, help="The lowest mean is the best.")
 @click.option("--drift", type=float, help="Added to every mean by the horizon, at a steady pace.")
 @click.option("--delay", type=int, help="Decisions that are made before an outcome is known.")
+@click.option("--window-days", type=float, help="Conversions come one by one within this window.")
+@click.option("--per-day", type=float, help="With --window-days: the decisions a day.")
+@click.option(
+    "--quick",
+    metavar="SHARE[,…]",
+    help="The share of conversions that come within the hour, or each arm's. [default: 0.6]",
+)
+@click.option("--mean-delay-hours", type=float, help="Of the other conversions. [default: 36]")
+@click.option(
+    "--steer-early/--no-steer-early",
+    default=None,
+    help="Whether traffic moves while windows are open. [default: it does]",
+)
 @click.option("--tolerance", type=float, help="Conclude once the leader is this close to the best.")
 @click.option("--relative-tolerance", type=float, help="The same, as a share of a rival's mean.")
 @click.option("--seed", type=click.IntRange(0), default=0, show_default=True)
@@ -47,6 +62,7 @@ def command(
     *,
     means: str,
     policies: tuple[str, ...],
+    quick: str | None,
     runs: int,
     horizon: int | None,
     minimize: bool,
@@ -61,7 +77,9 @@ def command(
     """Try policies on arms whose true means you choose."""
     stop = {"tolerance": tolerance, "relative_tolerance": relative_tolerance}
     goal = "minimize" if minimize else "maximize"
-    scenario = checked({"means": _numbers(means), "goal": goal, "stop": stop, **options}, Scenario)
+    rewards = _delays(quick, {name: options.pop(name) for name in _DELAY_OPTIONS})
+    fields = {"means": _numbers(means, "--means"), "goal": goal, "stop": stop, "rewards": rewards}
+    scenario = checked(fields | options, Scenario)
     chosen = [parse_policy(text) for text in policies] or [DEFAULT_POLICY]
     with progress("Simulating", total_runs(len(chosen), runs)) as advance:
         result = simulate(
@@ -77,11 +95,19 @@ def command(
         plot_simulation(result, plot)
 
 
-def _numbers(text: str) -> list[float]:
+def _delays(quick: str | None, options: dict[str, float | None]) -> RewardDelays | None:
+    if quick is None and all(value is None for value in options.values()):
+        return None
+    if options["window_days"] is None or options["per_day"] is None:
+        raise Invalid("Delayed rewards need both --window-days and --per-day.")
+    return checked({**options, "quick": quick and _numbers(quick, "--quick")}, RewardDelays)
+
+
+def _numbers(text: str, flag: str) -> list[float]:
     try:
         return [float(part) for part in text.split(",")]
     except ValueError:
-        raise Invalid(f"--means must be numbers with commas between, not {text!r}") from None
+        raise Invalid(f"{flag} must be numbers with commas between, not {text!r}") from None
 
 
 def _print(result: Simulation) -> None:
@@ -99,6 +125,8 @@ def _print(result: Simulation) -> None:
     say()
     say("± and brackets are 95% intervals. Regret is up to the horizon, against the best arm.")
     for policy in result.policies:
+        if scenario.rewards:
+            say(_in_days(policy, scenario.rewards.per_day))
         if not policy.concluded_rate:
             confident = _after(policy.confident_rate, policy.decisions_until_confident)
             say(
@@ -132,6 +160,17 @@ def _row(policy: PolicyResult) -> list[str | None]:
         _mean(policy.regret),
         ", ".join(promises) or None,
     ]
+
+
+def _in_days(policy: PolicyResult, per_day: float) -> str:
+    ends, holds = policy.decisions.mean, policy.decisions_until_first_hold.median
+    ended = f"concluded after {figure(ends / per_day)} days" if ends else "never concluded"
+    if not holds:
+        return f"{policy.policy} {ended}, and held no arm back."
+    return (
+        f"{policy.policy} {ended}, and held an arm back in {policy.held_back_rate:.0%} of runs, "
+        f"first after {figure(24 * holds / per_day)} hours at the median."
+    )
 
 
 def _mean(spread: Spread) -> str | None:

@@ -13,6 +13,7 @@ from fanmill.domain.values import MAX_ARMS, MAX_MAGNITUDE, Input, Number
 from fanmill.engine.design import Design
 from fanmill.inference.arrays import Floats
 from fanmill.inference.projection import outcomes_needed
+from fanmill.lab.arrivals import Arrivals, RewardDelays
 from fanmill.lab.run import Run
 from fanmill.lab.simulation import theory
 from fanmill.lab.sources import Distribution
@@ -35,8 +36,14 @@ class Scenario(Input, frozen=True, kw_only=True):
     # How many further decisions are made before an outcome is known.
     delay: Annotated[int, Meta(ge=0, le=10**12)] = 0
     stop: StopRules = StopRules()
+    # In place of `delay`: a window within which conversions come one by one.
+    rewards: RewardDelays | None = None
 
     def __post_init__(self) -> None:
+        if self.rewards and (self.delay or self.sigma):
+            raise Invalid("`window_days` is for binary rewards, and in place of `delay`")
+        if self.rewards and len(self.rewards.quick) not in (1, len(self.means)):
+            raise Invalid("`quick` must be one share, or one for each of `means`")
         if self.sigma is not None:
             return
         if min(self.means) < 0 or max(self.means) > 1:
@@ -70,8 +77,16 @@ class Scenario(Input, frozen=True, kw_only=True):
         best = abs(self.means[int(self.gaps.argmin())])
         return max(self.stop.tolerance or 0, (self.stop.relative_tolerance or 0) * best)
 
+    @property
+    def window(self) -> int:
+        """How many further decisions are made before an outcome has settled."""
+        return self.rewards.window if self.rewards else self.delay
+
     def design(self, policy: AnyPolicy) -> Design:
-        return Design(policy=policy, reward=self.metric, delta=self.delta, stop=self.stop)
+        early = bool(self.rewards and self.rewards.steer_early and not policy.waits_because)
+        return Design(
+            policy=policy, reward=self.metric, delta=self.delta, stop=self.stop, steer_early=early
+        )
 
     def horizon_for(self, policy: AnyPolicy) -> int:
         """A round number of decisions by which nearly every run of this policy can tell."""
@@ -90,7 +105,7 @@ class Scenario(Input, frozen=True, kw_only=True):
             needed = 4 * arms * outcomes_needed(gaps.min() / (2 * sigma), variance, budget)
         if isinstance(policy, ExploreThenCommit):
             needed = max(needed, 2 * arms * policy.pulls(arms=arms, sigma=sigma))
-        needed = min(max(needed + 2 * self.delay, 1000), LONGEST_DEFAULT_HORIZON)
+        needed = min(max(needed + 2 * self.window, 1000), LONGEST_DEFAULT_HORIZON)
         unit = 10 ** int(log10(needed))
         return int(ceil(needed / unit) * unit)
 
@@ -103,6 +118,7 @@ class Trial(Struct, frozen=True, kw_only=True):
     favourite: int | None
     concluded_after: int | None
     confident_after: int | None
+    first_hold: int | None
     # At each checkpoint: the regret so far, and the chance of serving a worse arm than the best.
     regret: list[float]
     worse: list[float]
@@ -122,7 +138,12 @@ def start(scenario: Scenario, policy: AnyPolicy, horizon: int, seed: tuple[int, 
         return np.add(means, scenario.drift * position / horizon)
 
     source = Distribution(scenario.metric, drifting if scenario.drift else scenario.means, random)
-    return Run(scenario.design(policy), scenario.arm_keys, [source], random, delay=scenario.delay)
+    design, arrivals = scenario.design(policy), None
+    if scenario.rewards and design.steer_early:
+        arrivals = Arrivals(scenario.rewards, scenario.metric, len(means), random)
+    return Run(
+        design, scenario.arm_keys, [source], random, delay=scenario.window, arrivals=arrivals
+    )
 
 
 def trial(scenario: Scenario, policy: AnyPolicy, horizon: int, seed: tuple[int, int]) -> Trial:
@@ -145,6 +166,7 @@ def trial(scenario: Scenario, policy: AnyPolicy, horizon: int, seed: tuple[int, 
         favourite=analysis.findings(forecast=False).leader if winner is None else winner,
         concluded_after=None if winner is None else run.decisions,
         confident_after=confident_after or (run.decisions if analysis.confident else None),
+        first_hold=run.first_hold,
         regret=regret,
         worse=worse,
     )

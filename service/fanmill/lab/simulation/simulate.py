@@ -51,6 +51,8 @@ class PolicyResult(Struct, frozen=True, kw_only=True):
     decisions: Spread
     confident_rate: float
     decisions_until_confident: Spread
+    held_back_rate: float
+    decisions_until_first_hold: Spread
     wrong_winner_rate: float
     wrong_winner_interval: Interval
     wrong_winner_bound: float | None
@@ -148,6 +150,7 @@ def summarise(
     wrong_winners = sum(one.winner in wrong for one in trials)
     concluded = [one.concluded_after for one in trials if one.concluded_after]
     confident = [one.confident_after for one in trials if one.confident_after]
+    held = [one.first_hold for one in trials if one.first_hold]
     regrets = np.array([one.regret for one in trials])
     return PolicyResult(
         policy=name_policy(policy),
@@ -155,6 +158,8 @@ def summarise(
         decisions=spread(concluded),
         confident_rate=len(confident) / runs,
         decisions_until_confident=spread(confident),
+        held_back_rate=len(held) / runs,
+        decisions_until_first_hold=spread(held),
         wrong_winner_rate=wrong_winners / runs,
         wrong_winner_interval=rate_interval(wrong_winners, runs),
         wrong_winner_bound=_error_bound(scenario, policy),
@@ -189,7 +194,7 @@ def _error_bound(scenario: Scenario, policy: AnyPolicy) -> float | None:
 
 def _regret_bound(scenario: Scenario, policy: AnyPolicy, times: list[int]) -> Bound | None:
     """The textbooks assume steady means, outcomes known at once, and no other rule to stop by."""
-    if scenario.drift or scenario.delay or scenario.tolerance:
+    if scenario.drift or scenario.window or scenario.tolerance:
         return None
     gaps, sigma = scenario.gaps, scenario.metric.spread
     kind: Literal["at_most", "probably_at_most", "tends_to"]

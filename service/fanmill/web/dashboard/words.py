@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 from fanmill.app.reporting.answers import ArmReport, ExperimentView, Report
+from fanmill.app.reporting.summary import ready_sentence
 from fanmill.app.wording import counted, duration, listed
 from fanmill.domain import audit
 from fanmill.policies import AnyPolicy
@@ -47,7 +48,7 @@ BASES = {
 }
 # In place of the confidence: a word, and a note under it.
 CAVEATS = {
-    "min_seconds": ("On hold", "until the shortest run is over"),
+    "min_seconds": ("Not yet", "until the shortest run is over"),
     "unopposed": ("–", "no rival is left to compare"),
 }
 WARNINGS = {
@@ -58,6 +59,7 @@ WARNINGS = {
     "sample_ratio_mismatch": "Sample ratio mismatch",
     "sigma_too_small": "Sigma is too small",
     "analyser_behind": "The analyser is behind",
+    "guardrail_at_risk": "A guardrail is at risk",
 }
 # Shown once after a change, by the query's `done`.
 DONE = {
@@ -135,6 +137,8 @@ def time_left(report: Report, experiment: ExperimentView, now: datetime) -> tupl
     forecast, stop = report.forecast, experiment.stop
     if report.state == "archived":
         return "–", "it is archived"
+    if report.proposal:
+        return "Ready", "it awaits sign-off"
     if forecast and forecast.decisions:
         decisions = _range([compact(end) for end in forecast.decisions])
         if not forecast.seconds:
@@ -189,10 +193,21 @@ def happened(event: Event) -> str:
             why = f"for harming the guardrail {entry.metric}" if entry.metric else f"by {entry.by}"
             after = counted(entry.decisions, "decision")
             return f"{entry.arm} was eliminated {why}, after {after}."
+        case audit.HeldBack():
+            guardrail = f" on the guardrail {entry.metric}" if entry.metric else ""
+            return f"{entry.arm} was held back: so far it looks worse than {entry.by}{guardrail}."
+        case audit.Released():
+            return f"{entry.arm} is no longer held back."
+        case audit.Ready():
+            return ready_sentence(entry)
+        case audit.ProposalWithdrawn():
+            return f"The proposal of {entry.winner} was withdrawn."
         case audit.Concluded():
             after = counted(entry.decisions, "decision")
             why = BASES.get(entry.basis) or _spelt(entry.basis)
-            return f"Concluded on {entry.winner} after {after}. {why}."
+            did = "Signed off" if entry.signed_off and event.actor else "Concluded on"
+            note = f" Note: {entry.note}" if entry.note else ""
+            return f"{did} {entry.winner} after {after}. {why}.{note}"
         case audit.Warned():
             return entry.message
         case audit.Purged():

@@ -1,0 +1,91 @@
+"""Provisional evidence: the real evidence plus the open decisions, as if their windows ended now.
+
+It is no proof, since an arm that converts slowly looks worse than it is. So it only sets
+probabilities. The real evidence uses the logged ones, whatever chose them, and stays valid.
+"""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from fanmill.domain.allocation import CONTROL, Hold
+from fanmill.domain.metrics import REWARD
+from fanmill.domain.values import Millis
+from fanmill.engine.state import AnalysisState
+from fanmill.inference import ranking
+from fanmill.inference.metric_evidence import MetricEvidence
+from fanmill.inference.totals import PendingEpoch
+
+
+class Pending(Struct, frozen=True, kw_only=True):
+    """An experiment's unfolded decisions."""
+
+    # By metric, in the order of the epochs.
+    epochs: Sequence[Sequence[PendingEpoch]]
+    # How many decisions have been made in all, folded or not.
+    decisions: int
+    # The times of the earliest unfolded decision and of the latest. Only `min_seconds` needs them.
+    span: tuple[Millis, Millis] | None = None
+
+
+class Provisional:
+    """One look's copy of the evidence. It is thrown away afterwards, and changes nothing."""
+
+    def __init__(self, state: AnalysisState, pending: Pending) -> None:
+        self._state = state
+        self._pending = pending
+        design, allocation = state.design, state.checkpoint.allocation
+        # After the end, the arms that were in until then.
+        arms = [n for n, arm in enumerate(allocation.arms) if arm.state in ("active", "retired")]
+        self._arms = arms
+        is_open = allocation.conclusion is None
+        self._judges_reward = is_open and design.steer_early and design.policy.eliminates
+        self.metrics: dict[int, MetricEvidence] = {}
+        # By guardrail's number: the arms that look harmful.
+        self.at_risk: dict[int, list[int]] = {}
+        for number, epochs in enumerate(pending.epochs):
+            guardrail = state.guardrails.get(number) if is_open else None
+            watched = guardrail is not None and bool(guardrail.pending(arms))
+            if epochs:
+                bet = self._judges_reward if number == REWARD else watched
+                self.metrics[number] = state.metrics[number].with_pending(epochs, arms, bet=bet)
+            if guardrail and watched:
+                evidence = self.metrics.get(number, guardrail.measured)
+                self.at_risk[number] = guardrail.at_risk(evidence, arms)
+
+    @property
+    def reward(self) -> MetricEvidence:
+        """Before the first reward, silence is a tie that would hand the lead to the first arm."""
+        real = self._state.reward
+        rewarded = any(one.rewarded.count.any() for one in self._pending.epochs[REWARD])
+        return self.metrics.get(REWARD, real) if rewarded or real.folded else real
+
+    def leader(self, among: Sequence[int] | None = None) -> int | None:
+        return ranking.leader(self.reward.evidence, self._arms if among is None else among)
+
+    def holds(self, *, now: Millis) -> dict[int, Hold]:
+        """The arms that it would eliminate. It clears none, so an uncleared arm beats no other."""
+        state = self._state
+        holds: dict[int, Hold] = {}
+        for number, arms in self.at_risk.items():
+            guardrail = state.guardrails[number]
+            # A sub-Gaussian step must not end at a time that its own outcomes chose.
+            for arm in arms if guardrail.measured.scale.bounded else ():
+                holds.setdefault(arm, Hold(at=now, by=CONTROL, metric=guardrail.key))
+        left = [arm for arm in state.active if arm not in holds]
+        if self._judges_reward and len(left) > 1 and not self._before_min_seconds():
+            context = replace(
+                state.context(),
+                reward=self.reward,
+                active=left,
+                strength=state.log_e_values_of(self.reward) + self.reward.log_alphas,
+            )
+            for arm, by in state.design.policy.judge(context).drops:
+                holds[arm] = Hold(at=now, by=by)
+        return holds
+
+    def _before_min_seconds(self) -> bool:
+        least = self._state.design.stop.min_seconds
+        times = [*(self._state.checkpoint.span or ()), *(self._pending.span or ())]
+        return least is not None and (not times or max(times) - min(times) < least * 1000)

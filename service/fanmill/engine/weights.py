@@ -1,0 +1,39 @@
+"""From a policy's weights to the probabilities of the next epoch."""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from fanmill.engine.provisional import Provisional
+from fanmill.engine.state import AnalysisState
+from fanmill.policies.policy import PolicyContext
+
+# What a held-back arm keeps of its weight.
+HELD_SHARE = 0.1
+# No active arm's probability rounds to 0, which would read as not being served.
+LEAST_WEIGHT = 1e-12
+
+
+def next_probabilities(state: AnalysisState, provisional: Provisional | None) -> tuple[float, ...]:
+    allocation, active, policy = state.checkpoint.allocation, state.active, state.design.policy
+    weights: Sequence[float] = [1.0] * len(active)
+    kept = [HELD_SHARE if allocation.arms[arm].held_back else 1 for arm in active]
+    if policy.adaptive and allocation.proposal:
+        # It stays as it was, holds included. The other policies' weights do so by themselves.
+        weights, kept = [allocation.probabilities[arm] for arm in active], [1] * len(active)
+    # Favouring one arm would starve the comparisons that a guardrail is waiting for.
+    elif len(active) > 1 and not (policy.adaptive and state.uncleared(active)):
+        weights = policy.weigh(weighing_context(state, provisional))
+    most, shares = max(weights), [0.0] * len(allocation.arms)
+    for arm, weight, share in zip(active, weights, kept, strict=True):
+        shares[arm] = max(weight / most, LEAST_WEIGHT) * share
+    total = sum(shares)
+    return tuple(share / total for share in shares)
+
+
+def weighing_context(state: AnalysisState, provisional: Provisional | None) -> PolicyContext:
+    """What the policy weighs by. Only one that learns is shown the provisional evidence."""
+    design, context = state.design, state.context()
+    if provisional and design.steer_early and design.policy.adaptive:
+        return replace(context, reward=provisional.reward)
+    return context

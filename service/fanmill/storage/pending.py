@@ -1,0 +1,114 @@
+"""Totals of the unfolded decisions, by epoch and arm. Reading them costs a row for each."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+import numpy as np
+from sqlalchemy import Connection
+
+from fanmill.domain.batches import Rows
+from fanmill.domain.metrics import REWARD, Metric
+from fanmill.domain.values import Millis
+from fanmill.engine.experiment import Experiment
+from fanmill.engine.provisional import Pending
+from fanmill.inference.aggregates import Totals
+from fanmill.inference.arrays import Floats
+from fanmill.inference.scale import Scale
+from fanmill.inference.totals import PendingEpoch, sum_by
+from fanmill.storage import counts, experiments, outcomes, tables
+from fanmill.storage.outcomes import OutcomeTable
+
+RECOUNT_ROWS = 20_000
+
+
+class PendingTotals:
+    """One experiment's, by metric and epoch. It may also stand for a change to them."""
+
+    def __init__(self, experiment: Experiment) -> None:
+        self._experiment = experiment
+        self._arms = arms = len(experiment.allocation.arms)
+        self.totals: defaultdict[tuple[int, int], Totals] = defaultdict(lambda: Totals.zeros(arms))
+
+    def add_stored(self, connection: Connection, sign: int = 1) -> "PendingTotals":
+        for metric, arm, epoch, *sums in counts.summed(
+            connection, tables.pending, self._experiment.id
+        ):
+            # An arm that is newer than our copy of the experiment makes this pass lose its race.
+            if 0 <= arm < self._arms and any(sums):
+                self.totals[metric, epoch].rows[:, arm] += np.multiply(sums, sign)
+        return self
+
+    def add_rows(self, number: int, rows: Rows, sign: int = 1) -> None:
+        rows = rows[rows.arm < self._arms]
+        scaled = _scaled(self._experiment.definition.metric(number), rows)
+        for epoch in np.unique(rows.epoch).tolist():
+            own = rows.epoch == epoch
+            added = sum_by(rows.arm[own], scaled[own], size=self._arms)
+            self.totals[number, epoch].rows += sign * added.rows
+
+    def add_recount(self, connection: Connection) -> "PendingTotals":
+        """From the rows themselves, a page at a time."""
+        for number in range(1 + len(self._experiment.definition.metrics)):
+            for rows in _pages(connection, OutcomeTable(self._experiment.id, number)):
+                self.add_rows(number, rows)
+        return self
+
+    def decisions(self, number: int) -> list[float]:
+        """By arm, over all epochs."""
+        own = (one.decisions for (metric, _), one in self.totals.items() if metric == number)
+        by_arm: list[float] = sum(own, np.zeros(self._arms)).tolist()
+        return by_arm
+
+    def append(self, connection: Connection, *, now: Millis) -> None:
+        """Store these as a change."""
+        changes: counts.Deltas = defaultdict(counts.Delta)
+        for (metric, epoch), totals in self.totals.items():
+            for arm in np.flatnonzero(totals.rows.any(axis=0)).tolist():
+                own = totals.at(arm)
+                changes[self._experiment.id, metric, arm, epoch] = counts.Delta(
+                    pending=round(float(own.decisions)),
+                    pending_answered=round(float(own.count)),
+                    pending_total=float(own.total),
+                    pending_squares=float(own.squares),
+                )
+        counts.add(connection, changes, now=now)
+
+
+def read(
+    connection: Connection, experiment: Experiment, change: PendingTotals | None = None
+) -> Pending:
+    """The unfolded decisions, once a `change` that is about to be stored has been made."""
+    totals = PendingTotals(experiment).add_stored(connection).totals
+    for key, changed in change.totals.items() if change else ():
+        totals[key] += changed
+    left = sorted(key for key, one in totals.items() if one.decisions.any())
+    shares = experiments.allocations(connection, {(experiment.id, epoch) for _, epoch in left})
+    epochs: list[list[PendingEpoch]] = [[] for _ in range(1 + len(experiment.definition.metrics))]
+    for metric, epoch in left:
+        probability = shares[experiment.id, epoch][: len(experiment.allocation.arms)]
+        sums = totals[metric, epoch].at(list(range(len(probability))))
+        # A pass that will lose its race, or a write of the first release, may leave too few.
+        sums.rows *= (sums.count >= 0) & (sums.count <= sums.decisions)
+        epochs[metric].append(PendingEpoch(epoch, probability, sums))
+    made = counts.decisions(counts.live(connection, experiment.id))
+    return Pending(epochs=epochs, decisions=made, span=_span(connection, experiment))
+
+
+def _span(connection: Connection, experiment: Experiment) -> tuple[Millis, Millis] | None:
+    if experiment.definition.stop.min_seconds is None:
+        return None
+    first = OutcomeTable(experiment.id, REWARD).oldest_unfolded(connection)
+    last = outcomes.nth_latest(connection, experiment.id, 1)
+    return None if first is None or last is None else (first, last)
+
+
+def _scaled(metric: Metric, rows: Rows) -> Floats:
+    """NaN where no reward has come."""
+    return Scale.of(metric).scaled(np.clip(rows.value, *metric.bounds))
+
+
+def _pages(connection: Connection, table: OutcomeTable) -> Iterator[Rows]:
+    after = 0
+    while rows := table.unfolded(connection, after=after, limit=RECOUNT_ROWS):
+        after = int(rows.id[-1])
+        yield rows

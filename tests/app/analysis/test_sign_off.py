@@ -1,0 +1,148 @@
+"""Under `stop.sign_off` the policy proposes, and a person concludes."""
+
+import pytest
+
+from tests.app.analysis.test_steering import ERRORS, shares, types, visit
+from tests.support.command import fanmill
+
+B_WINS = {"a": 0.1, "b": 0.6}
+
+
+def create(api, arms=("a", "b"), stop=None, **fields):
+    stop = {"sign_off": True, **(stop or {})}
+    return api.create(arms=arms, reward={"window_seconds": 10}, stop=stop, **fields)
+
+
+def settle(api, units, rates=None, errors=None):
+    visit(api, units, rates, errors, after=30)
+    return api.status()
+
+
+def test_the_last_elimination_becomes_a_proposal_that_a_person_accepts(api):
+    create(api, ["a", "b", "c"])
+
+    report = settle(api, 900, B_WINS | {"c": 0})
+
+    assert (report["state"], report["winner"], report["conclusion"]) == ("running", None, None)
+    assert (report["proposal"]["winner"], report["proposal"]["basis"]) == ("b", "last_arm")
+    assert (report["eliminated"], shares(api)) == (["c"], [0.5, 0.5, 0])
+    assert report["summary"].startswith("b is proposed as the winner, and awaits sign-off.")
+    later = settle(api, 300, B_WINS)
+    assert later["proposal"] == report["proposal"]
+    assert later["arms"][0]["settled"] > report["arms"][0]["settled"]
+    assert types(api).count("ready") == 1
+
+    api.steer("conclude", winner="b", note="Agreed with finance")
+
+    report, event = api.status(), api.events()[-1]
+    assert (report["winner"], report["proposal"]) == ("b", None)
+    assert report["conclusion"]["basis"] == "last_arm"
+    assert report["conclusion"]["note"] == event["detail"]["note"] == "Agreed with finance"
+
+
+def test_concluding_on_another_arm_is_manual(quick_api):
+    create(quick_api)
+    settle(quick_api, 400, B_WINS)
+    quick_api.steer("conclude", winner="a")
+    assert quick_api.status()["conclusion"]["basis"] == "manual"
+
+
+@pytest.mark.parametrize(
+    ("fields", "basis"),
+    [
+        ({"policy": {"type": "successive_elimination", "rule": "phased"}}, "last_arm"),
+        ({"policy": {"type": "explore_then_commit", "pulls_per_arm": 100}}, "committed"),
+        ({"policy": {"type": "fixed"}, "stop": {"tolerance": 0.05}}, "tolerance"),
+        ({"policy": {"type": "fixed"}, "stop": {"max_decisions": 100}}, "budget"),
+        ({"policy": {"type": "fixed"}, "stop": {"max_seconds": 20}}, "budget"),
+    ],
+)
+def test_every_way_of_ending_proposes_instead(quick_api, fields, basis):
+    create(quick_api, **fields)
+    report = settle(quick_api, 700, {"a": 0.05, "b": 0.9})
+    assert (report["state"], report["proposal"]["basis"]) == ("running", basis)
+    assert quick_api.steer("conclude", winner="b")["state"] == "concluded"
+    assert quick_api.status()["conclusion"]["basis"] == basis
+
+
+def test_a_proposal_and_its_split_stand_when_later_evidence_is_against_it(quick_api):
+    create(quick_api, policy={"type": "thompson", "floor": 0.5}, stop={"max_decisions": 300})
+    settle(quick_api, 200, B_WINS)
+    settle(quick_api, 200, B_WINS)
+    frozen = shares(quick_api)
+    assert frozen[1] > 0.7
+
+    report = settle(quick_api, 1500, {"a": 0.9, "b": 0.1})
+
+    assert (report["proposal"]["winner"], shares(quick_api)) == ("b", frozen)
+    assert "Later evidence is against it: a now leads." in report["summary"]
+
+
+def test_a_guardrail_still_eliminates_and_the_last_arm_then_wins(quick_api):
+    create(quick_api, metrics=[ERRORS], stop={"max_decisions": 20})
+    assert settle(quick_api, 40, B_WINS)["proposal"]["winner"] == "a"
+    report = settle(quick_api, 400, B_WINS, errors={"b": 0.7})
+    assert (report["state"], report["winner"], report["proposal"]) == ("concluded", "a", None)
+
+
+def test_switching_sign_off_off_lets_the_policy_conclude(quick_api):
+    create(quick_api)
+    settle(quick_api, 400, B_WINS)
+    changed = quick_api.patch(stop={"sign_off": False})
+    assert (changed["winner"], "sign_off" in changed["stop"]) == ("b", False)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda api: api.patch(stop={"max_decisions": 10_000}),
+        lambda api: api.call("POST", "/admin/experiments/test/arms", "d"),
+        lambda api: api.remove_arm("b"),
+    ],
+)
+def test_a_proposal_is_withdrawn_when_what_it_rested_on_changes(quick_api, change):
+    create(quick_api, ["a", "b", "c"], policy={"type": "fixed"}, stop={"max_decisions": 300})
+    before = settle(quick_api, 400, B_WINS)["proposal"]
+    quick_api.clock.advance(1)
+    change(quick_api)
+    assert before["winner"] == "b"
+    assert quick_api.status()["proposal"] != before
+    assert "proposal_withdrawn" in types(quick_api)
+
+
+def test_reaching_the_target_without_concluding_is_announced_once(quick_api):
+    quick_api.create(policy={"type": "fixed"}, reward={"window_seconds": 10})
+    settle(quick_api, 400, B_WINS)
+    settle(quick_api, 400, B_WINS)
+    (ready,) = [event["detail"] for event in quick_api.events() if event["type"] == "ready"]
+    assert (ready["winner"], ready["basis"], quick_api.status()["proposal"]) == ("b", None, None)
+
+
+def test_an_experiment_that_concludes_by_itself_is_never_ready(quick_api):
+    quick_api.create(reward={"window_seconds": 10})
+    assert settle(quick_api, 400, B_WINS)["winner"] == "b"
+    assert "ready" not in types(quick_api)
+
+
+def test_apply_switches_sign_off_both_ways_and_leaves_steering_alone(commanded, tmp_path):
+    commanded.create(steer_early=False)
+    file, plain = (
+        tmp_path / "experiments.toml",
+        '[[experiments]]\nkey = "test"\narms = ["a", "b"]\n',
+    )
+    for text, stop in ((plain + "stop = { sign_off = true }", True), (plain, None)):
+        file.write_text(text)
+        assert "change stop.sign_off" in fanmill("apply", file).output
+        found = commanded.call("GET", "/admin/experiments/test")
+        assert (found["stop"].get("sign_off"), found["steer_early"]) == (stop, False)
+    assert "unchanged" in fanmill("apply", file).output
+
+
+def test_the_status_command_shows_a_hold_a_proposal_and_the_note(commanded):
+    create(commanded)
+    visit(commanded, 400, B_WINS)
+    assert "Held back: a since" in fanmill("status", "test").output
+    commanded.analyse(after=30)
+    assert "Proposed: b (last arm)" in fanmill("status", "test").output
+    commanded.steer("conclude", winner="b", note="Ship it")
+    assert "Note: Ship it" in fanmill("status", "test").output
