@@ -245,7 +245,9 @@ def test_totals_that_the_first_release_never_wrote_are_recounted(api, monkeypatc
 
 def test_the_pending_totals_survive_kill_9(start_server, open_api):
     server = start_server(workers=1)
-    create(server.api, policy={"type": "thompson"}, metrics=[ERRORS | {"window_seconds": 1}])
+    create(
+        server.api, policy={"type": "thompson"}, metrics=[{"event": "error", "window_seconds": 1}]
+    )
     for _ in range(3):
         units = [f"unit-{next(_UNITS)}" for _ in range(300)]
         server.api.visit(units, lambda choice: choice["arm"] == "b" or None)
@@ -256,5 +258,5 @@ def test_the_pending_totals_survive_kill_9(start_server, open_api):
     server.kill()
 
     api = open_api(f"sqlite:///{server.folder / 'data' / 'fanmill.db'}")
-    assert api.status()["pending"]["decisions"] == 1200
+    assert api.status()["decisions"] == 1200
     assert lacking(api) < 1e-9
