@@ -5,7 +5,14 @@ import pytest
 from fanmill.domain.errors import Invalid
 from fanmill.lab.plan import PlanRequest, plan
 from fanmill.lab.simulation.scenario import Scenario, start
-from fanmill.policies import DEFAULT_POLICY
+from fanmill.policies import DEFAULT_POLICY, Fixed, SuccessiveElimination
+
+DAY = 86400
+
+
+def planned(**fields):
+    usual = {"baseline": 0.05, "lift": 0.4, "per_day": 1000}
+    return plan(msgspec.convert(usual | fields, PlanRequest))
 
 
 def test_the_planned_median_is_what_the_real_policy_takes():
@@ -17,6 +24,73 @@ def test_the_planned_median_is_what_the_real_policy_takes():
     duration = plan(PlanRequest(baseline=10, lift=0.2, arms=3, sigma=10)).duration
     assert duration.median.decisions == pytest.approx(np.median(lengths), rel=0.2)
     assert duration.p90.decisions == pytest.approx(np.quantile(lengths, 0.9), rel=0.25)
+
+
+@pytest.mark.parametrize(
+    ("means", "policy", "delay"),
+    [
+        ((0.3, 0.6), Fixed(weights={"1": 90, "2": 10}), 0),
+        ((0.3, 0.3, 0.6), DEFAULT_POLICY, 300),
+        ((0.3, 0.65), SuccessiveElimination(rule="phased"), 0),
+    ],
+    ids=["uneven split", "long window", "phased"],
+)
+def test_the_plan_follows_the_real_policy_under_other_settings(means, policy, delay):
+    days = []
+    for seed in range(21):
+        run = start(Scenario(means=means, delay=delay), policy, 10**6, (0, seed))
+        while not (run.over or (isinstance(policy, Fixed) and run.analysis.confident)):
+            run.advance(run.decisions + 25)
+        days.append(run.decisions / DAY)
+    request = PlanRequest(
+        baseline=means[0],
+        lift=means[-1] / means[0] - 1,
+        arms=len(means),
+        per_day=DAY,
+        window_seconds=delay or None,
+        policy=policy,
+    )
+    assert plan(request).duration.median.days == pytest.approx(np.median(days), rel=0.25)
+
+
+def test_traffic_and_the_window_change_the_days_and_not_the_decisions():
+    plain = planned().duration.median
+    slow = planned(traffic=0.1, window_seconds=14 * DAY).duration.median
+    assert (slow.decisions, slow.days) == (plain.decisions, pytest.approx(10 * plain.days + 14))
+
+
+def test_nothing_ends_before_the_shortest_run_has_settled():
+    result = planned(per_day=50_000, window_seconds=DAY, stop={"min_seconds": 7 * DAY})
+    assert result.duration.median.days == result.tolerance.if_tied.median.days == 8
+    assert "The shortest run sets this length" in result.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("stop", "decisions", "days", "rule"),
+    [
+        ({"max_seconds": 3 * DAY}, 2000, 3, "longest run"),
+        ({"max_seconds": DAY / 2}, 0, 0.5, "longest run"),
+        ({"max_seconds": 9 * DAY, "max_decisions": 1234}, 1234, 2.234, "limit on decisions"),
+    ],
+)
+def test_a_budget_cuts_the_test_short_and_the_plan_says_so(stop, decisions, days, rule):
+    result = planned(window_seconds=DAY, stop=stop)
+    assert (result.duration.median.decisions, result.duration.median.days) == (decisions, days)
+    assert result.duration.cut_short > 0.75
+    assert f"The {rule} will cut the test short" in result.notes[0]
+    assert f"{planned().duration.median.decisions:,} decisions" in result.notes[0]
+
+
+def test_a_tolerance_and_a_schedule_set_the_length():
+    assert planned(stop={"tolerance": 0.02}).duration == planned().tolerance.with_lift
+    committing = planned(policy={"type": "explore_then_commit", "pulls_per_arm": 400})
+    assert committing.duration.p90.decisions == 800
+
+
+def test_what_the_plan_does_not_cover_is_said():
+    assert planned().notes == []
+    assert "Not covered: this policy" in planned(policy={"type": "thompson"}).notes[0]
+    assert "without the units a day" in planned(per_day=None, stop={"min_seconds": DAY}).notes[0]
 
 
 def test_the_fixed_horizon_is_the_usual_sample_size():
@@ -32,6 +106,12 @@ def test_the_fixed_horizon_is_the_usual_sample_size():
     [
         {"baseline": 0.5, "lift": -1, "arms": 100, "delta": 1e-12},
         {"baseline": 1e-6, "lift": 0.1, "per_day": 0.001, "delta": 0.5},
+        {
+            "baseline": 0.5,
+            "lift": 1,
+            "policy": {"type": "successive_elimination", "rule": "phased"},
+        },
+        {"baseline": 0.5, "lift": 0.1, "per_day": 1e9, "stop": {"min_seconds": 1e9}},
         {"baseline": -1e15, "lift": 1000, "sigma": 1e-300},
     ],
 )
@@ -47,6 +127,9 @@ def test_extreme_requests_get_a_finite_plan(fields):
         ({"baseline": 0.5, "lift": 10}, "write 0.1 for 10%"),
         ({"baseline": 0.5, "lift": 0}, "neither may be 0"),
         ({"baseline": 0.5, "lift": 1e-9}, "too small"),
+        ({"baseline": 2, "lift": 0.1, "min": 1}, "both `min` and `max`"),
+        ({"baseline": 2, "lift": 2, "min": 1, "max": 5}, "mean to 6, outside 1 to 5"),
+        ({"baseline": 0.5, "lift": 0.1, "policy": Fixed(weights={"a": 1})}, "weight for each arm"),
     ],
 )
 def test_an_impossible_request_is_refused_with_the_cure(fields, message):

@@ -1,6 +1,7 @@
-"""How long an experiment will take under the default policy, before it starts."""
+"""How long an experiment will take, before it starts."""
 
-from math import ceil, isinf, log, sqrt
+from collections.abc import Iterator
+from math import ceil, inf
 from statistics import NormalDist
 from typing import Annotated
 
@@ -8,22 +9,25 @@ import numpy as np
 from msgspec import Meta, Struct
 
 from fanmill.domain.errors import Invalid
+from fanmill.domain.metrics import SMALLEST_SCALE, Window
+from fanmill.domain.stop import StopRules
 from fanmill.domain.values import MAX_ARMS, MAX_MAGNITUDE, Input, Number, Positive
 from fanmill.inference.arrays import Floats
-from fanmill.inference.projection import outcomes_needed, race, radius, walks
+from fanmill.lab.futures import Futures
+from fanmill.policies import DEFAULT_POLICY, AnyPolicy, ExploreThenCommit, Fixed
 
 POWER = 0.8
-# The work is bounded by the number of simulated arms, whatever the experiment's size.
-SIMULATED_ARMS, FEWEST_RUNS = 4000, 80
-# Outcomes per arm, as multiples of the number at which the true lead would just be proof.
-LOOKS: Floats = np.geomspace(0.02, 12, 320)
+DAY = 86400
+# A budget that ends fewer runs than this, or a window that is less of the whole, is not mentioned.
+WORTH_SAYING = 0.05
 
 
 class PlanRequest(Input, frozen=True, kw_only=True):
     """One arm is better than the others by `lift`, a share of the `baseline`.
 
-    The baseline is a rate between 0 and 1 or, with `sigma`, the mean of a sub-Gaussian reward.
-    A negative lift is a fall, for a reward that is minimised.
+    The baseline is a rate between 0 and 1, or the mean of a reward with `sigma`, or with `min` and
+    `max`. A negative lift is a fall, for a reward that is minimised. Of `per_day` new units, the
+    share `traffic` takes part. The first of a fixed policy's weights is the control's.
     """
 
     baseline: Number
@@ -32,31 +36,75 @@ class PlanRequest(Input, frozen=True, kw_only=True):
     per_day: Annotated[float, Meta(ge=0.001, le=1e15)] | None = None
     delta: Annotated[float, Meta(ge=1e-12, le=0.5)] = 0.05
     sigma: Positive | None = None
+    min: Number | None = None
+    max: Number | None = None
+    traffic: Annotated[float, Meta(ge=1e-9, le=1)] = 1.0
+    window_seconds: Window | None = None
+    policy: AnyPolicy = DEFAULT_POLICY
+    stop: StopRules = StopRules()
 
     def __post_init__(self) -> None:
-        if self.sigma is None and not 0 < self.baseline < 1:
+        self._check_means()
+        keys = list(self.policy.weights or ()) if isinstance(self.policy, Fixed) else []
+        if keys and len(keys) != self.arms:
+            raise Invalid(f"`policy` needs a weight for each arm, and `arms` is {self.arms}")
+        self.policy.check(keys, first_arms=self.arms)
+
+    def _check_means(self) -> None:
+        bounded = (self.min, self.max) != (None, None)
+        if bounded and (self.min is None or self.max is None or self.sigma):
+            raise Invalid("give both `min` and `max`, or else `sigma`")
+        low, high = self.bounds
+        if high - low < SMALLEST_SCALE:
+            raise Invalid("`max` must be above `min`")
+        if not low < self.baseline < high:
             raise Invalid(
-                "`baseline` must be a rate between 0 and 1 (write 0.05 for 5%), "
+                "`baseline` must lie between `min` and `max`"
+                if bounded
+                else "`baseline` must be a rate between 0 and 1 (write 0.05 for 5%), "
                 "or else come with `sigma`"
             )
         if self.baseline * self.lift == 0:
             raise Invalid("`lift` is a share of `baseline`, so neither may be 0: write 0.1 for 10%")
-        if self.sigma is None and not 0 <= self.baseline * (1 + self.lift) <= 1:
+        if not low <= self.baseline * (1 + self.lift) <= high:
             raise Invalid(
-                f"`lift` takes the rate to {self.baseline * (1 + self.lift):g}, outside 0 to 1: "
+                f"`lift` takes the {'mean' if bounded else 'rate'} to "
+                f"{self.baseline * (1 + self.lift):g}, outside {low:g} to {high:g}: "
                 "write 0.1 for 10%"
             )
 
+    @property
+    def bounds(self) -> tuple[float, float]:
+        if self.min is not None and self.max is not None:
+            return self.min, self.max
+        return (0.0, 1.0) if self.sigma is None else (-inf, inf)
+
+    @property
+    def ending(self) -> str:
+        """What the planned length leads up to."""
+        if self.stop.tolerance or self.stop.relative_tolerance:
+            return "until it concludes"
+        if isinstance(self.policy, ExploreThenCommit):
+            return "until it commits"
+        return "until one arm is left" if self.policy.eliminates else "until it is confident"
+
 
 class Length(Struct, frozen=True, kw_only=True):
+    """The `decisions` that the result rests on, and the `days` until it is known.
+
+    `days` is null without `per_day`. It includes one `window_seconds`, where that is given.
+    """
+
     decisions: int
-    # None without `per_day`. The last outcomes take up to one reward window more.
     days: float | None
 
 
 class Duration(Struct, frozen=True, kw_only=True):
+    """`cut_short` is the share of runs that `max_seconds` or `max_decisions` ends first."""
+
     median: Length
     p90: Length
+    cut_short: float
 
 
 class Tolerance(Struct, frozen=True, kw_only=True):
@@ -69,55 +117,140 @@ class Tolerance(Struct, frozen=True, kw_only=True):
 
 
 class Plan(Struct, frozen=True, kw_only=True):
-    # Until one arm is left, with no tolerance.
+    # Under the request's own stop rules: with none, until one arm is left.
     duration: Duration
     tolerance: Tolerance
     # A z-test of each arm against the control, two-sided, Bonferroni-corrected, looked at once.
     fixed_horizon: Length
     power: float
+    # What sets the duration apart from the evidence, and what the plan does not cover.
+    notes: list[str]
 
 
 def plan(request: PlanRequest) -> Plan:
-    """Simulate the normal approximation of the evidence, with a look after every 2% or so."""
-    difference = abs(request.baseline * request.lift)
-    if request.sigma is None:
-        middle = request.baseline * (1 + request.lift / 2)
-        gap, variance = difference, middle * (1 - middle)
-    else:
-        gap, variance = min(difference / (2 * request.sigma), MAX_MAGNITUDE), 0.25
-    budget = log(request.delta / request.arms)
-    enough = outcomes_needed(gap, variance, budget)
-    if isinf(enough):
-        raise Invalid("`lift` is too small to be found with 10^12 decisions an arm: raise it")
-    looks = LOOKS * enough
-    runs = max(SIMULATED_ARMS // request.arms, FEWEST_RUNS)
-    normals = np.random.default_rng(0).standard_normal((request.arms, runs, len(looks)))
-    tied = walks(looks, normals) * (sqrt(variance) / looks)
-    lifted = tied.copy()
-    lifted[-1] += gap
-    radii = radius(looks[None] / 2, variance, np.array(budget))
-    # A sub-Gaussian reward's first batch waits for ten decisions an arm.
-    fewest = request.arms * (1 if request.sigma is None else 10)
-
-    def length(decisions: float) -> Length:
-        rounded = max(ceil(float(f"{decisions:.3g}")), fewest)
-        return Length(decisions=rounded, days=request.per_day and rounded / request.per_day)
-
-    def duration(means: Floats, tolerance: float) -> Duration:
-        decisions = looks[race(means, radii, tolerance=tolerance)].sum(axis=0)
-        median, p90 = np.quantile(decisions, (0.5, 0.9)).tolist()
-        return Duration(median=length(median), p90=length(p90))
-
+    """A bounded reward is planned as a rate, which has the most variance that its mean allows."""
+    difference, (low, high) = abs(request.baseline * request.lift), request.bounds
+    span = high - low if request.sigma is None else 2 * request.sigma
+    gap, shares, calendar = (
+        min(difference / span, MAX_MAGNITUDE),
+        _shares(request),
+        _Calendar(request),
+    )
+    # The lifted arm's share of its pair with the control. The smaller arm's noise matters more.
+    own = shares[-1] / (shares[0] + shares[-1])
+    middle = (request.baseline * (1 + request.lift * (1 - own)) - low) / span
+    variance = middle * (1 - middle) if request.sigma is None else 0.25
+    futures = Futures(
+        request.policy,
+        shares,
+        gap=gap,
+        variance=variance,
+        span=span,
+        delta=request.delta,
+        earliest=calendar.earliest,
+        delay=calendar.delay,
+    )
+    # The real rule takes its share of the mean's lower bound, which by then is about that far down.
+    relative = request.stop.relative_tolerance or 0
+    decisions = futures.decisions(
+        tolerance=request.stop.tolerance or 0,
+        relative=relative * abs(request.baseline) / (1 + relative),
+    )
     normal = NormalDist()
     z = normal.inv_cdf(POWER) - normal.inv_cdf(request.delta / 2 / (request.arms - 1))
     return Plan(
-        duration=duration(lifted, 0),
+        duration=calendar.duration(decisions),
         tolerance=Tolerance(
             absolute=float(f"{difference:.6g}"),
             relative=abs(request.lift),
-            with_lift=duration(lifted, gap),
-            if_tied=duration(tied, gap),
+            with_lift=calendar.duration(futures.decisions(tolerance=difference)),
+            if_tied=calendar.duration(futures.decisions(tolerance=difference, tied=True)),
         ),
-        fixed_horizon=length(request.arms * 2 * variance * (z / gap) * (z / gap)),
+        fixed_horizon=calendar.length(variance * (z / gap) * (z / gap) / (own * shares[0])),
         power=POWER,
+        notes=[*calendar.notes(decisions), *_limits(request, shares)],
     )
+
+
+def _shares(request: PlanRequest) -> Floats:
+    """The control's first. The last has the lift: the variant that would be slowest to show it."""
+    given = request.policy.weights if isinstance(request.policy, Fixed) else None
+    control, *variants = given.values() if given else [1.0] * request.arms
+    weights = np.array([control, *sorted(variants, reverse=True)])
+    weights = np.maximum(weights / weights.max(), 1e-12)
+    shares: Floats = weights / weights.sum()
+    return shares
+
+
+def _limits(request: PlanRequest, shares: Floats) -> Iterator[str]:
+    policy = request.policy
+    if policy.adaptive:
+        yield (
+            "Not covered: this policy moves traffic to the leader, so it can take several times as "
+            "long. The figures are for an even split."
+        )
+    if isinstance(policy, ExploreThenCommit):
+        yield "This policy commits on schedule, however thin the evidence is."
+    elif not (policy.eliminates or request.stop.tolerance or request.stop.relative_tolerance):
+        yield "This policy does not conclude by itself once it is confident."
+    if shares[1] > shares[-1]:
+        yield "The lift is taken to be on the variant with the least weight."
+
+
+class _Calendar:
+    """From decisions to days, within the stop rules. Its own figures are in decisions."""
+
+    def __init__(self, request: PlanRequest) -> None:
+        self._request, stop = request, request.stop
+        self._per_day = (request.per_day or 0) * request.traffic
+        self._window_days = (request.window_seconds or 0) / DAY
+        self.delay = self._per_day * self._window_days
+        self.earliest = self._per_day * (stop.min_seconds or 0) / DAY
+        # The decisions of its last window have not settled when the time is up.
+        self._in_time = inf
+        if stop.max_seconds and self._per_day:
+            self._in_time = max(self._per_day * stop.max_seconds / DAY - self.delay, 0)
+        self._most = min(self._in_time, stop.max_decisions or inf)
+
+    def length(self, decisions: float) -> Length:
+        # A sub-Gaussian reward's first batch waits for ten decisions an arm.
+        fewest = self._request.arms * (1 if self._request.sigma is None else 10)
+        return self._exact(max(ceil(float(f"{decisions:.3g}")), fewest))
+
+    def duration(self, decisions: Floats) -> Duration:
+        median, p90 = map(self._within_budget, np.quantile(decisions, (0.5, 0.9)).tolist())
+        return Duration(median=median, p90=p90, cut_short=self._cut_short(decisions))
+
+    def notes(self, decisions: Floats) -> Iterator[str]:
+        request, stop, median = self._request, self._request.stop, float(np.median(decisions))
+        if (cut_short := self._cut_short(decisions)) >= WORTH_SAYING:
+            rule = "longest run" if self._most == self._in_time else "limit on decisions"
+            uncut = self.length(median)
+            days = "" if uncut.days is None else f" ({uncut.days:,.1f} days)"
+            yield (
+                f"The {rule} will cut the test short in {cut_short:.0%} of runs, on a leader that "
+                f"is not proven. Without it, the median is {uncut.decisions:,} decisions{days}."
+            )
+        if not self._most:
+            yield "The longest run is over before the first window closes."
+        elif median <= min(self.earliest * 1.001, self._most):
+            yield "The shortest run sets this length: the evidence would be there sooner."
+        if self._most and self.delay >= WORTH_SAYING * median:
+            yield "The time includes one window, for the last outcomes to settle."
+        if not self._per_day and (request.window_seconds or stop.min_seconds or stop.max_seconds):
+            yield "Not covered without the units a day: the window, and a shortest or longest run."
+
+    def _cut_short(self, decisions: Floats) -> float:
+        return round(float(np.mean(decisions > self._most)), 3)
+
+    def _within_budget(self, decisions: float) -> Length:
+        length, longest = self.length(decisions), self._request.stop.max_seconds
+        if max(decisions, length.decisions) <= self._most:
+            return length
+        if longest and self._most == self._in_time:
+            return Length(decisions=round(self._most), days=longest / DAY)
+        return self._exact(round(self._most))
+
+    def _exact(self, decisions: int) -> Length:
+        days = decisions / self._per_day + self._window_days if self._per_day else None
+        return Length(decisions=decisions, days=days)

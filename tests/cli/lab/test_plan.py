@@ -28,3 +28,6 @@ def test_bad_input_names_its_flag():
     assert "--baseline must be a rate between 0 and 1" in plan("--baseline", 5).stderr
     assert "--per-day: Expected a number >=" in plan("--per-day", 0).stderr
     assert "--arms: Expected a number >= 2" in plan("--arms", 1).stderr
+    assert "--window-seconds: Expected a number >= 1" in plan("--window-seconds", 0).stderr
+    assert "--max-decisions: Expected" in plan("--max-decisions", 0).stderr
+    assert "and --arms is 3" in plan("--policy", "fixed:weights.a=9,weights.b=1").stderr

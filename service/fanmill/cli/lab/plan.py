@@ -1,12 +1,16 @@
 """`fanmill plan`: how long an experiment will take."""
 
 from pathlib import Path
+from typing import Any
 
 import click
+import msgspec
 
 from fanmill.cli.lab.options import checked, plot_option
 from fanmill.cli.terminal import json_option, print_json, print_table, say
+from fanmill.domain.stop import StopRules
 from fanmill.lab.plan import Length, Plan, PlanRequest, plan
+from fanmill.lab.specs import parse_policy
 
 
 @click.command("plan")
@@ -18,14 +22,30 @@ from fanmill.lab.plan import Length, Plan, PlanRequest, plan
     help="The smallest change worth finding, as a share of the baseline: 0.1 for 10%.",
 )
 @click.option("--arms", default=2, show_default=True, help="With the control.")
-@click.option("--per-day", type=float, help="New units that enter the experiment each day.")
+@click.option("--per-day", type=float, help="New units each day.")
+@click.option("--traffic", type=float, help="The share of those that take part. [default: 1]")
 @click.option("--delta", default=0.05, show_default=True, help="The chance of error allowed.")
 @click.option("--sigma", type=float, help="For a sub_gaussian reward, whose mean is the baseline.")
+@click.option("--min", type=float, help="For a bounded reward, whose mean is the baseline.")
+@click.option("--max", type=float, help="With --min.")
+@click.option("--window-seconds", type=float, help="How long an outcome takes to settle.")
+@click.option(
+    "--policy",
+    metavar="NAME[:FIELD=VALUE,…]",
+    help="Such as fixed:weights.a=95,weights.b=5. [default: successive_elimination]",
+)
+@click.option("--tolerance", type=float, help="Conclude once the leader is this close to the best.")
+@click.option("--relative-tolerance", type=float, help="The same, as a share of a rival's mean.")
+@click.option("--min-seconds", type=float, help="The shortest run.")
+@click.option("--max-seconds", type=float, help="The longest run.")
+@click.option("--max-decisions", type=int, help="The most decisions.")
 @plot_option
 @json_option
-def command(*, plot: Path | None, as_json: bool, **options: float | None) -> None:
+def command(*, plot: Path | None, as_json: bool, policy: str | None, **options: Any) -> None:
     """Say how long an experiment will take."""
-    request = checked(options, PlanRequest)
+    stop = {rule: options.pop(rule) for rule in StopRules.__struct_fields__ if rule in options}
+    chosen = None if policy is None else msgspec.to_builtins(parse_policy(policy))
+    request = checked(options | {"stop": stop, "policy": chosen}, PlanRequest)
     result = plan(request)
     if as_json:
         print_json(result)
@@ -45,12 +65,20 @@ def _print(request: PlanRequest, result: Plan) -> None:
         "The same, with the tolerance": tolerance.with_lift,
         "All tied, with the tolerance": tolerance.if_tied,
     }
+    heading = "Decisions until it concludes"
+    if not request.policy.eliminates:
+        heading = f"Decisions {request.ending}"
     print_table(
-        ["Decisions until it concludes", "Median", "90th percentile"],
-        [[case, _length(one.median), _length(one.p90)] for case, one in durations.items()],
+        [heading, "Median", "90th percentile"],
+        [
+            [case + " (cut short)" * (one.cut_short > 0.5), _length(one.median), _length(one.p90)]
+            for case, one in durations.items()
+        ],
         title=f"{request.arms} arms, {request.baseline:g} against {better:g}",
     )
     say()
+    for note in result.notes:
+        say(note)
     say(f'Suggested: "stop": {{"tolerance": {tolerance.absolute:g}}}')
     say("It ends a tie too, on an arm that is provably no further than that from the best.")
     say(

@@ -68,7 +68,7 @@ def plot_plan(request: PlanRequest, path: Path) -> None:
     axes = picture.subplots()
     lifts = list(plans)
     for label, durations in (
-        ("no tolerance", [one.duration for one in plans.values()]),
+        ("as planned", [one.duration for one in plans.values()]),
         ("the lift as tolerance", [one.tolerance.with_lift for one in plans.values()]),
     ):
         medians = [size(duration.median) for duration in durations]

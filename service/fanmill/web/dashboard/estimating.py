@@ -2,6 +2,7 @@
 
 import gevent
 from flask import Response, request
+from msgspec.structs import replace
 
 from fanmill.app.parsing import convert
 from fanmill.domain.errors import Invalid
@@ -14,16 +15,18 @@ from fanmill.web.dashboard.pages import Visit, page, render
 @page("POST", "/new/plan", role="editor")
 def estimate(visit: Visit) -> Response:
     form = ExperimentForm.read(request.form)
+    question: PlanRequest | None = None
     found: Plan | Invalid | None = None
     try:
         if form.plan.baseline.strip() and form.plan.lift.strip():
+            question = _question(form)
             # In a thread, or this worker's /choose would wait for the simulation.
-            found = gevent.get_hub().threadpool.apply(_plan, (_question(form),))
+            found = gevent.get_hub().threadpool.apply(_plan, (question,))
     except Invalid as invalid:
         found = invalid
     if isinstance(found, Invalid):
         return render("plan.html", plan=None, form=form, error=found)
-    return render("plan.html", plan=found, form=form)
+    return render("plan.html", plan=found, question=question, form=form)
 
 
 def _plan(question: PlanRequest) -> Plan | Invalid:
@@ -42,26 +45,32 @@ def _question(form: ExperimentForm) -> PlanRequest:
         raise Invalid("The lift is a share of the present mean, so neither may be 0.")
     if (reward.goal == "minimize") == (baseline > 0):
         lift = -lift
-    sigma = None
-    if reward.type == "sub_gaussian":
-        sigma = fields.given_number(reward.sigma, "reward.sigma")
-    elif reward.type == "bounded":
-        # Planned as a rate between the bounds, which has the most variance that the mean allows.
-        low = fields.given_number(reward.min, "reward.min")
-        high = fields.given_number(reward.max, "reward.max")
-        if not low < baseline < high:
+    own = {"bounded": ["min", "max"], "sub_gaussian": ["sigma"]}.get(reward.type, [])
+    scale = {name: fields.given_number(getattr(reward, name), f"reward.{name}") for name in own}
+    if "sigma" not in scale:
+        low, high = scale.get("min", 0), scale.get("max", 1)
+        if not reward.is_rate and not low < baseline < high:
             raise Invalid("`baseline`: expected a mean between the reward's lowest and highest.")
-        baseline, lift = (baseline - low) / (high - low), lift * baseline / (baseline - low)
-    if sigma is None and not (baseline < 1 and 0 <= baseline * (1 + lift) <= 1):
-        ends = "0% to 100%" if reward.is_rate else "the reward's range"
-        raise Invalid(f"With that lift, the mean would lie outside {ends}.")
-    per_day = fields.whole(typed.per_day, "per_day")
+        if not (baseline < high and low <= baseline * (1 + lift) <= high):
+            ends = "0% to 100%" if reward.is_rate else "the reward's range"
+            raise Invalid(f"With that lift, the mean would lie outside {ends}.")
+    if not (traffic := form.basics.traffic_value()):
+        raise Invalid("At 0% of traffic, nobody takes part.")
+    # The arms may have no keys yet, so they go by their rows.
+    arms = [replace(arm, key=str(row)) for row, arm in enumerate(form.arm_rows)]
+    # No arm can win until its guardrails have outcomes too.
+    awaited = (reward, *(metric for metric in form.metrics if metric.margin.strip()))
+    windows = (fields.seconds(one.window_seconds, one.window_unit, "window") for one in awaited)
     question = {
         "baseline": baseline,
         "lift": lift,
-        "sigma": sigma,
-        "arms": max(len(form.arms), 2),
-        "per_day": (per_day or 0) * form.basics.traffic_value() or None,
+        **scale,
+        "arms": len(arms),
+        "per_day": fields.whole(typed.per_day, "per_day") or None,
+        "traffic": traffic,
         "delta": form.basics.delta_value(),
+        "window_seconds": max(filter(None, windows), default=None),
+        "policy": form.policy.value(arms, is_rate=reward.is_rate),
+        "stop": form.stop.value(is_rate=reward.is_rate),
     }
     return convert(question, PlanRequest)
