@@ -247,3 +247,44 @@ def test_a_refused_alias_holds_nothing_up(stub, connect):
     assert counts(client) == {"delivered": 1, "refused": 1}
     with pytest.raises(Conflict):
         connect(stub.url, strict=True).alias("anon", "user")
+
+
+def old_node(path, body):
+    """It cannot read the experiment `new`."""
+    if path != "/reward/batch":
+        return healthy(path, body)
+    refusal = {"error": problem(409, "unreadable_experiment")}
+    results = [refusal if r["experiment"] == "new" else {"results": []} for r in body["requests"]]
+    return [http({"results": results})]
+
+
+def test_a_reward_that_an_old_node_cannot_take_waits_for_the_upgrade(stub, connect, caplog):
+    stub.behaviour = old_node
+    client = connect(stub.url, strict=True)
+    client.reward("new", "u")
+    eventually(lambda: "kept for another try for 'new'" in caplog.text)
+    with pytest.raises(Unavailable, match="unreadable_experiment"):
+        client.flush(0.5)
+    assert counts(client) == {"pending": 1}
+    assert len(stub.requests) <= 3
+    stub.behaviour = healthy
+    eventually(lambda: counts(client) == {"delivered": 1})
+    assert len({item["idempotency_key"] for item in stub.rewards()}) == 1
+
+
+@pytest.mark.parametrize("synchronous", [False, True])
+def test_rewards_that_wait_for_an_upgrade_hold_up_no_others(
+    stub, connect, monkeypatch, synchronous
+):
+    monkeypatch.setattr("fanmill_client._held.PAUSE_SECONDS", 3600)
+    stub.behaviour = old_node
+    client = connect(stub.url, queue_size=6, synchronous=synchronous)
+    for unit in range(7):
+        client.reward("new", unit)
+        eventually(lambda sent=unit + 1: len(stub.rewards()) == sent)
+    client.reward("old", "u")
+    eventually(lambda: counts(client) == {"pending": 6, "dropped": 1, "delivered": 1})
+    assert client.choose("old", "u", default="blue").reason == "assigned"
+    stub.behaviour = healthy
+    assert client.flush(30)
+    assert counts(client) == {"dropped": 1, "delivered": 7}

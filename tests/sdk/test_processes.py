@@ -106,6 +106,56 @@ def test_a_multiprocessing_worker_flushes_as_it_ends(stub, run):
     assert units(stub) == ["w"]
 
 
+def test_a_process_that_leaves_by_os_exit_flushes_and_keeps_its_status(stub, run):
+    run("""
+        client.reward("button", "parent")
+        if os.fork() == 0:
+            client.reward("button", "child")
+            os._exit(7)
+        assert os.waitstatus_to_exitcode(os.wait()[1]) == 7
+        os._exit(0)
+    """)
+    assert units(stub) == ["child", "parent"]
+
+
+def test_os_exit_gets_out_even_if_the_flush_is_stuck(run):
+    run("""
+        import threading
+        from fanmill_client._process import at_exit
+        at_exit(threading.Event().wait, seconds=-0.9)
+        os._exit(0)
+    """)
+
+
+def test_the_workers_of_a_pool_deliver_before_they_are_killed(stub, run):
+    run("""
+        import multiprocessing
+
+        def convert(unit):
+            client.reward("button", unit)
+
+        with multiprocessing.get_context("fork").Pool(2) as pool:
+            pool.map(convert, "abcd")
+    """)
+    assert units(stub) == list("abcd")
+
+
+@pytest.mark.parametrize(("synchronous", "errors"), [(False, 1), (True, 0)])
+def test_on_lambda_a_call_delivers_and_says_so_unless_it_was_asked_to(
+    stub, run, monkeypatch, synchronous, errors
+):
+    monkeypatch.setenv("AWS_LAMBDA_FUNCTION_NAME", "shop")
+    printed = run(f"""
+        import logging
+        logging.basicConfig(stream=sys.stdout)
+        client = Client(timeout=30, synchronous={synchronous})
+        for sent, unit in enumerate("ab", 1):
+            client.reward("button", unit)
+            assert client.stats.delivered == sent
+    """)
+    assert printed.count("ERROR") == printed.count("synchronous=True") == errors
+
+
 def test_the_client_imports_nothing_heavy(run):
     loaded = set(run("print(*sys.modules)").split())
     assert "fanmill_client" in loaded

@@ -9,13 +9,14 @@ import threading
 import time
 from collections import Counter, OrderedDict
 from contextlib import suppress
-from itertools import islice
+from itertools import chain, islice
 from typing import NamedTuple
 
 import msgspec
 
 from fanmill_client import _wire
 from fanmill_client._errors import FanmillError, Invalid, Refused, Unavailable
+from fanmill_client._held import Held, passes_with_an_upgrade
 from fanmill_client._log import QuietLog
 from fanmill_client._transport import MAX_ANSWER_BYTES, Poster, bad_answer, decode
 
@@ -56,6 +57,7 @@ class Outbox:
         # Items are numbered in one series, so that `drain` can wait for just the earlier ones.
         self._serial = 0
         self._rewards: OrderedDict[int, Reward] = OrderedDict()
+        self._held: Held[Reward] = Held(size)
         self._aliases: OrderedDict[Alias, int] = OrderedDict()
         self._joining: dict[str, list[Alias]] = {}
         self._has_thread = self._sending = self._closed = False
@@ -63,11 +65,11 @@ class Outbox:
         self._backoff = _FIRST_BACKOFF_SECONDS
         self._backoff_until = self._retry_after_until = 0.0
         self._refusal: Refused | None = None
-        self.last_failure: Unavailable | None = None
+        self.last_failure: FanmillError | None = None
         self.counts: Counter[str] = Counter()
 
     def __len__(self) -> int:
-        return len(self._rewards) + len(self._aliases)
+        return len(self._rewards) + len(self._held.items) + len(self._aliases)
 
     def add(self, item: Reward | Alias) -> None:
         """Each kind has its own bound, so that a flood of rewards pushes out no alias."""
@@ -92,7 +94,7 @@ class Outbox:
                 with suppress(RuntimeError):
                     threading.Thread(target=self._run, name="fanmill-outbox", daemon=True).start()
                     self._has_thread = True
-            elif len(self) == 1:
+            elif len(self._rewards) + len(self._aliases) == 1:
                 self._changed.notify_all()
 
     def count(self, outcome: str) -> None:
@@ -131,19 +133,24 @@ class Outbox:
     def drain(self, deadline: float, *, insist: bool) -> bool:
         """Send what was added before now, and say whether all of it has left.
 
-        `insist` starts the backoff afresh. The server's `Retry-After` holds either way.
+        `insist` starts the backoff afresh, and waits for held rewards too. The server's
+        `Retry-After` holds either way.
         """
         with self._changed:
             last = self._serial
             if insist:
-                self._backoff, self._backoff_until = _FIRST_BACKOFF_SECONDS, 0.0
+                self._backoff = _FIRST_BACKOFF_SECONDS
+                self._backoff_until = self._held.until = 0.0
+        # An attempt with no time left would fail, and lengthen the backoff for the next caller.
+        latest_start = deadline if insist else (time.monotonic() + deadline) / 2
         while True:
             with self._changed:
                 oldest = [*islice(self._rewards, 1), *islice(self._aliases.values(), 1)]
-                if all(serial > last for serial in oldest):
+                held = self._held.items if insist or self._held.due() else ()
+                if all(serial > last for serial in chain(oldest, held)):
                     return True
                 now, due = time.monotonic(), self._due()
-                if max(now, due) >= deadline:
+                if now >= deadline or due >= latest_start:
                     return False
                 if self._sending or now < due:
                     self._changed.wait(min((deadline if self._sending else due) - now, 60))
@@ -158,13 +165,15 @@ class Outbox:
             self.counts["dropped"] += left
             self._closed = True
             self._rewards.clear()
+            self._held.items.clear()
             self._aliases.clear()
             self._joining.clear()
             self._changed.notify_all()
         return left
 
     def _due(self) -> float:
-        return max(self._backoff_until, self._retry_after_until)
+        held_until = 0.0 if self._rewards or self._aliases else self._held.until
+        return max(self._backoff_until, self._retry_after_until, held_until)
 
     def _run(self) -> None:
         """The background thread. It ends when idle, so an unused client holds none."""
@@ -206,10 +215,11 @@ class Outbox:
             self._log.warn("delivery failed and will be retried", failures[0])
 
     def _schedule(self, failures: list[Unavailable]) -> None:
-        self.last_failure = failures[0] if failures else None
         if not failures:
+            self.last_failure = self.last_failure if self._held.items else None
             self._backoff = _FIRST_BACKOFF_SECONDS
             return
+        self.last_failure = failures[0]
         now = time.monotonic()
         self._backoff_until = now + self._backoff * _jitter.uniform(0.5, 1)
         self._backoff = min(2 * self._backoff, _LONGEST_BACKOFF_SECONDS)
@@ -227,7 +237,7 @@ class Outbox:
         with self._changed:
             # A reward that overtook its unit's alias would find no decision, and be lost.
             free = (pair for pair in self._rewards.items() if pair[1].unit not in self._joining)
-            candidates = list(islice(free, self._batch_items))
+            candidates = list(islice(chain(free, self._held.due()), self._batch_items))
         batch = _wire.first_batch(reward.body for _, reward in candidates)
         if not batch:
             return
@@ -241,18 +251,28 @@ class Outbox:
                 self._batch_items = len(batch) // 2
                 return
             errors = [refusal] * len(batch)
-        answered = list(zip(candidates, errors, strict=False))
-        with self._changed:
-            for (serial, _), error in answered:
-                if not isinstance(error, Unavailable) and serial in self._rewards:
-                    del self._rewards[serial]
-                    self._tally(error)
-        for (_, reward), error in answered:
-            if isinstance(error, Refused):
-                self._log.warn("a reward was refused", error, about=reward.name)
+        for (serial, reward), error in zip(candidates, errors, strict=False):
+            if not isinstance(error, Unavailable):
+                fate = self._settle(serial, error)
+                if fate and error:
+                    self._log.warn(f"a reward was {fate}", error, about=reward.name)
         for error in errors:
             if isinstance(error, Unavailable):
                 raise error
+
+    def _settle(self, serial: int, error: FanmillError | None) -> str | None:
+        """Act on the service's answer for a reward, and say what became of it."""
+        with self._changed:
+            reward = self._rewards.pop(serial, None) or self._held.items.pop(serial, None)
+            if reward is None:
+                return None
+            if not passes_with_an_upgrade(error):
+                return self._tally(error)
+            self.last_failure = error
+            if self._held.keep(serial, reward):
+                return "kept for another try"
+            self.counts["dropped"] += 1
+            return "dropped"
 
     def _post_rewards(self, batch: list[bytes], deadline: float) -> list[FanmillError | None]:
         # One event's answer names every experiment that it reached.
@@ -263,7 +283,9 @@ class Outbox:
             raise bad_answer("an item has neither `results` nor `error`")
         return [item.error.as_error() if item.error else None for item in items]
 
-    def _tally(self, error: FanmillError | None) -> None:
-        self.counts["delivered" if error is None else "refused"] += 1
+    def _tally(self, error: FanmillError | None) -> str:
+        outcome = "delivered" if error is None else "refused"
+        self.counts[outcome] += 1
         if isinstance(error, Refused) and self._refusal is None:
             self._refusal = error
+        return outcome

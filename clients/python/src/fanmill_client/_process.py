@@ -1,11 +1,10 @@
 """State that belongs to one process, and work to do when that process ends."""
 
 import atexit
-import multiprocessing
-import multiprocessing.util
 import os
+import threading
 from collections.abc import Callable
-from typing import Generic, TypeVar
+from typing import Generic, NoReturn, TypeVar
 
 T = TypeVar("T")
 
@@ -36,16 +35,27 @@ class PerProcess(Generic[T]):
         return value
 
 
-def at_exit(action: Callable[[], object]) -> None:
-    """Run `action` when this process ends, but not when a fork of it does."""
-    pid = os.getpid()
+def at_exit(action: Callable[[], object], *, seconds: float) -> None:
+    """Run `action`, which takes up to `seconds`, when this process ends, but not a fork of it.
+
+    The workers of RQ, Celery, multiprocessing and forking servers leave through `os._exit`,
+    which runs no hooks. So that function is wrapped, in a process that has used a client.
+    """
+    pid, leave = os.getpid(), os._exit
 
     def run() -> None:
         if os.getpid() == pid:
             action()
 
-    if multiprocessing.parent_process() is None:
-        atexit.register(run)
-    else:
-        # Its workers leave through `os._exit`, which skips `atexit`.
-        multiprocessing.util.Finalize(None, run, exitpriority=0)
+    def run_and_leave(status: int) -> NoReturn:
+        try:
+            if os.getpid() == pid:
+                # In a thread, because a watchdog must get out even if a lock is held for good.
+                last = threading.Thread(target=action, name="fanmill-exit", daemon=True)
+                last.start()
+                last.join(seconds + 1)
+        finally:
+            leave(status)
+
+    atexit.register(run)
+    os._exit = run_and_leave

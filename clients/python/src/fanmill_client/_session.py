@@ -9,7 +9,7 @@ from uuid import uuid4
 
 import msgspec
 
-from fanmill_client import _wire
+from fanmill_client import _hosts, _wire
 from fanmill_client._chooser import Chooser
 from fanmill_client._errors import FanmillError, Invalid, Unavailable
 from fanmill_client._log import QuietLog, logger
@@ -34,12 +34,12 @@ class Session:
         self.transport = transport
         self._options = options
         self._log = QuietLog()
-        self._outbox = Outbox(
-            transport, self._log, size=options.queue_size, background=not options.synchronous
-        )
+        self._host = _uwsgi or _hosts.this_process()
+        background = self._host.runs_threads and not options.synchronous
+        self._outbox = Outbox(transport, self._log, size=options.queue_size, background=background)
         self.chooser = Chooser(transport, self._outbox, self._log, strict=options.strict)
-        self._exit = _exit_flush.get()
-        self._exit.outboxes.add(self._outbox)
+        self._process = _this_process.get()
+        self._process.outboxes[self._outbox] = options.timeout
 
     def deadline(self, timeout: SupportsFloat | None, usual: float) -> float:
         """When a call must end. A timeout that is no number gives way to the usual one."""
@@ -84,12 +84,22 @@ class Session:
                 fields["value"] = _wire.number("value", value)
             return Reward(fields[by], fields["unit"], msgspec.json.encode(fields))
 
-        return self._enqueue("a reward", build) is not None and self._is_synchronous()
+        if self._enqueue("a reward", build) is None:
+            return False
+        if self._is_synchronous():
+            return True
+        if why := self._host.why_callers_wait():
+            self._process.say_once(why)
+        return why is not None
 
     def deliver_now(self) -> None:
         # The backoff stands, so that in a long outage most calls do not wait.
-        deadline = time.monotonic() + max(self._options.timeout, SYNCHRONOUS_SECONDS)
-        self._raise_if_strict(drained=self._outbox.drain(deadline, insist=False))
+        if self._is_synchronous():
+            deadline = time.monotonic() + max(self._options.timeout, SYNCHRONOUS_SECONDS)
+            self._raise_if_strict(drained=self._outbox.drain(deadline, insist=False))
+        else:
+            # The app never asked to wait, so this takes no longer than `choose` may.
+            self._outbox.drain(time.monotonic() + self._options.timeout, insist=False)
 
     def alias(self, unit: object, alias: object, deadline: float) -> None:
         item = self._enqueue(
@@ -137,6 +147,8 @@ class Session:
         try:
             item = build()
             self._outbox.add(item)
+            if not self._host.runs_threads:
+                self._process.keep(self._outbox)
         except FanmillError as error:
             outcome = "refused" if isinstance(error, Invalid) else "dropped"
             self._outbox.count(outcome)
@@ -148,7 +160,7 @@ class Session:
 
     def _is_synchronous(self) -> bool:
         # An app's own exit hook may run after ours, and then nothing would flush for it.
-        return self._options.synchronous or self._exit.has_run
+        return self._options.synchronous or self._process.has_ended
 
     def _raise_if_strict(self, *, drained: bool) -> None:
         if not self._options.strict:
@@ -173,17 +185,37 @@ def _abandon(outbox: Outbox) -> None:
         )
 
 
-class _ExitFlush:
-    """Flushes every client of this process as it ends, in one allowance of time."""
+class _Process:
+    """Delivers for every client of this process: as it ends, and where no thread can."""
 
     def __init__(self) -> None:
-        # An outbox with work to do is kept alive by its thread, even once its client is gone.
-        self.outboxes: weakref.WeakSet[Outbox] = weakref.WeakSet()
-        self.has_run = False
-        at_exit(self._run)
+        # Each with its client's timeout.
+        self.outboxes: weakref.WeakKeyDictionary[Outbox, float] = weakref.WeakKeyDictionary()
+        self.has_ended = False
+        self._kept: set[Outbox] = set()
+        self._has_said = False
+        at_exit(self._end, seconds=FLUSH_SECONDS)
 
-    def _run(self) -> None:
-        self.has_run = True
+    def keep(self, outbox: Outbox) -> None:
+        """An outbox with work to do must outlive its client. Elsewhere its thread sees to that."""
+        self._kept = {outbox, *filter(len, self._kept)}
+
+    def say_once(self, why: str) -> None:
+        if not self._has_said:
+            self._has_said = True
+            logger.error(
+                "Fanmill: rewards cannot be sent in the background, so each call waits to send"
+                " its own, and one that fails must go with a later call: %s.",
+                why,
+            )
+
+    def deliver(self) -> None:
+        for outbox in filter(len, self._kept):
+            outbox.drain(time.monotonic() + self.outboxes[outbox], insist=False)
+
+    def _end(self) -> None:
+        """One allowance of time serves all the clients."""
+        self.has_ended = True
         deadline = time.monotonic() + FLUSH_SECONDS
         waiting = [outbox for outbox in self.outboxes if len(outbox)]
         for done, outbox in enumerate(waiting):
@@ -192,4 +224,5 @@ class _ExitFlush:
                 _abandon(outbox)
 
 
-_exit_flush = PerProcess(_ExitFlush)
+_this_process = PerProcess(_Process)
+_uwsgi = _hosts.uwsgi_without_threads(lambda: _this_process.get().deliver())
