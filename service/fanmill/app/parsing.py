@@ -15,7 +15,7 @@ from fanmill.domain.values import KEY_PATTERN, NO_NUL_PATTERN
 
 T = TypeVar("T")
 
-_PATTERNS = {
+PATTERN_WORDS = {
     KEY_PATTERN: "made of A-Z, a-z, 0-9, `.`, `_` and `-`, starting with a letter or digit",
     ARM_KEY_PATTERN: "of printable characters, with no `/`, and not only dots",
     NO_NUL_PATTERN: "with no NUL character",
@@ -24,6 +24,7 @@ _TYPE_NAMES = {"str": "string", "int": "integer", "float": "number", "bool": "bo
 _LOCATED = re.compile(r"(.*) - at (?:`key` in )?`\$\.?([^`]*)`", re.DOTALL)
 _STEP = re.compile(r"\[[^]]*]|[^.\[]+")
 _decoder: Callable[[Any], msgspec.json.Decoder[Any]] = cache(msgspec.json.Decoder)
+_type_info: Callable[[Any], inspect.Type] = cache(inspect.type_info)
 
 
 def parse(body: bytes | msgspec.Raw, kind: type[T]) -> T:
@@ -56,19 +57,21 @@ def _explain(error: msgspec.ValidationError, kind: Any, within: str = "") -> Inv
     located = _LOCATED.fullmatch(str(error))
     message, path = located.groups() if located else (str(error), "")
     code = None
-    for pattern, words in _PATTERNS.items():
+    for pattern, words in PATTERN_WORDS.items():
         message = message.replace(f"matching regex {pattern!r}", words)
     if message.startswith("Expected"):
         message = re.sub(r"\b(str|int|float|bool)\b", lambda m: _TYPE_NAMES[m[1]], message)
     elif message.startswith("Object contains unknown field"):
         code = "unknown_field"
-        fields = (f.encode_name for s in _at(kind, path, inspect.StructType) for f in s.fields)
+        fields = (f.encode_name for s in types_at(kind, path, inspect.StructType) for f in s.fields)
         message = f"{message.removeprefix('Object contains ')}; the fields are {_list(fields)}"
     elif message.startswith("Invalid enum value"):
-        values = (value for one in _at(kind, path, inspect.LiteralType) for value in one.values)
+        values = (
+            value for one in types_at(kind, path, inspect.LiteralType) for value in one.values
+        )
         message = f"{message.replace(' enum', '')}; it must be one of {_list(values)}"
     elif message.startswith("Invalid value"):
-        tagged = _at(kind, path.rpartition(".")[0], inspect.StructType)
+        tagged = types_at(kind, path.rpartition(".")[0], inspect.StructType)
         message = f"{message}; it must be one of {_list(struct.tag for struct in tagged)}"
     if path == "delta":
         message += "; it is the error rate, so write 0.05 for 95% confidence"
@@ -82,9 +85,9 @@ def _list(names: Iterator[Any]) -> str:
     return ", ".join(f"`{name}`" for name in dict.fromkeys(names))
 
 
-def _at(kind: Any, path: str, wanted: type[T]) -> list[T]:
+def types_at(kind: Any, path: str, wanted: type[T]) -> list[T]:
     """The types of the `wanted` sort that may stand at a path such as `arms[1].key`."""
-    found = list(_members(inspect.type_info(kind)))
+    found = list(_members(_type_info(kind)))
     for step in _STEP.findall(path):
         inner = (child for node in found for child in _children(node, step))
         found = [member for child in inner for member in _members(child)]

@@ -48,46 +48,90 @@ def test_arms_come_and_go(quick_api, admin):
     assert "concludes on a" in admin.open(f"{PAGE}/remove_arm", arm="b").text
 
 
-def test_saving_one_setting_leaves_a_colleagues_change_to_another(quick_api, admin):
-    quick_api.create(policy={"type": "fixed"})
-    page = admin.open(f"{PAGE}/settings")
-    quick_api.patch(description="Theirs")
-    admin.submit(page.form("/traffic"), {"traffic": "20"})
-    admin.submit(page.form("/settings/stop"), {"stop.max_seconds": "14"})
-    admin.submit(page.form("/weights"), {"arms.weight": ["3", "1"]})
-    found = quick_api.call("GET", "/admin/experiments/test")
-    assert (found["description"], found["traffic"]) == ("Theirs", 0.2)
-    assert found["stop"]["max_seconds"] == 14 * 86400
-    assert [arm["probability"] for arm in quick_api.status()["arms"]] == [0.75, 0.25]
-    text = admin.open(f"{PAGE}/events").text
-    for line in ("Traffic went from 100% to 20%.", "longest run 14 days.", "The weights changed."):
-        assert line in text
-
-
-def test_a_refused_setting_says_why_and_keeps_what_was_typed(quick_api, admin):
-    quick_api.create()
-    typed = {"stop.min_seconds": "9", "stop.max_seconds": "2"}
-    page = admin.send(f"{PAGE}/settings", "/settings/stop", typed)
-    assert "min_seconds must not be above max_seconds" in page.text
-    assert page.form("/settings/stop").fields["stop.min_seconds"] == ["9"]
-
-
-def test_a_budget_that_is_already_spent_asks_first(quick_api, admin):
-    quick_api.create()
-    quick_api.choose_many(range(20))
-    asked = admin.send(f"{PAGE}/settings", "/settings/stop", {"stop.max_decisions": "10"})
-    assert "already past that limit" in asked.text
-    assert len(quick_api.events()) == 1
-    admin.submit(asked.form("/settings/stop"), {"end": "on"})
-    assert quick_api.call("GET", "/admin/experiments/test")["stop"]["max_decisions"] == 10
-
-
 def test_a_stale_page_is_told_what_has_happened_meanwhile(quick_api, admin):
     quick_api.create()
     form = admin.open(PAGE).form("/pause")
     quick_api.steer("archive")
     page = admin.submit(form)
     assert (page.status, "The experiment is archived" in page.text) == (409, True)
+
+
+@pytest.mark.parametrize("step", ["conclude", "archive", "remove_arm?arm=b", "resume"])
+def test_a_step_is_refused_on_a_state_that_was_not_seen_and_shows_what_changed(
+    quick_api, admin, step
+):
+    quick_api.create(arms=["a", "b", "c"], traffic=0.1)
+    quick_api.steer("pause")
+    quick_api.clock.advance(1)
+    ending = step.partition("?")[0]
+    form = admin.open(PAGE if step == "resume" else f"{PAGE}/{step}").form(ending)
+    quick_api.patch(traffic=1)
+
+    page = admin.submit(form, {"winner": "b"})
+
+    assert (page.status, quick_api.events()[-1]["type"]) == (409, "changed")
+    assert "Traffic went from 10% to 100%." in page.text
+    assert "Created with" not in page.text
+
+
+def test_a_conclusion_does_not_undo_an_emergency_stop_that_it_has_not_seen(quick_api, admin):
+    quick_api.create()
+    form = admin.open(f"{PAGE}/conclude").form("/conclude")
+    admin.send(f"{PAGE}/stop", "/stop")
+
+    page = admin.submit(form, {"winner": "b"})
+
+    assert (quick_api.status()["winner"], "Concluded on a" in page.text) == ("a", True)
+    admin.submit(page.form("/conclude"))
+    assert quick_api.status()["winner"] == "b"
+
+
+@pytest.mark.parametrize("steps", [[], ["conclude"], ["archive"], ["conclude", "archive"]])
+def test_the_emergency_stop_works_whatever_happened_since_it_was_opened(quick_api, admin, steps):
+    quick_api.create()
+    form = admin.open(f"{PAGE}/stop").form("/stop")
+    quick_api.patch(description="Theirs")
+    for step in steps:
+        quick_api.steer(step, **{"winner": "b"} if step == "conclude" else {})
+
+    page = admin.submit(form)
+
+    assert "Everyone now gets the control." in page.text
+    assert "Send everyone" not in page.text
+    assert {choice["arm"] for choice in quick_api.choose_many(range(30))} == {"a"}
+
+
+def test_every_step_that_is_sent_twice_is_taken_once_and_succeeds_twice(quick_api, admin):
+    quick_api.create(arms=["a", "b", "c"])
+    for path, ending, changes, done in (
+        ("", "/pause", {}, "Paused."),
+        ("", "/resume", {}, "Resumed."),
+        ("/settings", "/arm", {"key": "d"}, "The arm was added."),
+        ("/settings", "/traffic", {"traffic": "50"}, "Saved."),
+        ("/remove_arm?arm=c", "/remove_arm", {}, "The arm was removed."),
+        ("/conclude", "/conclude", {"winner": "b"}, "Concluded."),
+        ("/archive", "/archive", {}, "Archived."),
+        ("/delete", "/delete", {"confirm": "test"}, "The experiment was deleted."),
+    ):
+        form = admin.open(PAGE + path).form(ending)
+        assert all(done in admin.submit(form, changes).text for _ in range(2)), ending
+    assert len(quick_api.call("GET", "/admin/events")["events"]) == 9
+
+
+def test_removing_the_control_says_who_will_get_its_stand_in_and_moves_the_badge(quick_api, admin):
+    quick_api.create(arms=["a", "b", "c"], traffic=0.1)
+    assert "takes its place" not in admin.open(f"{PAGE}/remove_arm", arm="b").text
+    page = admin.open(f"{PAGE}/remove_arm", arm="a")
+    assert "b takes its place, also for the 90% of traffic that is outside" in page.text
+    assert "a Removed b Control" in admin.submit(page.form("/remove_arm")).text
+
+
+def test_a_look_up_shows_the_arm_that_a_unit_gets_in_place_of_a_removed_one(quick_api, admin):
+    quick_api.create(arms=["a", "b", "c"])
+    first = quick_api.choose("u")["arm"]
+    quick_api.remove_arm(first)
+    text = admin.open("/units", unit="u").text
+    assert f"Gets now {quick_api.choose('u')['arm']} Was assigned {first}" in text
 
 
 def test_deleting_takes_the_key_typed_out(quick_api, admin):

@@ -4,6 +4,16 @@ from fanmill.lab.plan import PlanRequest, plan
 from tests.web.dashboard.visitor import Page
 
 TWO_ARMS = {"key": "test", "arms.key": ["a", "b"]}
+FIXED = {"policy.type": "fixed"}
+REVENUE = {"reward.type": "bounded", "reward.max": "500", "reward.aggregation": "sum"}
+SPREAD = REVENUE | {"reward.type": "sub_gaussian", "reward.sigma": "1", "reward.default": "0"}
+EXPLORING = {"policy.type": "explore_then_commit"}
+GREEDY = {"policy.type": "epsilon_greedy"}
+
+
+def metrics(*events, **fields):
+    columns = {f"metrics.{name}": [text] * len(events) for name, text in fields.items()}
+    return {"metrics.event": list(events), "metrics.goal": ["minimize"] * len(events)} | columns
 
 
 def definition(api, key):
@@ -86,8 +96,8 @@ def test_figures_are_read_as_people_type_them(quick_api, admin):
         ("confidence", "0.95", "such as 95"),
         ("stop.tolerance", "1,500", "no commas"),
         ("stop.max_decisions", "1.000", "whole number"),
-        ("reward.window_seconds", "nan", "expected a number"),
-        ("reward.window_seconds", "1e99", "<="),
+        ("reward.window_seconds", "nan", "Expected a number"),
+        ("reward.window_seconds", "1e99", "at most 90 days"),
     ],
 )
 def test_an_error_marks_its_field_and_keeps_all_that_was_typed(quick_api, admin, name, typed, cure):
@@ -97,7 +107,7 @@ def test_an_error_marks_its_field_and_keeps_all_that_was_typed(quick_api, admin,
     page = admin.submit(form, changes)
     assert page.status in (409, 422)
     assert cure in page.text
-    assert [field["name"] for field in page.having("aria-invalid")] == [name]
+    assert list(page.faults) == [name]
     sent = form.fields | {k: v if isinstance(v, list) else [v] for k, v in changes.items()}
     assert page.form("/new").fields == sent
 
@@ -107,16 +117,101 @@ def test_an_error_marks_its_field_and_keeps_all_that_was_typed(quick_api, admin,
     [
         ({"key": " "}, "key"),
         ({"arms.key": ["a", ""]}, "arms.key"),
-        ({"reward.type": "bounded"}, "reward.max"),
-        ({"reward.type": "sub_gaussian"}, "reward.sigma"),
+        ({"reward.type": "bounded", "reward.aggregation": "sum"}, "reward.max"),
+        (SPREAD | {"reward.sigma": ""}, "reward.sigma"),
         ({"policy.type": "explore_then_commit"}, "policy.pulls_per_arm"),
-        ({"metrics.margin": "0.5"}, "metrics.event"),
+        ({"metrics.margin": "0.5", "metrics.goal": "minimize"}, "metrics.event"),
+        ({"metrics.event": "checkout_error", "metrics.margin": "0.5"}, "metrics.goal"),
+        (REVENUE | {"reward.aggregation": ""}, "reward.aggregation"),
+        (REVENUE | {"reward.min": "-5"}, "reward.default"),
+        (SPREAD | {"reward.default": ""}, "reward.default"),
+        ({"reward.window_seconds": ""}, "reward.window_seconds"),
+        ({"arms.key": ["", "a", "b"]}, "arms.key"),
+        (FIXED | {"arms.key": ["a", "b", ""], "arms.weight": ["50", "25", "25"]}, "arms.key"),
+        (FIXED | {"arms.weight": ["50", ""]}, "arms.weight"),
     ],
 )
 def test_a_field_that_must_be_filled_in_is_the_one_marked(admin, changes, name):
     page = admin.send("/new", "/new", TWO_ARMS | changes)
     assert [field["name"] for field in page.having("aria-invalid")] == [name]
     assert "length >=" not in page.text
+
+
+@pytest.mark.parametrize(
+    ("changes", "name", "words"),
+    [
+        ({"arms.key": ["a", "a "]}, "arms.key", "Another arm is called a."),
+        ({"arms.key": list(map(str, range(101)))}, "arms.key", "100 arms at most"),
+        ({"arms.payload": ["", "[" * 40 + "]" * 40]}, "arms.payload", "It nests too deep"),
+        ({"key": "k" * 101}, "key", "at most 100 characters"),
+        ({"description": "d" * 10_001}, "description", "at most 10,000 characters"),
+        (FIXED | {"arms.weight": ["1", "0"]}, "arms.weight", "more than 0."),
+        ({"reward.event": "an order"}, "reward.event", "a name made of A-Z"),
+        (
+            {"reward.window_seconds": "100", "reward.window_unit": "days"},
+            "reward.window_seconds",
+            "at most 90 days.",
+        ),
+        ({"reward.window_seconds": "0"}, "reward.window_seconds", "at least 1 second."),
+        ({"reward.default": "2"}, "reward.default", "0 for no, or 1 for yes"),
+        (REVENUE | {"reward.min": "600", "reward.default": "0"}, "reward.max", "the lowest, 600."),
+        (REVENUE | {"reward.max": "1e20"}, "reward.max", "at most 1,000,000,000,000,000."),
+        (REVENUE | {"reward.default": "501"}, "reward.default", "the range, 0 to 500."),
+        (SPREAD | {"reward.sigma": "1e-20"}, "reward.sigma", "at least 0.000000000001."),
+        (metrics("error", "error"), "metrics.key", "Another metric is called error."),
+        (metrics("error", margin="0"), "metrics.margin", "more than 0."),
+        (metrics(*"abcdefghijk"), "metrics.event", "10 metrics at most"),
+        ({"segments": ["plan", "plan", ""]}, "segments", "named already"),
+        ({"segments": ["s" * 300]}, "segments", "characters"),
+        (GREEDY | {"policy.epsilon": "0"}, "policy.epsilon", "more than 0."),
+        (
+            GREEDY | {"policy.epsilon": "5", "policy.decay_scale": "2"},
+            "policy.decay_scale",
+            "either",
+        ),
+        (EXPLORING | {"policy.horizon": "1"}, "policy.horizon", "number of arms, 2."),
+        (EXPLORING | {"policy.pulls_per_arm": "0"}, "policy.pulls_per_arm", "at least 1."),
+        (EXPLORING | {"policy.pulls_per_arm": "9", "policy.gap": "1"}, "policy.gap", "a horizon"),
+        ({"confidence": "99.9999999999999"}, "confidence", "below 100"),
+        ({"stop.min_seconds": "9", "stop.max_seconds": "2"}, "stop.min_seconds", "run, 2 days."),
+        ({"stop.relative_tolerance": "0"}, "stop.relative_tolerance", "more than 0."),
+        ({"stop.max_decisions": "0"}, "stop.max_decisions", "at least 1."),
+    ],
+)
+def test_what_the_api_would_refuse_is_said_under_its_field_in_the_forms_units(
+    quick_api, admin, changes, name, words
+):
+    page = admin.send("/new", "/new", TWO_ARMS | changes)
+    assert (page.status, list(page.faults)) == (422, [name])
+    assert words in page.faults[name]
+
+
+def test_every_wrong_field_is_marked_at_once(quick_api, admin):
+    quick_api.create()
+    wrong = {
+        "key": "test",
+        "arms.key": ["a", "a"],
+        "arms.payload": ["{", ""],
+        "arms.weight": ["0", "1"],
+        "reward.window_seconds": "9999",
+        "reward.max": "-1",
+        "reward.aggregation": "",
+        "traffic": "101",
+        "stop.tolerance": "some",
+        "stop.min_seconds": "9",
+    }
+    page = admin.send("/new", "/new", FIXED | REVENUE | {"stop.max_seconds": "2"} | wrong)
+    assert set(page.faults) == set(wrong)
+    assert "Correct the 10 marked fields" in page.text
+
+
+def test_a_form_that_is_sent_twice_creates_once_and_succeeds_twice(quick_api, admin):
+    form = admin.open("/new").form("/new")
+    assert all("Created." in admin.submit(form, TWO_ARMS).text for _ in range(2))
+    assert list(admin.submit(form, TWO_ARMS | {"traffic": "5"}).faults) == ["key"]
+    quick_api.clock.advance(3600)
+    assert list(admin.submit(form, TWO_ARMS).faults) == ["key"]
+    assert len(quick_api.events()) == 1
 
 
 def estimate(admin, changes):

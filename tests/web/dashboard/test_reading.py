@@ -225,6 +225,15 @@ def test_a_wrong_address_gets_a_page_that_says_so(quick_api, admin, path):
     assert answer.headers["Content-Type"].startswith("text/html")
 
 
+@pytest.mark.parametrize("path", ["/experimnets", f"{PAGE}/settings/traffic"])
+def test_a_mistyped_address_is_a_page_for_a_browser_and_json_for_a_program(admin, path):
+    page = admin.http.get(path, headers={"Accept": "text/html,application/xml;q=0.9,*/*;q=0.8"})
+    assert (page.status_code, "no page at this address" in page.text) == (404, True)
+    assert "Sign out" in page.text
+    assert "Content-Security-Policy" in page.headers
+    assert admin.http.get(path).json()["code"] in ("not_found", "method_not_allowed")
+
+
 @pytest.mark.parametrize(
     ("interval", "goal", "verdict"),
     [

@@ -1,4 +1,5 @@
 import re
+from urllib.parse import parse_qs, quote, urlsplit
 
 import pytest
 
@@ -95,6 +96,14 @@ def test_signing_in_leads_on_only_within_the_site(quick_api, wanted, reached):
     data = visitor.open("/sign-in").form("/sign-in").fields | {"key": ADMIN_KEY, "next": wanted}
     answer = visitor.http.post("/sign-in", data=data, follow_redirects=False)
     assert answer.headers["Location"] == reached
+
+
+@pytest.mark.parametrize("prefix", ["", "/ab tests"])
+def test_a_form_sent_after_its_session_ended_leads_back_to_its_page(quick_api, prefix):
+    client, root = quick_api.app.test_client(), f"http://localhost{quote(prefix)}"
+    sent = client.post("/new", base_url=root, headers={"Referer": f"{root}/new?clone=test"})
+    assert sent.location.startswith(f"{quote(prefix)}/sign-in?")
+    assert parse_qs(urlsplit(sent.location).query)["next"] == ["/new?clone=test"]
 
 
 def test_no_form_is_taken_without_its_own_sessions_token(quick_api, admin):

@@ -1,5 +1,7 @@
 """The dashboard as a browser without JavaScript sees it: pages, and the forms on them."""
 
+import re
+from html import unescape
 from html.parser import HTMLParser
 
 import httpx
@@ -30,6 +32,17 @@ class Page(HTMLParser):
     def form(self, ending):
         (found,) = (form for form in self.forms if form.action.partition("?")[0].endswith(ending))
         return found
+
+    @property
+    def faults(self):
+        """What is said under each marked field, by the field's name."""
+        said = dict(
+            re.findall(r'<p class="wrong" id="([^"]+)">(.*?)</p>', self.response.text, re.S)
+        )
+        return {
+            field["name"]: unescape(re.sub("<[^>]+>", "", said[field["aria-describedby"]]))
+            for field in self.having("aria-invalid")
+        }
 
     def having(self, attribute):
         return [attributes for _, attributes in self.tags if attribute in attributes]

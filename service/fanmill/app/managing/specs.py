@@ -16,9 +16,11 @@ from fanmill.engine.design import why_not_steer_early
 from fanmill.engine.experiment import Definition
 from fanmill.policies import DEFAULT_POLICY, AnyPolicy
 
+MAX_METRICS = 10
+
 Description = Annotated[str, Meta(max_length=10_000, pattern=NO_NUL_PATTERN)]
 Arms = Annotated[tuple[Arm | ArmKey, ...], Meta(min_length=2, max_length=MAX_ARMS)]
-Metrics = Annotated[tuple[ExtraMetricSpec, ...], Meta(max_length=10)]
+Metrics = Annotated[tuple[ExtraMetricSpec, ...], Meta(max_length=MAX_METRICS)]
 Segments = Annotated[tuple[AttributeName, ...], Meta(max_length=3)]
 Delta = Annotated[float, Meta(ge=1e-12, le=0.5)]
 

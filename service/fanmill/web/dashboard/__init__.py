@@ -3,6 +3,7 @@
 from fanmill.web.dashboard import (
     actions,
     creating,
+    editing,
     estimating,
     reading,
     records,
@@ -15,6 +16,7 @@ __all__ = [
     "actions",
     "blueprint",
     "creating",
+    "editing",
     "estimating",
     "reading",
     "records",

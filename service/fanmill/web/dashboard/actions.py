@@ -1,60 +1,68 @@
-"""Steering an experiment: its settings, and the steps that ask first."""
+"""The steps that steer an experiment, most of which ask first."""
 
 from collections.abc import Callable
-from datetime import datetime
-from typing import Any
+from contextlib import suppress
 
 from flask import Response, request
 from msgspec import Struct
 from werkzeug.wrappers import Response as AnyResponse
 
+from fanmill.app.call import Call
 from fanmill.app.managing import manage
-from fanmill.app.managing.specs import Change, NewArm, StopChange
-from fanmill.app.parsing import convert
-from fanmill.app.reporting import overview
-from fanmill.app.reporting.overview import Detail
-from fanmill.domain.errors import Conflict, Invalid, Refusal
-from fanmill.domain.values import to_datetime
-from fanmill.web.dashboard import fields, forms
-from fanmill.web.dashboard.forms import ArmFields, Basics, StopFields
+from fanmill.app.reporting import overview, report
+from fanmill.app.reporting.answers import Report
+from fanmill.domain.errors import NotFound, Refusal, Stale
+from fanmill.web.dashboard import fields
+from fanmill.web.dashboard.meanwhile import Overtaken, only_at
 from fanmill.web.dashboard.pages import Visit, from_htmx, go_to, page
 from fanmill.web.dashboard.reading import render_experiment
 
 
 class Action(Struct, frozen=True):
-    """`done` names the message that follows it."""
+    """`done` names the message that follows it.
 
-    take: Callable[[Visit, str], object]
+    One with `reached` is taken only on the experiment as it was seen. If that has changed,
+    `reached` says whether to what was asked for, as after a double click. The steps that take
+    units away from the variants have none: nobody's edit may stand in their way.
+    """
+
+    take: Callable[[Call, str], object]
     done: str
+    reached: Callable[[Report], bool] | None = None
 
 
-def _conclude(visit: Visit, key: str) -> None:
-    manage.conclude(visit, key, request.form.get("winner", ""))
+def _conclude(call: Call, key: str) -> None:
+    manage.conclude(call, key, request.form.get("winner", ""))
 
 
-def _stop(visit: Visit, key: str) -> None:
-    control = overview.detail(visit, key).control
-    manage.conclude(visit, key, control)
+def _has_won(status: Report) -> bool:
+    return status.winner == request.form.get("winner", "")
 
 
-def _remove_arm(visit: Visit, key: str) -> None:
-    manage.remove_arm(visit, key, request.form.get("arm", ""))
+def _remove_arm(call: Call, key: str) -> None:
+    manage.remove_arm(call, key, request.values.get("arm", ""))
 
 
-def _delete(visit: Visit, key: str) -> None:
+def _is_removed(status: Report) -> bool:
+    return any(a.key == request.values.get("arm") and a.state == "removed" for a in status.arms)
+
+
+def _delete(call: Call, key: str) -> None:
     if request.form.get("confirm", "").strip() != key:
-        raise Invalid(f"`confirm`: type `{key}` to delete it.")
-    manage.delete(visit, key)
+        raise fields.wrong("confirm", f"type `{key}` to delete it.")
+    # It is gone already after a double click.
+    with suppress(NotFound):
+        manage.delete(call, key)
 
 
 ACTIONS = {
     "pause": Action(manage.pause, "paused"),
-    "resume": Action(manage.resume, "resumed"),
-    "conclude": Action(_conclude, "concluded"),
-    "stop": Action(_stop, "stopped"),
-    "remove_arm": Action(_remove_arm, "removed"),
-    "archive": Action(manage.archive, "archived"),
-    "delete": Action(_delete, "deleted"),
+    "stop": Action(manage.send_to_control, "stopped"),
+    "resume": Action(manage.resume, "resumed", lambda status: status.state == "running"),
+    "conclude": Action(_conclude, "concluded", _has_won),
+    "remove_arm": Action(_remove_arm, "removed", _is_removed),
+    "archive": Action(manage.archive, "archived", lambda status: status.state == "archived"),
+    "delete": Action(_delete, "deleted", lambda status: False),
 }
 _ACTION_PATH = f"/experiments/<key>/<any({', '.join(ACTIONS)}):step>"
 
@@ -66,92 +74,17 @@ def ask(visit: Visit, key: str, step: str) -> Response:
 
 @page("POST", _ACTION_PATH, role="editor")
 def take(visit: Visit, key: str, step: str) -> AnyResponse:
+    action = ACTIONS[step]
     try:
-        ACTIONS[step].take(visit, key)
+        action.take(only_at(visit, request.form.get("seen", "")) if action.reached else visit, key)
+    except Stale:
+        if not (action.reached and action.reached(report.status(visit, key))):
+            return _question(visit, key, step, Overtaken(visit, key))
     except Refusal as refusal:
         return _question(visit, key, step, refusal)
     if step == "delete":
-        return go_to(".experiments", done=ACTIONS[step].done)
-    back = ".settings" if step == "remove_arm" else ".results"
-    return go_to(back, key=key, done=ACTIONS[step].done)
-
-
-@page("GET", "/experiments/<key>/settings")
-def settings(visit: Visit, key: str) -> Response:
-    return _settings(visit, key)
-
-
-@page(
-    "POST",
-    "/experiments/<key>/settings/<any(description, traffic, stop, weights, arm):part>",
-    role="editor",
-)
-def save(visit: Visit, key: str, part: str) -> AnyResponse:
-    """Each part is a form of its own, so saving one never undoes a colleague's other change."""
-    typed = _typed(part)
-    try:
-        if isinstance(typed, ArmFields):
-            manage.add_arm(visit, key, convert(typed.value(""), NewArm))
-        else:
-            detail = overview.detail(visit, key)
-            is_rate = detail.experiment.reward.type == "binary"
-            change = convert({part: _value(part, typed, is_rate=is_rate)}, Change)
-            if change.stop and "end" not in request.form:
-                _ask_before_ending(detail, change.stop, now=to_datetime(visit.service.clock.now()))
-            manage.change(visit, key, change)
-    except Refusal as refusal:
-        return _settings(visit, key, refusal, **{part: typed})
-    return go_to(".settings", key=key, done="added" if part == "arm" else "saved", _anchor=part)
-
-
-def _ask_before_ending(detail: Detail, stop: StopChange, *, now: datetime) -> None:
-    """A slip in a budget would end the experiment for good."""
-    age = (now - detail.experiment.created_at).total_seconds()
-    budgets = ((stop.max_decisions, detail.report.decisions), (stop.max_seconds, age))
-    if any(budget and budget <= spent for budget, spent in budgets):
-        raise Conflict(
-            "The experiment is already past that limit, so it would end, and could not run again.",
-            code="budget_spent",
-        )
-
-
-def _typed(part: str) -> Basics | StopFields | ArmFields | list[ArmFields]:
-    match part:
-        case "arm":
-            return fields.read(ArmFields, request.form)
-        case "weights":
-            return fields.read_rows(ArmFields, request.form, "arms.")
-        case "stop":
-            return fields.read(StopFields, request.form, "stop.")
-    return fields.read(Basics, request.form)
-
-
-def _value(part: str, typed: Basics | StopFields | list[ArmFields], *, is_rate: bool) -> Any:
-    if isinstance(typed, list):
-        return forms.weights(typed)
-    if isinstance(typed, StopFields):
-        return typed.value(is_rate=is_rate)
-    return typed.traffic_value() if part == "traffic" else typed.description.strip()
-
-
-def _settings(visit: Visit, key: str, refusal: Refusal | None = None, **typed: Any) -> Response:
-    detail = overview.detail(visit, key)
-    experiment = detail.experiment
-    active = {arm.key for arm in detail.report.arms if arm.state == "active"}
-    stored = {
-        "description": Basics.of(experiment),
-        "traffic": Basics.of(experiment),
-        "stop": StopFields.of(experiment.stop, is_rate=experiment.reward.type == "binary"),
-        "weights": [arm for arm in forms.arm_fields(experiment) if arm.key in active],
-        "arm": ArmFields(),
-    }
-    return render_experiment(
-        "settings.html",
-        detail,
-        refusal.status if refusal else 200,
-        typed=stored | typed,
-        errors=dict.fromkeys(typed, refusal),
-    )
+        return go_to(".experiments", done=action.done)
+    return go_to(".settings" if step == "remove_arm" else ".results", key=key, done=action.done)
 
 
 def _question(visit: Visit, key: str, step: str, refusal: Refusal | None = None) -> Response:

@@ -1,22 +1,23 @@
 """An experiment as it is typed. The forms show these again, so an error loses nothing.
 
-They only translate: what is allowed is for the API's own structs to say.
+A `value` raises every wrong field at once, in the form's words. The API has the last word.
 """
 
 from statistics import fmean
 from typing import Any, Self
 
-from msgspec import Struct, structs
+from msgspec import Struct, structs, to_builtins
 
-from fanmill.app.managing.specs import ExperimentSpec
+from fanmill.app.managing.specs import MAX_METRICS, ExperimentSpec
 from fanmill.app.parsing import convert
 from fanmill.app.reporting.answers import ExperimentView
 from fanmill.domain.arms import Arm
-from fanmill.domain.errors import Invalid
-from fanmill.domain.metrics import ExtraMetric, Metric
-from fanmill.domain.stop import StopRules
+from fanmill.domain.values import MAX_ARMS
 from fanmill.web.dashboard import fields, words
+from fanmill.web.dashboard.checking import Check
 from fanmill.web.dashboard.fields import Form, typed
+from fanmill.web.dashboard.metric_fields import MetricFields
+from fanmill.web.dashboard.settings import STOP_RULES, Group
 
 
 class Typed(Struct, frozen=True, kw_only=True):
@@ -34,110 +35,10 @@ class ArmFields(Typed, frozen=True, kw_only=True):
         return cls(key=arm.key, payload=payload, weight=typed(weight))
 
     def value(self, path: str) -> dict[str, Any]:
-        return {
-            "key": fields.name(self.key, f"{path}key"),
-            "payload": fields.payload(self.payload, f"{path}payload"),
-        }
-
-
-class MetricFields(Typed, frozen=True, kw_only=True):
-    type: str = "binary"
-    goal: str = "maximize"
-    event: str = ""
-    window_seconds: str = ""
-    window_unit: str = "hours"
-    silence: str = "default"
-    default: str = "0"
-    aggregation: str = "first"
-    min: str = "0"
-    max: str = ""
-    sigma: str = ""
-    key: str = ""
-    margin: str = ""
-
-    @classmethod
-    def of(cls, metric: Metric) -> Self:
-        window, unit = fields.typed_time(metric.window_seconds)
-        extra = metric if isinstance(metric, ExtraMetric) else None
-        margin = extra.guardrail.margin if extra and extra.guardrail else None
-        return cls(
-            type=metric.type,
-            goal=metric.goal,
-            event=metric.event,
-            window_seconds=window,
-            window_unit=unit,
-            silence="left_out" if metric.default is None else "default",
-            default=typed(metric.default or 0),
-            aggregation=metric.aggregation,
-            min=typed(metric.min or 0),
-            max=typed(metric.max),
-            sigma=typed(metric.sigma),
-            key=extra.key if extra and extra.key != extra.event else "",
-            margin=typed(margin, percent=metric.type == "binary"),
-        )
-
-    @property
-    def is_rate(self) -> bool:
-        return self.type == "binary"
-
-    def value(self, path: str) -> dict[str, Any]:
-        """The fields of the other types are hidden, so whatever they hold is left out."""
-        own = {"bounded": ["min", "max"], "sub_gaussian": ["sigma"]}.get(self.type, [])
-        default = None
-        if self.silence != "left_out":
-            default = fields.given_number(self.default, f"{path}.default")
-        window = fields.seconds(self.window_seconds, self.window_unit, f"{path}.window_seconds")
-        return {
-            "type": self.type,
-            "goal": self.goal,
-            "event": self.event.strip() or None,
-            "window_seconds": window,
-            "default": default,
-            "aggregation": self.aggregation,
-            **{name: fields.given_number(getattr(self, name), f"{path}.{name}") for name in own},
-        }
-
-    def extra_value(self, path: str) -> dict[str, Any]:
-        margin = fields.amount(self.margin, f"{path}.guardrail.margin", is_rate=self.is_rate)
-        return self.value(path) | {
-            "event": fields.name(self.event, f"{path}.event"),
-            "key": self.key.strip() or None,
-            "guardrail": None if margin is None else {"margin": margin},
-        }
-
-
-class StopFields(Typed, frozen=True, kw_only=True):
-    tolerance: str = ""
-    relative_tolerance: str = ""
-    min_seconds: str = ""
-    min_unit: str = "days"
-    max_seconds: str = ""
-    max_unit: str = "days"
-    max_decisions: str = ""
-
-    @classmethod
-    def of(cls, stop: StopRules, *, is_rate: bool) -> Self:
-        least, least_unit = fields.typed_time(stop.min_seconds)
-        most, most_unit = fields.typed_time(stop.max_seconds)
-        return cls(
-            tolerance=typed(stop.tolerance, percent=is_rate),
-            relative_tolerance=typed(stop.relative_tolerance, percent=True),
-            min_seconds=least,
-            min_unit=least_unit,
-            max_seconds=most,
-            max_unit=most_unit,
-            max_decisions=typed(stop.max_decisions),
-        )
-
-    def value(self, *, is_rate: bool) -> dict[str, Any]:
-        relative = fields.percentage(self.relative_tolerance, "stop.relative_tolerance")
-        return {
-            "tolerance": fields.amount(self.tolerance, "stop.tolerance", is_rate=is_rate),
-            "relative_tolerance": relative,
-            "min_seconds": fields.seconds(self.min_seconds, self.min_unit, "stop.min_seconds"),
-            "max_seconds": fields.seconds(self.max_seconds, self.max_unit, "stop.max_seconds"),
-            "max_decisions": fields.whole(self.max_decisions, "stop.max_decisions"),
-        }
+        check = Check()
+        key = check(fields.name, self.key, f"{path}key")
+        payload = check(fields.payload, self.payload, f"{path}payload")
+        return check.done({"key": key, "payload": payload})
 
 
 class PolicyFields(Typed, frozen=True, kw_only=True):
@@ -161,24 +62,36 @@ class PolicyFields(Typed, frozen=True, kw_only=True):
         return cls(type=words.policy_type(experiment.policy), **settings)
 
     def value(self, arms: list[ArmFields], *, is_rate: bool) -> dict[str, Any]:
-        settings: dict[str, Any] = {}
+        check = Check()
+        found: dict[str, Any] = {}
         match self.type:
             case "successive_elimination":
-                settings["rule"] = self.rule
+                found["rule"] = self.rule
             case "explore_then_commit":
-                if bool(self.pulls_per_arm.strip()) == bool(self.horizon.strip()):
-                    raise Invalid("`policy.pulls_per_arm`: give either this or a horizon.")
-                settings["pulls_per_arm"] = fields.whole(self.pulls_per_arm, "policy.pulls_per_arm")
-                settings["horizon"] = fields.whole(self.horizon, "policy.horizon")
-                settings["gap"] = fields.amount(self.gap, "policy.gap", is_rate=is_rate)
+                found = check(self._exploration, len(arms), is_rate=is_rate) or {}
             case "epsilon_greedy":
-                settings["epsilon"] = fields.percentage(self.epsilon, "policy.epsilon")
-                settings["decay_scale"] = fields.number(self.decay_scale, "policy.decay_scale")
+                found["epsilon"] = check(fields.percentage, self.epsilon, "policy.epsilon")
+                found["decay_scale"] = check(fields.number, self.decay_scale, "policy.decay_scale")
+                if self.epsilon.strip() and self.decay_scale.strip():
+                    check.fail("policy.decay_scale", "give either this or epsilon.")
             case "thompson":
-                settings["floor"] = fields.percentage(self.floor, "policy.floor")
+                found["floor"] = check(fields.percentage, self.floor, "policy.floor")
             case "fixed" if any(arm.weight.strip() for arm in arms):
-                settings["weights"] = weights(arms, strip=True)
-        return {"type": self.type} | {name: v for name, v in settings.items() if v is not None}
+                found["weights"] = weights(arms)
+        return check.done({"type": self.type} | {n: v for n, v in found.items() if v is not None})
+
+    def _exploration(self, arms: int, *, is_rate: bool) -> dict[str, Any]:
+        check = Check()
+        pulls = check(fields.whole, self.pulls_per_arm, "policy.pulls_per_arm")
+        horizon = check(fields.whole, self.horizon, "policy.horizon")
+        gap = check(fields.amount, self.gap, "policy.gap", is_rate=is_rate)
+        if bool(self.pulls_per_arm.strip()) == bool(self.horizon.strip()):
+            check.fail("policy.pulls_per_arm", "give either this or a horizon.")
+        if horizon and horizon < arms:
+            check.fail("policy.horizon", f"expected at least the number of arms, {arms}.")
+        if gap and not self.horizon.strip():
+            check.fail("policy.gap", "this goes with a horizon: give one, or leave this empty.")
+        return check.done({"pulls_per_arm": pulls, "horizon": horizon, "gap": gap})
 
 
 class Basics(Typed, frozen=True, kw_only=True):
@@ -202,8 +115,9 @@ class Basics(Typed, frozen=True, kw_only=True):
     def delta_value(self) -> float:
         confidence = fields.required(fields.percentage(self.confidence, "confidence"), "confidence")
         # 0.95 typed for 95% would otherwise run with almost no guarantee.
-        if not 0.5 <= confidence < 1:
-            raise Invalid("`confidence`: expected a percentage from 50 to below 100, such as 95.")
+        if not 0.5 <= confidence <= 1 - 1e-12:
+            words = "expected a percentage from 50 to below 100, such as 95."
+            raise fields.wrong("confidence", words)
         return fields.rest_of(confidence)
 
 
@@ -217,25 +131,30 @@ class ExperimentForm(Typed, frozen=True, kw_only=True):
     basics: Basics = Basics()
     arms: tuple[ArmFields, ...] = (ArmFields(key="control"), ArmFields())
     policy: PolicyFields = PolicyFields()
-    reward: MetricFields = MetricFields(window_seconds="1")
+    reward: MetricFields = MetricFields(goal="maximize", window_seconds="1")
     metrics: tuple[MetricFields, ...] = ()
     segments: tuple[str, ...] = ()
-    stop: StopFields = StopFields()
+    stop: Group = Group.of(STOP_RULES)
     plan: PlanFields = PlanFields()
 
     @classmethod
     def read(cls, form: Form) -> Self:
-        """Rows that were left blank are dropped."""
-        arms = fields.read_rows(ArmFields, form, "arms.")
+        """Rows that were left blank are dropped, but the control's place is never given away."""
+        policy = fields.read(PolicyFields, form, "policy.")
+        arms = [
+            arm
+            for row, arm in enumerate(fields.read_rows(ArmFields, form, "arms."))
+            if not row or (arm.key + arm.payload + arm.weight * (policy.type == "fixed")).strip()
+        ]
         metrics = fields.read_rows(MetricFields, form, "metrics.")
         return cls(
             basics=fields.read(Basics, form),
-            arms=tuple(arm for arm in arms if (arm.key + arm.payload).strip()),
-            policy=fields.read(PolicyFields, form, "policy."),
+            arms=tuple(arms),
+            policy=policy,
             reward=fields.read(MetricFields, form, "reward."),
             metrics=tuple(metric for metric in metrics if metric != MetricFields()),
             segments=tuple(filter(None, map(str.strip, form.getlist("segments")))),
-            stop=fields.read(StopFields, form, "stop."),
+            stop=Group.of(STOP_RULES).filled(form),
             plan=fields.read(PlanFields, form, "plan."),
         )
 
@@ -249,7 +168,7 @@ class ExperimentForm(Typed, frozen=True, kw_only=True):
             reward=MetricFields.of(experiment.reward),
             metrics=tuple(map(MetricFields.of, experiment.metrics)),
             segments=experiment.segments,
-            stop=StopFields.of(experiment.stop, is_rate=experiment.reward.type == "binary"),
+            stop=Group.of(STOP_RULES, to_builtins(experiment)),
         )
 
     @property
@@ -261,23 +180,38 @@ class ExperimentForm(Typed, frozen=True, kw_only=True):
     def has_limits(self) -> bool:
         """Whether the traffic, the confidence or a stop rule has been set."""
         blank = structs.replace(self.basics, key="", description="") == Basics()
-        return not (blank and self.stop == StopFields())
+        return not (blank and self.stop == Group.of(STOP_RULES))
 
     def spec(self) -> ExperimentSpec:
-        is_rate = self.reward.is_rate
+        check, is_rate = Check(), self.reward.is_rate
+        arms = {f"arms[{n}].": arm for n, arm in enumerate(self.arm_rows)}
+        metrics = {f"metrics[{n}]": metric for n, metric in enumerate(self.metrics)}
+        segments = {f"segments[{n}]": name for n, name in enumerate(self.segments)}
         body = {
-            "key": fields.name(self.basics.key, "key"),
-            "description": self.basics.description.strip(),
-            "arms": [arm.value(f"arms[{n}].") for n, arm in enumerate(self.arm_rows)],
-            "reward": self.reward.value("reward"),
-            "policy": self.policy.value(list(self.arms), is_rate=is_rate),
-            "metrics": [one.extra_value(f"metrics[{n}]") for n, one in enumerate(self.metrics)],
-            "segments": self.segments,
-            "delta": self.basics.delta_value(),
-            "traffic": self.basics.traffic_value(),
-            "stop": self.stop.value(is_rate=is_rate),
+            "key": check(fields.name, self.basics.key, "key"),
+            "description": check(fields.prose, self.basics.description, "description"),
+            "arms": [check(arm.value, path) for path, arm in arms.items()],
+            "reward": check(self.reward.value, "reward"),
+            "policy": check(self.policy.value, list(self.arm_rows), is_rate=is_rate),
+            "metrics": [check(metric.extra_value, path) for path, metric in metrics.items()],
+            "segments": [check(fields.name, name, path) for path, name in segments.items()],
+            "delta": check(self.basics.delta_value),
+            "traffic": check(self.basics.traffic_value),
+            "stop": check(self.stop.value, is_rate=is_rate),
         }
-        return convert(body, ExperimentSpec)
+        check.distinct(
+            ((f"{path}key", arm.key.strip()) for path, arm in arms.items()),
+            "another arm is called {}. Give each its own key.",
+        )
+        check.distinct(
+            ((f"{path}.key", m.key.strip() or m.event.strip()) for path, m in metrics.items()),
+            "another metric is called {}. Give this one a name of its own.",
+        )
+        check.distinct(segments.items(), "{} is named already.")
+        for rows, field, most in (("arms", "key", MAX_ARMS), ("metrics", "event", MAX_METRICS)):
+            for extra in range(most, len(getattr(self, rows))):
+                check.fail(f"{rows}[{extra}].{field}", f"an experiment has {most} {rows} at most.")
+        return convert(check.done(body), ExperimentSpec)
 
 
 def arm_fields(experiment: ExperimentView) -> list[ArmFields]:
@@ -286,9 +220,10 @@ def arm_fields(experiment: ExperimentView) -> list[ArmFields]:
     return [ArmFields.of(arm, given.get(arm.key, added)) for arm in experiment.arms]
 
 
-def weights(arms: list[ArmFields], *, strip: bool = False) -> dict[str, float]:
-    found = {}
-    for row, arm in enumerate(arms):
-        weight = fields.given_number(arm.weight.strip().removesuffix("%"), f"arms[{row}].weight")
-        found[arm.key.strip() if strip else arm.key] = weight
-    return found
+def weights(arms: list[ArmFields]) -> dict[str, Any]:
+    check = Check()
+    found = {
+        arm.key.strip(): check(fields.weight, arm.weight, f"arms[{row}].weight")
+        for row, arm in enumerate(arms)
+    }
+    return check.done(found)

@@ -2,9 +2,12 @@
 
 import hmac
 import logging
+import re
 from collections.abc import Callable
+from contextlib import suppress
 from http import HTTPStatus
 from typing import Any, TypeVar
+from urllib.parse import quote
 
 from flask import Blueprint, Response, g, redirect, request, url_for
 from werkzeug.exceptions import HTTPException
@@ -13,8 +16,9 @@ from werkzeug.wrappers import Response as AnyResponse
 from fanmill.app.access import sessions
 from fanmill.app.call import Call
 from fanmill.domain.access import Caller, Role
-from fanmill.domain.errors import Forbidden, Refusal
+from fanmill.domain.errors import Forbidden, NotFound, Refusal
 from fanmill.domain.values import to_datetime
+from fanmill.web import problems
 from fanmill.web.api import current_service
 from fanmill.web.dashboard.templating import environment
 
@@ -22,6 +26,8 @@ log = logging.getLogger(__name__)
 View = TypeVar("View", bound=Callable[..., AnyResponse])
 
 SESSION_COOKIE = "fanmill_session"
+# Browsers read `//host` and `/\host` as another site, and skip tabs and newlines to get there.
+OWN_PATH = re.compile(r"/(?!/)[!-\[\]-~]*")
 _HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; font-src 'self';"
@@ -47,6 +53,7 @@ def page(method: str, path: str, *, role: Role = "viewer") -> Callable[[View], V
 
     def register(view: View) -> View:
         def answer(**arguments: Any) -> AnyResponse:
+            g.since = current_service().clock.now()
             visit = current_visit()
             if visit is None:
                 return _to_sign_in()
@@ -83,7 +90,7 @@ def require_own_form(secret: str | None) -> None:
     sent = request.form.get("csrf", "").encode()
     if not (own and secret and hmac.compare_digest(sent, csrf_token(secret).encode())):
         raise Forbidden(
-            "This form has expired, or came from another site. Reload the page and try again.",
+            "This form has expired, or came from another site. Go back to it, and send it again.",
             code="foreign_form",
         )
 
@@ -95,6 +102,7 @@ def render(template: str, status: int = 200, **values: Any) -> Response:
         "csrf": csrf_token(visit.token) if visit else "",
         "may_edit": visit is not None and visit.caller.may_act_as("editor"),
         "now": to_datetime(current_service().clock.now()),
+        "asked_at": g.get("since"),
         "error": None,
     }
     html = environment.get_template(template).render(shared | values)
@@ -113,8 +121,17 @@ def _to_sign_in() -> AnyResponse:
     if from_htmx():
         # The page reloads itself, and so is the one that the visitor comes back to.
         return Response(status=HTTPStatus.UNAUTHORIZED, headers={"HX-Refresh": "true"})
-    wanted = request.full_path.removesuffix("?") if request.method == "GET" else "/"
+    if request.method == "POST":
+        return go_to(".sign_in_form", next=_forms_page(), ended=1)
+    wanted = request.full_path.removesuffix("?")
     return go_to(".sign_in_form", next=None if wanted == "/" else wanted)
+
+
+def _forms_page() -> str | None:
+    """The page that a form was sent from, as a path within the dashboard."""
+    origin = r"https?://[^/]+" + re.escape(quote(request.script_root))
+    found = re.fullmatch(f"{origin}({OWN_PATH.pattern})", request.referrer or "")
+    return found[1] if found and request.method == "POST" else None
 
 
 @blueprint.after_request
@@ -135,4 +152,18 @@ def _explain(error: Exception) -> Response:
     else:
         log.error("%s %s failed.", request.method, request.url_rule, exc_info=error)
         status, detail = 500, "Fanmill failed. The cause is in its log."
-    return render("error.html", status, title=HTTPStatus(status).phrase, detail=detail)
+    # What was typed is still in the browser, unless there is nothing left to type it into.
+    back = None if status == HTTPStatus.NOT_FOUND else _forms_page()
+    return render("error.html", status, title=HTTPStatus(status).phrase, detail=detail, back=back)
+
+
+@blueprint.app_errorhandler(HTTPStatus.NOT_FOUND)
+@blueprint.app_errorhandler(HTTPStatus.METHOD_NOT_ALLOWED)
+def _no_such_route(error: HTTPException) -> AnyResponse:
+    """A page for a browser, and the API's answer for anything else."""
+    wanted = request.accept_mimetypes.best_match(("application/json", "text/html"))
+    if request.method != "GET" or wanted != "text/html":
+        return problems.answer(error, route=None)
+    with suppress(Refusal):
+        current_visit()
+    return _protect(_explain(NotFound("There is no page at this address.")))

@@ -1,6 +1,5 @@
 """Signing in and out."""
 
-import re
 import secrets
 from collections.abc import Callable
 from http import HTTPStatus
@@ -19,8 +18,6 @@ from fanmill.web.dashboard.pages import SESSION_COOKIE, Visit, blueprint, go_to,
 # Before there is a session, the form's CSRF token is made from this cookie.
 FORM_COOKIE = "fanmill_sign_in"
 _LIMITS = "fanmill.sign_in_limits"
-# Browsers read `//host` and `/\host` as another site, and skip tabs and newlines to get there.
-_OWN_PATH = re.compile(r"/(?!/)[!-\[\]-~]*")
 
 
 @blueprint.record_once
@@ -82,7 +79,7 @@ def _form(refusal: Refusal | None = None) -> AnyResponse:
 
 def _next() -> str:
     wanted = request.values.get("next", "")
-    return wanted if _OWN_PATH.fullmatch(wanted) else "/"
+    return wanted if pages.OWN_PATH.fullmatch(wanted) else "/"
 
 
 def _onward() -> AnyResponse:

@@ -2,6 +2,7 @@
 
 import re
 from datetime import datetime
+from typing import Any
 from urllib.parse import urlencode
 
 from flask import request, url_for
@@ -9,8 +10,9 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
 from fanmill.app import wording
-from fanmill.domain.errors import Refusal
+from fanmill.app.managing.versions import version
 from fanmill.web.dashboard import fields, figures, words
+from fanmill.web.dashboard.checking import blamed
 
 
 def with_code(text: str) -> Markup:
@@ -18,14 +20,9 @@ def with_code(text: str) -> Markup:
     return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(text))))
 
 
-def blamed(refusal: Refusal | None) -> str:
-    """The field that a refusal is about, such as `arms[1].key`."""
-    if refusal is None:
-        return ""
-    if refusal.code in ("experiment_exists", "arm_exists"):
-        return "key"
-    named = re.match(r"`([^`]+)`", refusal.detail)
-    return named[1] if named else ""
+def address(endpoint: str, **values: Any) -> str:
+    """`url_for`, which here also works on the page for an address that matched no route."""
+    return url_for(f"dashboard{endpoint}" if endpoint.startswith(".") else endpoint, **values)
 
 
 def sentence(text: str) -> str:
@@ -52,7 +49,9 @@ environment = Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-environment.globals.update(request=request, url_for=url_for, here=here, words=words)
+environment.globals.update(
+    request=request, url_for=address, here=here, version=version, words=words
+)
 environment.filters.update(
     ago=ago,
     blamed=blamed,
@@ -63,6 +62,7 @@ environment.filters.update(
     json=fields.typed_json,
     lift=figures.lift,
     typed=fields.typed,
+    said=fields.said,
     sentence=sentence,
     share=figures.share,
     with_code=with_code,

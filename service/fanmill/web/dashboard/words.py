@@ -1,6 +1,8 @@
 """What the dashboard calls things, and the sentences that it makes of events."""
 
+from collections.abc import Iterator
 from datetime import datetime
+from itertools import zip_longest
 from typing import Any
 
 import msgspec
@@ -9,9 +11,11 @@ from fanmill.app.reporting.answers import ArmReport, ExperimentView, Report
 from fanmill.app.reporting.summary import ready_sentence
 from fanmill.app.wording import counted, duration, listed
 from fanmill.domain import audit
-from fanmill.policies import AnyPolicy
+from fanmill.policies import AnyPolicy, Fixed
 from fanmill.storage.audit import Event
-from fanmill.web.dashboard.figures import compact, count, share
+from fanmill.web.dashboard.fields import said, typed_json
+from fanmill.web.dashboard.figures import compact, count
+from fanmill.web.dashboard.settings import BY_PATH
 
 # By type: a name, and what it does.
 POLICIES = {
@@ -38,7 +42,9 @@ METRIC_TYPES = {
     "bounded": "An amount within a range, such as revenue",
     "sub_gaussian": "An amount with a known spread",
 }
-AGGREGATIONS = {"first": "Count the first", "last": "Count the last", "sum": "Add them up"}
+GOALS = {"maximize": "Higher is better", "minimize": "Lower is better"}
+RATE_AGGREGATIONS = {"first": "Count the first", "last": "Count the last"}
+AGGREGATIONS = {"sum": "Add them up", **RATE_AGGREGATIONS}
 BASES = {
     "last_arm": "It was the last arm left",
     "tolerance": "No arm beats it by more than the tolerance",
@@ -65,6 +71,7 @@ WARNINGS = {
 DONE = {
     "created": "Created. The experiment is running.",
     "saved": "Saved.",
+    "unchanged": "Nothing was edited.",
     "paused": "Paused. Units that have an arm keep it.",
     "resumed": "Resumed.",
     "concluded": "Concluded.",
@@ -82,14 +89,7 @@ _PROGRESS = {
     "outcomes_per_arm": "{:,} outcomes per arm",
     "outcomes_needed": "{:,} to go in all",
 }
-_CHANGED_PARTS = {"policy": "weights", "arms": "payloads"}
-STOP_RULES = {
-    "tolerance": "tolerance",
-    "relative_tolerance": "relative tolerance",
-    "min_seconds": "shortest run",
-    "max_seconds": "longest run",
-    "max_decisions": "most decisions",
-}
+MOST_QUOTED = 300
 
 
 def policy_type(policy: AnyPolicy) -> str:
@@ -179,14 +179,20 @@ def arm_facts(arm: ArmReport, report: Report, control: str) -> str:
     return ", ".join(fact for fact, holds in facts.items() if holds)
 
 
-def happened(event: Event) -> str:
+def happened(event: Event, *, is_rate: bool = False) -> str:
+    """`is_rate` says whether the reward is one, whose amounts are in percentage points."""
     match entry := event.entry:
         case audit.Created():
             return f"Created with {listed(entry.arms)}."
         case audit.Changed():
-            return " ".join(_changed(name, c.before, c.after) for name, c in entry.fields.items())
+            return " ".join(
+                sentence
+                for name, change in entry.fields.items()
+                for sentence in _changed(name, change.before, change.after, is_rate=is_rate)
+            )
         case audit.ArmAdded():
-            return f"{entry.arm} was added."
+            weight = f", with a weight of {said(entry.weight)}" if entry.weight else ""
+            return f"{entry.arm} was added{weight}."
         case audit.ArmRemoved():
             return f"{entry.arm} was removed."
         case audit.Eliminated():
@@ -215,19 +221,41 @@ def happened(event: Event) -> str:
     return f"{_spelt(event.type)}."
 
 
-def _changed(field: str, before: Any, after: Any) -> str:
-    if field == "traffic":
-        return f"Traffic went from {share(before)} to {share(after)}."
-    if field == "stop":
-        rules = [_rule(name, value) for name, value in after.items() if value != before.get(name)]
-        return f"Stop rules: {', '.join(rules)}."
-    return f"The {_CHANGED_PARTS.get(field, field)} changed."
+def _changed(field: str, before: Any, after: Any, *, is_rate: bool) -> Iterator[str]:
+    """Each difference in a sentence, in the words and units of the form that sets it."""
+    if typed_json(before) == typed_json(after):
+        return
+    if setting := BY_PATH.get(field):
+        if isinstance(before, str):
+            before, after = _excerpts(before, after)
+        old, new = (setting.say(value, is_rate=is_rate) for value in (before, after))
+        yield f"{setting.label} went from {old} to {new}."
+    elif field == "policy":
+        keys = after["weights"]
+        old, new = (_split(Fixed(weights=p["weights"]).weights_of(keys)) for p in (before, after))
+        yield f"The weights went from {old} to {new}."
+    elif field == "arms":
+        for was, arm in zip(before, after, strict=True):
+            old, new = _excerpts(typed_json(was["payload"]), typed_json(arm["payload"]))
+            if old != new:
+                yield f"The payload of {arm['key']} went from {old} to {new}."
+    elif field == "stop":
+        for name in before | after:
+            yield from _changed(f"stop.{name}", before.get(name), after.get(name), is_rate=is_rate)
+    else:
+        yield f"{_spelt(field)} went from {typed_json(before)} to {typed_json(after)}."
 
 
-def _rule(name: str, value: float | None) -> str:
-    if value is None:
-        return f"{STOP_RULES[name]} off"
-    return f"{STOP_RULES[name]} {duration(value) if 'seconds' in name else f'{value:,.15g}'}"
+def _split(weights: dict[str, float]) -> str:
+    return " / ".join(f"{key} {said(weight)}" for key, weight in weights.items())
+
+
+def _excerpts(*texts: str) -> list[str]:
+    """Long texts are cut to the part around their first difference."""
+    differing = (at for at, (old, new) in enumerate(zip_longest(*texts)) if old != new)
+    start = max(next(differing, 0) - MOST_QUOTED // 2, 0)
+    end = start + MOST_QUOTED
+    return ["…" * (start > 0) + text[start:end] + "…" * (len(text) > end) for text in texts]
 
 
 def _range(ends: list[str]) -> str:

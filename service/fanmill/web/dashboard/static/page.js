@@ -1,4 +1,6 @@
-// What every page shares: live updates, the dialog, the menu, copying, and rows in forms.
+// What every page shares: live updates, the dialog, the menu and copying.
+
+import { addRow, discard, restore, watchForms } from "./forms.js";
 
 const dialog = document.querySelector("#dialog");
 const offline = document.querySelector("#offline");
@@ -28,7 +30,10 @@ for (const failure of ["htmx:sendError", "htmx:timeout"]) {
 }
 
 document.addEventListener("htmx:afterSwap", ({ target }) => {
-  if (target === dialog) dialog.showModal();
+  if (target === dialog) {
+    watchForms(dialog);
+    dialog.showModal();
+  }
   showLocalTimes();
 });
 
@@ -38,10 +43,10 @@ const clicks = {
     dialog.close();
   },
   "[data-copy]": copy,
+  "[data-restore]": ({ form }) => restore(form),
+  "[data-discard]": ({ form }) => discard(form),
   "[data-add]": ({ dataset }) => {
-    const rows = document.getElementById(dataset.add);
-    rows.append(document.getElementById(`${dataset.add}-blank`).content.cloneNode(true));
-    rows.lastElementChild.querySelector("input").focus();
+    addRow(document.getElementById(dataset.add)).querySelector("input").focus();
   },
   "[data-remove]": (button) => {
     const add = document.querySelector(`[data-add="${button.closest("ol").id}"]`);
@@ -62,7 +67,7 @@ document.addEventListener("click", (event) => {
 document.addEventListener("keydown", (event) => {
   if (event.key === "Escape") closeMenu();
   // Creating starts an experiment, which a stray Enter in a half-filled form must not do.
-  if (event.key === "Enter" && event.target.matches("#draft input")) event.preventDefault();
+  if (event.key === "Enter" && event.target.matches("#form input")) event.preventDefault();
 });
 
 function closeMenu() {
@@ -93,6 +98,7 @@ function showLocalTimes() {
 }
 
 showLocalTimes();
+watchForms(document);
 
 // The message about a change must not come back with a reload, or travel with a copied link.
 const address = new URL(location);

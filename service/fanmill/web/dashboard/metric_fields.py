@@ -1,0 +1,110 @@
+"""A reward or a further metric as it is typed."""
+
+from typing import Any, Self
+
+from msgspec import Struct
+
+from fanmill.domain.metrics import SMALLEST_SCALE, ExtraMetric, Metric
+from fanmill.web.dashboard import fields
+from fanmill.web.dashboard.checking import Check
+from fanmill.web.dashboard.fields import typed
+
+
+class MetricFields(Struct, frozen=True, kw_only=True):
+    """What a wrong guess would spoil starts empty, and has to be chosen."""
+
+    type: str = "binary"
+    goal: str = ""
+    event: str = ""
+    window_seconds: str = ""
+    window_unit: str = "hours"
+    silence: str = "default"
+    default: str = ""
+    aggregation: str = ""
+    rate_aggregation: str = "first"
+    min: str = "0"
+    max: str = ""
+    sigma: str = ""
+    key: str = ""
+    margin: str = ""
+
+    @classmethod
+    def of(cls, metric: Metric) -> Self:
+        window, unit = fields.typed_time(metric.window_seconds)
+        extra = metric if isinstance(metric, ExtraMetric) else None
+        margin = extra.guardrail.margin if extra and extra.guardrail else None
+        return cls(
+            type=metric.type,
+            goal=metric.goal,
+            event=metric.event,
+            window_seconds=window,
+            window_unit=unit,
+            silence="left_out" if metric.default is None else "default",
+            default=typed(metric.default),
+            aggregation="" if metric.type == "binary" else metric.aggregation,
+            rate_aggregation=metric.aggregation if metric.type == "binary" else "first",
+            min=typed(metric.min or 0),
+            max=typed(metric.max),
+            sigma=typed(metric.sigma),
+            key=extra.key if extra and extra.key != extra.event else "",
+            margin=typed(margin, percent=metric.type == "binary"),
+        )
+
+    @property
+    def is_rate(self) -> bool:
+        return self.type == "binary"
+
+    def value(self, path: str) -> dict[str, Any]:
+        """The fields of the other types are hidden, so whatever they hold is left out."""
+        check = Check()
+        own = {"bounded": ["min", "max"], "sub_gaussian": ["sigma"]}.get(self.type, [])
+        scale = {n: check(fields.given_number, getattr(self, n), f"{path}.{n}") for n in own}
+        low, high, sigma = scale.get("min"), scale.get("max"), scale.get("sigma")
+        if low is not None and high is not None and high - low < SMALLEST_SCALE:
+            check.fail(f"{path}.max", f"expected more than the lowest, {fields.said(low)}.")
+            high = None
+        if sigma is not None and sigma < SMALLEST_SCALE:
+            check.fail(f"{path}.sigma", f"expected at least {fields.said(SMALLEST_SCALE)}.")
+        aggregation = self.rate_aggregation if self.is_rate else self.aggregation
+        if not aggregation:
+            check.fail(f"{path}.aggregation", "choose one. Revenue is usually added up.")
+        if not self.goal:
+            check.fail(f"{path}.goal", "choose one. For errors or latency, lower is better.")
+        window = f"{path}.window_seconds"
+        if path == "reward" and not self.window_seconds.strip():
+            check.fail(window, "expected a number, got nothing.")
+        found = {
+            "type": self.type,
+            "goal": self.goal,
+            "event": check(fields.optional_name, self.event, f"{path}.event"),
+            "window_seconds": check(fields.seconds, self.window_seconds, self.window_unit, window),
+            "default": check(self._default, f"{path}.default", low, high),
+            "aggregation": aggregation,
+        }
+        return check.done(found | scale)
+
+    def extra_value(self, path: str) -> dict[str, Any]:
+        check, field = Check(), f"{path}.guardrail.margin"
+        margin = check(fields.amount, self.margin, field, is_rate=self.is_rate)
+        own = {
+            "event": check(fields.name, self.event, f"{path}.event"),
+            "key": check(fields.optional_name, self.key, f"{path}.key"),
+            "guardrail": None if margin is None else {"margin": margin},
+        }
+        return check.done((check(self.value, path) or {}) | own)
+
+    def _default(self, field: str, low: float | None, high: float | None) -> float | None:
+        if self.silence == "left_out":
+            return None
+        default = fields.number(self.default, field)
+        if default is None:
+            # As in the API, 0 goes without saying only where it is the lowest outcome.
+            if self.is_rate or (self.type == "bounded" and not low):
+                return 0
+            raise fields.wrong(field, "expected the outcome of a unit for which nothing comes.")
+        if self.is_rate and default not in (0, 1):
+            raise fields.wrong(field, "expected 0 for no, or 1 for yes.")
+        if low is not None and high is not None and not low <= default <= high:
+            ends = f"{fields.said(low)} to {fields.said(high)}"
+            raise fields.wrong(field, f"expected a number within the range, {ends}.")
+        return default

@@ -1,0 +1,188 @@
+import pytest
+
+from fanmill.app.managing import manage
+
+PAGE = "/experiments/test"
+SETTINGS = f"{PAGE}/settings"
+STOP = "/settings/stop"
+
+
+def stored(api):
+    return api.call("GET", "/admin/experiments/test")
+
+
+def test_saving_one_setting_leaves_a_colleagues_change_to_another(quick_api, admin):
+    quick_api.create(policy={"type": "fixed"})
+    page = admin.open(SETTINGS)
+    quick_api.patch(description="Theirs")
+    admin.submit(page.form("/traffic"), {"traffic": "20"})
+    admin.submit(page.form(STOP), {"stop.max_seconds": "14"})
+    admin.submit(page.form("/weights"), {"weights.a": "3"})
+    found = quick_api.call("GET", "/admin/experiments/test")
+    assert (found["description"], found["traffic"]) == ("Theirs", 0.2)
+    assert found["stop"]["max_seconds"] == 14 * 86400
+    assert [arm["probability"] for arm in quick_api.status()["arms"]] == [0.75, 0.25]
+    text = admin.open(f"{PAGE}/events").text
+    for line in (
+        "Traffic went from 100% to 20%.",
+        "Longest run went from off to 14 days.",
+        "The weights went from a 1 / b 1 to a 3 / b 1.",
+        "Description went from empty to “Theirs”.",
+    ):
+        assert line in text
+
+
+def test_a_refused_setting_says_why_and_keeps_what_was_typed(quick_api, admin):
+    quick_api.create()
+    typed = {"stop.min_seconds": "9", "stop.max_seconds": "2"}
+    page = admin.send(SETTINGS, STOP, typed)
+    assert page.faults == {"stop.min_seconds": "Expected at most the longest run, 2 days."}
+    assert page.form(STOP).fields["stop.min_seconds"] == ["9"]
+
+
+def test_a_budget_that_is_already_spent_asks_first(quick_api, admin):
+    quick_api.create()
+    quick_api.choose_many(range(20))
+    asked = admin.send(SETTINGS, STOP, {"stop.max_decisions": "10"})
+    assert "already past that limit" in asked.text
+    assert len(quick_api.events()) == 1
+    admin.submit(asked.form(STOP), {"end": "on"})
+    assert quick_api.call("GET", "/admin/experiments/test")["stop"]["max_decisions"] == 10
+
+
+@pytest.mark.parametrize("paused", [False, True])
+@pytest.mark.parametrize("limit", [{"stop.max_decisions": "10"}, {"stop.max_seconds": "0.001"}])
+def test_yes_ends_the_experiment_at_once_though_outcomes_are_pending(
+    quick_api, admin, limit, paused
+):
+    quick_api.create()
+    quick_api.choose_many(range(20))
+    quick_api.clock.advance(600)
+    if paused:
+        quick_api.steer("pause")
+    asked = admin.send(SETTINGS, STOP, limit)
+    assert "would not wait for 20 pending outcomes" in asked.text
+    admin.submit(asked.form(STOP), {"end": "on"})
+    status = quick_api.status()
+    assert (status["state"], status["conclusion"]["basis"]) == ("concluded", "budget")
+
+
+@pytest.mark.parametrize("tick", [{}, {"end": "on"}])
+def test_a_corrected_limit_is_saved_and_ends_nothing(quick_api, admin, tick):
+    quick_api.create()
+    quick_api.choose_many(range(20))
+    asked = admin.send(SETTINGS, STOP, {"stop.max_decisions": "10"})
+    admin.submit(asked.form(STOP), {"stop.max_decisions": "10000"} | tick)
+    found = stored(quick_api)
+    assert (found["state"], found["stop"]["max_decisions"]) == ("running", 10000)
+
+
+def test_a_card_saves_only_the_fields_that_were_edited_in_it(quick_api, admin):
+    quick_api.create(description="One\r\nTwo ", stop={"max_seconds": 30 * 86400})
+    page = admin.open(SETTINGS)
+    quick_api.patch(stop={"max_decisions": 5000, "max_seconds": None}, traffic=0.5, description="2")
+
+    admin.submit(page.form(STOP), {"stop.min_seconds": "7"})
+    for ending in ("/traffic", "/description"):
+        assert "Nothing was edited." in admin.submit(page.form(ending)).text
+
+    found = stored(quick_api)
+    rules = {name: value for name, value in found["stop"].items() if value}
+    assert rules == {"max_decisions": 5000, "min_seconds": 7 * 86400}
+    assert (found["traffic"], found["description"]) == (0.5, "2")
+
+
+@pytest.mark.parametrize(
+    ("ending", "name", "theirs", "shown"),
+    [
+        (STOP, "stop.max_seconds", {"stop": {"max_seconds": 7200}}, "2 hours"),
+        (STOP, "stop.tolerance", {"stop": {"tolerance": 0.005}}, "0.5 pp"),
+        ("/traffic", "traffic", {"traffic": 0.0725}, "7.25%"),
+        ("/weights", "weights.a", {"weights": {"a": 90}}, "90"),
+        ("/description", "description", {"description": "Theirs"}, "“Theirs”"),
+    ],
+)
+def test_a_clash_is_refused_with_their_value_and_keeps_ours_for_a_second_save(
+    quick_api, admin, ending, name, theirs, shown
+):
+    quick_api.create(policy={"type": "fixed"})
+    form = admin.open(SETTINGS).form(ending)
+    after_theirs = quick_api.patch(**theirs)
+
+    page = admin.submit(form, {name: "30"})
+
+    assert (page.status, stored(quick_api)) == (409, after_theirs)
+    assert f"changed this to {shown}." in page.faults[name]
+    assert page.form(ending).fields[name] == ["30"]
+    assert admin.submit(page.form(ending)).form(ending).fields[name] == ["30"]
+    assert stored(quick_api) != after_theirs
+
+
+@pytest.mark.parametrize(
+    ("ending", "typed", "theirs", "shown"),
+    [
+        (
+            "/traffic",
+            {"traffic": "100"},
+            lambda api: api.steer("conclude", winner="b"),
+            "Concluded on b",
+        ),
+        ("/weights", {"weights.a": "5"}, lambda api: api.patch(weights={"b": 9}), "b 9"),
+        ("/weights", {"weights.c": "5"}, lambda api: api.remove_arm("c"), "c was removed"),
+        ("/arm", {"key": "d"}, lambda api: api.patch(weights={"b": 9}), "b 9"),
+        (STOP, {"stop.max_decisions": "5"}, lambda api: api.steer("archive"), "Archived."),
+    ],
+)
+def test_a_card_is_refused_once_its_fields_would_mean_something_else(
+    quick_api, admin, ending, typed, theirs, shown
+):
+    quick_api.create(arms=["a", "b", "c"], policy={"type": "fixed"}, traffic=0.1)
+    form = admin.open(SETTINGS).form(ending)
+    after_theirs = theirs(quick_api)
+
+    page = admin.submit(form, typed)
+
+    assert (page.status, stored(quick_api)) == (409, after_theirs)
+    assert shown in page.text
+
+
+def test_a_change_that_lands_while_a_card_is_being_saved_is_not_overwritten(
+    quick_api, admin, monkeypatch
+):
+    quick_api.create()
+    form, change = admin.open(SETTINGS).form("/traffic"), manage.change
+
+    def overtaken(*arguments, **options):
+        monkeypatch.setattr(manage, "change", change)
+        quick_api.patch(traffic=0.2)
+        return change(*arguments, **options)
+
+    monkeypatch.setattr(manage, "change", overtaken)
+    assert list(admin.submit(form, {"traffic": "50"}).faults) == ["traffic"]
+    assert stored(quick_api)["traffic"] == 0.2
+
+
+def test_an_arm_for_an_uneven_split_must_be_given_its_weight(quick_api, admin):
+    arms = [{"key": key, "payload": key} for key in "ab"]
+    quick_api.create(arms=arms, policy={"type": "fixed", "weights": {"a": 96, "b": 2}})
+    page = admin.send(SETTINGS, "/arm", {"key": "b"})
+    assert list(page.faults) == ["key", "payload", "weight"]
+    admin.submit(page.form("/arm"), {"key": "c", "payload": '"c"', "weight": "2"})
+    assert quick_api.status()["arms"][2]["probability"] == pytest.approx(0.02)
+    assert "c was added, with a weight of 2." in admin.open(f"{PAGE}/events").text
+
+
+def test_events_give_both_values_in_the_forms_units(quick_api, admin):
+    long = "The same. " * 100
+    quick_api.create(description=f"{long}Before", stop={"tolerance": 0.005, "min_seconds": 5400})
+    rules = {"tolerance": 0.0125, "min_seconds": None, "relative_tolerance": 0.02}
+    quick_api.patch(stop=rules, arms=["a", {"key": "b", "payload": 1}], description=f"{long}After")
+    text = admin.open(f"{PAGE}/events").text
+    for line in (
+        "Tolerance went from 0.5 pp to 1.25 pp.",
+        "Relative tolerance went from off to 2%.",
+        "Shortest run went from 90 minutes to off.",
+        "The payload of b went from null to 1.",
+        "The same. Before” to “…",
+    ):
+        assert line in text
