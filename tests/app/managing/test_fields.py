@@ -80,7 +80,7 @@ def test_apply_changes_the_field(commanded, tmp_path, field):
     assert holds(commanded.call("GET", "/admin/experiments/test")[field], value)
 
 
-@pytest.mark.parametrize("field", [field for field in CHANGEABLE if field != "steer_early"])
+@pytest.mark.parametrize("field", CHANGEABLE)
 def test_the_dashboard_offers_the_field_for_a_new_experiment_and_in_settings(quick_api, field):
     quick_api.create()
     visitor = Visitor(quick_api)

@@ -1,6 +1,13 @@
 import pytest
+from playwright.sync_api import expect, sync_playwright
 
+from tests.support.api import ADMIN_KEY
+from tests.support.processes import find_program
 from tests.web.dashboard.visitor import Visitor
+
+PATIENCE_MILLIS = 60_000
+
+expect.set_options(timeout=PATIENCE_MILLIS)
 
 
 @pytest.fixture
@@ -8,3 +15,39 @@ def admin(quick_api):
     visitor = Visitor(quick_api)
     visitor.sign_in()
     return visitor
+
+
+# Not for the session: Playwright's event loop would be in the way of other modules' asyncio.
+@pytest.fixture(scope="module")
+def browser():
+    program = find_program("chromium", "chromium")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(
+            executable_path=program, args=["--disable-background-networking"]
+        )
+
+
+def is_fault(line):
+    """Chromium logs a refused form's status as an error."""
+    refused = any(f"status of {status}" in line.text for status in (401, 409, 422))
+    return line.type in ("error", "warning") and not refused
+
+
+@pytest.fixture
+def page(browser, server):
+    """Signed in. The test fails on any console error, alert or request to another origin."""
+    faults = []
+    context = browser.new_context(base_url=server.url)
+    context.set_default_timeout(PATIENCE_MILLIS)
+    page = context.new_page()
+    page.on("console", lambda line: is_fault(line) and faults.append(line.text))
+    page.on("pageerror", lambda error: faults.append(error))
+    page.on("dialog", lambda dialog: faults.append(dialog.message) or dialog.dismiss())
+    page.on("request", lambda r: r.url.startswith(f"{server.url}/") or faults.append(r.url))
+    page.goto("/")
+    page.get_by_label("Key").fill(ADMIN_KEY)
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("heading", name="Experiments")).to_be_visible()
+    yield page
+    context.close()
+    assert faults == []

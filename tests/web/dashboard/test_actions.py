@@ -2,6 +2,8 @@ import csv
 
 import pytest
 
+from tests.web.dashboard.visitor import run_until_settled
+
 PAGE = "/experiments/test"
 
 
@@ -132,6 +134,26 @@ def test_a_look_up_shows_the_arm_that_a_unit_gets_in_place_of_a_removed_one(quic
     quick_api.remove_arm(first)
     text = admin.open("/units", unit="u").text
     assert f"Gets now {quick_api.choose('u')['arm']} Was assigned {first}" in text
+
+
+def test_the_proposed_winner_is_preselected_and_signed_off_with_a_note(quick_api, admin):
+    quick_api.create(stop={"sign_off": True})
+    run_until_settled(quick_api, {"b"})
+    page = admin.open(f"{PAGE}/conclude")
+    assert (page.form("/conclude").fields["winner"], "b proposed" in page.text) == (["b"], True)
+    assert list(admin.submit(page.form("/conclude"), {"note": "n" * 10_001}).faults) == ["note"]
+    admin.submit(page.form("/conclude"), {"note": "Ship it.\r\nToday. "})
+    conclusion = quick_api.status()["conclusion"]
+    assert (conclusion["basis"], conclusion["note"]) == ("last_arm", "Ship it.\nToday.")
+
+
+def test_a_note_for_an_arm_that_has_won_already_is_not_dropped_unannounced(quick_api, admin):
+    quick_api.create()
+    form = admin.open(f"{PAGE}/conclude").form("/conclude")
+    quick_api.steer("conclude", winner="b")
+    page = admin.submit(form, {"winner": "b", "note": "Mine"})
+    assert (page.status, page.form("/conclude").fields["note"]) == (409, ["Mine"])
+    assert list(admin.submit(page.form("/conclude")).faults) == ["note"]
 
 
 def test_deleting_takes_the_key_typed_out(quick_api, admin):

@@ -36,6 +36,7 @@ def test_the_forms_defaults_are_the_apis(quick_api, admin):
         {"policy": {"type": "explore_then_commit", "pulls_per_arm": 50}, "traffic": 0.07},
         {"policy": {"type": "epsilon_greedy", "decay_scale": 2.5}, "description": 'a\n"b" <c>'},
         {"policy": {"type": "epsilon_greedy", "epsilon": 0.29}, "segments": ["country", "plan"]},
+        {"steer_early": False, "stop": {"sign_off": True}, "reward": {"aggregation": "last"}},
         {"policy": {"type": "thompson", "floor": 0}, "stop": {"tolerance": 0.0035}},
         {
             "policy": {"type": "fixed", "weights": {"a": 9, "b": 0.5}},

@@ -1,6 +1,7 @@
 import pytest
 
 from fanmill.app.managing import manage
+from tests.web.dashboard.visitor import run_until_settled
 
 PAGE = "/experiments/test"
 SETTINGS = f"{PAGE}/settings"
@@ -186,3 +187,32 @@ def test_events_give_both_values_in_the_forms_units(quick_api, admin):
         "The same. Before” to “…",
     ):
         assert line in text
+
+
+def test_early_steering_and_sign_off_are_switched_and_the_events_say_so(quick_api, admin):
+    quick_api.create()
+    admin.send(SETTINGS, "/traffic", {"steer_early": "off"})
+    admin.send(SETTINGS, STOP, {"stop.sign_off": ["on", "off"]})
+    assert (stored(quick_api)["steer_early"], stored(quick_api)["stop"]["sign_off"]) == (
+        False,
+        True,
+    )
+    text = admin.open(f"{PAGE}/events").text
+    assert "Early steering went from on to off." in text
+    assert "Sign-off went from off to on." in text
+
+
+def test_early_steering_is_not_offered_where_it_cannot_be_set(quick_api, admin):
+    quick_api.create(policy={"type": "successive_elimination", "rule": "phased"})
+    page = admin.send(SETTINGS, "/traffic", {"traffic": "50"})
+    assert ("Saved." in page.text, "Early steering" in page.text) == (True, False)
+
+
+def test_switching_sign_off_off_asks_first_while_a_winner_is_proposed(quick_api, admin):
+    quick_api.create(stop={"sign_off": True})
+    run_until_settled(quick_api, {"b"})
+    assert "Saved." in admin.send(SETTINGS, STOP, {"stop.max_decisions": "10"}).text
+    asked = admin.send(SETTINGS, STOP, {"stop.sign_off": "off"})
+    assert (asked.status, quick_api.status()["state"]) == (409, "running")
+    assert "Concluded." in admin.submit(asked.form(STOP), {"end": "on"}).text
+    assert quick_api.status()["winner"] == "b"

@@ -1,43 +1,8 @@
-import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
-from tests.support.api import ADMIN_KEY
-from tests.support.processes import find_program, wait_for
+from tests.support.processes import wait_for
 
-PATIENCE_MILLIS = 60_000
 MARKUP = "<img src=x onerror=alert(1)>"
-
-expect.set_options(timeout=PATIENCE_MILLIS)
-
-
-# Not for the session: Playwright's event loop would be in the way of other modules' asyncio.
-@pytest.fixture(scope="module")
-def browser():
-    program = find_program("chromium", "chromium")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(
-            executable_path=program, args=["--disable-background-networking"]
-        )
-
-
-@pytest.fixture
-def page(browser, server):
-    """Signed in. The test fails on any console error, alert or request to another origin."""
-    faults = []
-    context = browser.new_context(base_url=server.url)
-    context.set_default_timeout(PATIENCE_MILLIS)
-    page = context.new_page()
-    page.on("console", lambda line: line.type in ("error", "warning") and faults.append(line.text))
-    page.on("pageerror", lambda error: faults.append(error))
-    page.on("dialog", lambda dialog: faults.append(dialog.message) or dialog.dismiss())
-    page.on("request", lambda r: r.url.startswith(f"{server.url}/") or faults.append(r.url))
-    page.goto("/")
-    page.get_by_label("Key").fill(ADMIN_KEY)
-    page.keyboard.press("Enter")
-    expect(page.get_by_role("heading", name="Experiments")).to_be_visible()
-    yield page
-    context.close()
-    assert faults == []
 
 
 def test_create_watch_an_elimination_arrive_and_conclude(page, server):

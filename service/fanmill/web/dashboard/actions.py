@@ -9,6 +9,7 @@ from werkzeug.wrappers import Response as AnyResponse
 
 from fanmill.app.call import Call
 from fanmill.app.managing import manage
+from fanmill.app.managing.specs import Verdict
 from fanmill.app.reporting import overview, report
 from fanmill.app.reporting.answers import Report
 from fanmill.domain.errors import NotFound, Refusal, Stale
@@ -32,11 +33,21 @@ class Action(Struct, frozen=True):
 
 
 def _conclude(call: Call, key: str) -> None:
-    manage.conclude(call, key, request.form.get("winner", ""))
+    winner, note = request.form.get("winner", ""), _note()
+    conclusion = manage.conclude(call, key, winner, note=note).allocation.conclusion
+    if note and conclusion and conclusion.note != note:
+        raise fields.wrong(
+            "note", "that arm has won already, and a note is kept only with a new winner."
+        )
+
+
+def _note() -> str:
+    return fields.prose(fields.lines(request.form.get("note", "")), "note", kind=Verdict)
 
 
 def _has_won(status: Report) -> bool:
-    return status.winner == request.form.get("winner", "")
+    noted = status.conclusion and status.conclusion.note
+    return status.winner == request.form.get("winner", "") and _note() in ("", noted)
 
 
 def _remove_arm(call: Call, key: str) -> None:

@@ -29,6 +29,7 @@ from fanmill.web.dashboard.pages import Visit, go_to, page
 from fanmill.web.dashboard.reading import render_experiment
 from fanmill.web.dashboard.settings import (
     DESCRIPTION,
+    STEERING,
     STOP_RULES,
     TRAFFIC,
     Group,
@@ -84,7 +85,7 @@ def _weight_settings(detail: Detail) -> tuple[Setting, ...]:
 
 
 CARDS = {
-    "traffic": Card(lambda _: (TRAFFIC,), relies_on=_served),
+    "traffic": Card(lambda _: (TRAFFIC, *STEERING), relies_on=_served),
     "stop": Card(lambda _: STOP_RULES, relies_on=_is_open),
     "weights": Card(_weight_settings, relies_on=_split),
     "arm": Card(lambda _: (), relies_on=_split),
@@ -134,11 +135,9 @@ def _change(visit: Visit, detail: Detail, part: str) -> str:
     for one in changed:
         table = body.setdefault(one.path.partition(".")[0], {}) if "." in one.path else body
         table[one.name] = values[one.name]
-    expire = _is_spent(visit, detail, body.get("stop", {}))
-    if expire and "end" not in request.form:
-        raise _ask_before_ending(detail)
-    manage.change(_as_read(visit, detail), key, convert(body, Change), expire=expire)
-    return "concluded" if expire else "saved"
+    expire = _ask_before_ending(visit, detail, body.get("stop", {}))
+    after = manage.change(_as_read(visit, detail), key, convert(body, Change), expire=expire)
+    return "concluded" if after.ended and _is_open(detail) else "saved"
 
 
 def _clash(setting: Setting, experiment: Plain) -> str:
@@ -159,18 +158,21 @@ def _typed(stored: Group) -> Group:
     return stored.filled({name: sent.texts[name] for name in names})
 
 
-def _is_spent(visit: Visit, detail: Detail, stop: Plain) -> bool:
-    age = to_datetime(visit.service.clock.now()) - detail.experiment.created_at
-    spent = {"max_decisions": detail.report.decisions, "max_seconds": age.total_seconds()}
-    return _is_open(detail) and any(stop.get(rule) and stop[rule] <= spent[rule] for rule in spent)
-
-
-def _ask_before_ending(detail: Detail) -> Conflict:
-    """A slip in a budget would end the experiment for good."""
-    words = "The experiment is already past that limit, so it would end now, and not run again."
-    if pending := detail.report.pending.decisions:
-        words += f" It would not wait for {counted(pending, 'pending outcome')}."
-    return Conflict(words, code="budget_spent")
+def _ask_before_ending(visit: Visit, detail: Detail, edits: Plain) -> bool:
+    """A slip in a stop rule would end the experiment for good. True if a budget is to end it."""
+    experiment, report = detail.experiment, detail.report
+    if not _is_open(detail) or edits.get("sign_off", experiment.stop.sign_off):
+        return False
+    age = to_datetime(visit.service.clock.now()) - experiment.created_at
+    used = {"max_decisions": report.decisions, "max_seconds": age.total_seconds()}
+    spent = any(edits.get(rule) and edits[rule] <= used[rule] for rule in used)
+    if "end" in request.form or not (spent or report.proposal):
+        return spent
+    why = "is already past that limit" if spent else "waits only for sign-off"
+    words = f"The experiment {why}, so it would end now, and could not run again."
+    if report.pending.decisions:
+        words += f" It would not wait for {counted(report.pending.decisions, 'pending outcome')}."
+    raise Conflict(words, code="would_end")
 
 
 def _add_arm(visit: Visit, detail: Detail) -> str:

@@ -67,9 +67,9 @@ def weight(text: str, field: str) -> float:
     return required(_within(value, field, said, declared=(NewArm, "weight")), field)
 
 
-def prose(text: str, field: str, *, what: str = "text") -> str:
+def prose(text: str, field: str, *, what: str = "text", kind: type = ExperimentSpec) -> str:
     text = text.strip()
-    for limits in types_at(ExperimentSpec, field, StrType):
+    for limits in types_at(kind, field, StrType):
         if limits.max_length and len(text) > limits.max_length:
             most = limits.max_length
             raise wrong(field, f"expected at most {most:,} characters, got {len(text):,}.")

@@ -17,7 +17,7 @@ from fanmill.web.dashboard import fields, words
 from fanmill.web.dashboard.checking import Check
 from fanmill.web.dashboard.fields import Form, typed
 from fanmill.web.dashboard.metric_fields import MetricFields
-from fanmill.web.dashboard.settings import STOP_RULES, Group
+from fanmill.web.dashboard.settings import STEERING, STOP_RULES, Group
 
 
 class Typed(Struct, frozen=True, kw_only=True):
@@ -134,6 +134,7 @@ class ExperimentForm(Typed, frozen=True, kw_only=True):
     reward: MetricFields = MetricFields(goal="maximize", window_seconds="1")
     metrics: tuple[MetricFields, ...] = ()
     segments: tuple[str, ...] = ()
+    steering: Group = Group.of(STEERING)
     stop: Group = Group.of(STOP_RULES)
     plan: PlanFields = PlanFields()
 
@@ -154,6 +155,7 @@ class ExperimentForm(Typed, frozen=True, kw_only=True):
             reward=fields.read(MetricFields, form, "reward."),
             metrics=tuple(metric for metric in metrics if metric != MetricFields()),
             segments=tuple(filter(None, map(str.strip, form.getlist("segments")))),
+            steering=Group.of(STEERING).filled(form),
             stop=Group.of(STOP_RULES).filled(form),
             plan=fields.read(PlanFields, form, "plan."),
         )
@@ -168,6 +170,7 @@ class ExperimentForm(Typed, frozen=True, kw_only=True):
             reward=MetricFields.of(experiment.reward),
             metrics=tuple(map(MetricFields.of, experiment.metrics)),
             segments=experiment.segments,
+            steering=Group.of(STEERING, to_builtins(experiment)),
             stop=Group.of(STOP_RULES, to_builtins(experiment)),
         )
 
@@ -178,9 +181,10 @@ class ExperimentForm(Typed, frozen=True, kw_only=True):
 
     @property
     def has_limits(self) -> bool:
-        """Whether the traffic, the confidence or a stop rule has been set."""
+        """Whether the traffic, the confidence, the steering or a stop rule has been set."""
         blank = structs.replace(self.basics, key="", description="") == Basics()
-        return not (blank and self.stop == Group.of(STOP_RULES))
+        groups = (self.steering, self.stop)
+        return not (blank and all(group == Group.of(group.settings) for group in groups))
 
     def spec(self) -> ExperimentSpec:
         check, is_rate = Check(), self.reward.is_rate
@@ -211,7 +215,9 @@ class ExperimentForm(Typed, frozen=True, kw_only=True):
         for rows, field, most in (("arms", "key", MAX_ARMS), ("metrics", "event", MAX_METRICS)):
             for extra in range(most, len(getattr(self, rows))):
                 check.fail(f"{rows}[{extra}].{field}", f"an experiment has {most} {rows} at most.")
-        return convert(check.done(body), ExperimentSpec)
+        # Which settings fit depends on the rest, which the API must first have found to be sound.
+        fitting = self.steering.fitting(to_builtins(convert(check.done(body), ExperimentSpec)))
+        return convert(body | fitting.value(is_rate=is_rate), ExperimentSpec)
 
 
 def arm_fields(experiment: ExperimentView) -> list[ArmFields]:

@@ -6,8 +6,11 @@ A line in one of the groups at the end puts a field in New experiment, Clone, Se
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Self
 
-from msgspec import Struct
+from msgspec import Struct, convert
 
+from fanmill.domain.metrics import Metric
+from fanmill.engine.design import why_not_steer_early
+from fanmill.policies import AnyPolicy
 from fanmill.web.dashboard import fields
 from fanmill.web.dashboard.checking import Check
 
@@ -171,6 +174,12 @@ def has_rate(experiment: Plain) -> bool:
     return bool(experiment["reward"]["type"] == "binary")
 
 
+def _steers(experiment: Plain) -> bool:
+    policy, kind = experiment["policy"], experiment["reward"]["type"]
+    return why_not_steer_early(convert(policy, AnyPolicy), Metric(type=kind)) is None
+
+
+_EARLY = "While windows are open, send fewer new units to an arm that looks worse."
 _THIN = "Then end on the leader, however thin the evidence."
 
 DESCRIPTION = Prose("description", "Description", default="")
@@ -187,5 +196,14 @@ STOP_RULES: tuple[Setting, ...] = (
     ),
     Time("stop.max_seconds", "Longest run", _THIN),
     Setting("stop.max_decisions", "Most decisions", _THIN),
+    Switch(
+        "stop.sign_off",
+        "Sign-off",
+        "Propose the winner, and wait for a person to conclude.",
+        default=False,
+    ),
 )
-BY_PATH = {one.path: one for one in (DESCRIPTION, TRAFFIC, *STOP_RULES)}
+STEERING: tuple[Setting, ...] = (
+    Switch("steer_early", "Early steering", _EARLY, default=True, fits=_steers, css="if-steers"),
+)
+BY_PATH = {one.path: one for one in (DESCRIPTION, TRAFFIC, *STEERING, *STOP_RULES)}

@@ -171,7 +171,9 @@ def arm_facts(arm: ArmReport, report: Report, control: str) -> str:
     harm = arm.elimination and arm.elimination.metric
     facts = {
         "control": arm.key == control,
+        "proposed": report.proposal and arm.key == report.proposal.winner,
         "leading": arm.key == report.leader,
+        "held back": arm.held_back,
         "eliminated": arm.state == "eliminated" and not harm,
         "failed a guardrail": harm,
         "not cleared by the guardrails": arm.cleared is False and arm.state == "active",

@@ -35,7 +35,9 @@ export function watchForms(root) {
   if (refused) {
     // Back and reload then draw the form, in place of sending it again.
     history.replaceState(null, "", refused.dataset.refused);
-    refused.querySelector("[aria-invalid]")?.focus();
+    const wrong = refused.querySelector("[aria-invalid]");
+    (wrong ?? refused).scrollIntoView({ block: "center" });
+    wrong?.focus();
   }
 }
 
