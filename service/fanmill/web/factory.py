@@ -4,13 +4,13 @@ from time import perf_counter
 from typing import Any
 
 from flask import Flask, Response
-from werkzeug.middleware.proxy_fix import ProxyFix
 
 from fanmill.app import telemetry
 from fanmill.app.service import Service
 from fanmill.web import cors, dashboard, decisions, experiments, health, ofrep, operations, problems
 from fanmill.web.api import MAX_BODY_BYTES, current_request
 from fanmill.web.fast_path import FastPath
+from fanmill.web.proxies import trust
 
 _METHODS = frozenset(("GET", "HEAD", "POST", "PATCH", "DELETE", "OPTIONS"))
 
@@ -32,7 +32,7 @@ def create_app(service: Service) -> Flask:
     app.config["MAX_CONTENT_LENGTH"] = MAX_BODY_BYTES
     app.url_map.merge_slashes = False
     if proxies := service.settings.trusted_proxies:
-        app.wsgi_app = ProxyFix(app.wsgi_app, proxies, x_proto=1, x_host=1)  # type: ignore[method-assign]
+        app.wsgi_app = trust(app.wsgi_app, proxies)  # type: ignore[method-assign]
     problems.register(app)
     for routes in (decisions, ofrep, experiments, operations, health, dashboard):
         app.register_blueprint(routes.blueprint)

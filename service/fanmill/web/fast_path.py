@@ -46,8 +46,6 @@ class FastPath:
             call = Call(self._service, authorise(self._service, environ, declared.role))
             body = parse(environ["wsgi.input"].read(int(length)), declared.body)
             answer = encode(declared.view(call, body))
-        except ConnectionError:
-            raise
         except Exception as error:
             response = problems.answer(error, route=path)
             telemetry.answered(path, method, response.status_code, since=started)

@@ -26,6 +26,7 @@ from gunicorn.workers.ggevent import GeventWorker
 
 from fanmill.app.operations.logs import configure_logs
 from fanmill.app.settings import Settings, read_settings
+from fanmill.web.bodies import GuardedReader
 
 MAX_CONNECTIONS = 4096
 SHARED_MEMORY = "/dev/shm"
@@ -54,6 +55,11 @@ class Worker(GeventWorker):  # type: ignore[misc]
         listener = _Listener(socket, handle=partial(self.handle, socket), spawn=spawn)
         listener.max_accept = 1
         return listener
+
+    def handle_request(self, listener: Any, request: Any, *connection: Any) -> None:
+        request.body.reader = reader = GuardedReader(request)
+        super().handle_request(listener, request, *connection)
+        reader.answered = True
 
     @contextmanager
     def timeout_ctx(self) -> Iterator[None]:
@@ -101,6 +107,8 @@ class _Application(BaseApplication):  # type: ignore[misc]
     def __init__(self, settings: Settings, options: dict[str, Any]) -> None:
         self._settings = settings
         self._options = options
+        # Gunicorn would read it too, and answer 500 to every path outside it.
+        self._script_name = os.environ.pop("SCRIPT_NAME", "")
         super().__init__()
 
     def load_config(self) -> None:
@@ -110,11 +118,12 @@ class _Application(BaseApplication):  # type: ignore[misc]
     def load(self) -> WSGIApplication:
         from fanmill.app.service import Service
         from fanmill.web.factory import create_app
+        from fanmill.web.proxies import mount
         from fanmill.web.shedding import shed
 
         service = Service(self._settings, cooperative=True)
         service.watch()
-        app = shed(create_app(service), service.writer.is_full)
+        app = mount(shed(create_app(service), service.writer.is_full), self._script_name)
         # A full collection stops every request. Spare it the modules, which are most of the heap.
         gc.freeze()
         return app
