@@ -123,7 +123,7 @@ def open_api():
         # Which unit gets which arm is then the same in every run.
         stack.enter_context(patch.object(manage, "new_salt", lambda: f"salt-{next(salts)}"))
 
-        def opened(database_url, **fields):
+        def opened(database_url, *, clock=clock, **fields):
             keys = {"admin_key": ADMIN_KEY, "client_key": CLIENT_KEY}
             service = Service(Settings(database_url=database_url, **keys | fields), clock=clock)
             stack.callback(service.close)

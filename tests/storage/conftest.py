@@ -3,6 +3,9 @@ from threading import Barrier
 
 import pytest
 
+from fanmill.storage import redis_link
+from tests.storage.spooling import SPEND
+
 
 @pytest.fixture
 def together():
@@ -19,3 +22,21 @@ def together():
             return list(pool.map(started, functions))
 
     return run
+
+
+@pytest.fixture
+def patience(monkeypatch):
+    """A slow machine must not pass for a silent Redis."""
+    monkeypatch.setattr(redis_link, "TIMEOUT_SECONDS", 5)
+    monkeypatch.setattr(redis_link, "REST_SECONDS", 0)
+
+
+@pytest.fixture
+def open_node(open_api, postgres_url, redis_url):
+    def opened(*, reward=SPEND, **settings):
+        node = open_api(postgres_url, **{"redis_url": redis_url} | settings)
+        node.create(policy={"type": "fixed"}, reward=reward)
+        node.choose("unit")
+        return node
+
+    return opened

@@ -8,49 +8,15 @@ from sqlalchemy import event
 
 from fanmill.app import service
 from fanmill.app.analysis.analyse import analyse
-from fanmill.app.deciding import reward
+from fanmill.app.deciding import draining
 from fanmill.domain.errors import Unavailable
 from fanmill.storage import redis_link, writer
-from fanmill.storage.spool import STREAM
+from fanmill.storage.spool import SET_ASIDE, STREAM
 from tests.faults.audit import Stored, recount
+from tests.storage.spooling import SPEND, queue, settled, stored_rewards
 from tests.support.processes import Redis, wait_for
 
-SPEND = {"type": "bounded", "min": 0, "max": 100, "aggregation": "sum", "window_seconds": 60}
-
-
-@pytest.fixture(autouse=True)
-def patience(monkeypatch):
-    """A slow machine must not pass for a silent Redis."""
-    monkeypatch.setattr(redis_link, "TIMEOUT_SECONDS", 5)
-    monkeypatch.setattr(redis_link, "REST_SECONDS", 0)
-
-
-@pytest.fixture
-def open_node(open_api, postgres_url, redis_url):
-    def opened(*, reward=SPEND, **settings):
-        node = open_api(postgres_url, **{"redis_url": redis_url} | settings)
-        node.create(policy={"type": "fixed"}, reward=reward)
-        node.choose("unit")
-        return node
-
-    return opened
-
-
-def queue(node, value, unit="unit", **fields):
-    """Send a reward as if the database had just been found unreachable, and then let it return."""
-    node.service.database.available = False
-    body = {"experiment": "test", "unit": unit, "value": value, **fields}
-    response = node.http.post("/reward", json=body)
-    node.service.poll()
-    return response
-
-
-def stored_rewards(url):
-    return sorted((row.value, row.status) for row in Stored(url).rows["rewards"])
-
-
-def settled(node):
-    return [(arm["settled"], arm["mean"]) for arm in node.status()["arms"] if arm["settled"]]
+pytestmark = pytest.mark.usefixtures("patience")
 
 
 @pytest.mark.parametrize("by", ["a person", "the analyser"])
@@ -136,7 +102,7 @@ def test_an_analyser_that_dies_before_emptying_the_stream_counts_nothing_twice(
     node = open_node()
     queue(node, 5)
     with monkeypatch.context() as dying:
-        dying.setattr(node.service.spool, "remove", lambda entries: None)
+        dying.setattr(node.service.spool, "remove", lambda stream, ids: None)
         analyse(node.service)
     assert node.service.spool.depth() == 1
     node.analyse(after=3600)
@@ -155,7 +121,7 @@ def test_a_full_stream_refuses_new_rewards_and_keeps_the_old(open_node, postgres
 
 
 def test_a_window_is_not_settled_while_its_rewards_are_still_draining(open_node, monkeypatch):
-    monkeypatch.setattr(reward, "DRAIN_ITEMS", 1)
+    monkeypatch.setattr(draining, "DRAIN_ITEMS", 1)
     node = open_node()
     for value in (1, 2, 4):
         queue(node, value)
@@ -181,7 +147,7 @@ def test_the_analyser_waits_for_redis_only_briefly(
         with pytest.raises(Unavailable):
             analyse(node.service)
     else:
-        monkeypatch.setattr(redis_link, "BRIEF_SECONDS", 0)
+        monkeypatch.setattr(draining, "BRIEF_SECONDS", 0)
         analyse(node.service)
     assert settled(node) == ([] if silence == "brief" else [(1, 0)])
     own.start()
@@ -198,7 +164,8 @@ def test_an_unreadable_entry_does_not_block_the_stream(open_node, postgres_url, 
     node.analyse()
     assert stored_rewards(postgres_url) == [(5, "recorded")]
     assert node.service.spool.depth() == 0
-    assert caplog.text.count("Dropping entry") == 2
+    assert node.service.spool.depth(SET_ASIDE) == 2
+    assert "cannot read the entry" in caplog.text
 
 
 def test_a_crowd_of_callers_shares_a_few_connections(redis_url, together, monkeypatch):

@@ -81,6 +81,9 @@ class FakeClock(Clock):
     def now(self):
         return self.millis
 
+    def follow(self, connection):
+        pass
+
     def advance(self, seconds):
         self.millis += round(seconds * 1000)
 

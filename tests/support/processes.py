@@ -44,7 +44,9 @@ def wait_for(condition, seconds=60, *, ignoring=()):
 def find_program(name, package):
     """The program's path. Without it the test is skipped, with a word on how to get it."""
     debian = sorted(Path("/usr/lib/postgresql").glob(f"*/bin/{name}"))
-    found = str(debian[-1]) if debian else shutil.which(name)
+    found = (
+        str(debian[-1]) if debian else shutil.which(name) or shutil.which(name, path="/usr/sbin")
+    )
     if found is None:
         pytest.skip(f"{name} is missing: install it with `apt-get install {package}` or the like")
     return found
@@ -105,12 +107,13 @@ def is_alive(process):
 class Postgres(Process):
     stop_signal = signal.SIGINT
 
-    def __init__(self, *, durable=False):
+    def __init__(self, *, durable=False, env=None):
         self.program = Path(find_program("initdb", "postgresql")).with_name("postgres")
         self.folder = Path(tempfile.mkdtemp(prefix="fanmill-postgres-"))
         self.port = free_port()
         self.url = f"postgresql://postgres@127.0.0.1:{self.port}/postgres"
         self.durable = durable
+        self.env = os.environ | (env or {})
         self.options = {"cwd": self.folder}
         if os.geteuid() == 0:
             # PostgreSQL refuses to run as root.
@@ -123,13 +126,72 @@ class Postgres(Process):
     def start(self):
         command = [self.program, "-D", "data", "-h", "127.0.0.1", "-p", str(self.port), "-k", ""]
         command += ["-c", f"fsync={'on' if self.durable else 'off'}"]
-        self.spawn(command, self.folder / "log", **self.options)
+        self.spawn(command, self.folder / "log", env=self.env, **self.options)
         connection = wait_for(lambda: psycopg.connect(self.url), ignoring=[psycopg.Error])
         connection.close()
         return self
 
     def remove(self):
         self.stop()
+        shutil.rmtree(self.folder)
+
+
+class PgBouncer(Process):
+    """In transaction mode, with a pool so small that clients are sure to share connections."""
+
+    def __init__(self, postgres_url, *, pool_size=2):
+        self.program = find_program("pgbouncer", "pgbouncer")
+        self.folder = Path(tempfile.mkdtemp(prefix="fanmill-pgbouncer-"))
+        self.port = free_port()
+        self.url = f"postgresql://fanmill@127.0.0.1:{self.port}/pooled"
+        target = psycopg.conninfo.conninfo_to_dict(postgres_url)
+        # PgBouncer takes no `options`, by which tests choose their schema.
+        if schema := target.pop("options", "").removeprefix("-csearch_path="):
+            target["connect_query"] = f"'SET search_path = {schema}'"
+        (self.folder / "users").write_text('"fanmill" ""\n')
+        (self.folder / "ini").write_text(
+            f"[databases]\npooled = {' '.join(f'{k}={v}' for k, v in target.items())}\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {self.port}\nunix_socket_dir =\n"
+            "auth_type = trust\nauth_file = users\npool_mode = transaction\n"
+            f"default_pool_size = {pool_size}\nserver_round_robin = 1\nserver_login_retry = 1\n"
+        )
+        self.folder.chmod(0o755)
+
+    def start(self):
+        # It too refuses to run as root.
+        user = "nobody" if os.geteuid() == 0 else None
+        self.spawn([self.program, "ini"], self.folder / "log", cwd=self.folder, user=user)
+        wait_for(lambda: psycopg.connect(self.url), ignoring=[psycopg.Error]).close()
+        return self
+
+    def remove(self):
+        self.kill()
+        shutil.rmtree(self.folder)
+
+
+class WallClock:
+    """Moves the wall clock, and not the monotonic one, of the programs started with its `env`."""
+
+    def __init__(self):
+        library = next(Path("/usr/lib").glob("*/faketime/libfaketimeMT.so.1"), None)
+        if library is None:
+            pytest.skip("libfaketime is missing: install it with `apt-get install libfaketime`")
+        self.folder = Path(tempfile.mkdtemp(prefix="fanmill-clock-"))
+        self.folder.chmod(0o755)
+        self.env = {
+            "LD_PRELOAD": str(library),
+            "FAKETIME_TIMESTAMP_FILE": str(self.folder / "offset"),
+            "FAKETIME_NO_CACHE": "1",
+            "FAKETIME_DONT_FAKE_MONOTONIC": "1",
+        }
+        self.move(0)
+
+    def move(self, seconds):
+        """To so many seconds from the true time."""
+        (self.folder / "next").write_text(f"{seconds:+d}\n")
+        (self.folder / "next").replace(self.folder / "offset")
+
+    def remove(self):
         shutil.rmtree(self.folder)
 
 

@@ -18,9 +18,8 @@ def allowed(method, path):
         return {None, *ROLES}
     if path.startswith(FOR_APPLICATIONS):
         return {"client", "admin"}
-    if path.startswith(("/admin/keys", "/units/erase")) or (method, path) == (
-        "DELETE",
-        "/admin/units",
+    if path.startswith(("/admin/keys", "/units/erase")) or (
+        method == "DELETE" and path in ("/admin/units", "/admin/set-aside-rewards")
     ):
         return {"admin"}
     if method == "GET" or path in ("/admin/plan", "/sign-out"):

@@ -22,6 +22,7 @@ class View(Struct, frozen=True):
     entries: dict[str, Experiment | UnreadableExperiment] = {}
     # By event: the running or paused experiments that it feeds, each with the metric's number.
     listeners: dict[str, list[tuple[Experiment, int]]] = {}
+    unreadable: list[UnreadableExperiment] = []
     # By the key's hash.
     callers: dict[str, Caller] = {}
     # By the experiment's id.
@@ -82,6 +83,7 @@ class Catalog:
             revision=revision,
             entries={one.key: one for one in present},
             listeners=_listeners(e for e in present if isinstance(e, Experiment) and not e.ended),
+            unreadable=[one for one in present if isinstance(one, UnreadableExperiment)],
             callers=callers | self._configured,
             revisions=revisions,
         )

@@ -10,6 +10,7 @@ from sqlalchemy import Connection
 
 from fanmill.app.catalog import Catalog
 from fanmill.app.settings import Settings
+from fanmill.app.wording import duration
 from fanmill.domain.access import Caller, Role, hash_key
 from fanmill.domain.errors import Refusal
 from fanmill.storage.audit import AuditTrail
@@ -44,11 +45,16 @@ class Service:
 
     def poll(self) -> None:
         """Catch up with the database's revision and clock, or notice that it is gone or back."""
+        skew = self.clock.skew
         with suppress(Refusal):
             if self.database.available:
                 self.database.run_urgently(self._catch_up)
             else:
                 self.database.recover(self._catch_up)
+        if self.clock.skew and not skew:
+            log.warning("%s", jump_warning(self.clock.skew))
+        elif skew and not self.clock.skew:
+            log.info("Fanmill's time and the database's clock agree again.")
 
     def watch(self) -> None:
         """Poll in the background from now on, and at once when Redis announces a change."""
@@ -78,8 +84,8 @@ class Service:
             self.redis.close()
 
     def _catch_up(self, connection: Connection) -> None:
-        self.clock.follow(connection)
         self.catalog.sync(connection)
+        self.clock.follow(connection)
 
     def _keep_polling(self) -> None:
         while not self._stopping.is_set():
@@ -89,6 +95,15 @@ class Service:
             except Exception:
                 log.exception("Polling the database failed.")
             self._changed.wait(POLL_SECONDS)
+
+
+def jump_warning(skew: int) -> str:
+    return (
+        f"The database's clock has jumped {duration(abs(skew) / 1000)}"
+        f" {'back' if skew > 0 else 'ahead'}. Fanmill keeps its own time, so that open windows"
+        " stay open, and makes up 6 minutes of the difference an hour. Set the clock right. If it"
+        " is right now, stopping all nodes for a minute takes the jump at once."
+    )
 
 
 def _configured_callers(settings: Settings) -> list[Caller]:

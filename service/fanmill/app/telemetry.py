@@ -19,6 +19,7 @@ _latency = cache(
 )
 decisions = cache(Counter("fanmill_decisions", "Arms chosen, by reason.", ["reason"]).labels)
 rewards = cache(Counter("fanmill_rewards", "Rewards judged, by status.", ["status"]).labels)
+set_aside = Counter("fanmill_rewards_set_aside", "Queued rewards that could not be stored at once.")
 
 
 def answered(route: str, method: str, status: int, *, since: float) -> None:

@@ -10,8 +10,9 @@ from sqlalchemy import Connection, Engine, Table, cast, column, exc, func, selec
 from sqlalchemy.dialects.postgresql import REGCLASS
 
 from fanmill.domain.errors import Conflict, NotFound, Unavailable
+from fanmill.storage.database import cause
 from fanmill.storage.dialect import transaction
-from fanmill.storage.migrate import cause, is_busy, is_current, upgrade
+from fanmill.storage.migrate import is_busy, is_current, upgrade
 from fanmill.storage.tables import installation, metadata
 
 PAGE_ROWS = 5000

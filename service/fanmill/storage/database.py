@@ -132,12 +132,11 @@ class Database:
     def recover(self, catch_up: Work[None]) -> None:
         """End an outage if the database takes a write: a full disk or a standby still reads."""
 
-        def probe(connection: Connection) -> None:
-            row = tables.installation
-            connection.execute(row.update().values(probes=row.c.probes + 1))
+        def resume(connection: Connection) -> None:
+            probe(connection)
             catch_up(connection)
 
-        self._attempt(probe, URGENT_SECONDS)
+        self._attempt(resume, URGENT_SECONDS)
         self.available = True
         log.info("The database is reachable again.")
 
@@ -151,14 +150,13 @@ class Database:
     def _attempt(self, work: Work[T], seconds: float, retries: int = 2) -> T:
         try:
             return self._execute(work, seconds)
-        except (exc.DBAPIError, exc.TimeoutError, sqlite3.OperationalError, TimeoutError) as error:
-            cause = getattr(error, "orig", error)
-            if getattr(cause, "sqlstate", None) == _DEADLOCK and retries:
+        except Exception as error:
+            if _sqlstate(error) == _DEADLOCK and retries:
                 return self._attempt(work, seconds, retries - 1)
-            if not _is_outage(error):
+            if not is_outage(error):
                 raise
             if self.available:
-                log.error("The database is unreachable: %s", " ".join(str(cause).split()))
+                log.error("The database is unreachable: %s", cause(error))
             self.available = False
             if self._postgres:
                 self.engine.dispose()
@@ -205,11 +203,27 @@ def _in_thread(work: Work[T], connection: Connection) -> T:
     return result[0]
 
 
-def _is_outage(error: Exception) -> bool:
+def probe(connection: Connection) -> None:
+    """The smallest write."""
+    row = tables.installation
+    connection.execute(row.update().values(probes=row.c.probes + 1))
+
+
+def is_outage(error: Exception) -> bool:
     if not isinstance(error, exc.DBAPIError):
-        return True
+        return isinstance(error, exc.TimeoutError | sqlite3.OperationalError | TimeoutError)
     return (
         isinstance(error, exc.OperationalError | exc.InterfaceError)
         or error.connection_invalidated
-        or getattr(error.orig, "sqlstate", None) == _READ_ONLY
+        or _sqlstate(error) == _READ_ONLY
     )
+
+
+def cause(error: Exception, *, first_line: bool = False) -> str:
+    """The driver's own words, on one line."""
+    words = str(getattr(error, "orig", error))
+    return " ".join((words.partition("\n")[0] if first_line else words).split())
+
+
+def _sqlstate(error: Exception) -> str | None:
+    return getattr(getattr(error, "orig", None), "sqlstate", None)

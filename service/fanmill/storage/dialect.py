@@ -1,7 +1,8 @@
 """The few places where SQLite and PostgreSQL need different SQL."""
 
+import threading
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from enum import IntEnum
 from functools import cache
 from typing import Any
@@ -86,6 +87,39 @@ def without_wiping(connection: Connection) -> Iterator[None]:
     finally:
         if not connection.invalidated:
             connection.exec_driver_sql("PRAGMA secure_delete = ON").all()
+
+
+@contextmanager
+def time_limit(connection: Connection, seconds: float) -> Iterator[None]:
+    """A context whose statements are cancelled after so long, and which then raises TimeoutError.
+
+    It is for plain threads. In a gevent worker, `Database` sets the deadlines.
+    """
+    driver: Any = connection.connection.driver_connection
+    cancel = driver.cancel_safe if is_postgres(connection) else driver.interrupt
+    ended, cancelled = threading.Event(), threading.Event()
+
+    def watch() -> None:
+        # Again and again, since a cancellation between two statements is lost.
+        while not ended.wait(seconds / 10 if cancelled.is_set() else seconds):
+            cancelled.set()
+            with suppress(connection.dialect.loaded_dbapi.Error):
+                cancel()
+
+    watcher = threading.Thread(target=watch, daemon=True)
+    watcher.start()
+    try:
+        yield
+    except Exception as error:
+        if cancelled.is_set():
+            raise TimeoutError(f"the database took more than {seconds:g} s") from error
+        raise
+    finally:
+        ended.set()
+        watcher.join()
+        if cancelled.is_set():
+            # A cancellation that is still on its way must not hit the connection's next user.
+            connection.invalidate()
 
 
 def take_lock(connection: Connection, lock: Lock, *, shared: bool = False) -> None:

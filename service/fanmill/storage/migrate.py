@@ -11,12 +11,14 @@ from alembic.script import ScriptDirectory
 from sqlalchemy import Connection, Engine, exc
 
 from fanmill.domain.errors import Conflict, Unavailable
+from fanmill.storage.database import cause
 from fanmill.storage.dialect import Lock, is_postgres, take_lock, transaction
 
 VERSION_TABLE = "fanmill_version"
 SETTING = "FANMILL_DATABASE_URL"
 # How long a node waits while another migrates the same SQLite file.
 WAIT_SECONDS = 600
+OLDEST_SQLITE = (3, 35)
 
 # A connection is tuned for requests. Work on whole tables needs time, and the usual plans.
 _BULK_SETTINGS = (
@@ -28,6 +30,12 @@ _BULK_SETTINGS = (
 
 def migrate(engine: Engine) -> None:
     """Migrate in one transaction, under a lock, so that nodes which start together do it once."""
+    if engine.dialect.name == "sqlite" and sqlite3.sqlite_version_info < OLDEST_SQLITE:
+        raise Conflict(
+            f"Fanmill needs SQLite {'.'.join(map(str, OLDEST_SQLITE))} or later, for its RETURNING"
+            f" clause, and this Python has {sqlite3.sqlite_version}. Use a Python with a newer"
+            f" SQLite, or set {SETTING} to a PostgreSQL database."
+        )
     deadline = time.monotonic() + WAIT_SECONDS
     while True:
         try:
@@ -68,11 +76,6 @@ def is_current(connection: Connection, *, name: str = SETTING) -> bool:
 def is_busy(error: exc.DBAPIError) -> bool:
     """Whether another connection to a SQLite file stood in the way."""
     return getattr(error.orig, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_BUSY
-
-
-def cause(error: Exception) -> str:
-    """The driver's own words, on one line."""
-    return " ".join(str(getattr(error, "orig", error)).split())
 
 
 def _migrate(connection: Connection) -> None:

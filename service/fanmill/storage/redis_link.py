@@ -5,10 +5,11 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from redis import Redis, RedisError
+from redis import ConnectionPool, ReadOnlyError, Redis, RedisError, ResponseError
 from redis.backoff import NoBackoff
+from redis.connection import parse_url
 from redis.retry import Retry
 
 log = logging.getLogger(__name__)
@@ -16,66 +17,89 @@ T = TypeVar("T")
 
 TIMEOUT_SECONDS = 0.5
 REST_SECONDS = 1.0
-# A silence no longer than this may be a hiccup, or a restart that is still loading its log.
-BRIEF_SECONDS = 5.0
 # When the database goes, hundreds of requests turn to Redis at once. They share this many sockets.
 CONNECTIONS = 16
 QUEUE_SECONDS = 1.0
+LOG_SECONDS = 60.0
 CHANGES = "fanmill:changes"
+_NEVER_SET = "fanmill:probe"
 
 
 class RedisDown(Exception):
-    """Redis did not answer, now or a moment ago. `brief` while that has only just begun."""
+    """Redis refused the command, or did not answer, now or a moment ago."""
 
-    def __init__(self, *, brief: bool = True) -> None:
-        super().__init__()
-        self.brief = brief
+
+def open_pool(url: str) -> ConnectionPool:
+    """The URL may set the time-outs, but not the form in which answers come."""
+    defaults: dict[str, Any] = {
+        "socket_timeout": TIMEOUT_SECONDS,
+        "socket_connect_timeout": TIMEOUT_SECONDS,
+        **({} if url.startswith("unix:") else {"socket_keepalive": True}),
+    }
+    fixed: dict[str, Any] = {
+        "decode_responses": False,
+        "encoding": "utf-8",
+        # The client's own retries take seconds to give up. A demoted primary has applied nothing,
+        # and a new connection to the same address may reach its successor.
+        "retry": Retry(NoBackoff(), 1, supported_errors=(ReadOnlyError,)),
+        "retry_on_error": [ReadOnlyError],
+    }
+    given = parse_url(url)  # type: ignore[no-untyped-call]
+    return ConnectionPool(**defaults | given | fixed)
 
 
 class RedisLink:
     def __init__(self, url: str) -> None:
-        # The client's own retries take seconds to give up.
-        self._client = Redis.from_url(
-            url,
-            socket_timeout=TIMEOUT_SECONDS,
-            socket_connect_timeout=TIMEOUT_SECONDS,
-            socket_keepalive=True,
-            retry=Retry(NoBackoff(), 0),
-        )
+        self._client = Redis.from_pool(open_pool(url))
         self._turns = threading.BoundedSemaphore(CONNECTIONS)
-        self._down_since: float | None = None
+        self._down = False
+        self._refusal_logged_at: float | None = None
         self._resting_until = 0.0
 
     def call(self, work: Callable[[Redis], T]) -> T:
         """Run `work`, or raise RedisDown. While it is down, one call a second finds out anew."""
         if not self._turns.acquire(timeout=QUEUE_SECONDS):
-            raise self._down()
+            raise RedisDown
         try:
             return self._attempt(work)
         finally:
             self._turns.release()
 
+    def takes_writes(self) -> bool:
+        """A replica or a full Redis still answers reads. This write changes nothing."""
+        with suppress(RedisDown):
+            self.call(lambda client: client.set(_NEVER_SET, b"", xx=True))
+            return True
+        return False
+
     def _attempt(self, work: Callable[[Redis], T]) -> T:
-        if self._down_since is not None:
+        if self._down:
             if time.monotonic() < self._resting_until:
-                raise self._down()
+                raise RedisDown
             self._resting_until = time.monotonic() + REST_SECONDS
         try:
             result = work(self._client)
+        except ResponseError as error:
+            # It did answer, and may well take other commands.
+            self._answered()
+            now, logged_at = time.monotonic(), self._refusal_logged_at
+            if logged_at is None or now - logged_at > LOG_SECONDS:
+                self._refusal_logged_at = now
+                log.warning("Redis refuses commands: %s", error)
+            raise RedisDown from error
         except (RedisError, OSError) as error:
-            if self._down_since is None:
-                self._down_since = time.monotonic()
+            if not self._down:
+                self._down = True
                 log.warning("Redis is unreachable: %s", error)
             self._resting_until = time.monotonic() + REST_SECONDS
-            raise self._down() from error
-        if self._down_since is not None:
-            self._down_since = None
-            log.info("Redis is reachable again.")
+            raise RedisDown from error
+        self._answered()
         return result
 
-    def _down(self) -> RedisDown:
-        since = self._down_since
-        return RedisDown(brief=since is None or time.monotonic() - since < BRIEF_SECONDS)
+    def _answered(self) -> None:
+        if self._down:
+            self._down = False
+            log.info("Redis is reachable again.")
 
     def announce_change(self) -> None:
         """Tell every node to look at the database now. Their polling covers a lost message."""

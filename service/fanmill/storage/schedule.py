@@ -6,9 +6,14 @@ from msgspec import Struct
 from sqlalchemy import Connection, case, select
 
 from fanmill.domain.values import Millis
-from fanmill.storage.dialect import among
+from fanmill.storage.dialect import among, upsert
 from fanmill.storage.json_text import dump, load
 from fanmill.storage.tables import schedule
+
+# Among an experiment's announced warnings, this one stands only for as long as it is true.
+_SET_ASIDE = "now: rewards_set_aside"
+# The row of no experiment, which is never due. It holds the clock's note.
+_INSTALLATION = 0
 
 
 class DueExperiment(Struct, frozen=True):
@@ -62,3 +67,36 @@ def warned(connection: Connection, experiment_id: int, *, lock: bool = False) ->
 def set_warned(connection: Connection, experiment_id: int, codes: set[str]) -> None:
     change = schedule.update().filter_by(experiment_id=experiment_id)
     connection.execute(change.values(warned=dump(sorted(codes))))
+
+
+def has_rewards_set_aside(connection: Connection, experiment_id: int) -> bool:
+    return _SET_ASIDE in warned(connection, experiment_id)
+
+
+def with_rewards_set_aside(connection: Connection) -> set[int]:
+    noted = schedule.c.warned.contains(_SET_ASIDE, autoescape=True)
+    return set(connection.scalars(select(schedule.c.experiment_id).where(noted)))
+
+
+def note_rewards_set_aside(connection: Connection, *, ids: set[int], now: Millis) -> None:
+    """Say which experiments have any, so that a status needs no word from Redis."""
+    for experiment_id in sorted(changed := ids ^ with_rewards_set_aside(connection)):
+        codes = warned(connection, experiment_id, lock=True) - {_SET_ASIDE}
+        set_warned(
+            connection, experiment_id, codes | {_SET_ASIDE} if experiment_id in ids else codes
+        )
+    mark_due(connection, changed & ids, now=now)
+
+
+def clock_note(connection: Connection) -> str | None:
+    found = select(schedule.c.warned).filter_by(experiment_id=_INSTALLATION)
+    return connection.execute(found).scalar()
+
+
+def write_clock_note(connection: Connection, note: str) -> None:
+    row = upsert(connection.dialect.name, schedule).values(
+        experiment_id=_INSTALLATION, pokes=0, warned=note
+    )
+    connection.execute(
+        row.on_conflict_do_update(index_elements=["experiment_id"], set_={"warned": note})
+    )

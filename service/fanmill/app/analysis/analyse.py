@@ -9,7 +9,7 @@ from sqlalchemy import Connection
 
 from fanmill.app.analysis.backlog import AT_ONCE
 from fanmill.app.analysis.fold import fold
-from fanmill.app.deciding.reward import drain_spool
+from fanmill.app.deciding.draining import drain
 from fanmill.app.reporting import warnings
 from fanmill.app.reporting.observation import observe
 from fanmill.app.service import Service
@@ -31,16 +31,17 @@ SPOOL_GRACE_MILLIS = GRACE_MILLIS + round(URGENT_SECONDS * 1000)
 def analyse(service: Service) -> bool:
     """Look once at everything that is due. True if there is more to do at once."""
     database, now = service.database, service.clock.now()
-    queued_since = drain_spool(service)
+    unstored = drain(service)
     grace = SPOOL_GRACE_MILLIS if service.spool else GRACE_MILLIS
-    watermark = min(now, queued_since or now) - grace
-    more = queued_since is not None
+    stored_until = min(now, unstored.queued or now)
+    more = unstored.more
     if database.run(counts.oldest_delta) is not None:
         more |= database.write(lambda connection: counts.compact(connection, now=now))
     waiting = database.run(lambda connection: schedule.due(connection, now=now))
     # Analysers that each take their own order mostly work on different experiments.
     random.shuffle(waiting)
     for due in waiting:
+        watermark = min(stored_until, unstored.set_aside.get(due.experiment_id, now)) - grace
         try:
             more |= database.run(partial(_look_at, service, due, watermark, grace))
         except Raced:

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 
-from msgspec import Struct
+from msgspec import Struct, structs
 from sqlalchemy import Connection
 
 from fanmill.app import telemetry
@@ -14,7 +14,7 @@ from fanmill.app.call import Call
 from fanmill.app.catalog import View
 from fanmill.app.deciding.requests import RewardRequest
 from fanmill.app.service import Service
-from fanmill.domain.errors import Refusal, Unavailable
+from fanmill.domain.errors import Overloaded, Refusal, Unavailable
 from fanmill.domain.metrics import REWARD, Metric
 from fanmill.domain.rewards import (
     Decision,
@@ -39,7 +39,6 @@ from fanmill.storage.tables import NO_ARM
 
 log = logging.getLogger(__name__)
 
-DRAIN_ITEMS = 500
 # How far apart two nodes' readings of the database's clock may be.
 CLOCK_SLACK_MILLIS = 1000
 
@@ -79,52 +78,38 @@ def reward_many(call: Call, requests: Sequence[RewardRequest]) -> Sequence[Recei
     service, now = call.service, call.service.clock.now()
     arrived = [_arrival(request, now) for request in requests]
     try:
-        receipts = service.writer.submit(_record, arrived)
+        receipts = service.writer.submit(record, arrived)
     except Unavailable:
         if service.spool is None:
             raise
         receipts = _queue(call, arrived)
-    _count(receipts)
+    else:
+        if not pass_on(service, arrived):
+            log.error("An event could not be kept for an experiment that is unreadable here.")
+    count(receipts)
     return receipts
 
 
-def drain_spool(service: Service) -> Millis | None:
-    """Write some queued rewards. Gives the arrival time of the oldest that is still waiting.
+def pass_on(service: Service, stored: Sequence[Reward]) -> bool:
+    """Queue a copy of each event for every unreadable experiment that its unit is in.
 
-    With Redis down that is None as well: the analyser waits only while Redis answers.
+    Only a node that can read the experiment knows whether it listens. False if Redis cannot
+    hold the copies.
     """
-    if service.spool is None:
-        return None
-    try:
-        if not (entries := service.spool.oldest(DRAIN_ITEMS)):
-            return None
-        _write_queued(service, list(entries.values()))
-        service.spool.remove(list(entries))
-        return next((waiting.at for waiting in service.spool.oldest(1).values()), None)
-    except RedisDown as down:
-        if down.brief:
-            # Settling now would make every reward that it holds late, over a hiccup.
-            raise Unavailable("Redis is not answering.") from down
-        return None
-
-
-def _write_queued(service: Service, queued: list[Reward]) -> None:
-    """One reward that cannot be written must not block the spool, and with it all analysis."""
-    try:
-        receipts = service.database.run(lambda connection: _record(service, connection, queued))
-    except Refusal:
-        raise
-    except Exception:
-        if len(queued) == 1:
-            log.exception("A queued reward could not be written, and is dropped.")
-        else:
-            for one in queued:
-                _write_queued(service, [one])
-        return
-    _count(receipts)
-    for receipt in receipts:
-        if isinstance(receipt, Refusal):
-            log.warning("A queued reward was refused: %s", receipt.detail)
+    unreadable = service.catalog.view.unreadable
+    shares = [(one, e) for e in unreadable for one in stored if one.experiment is None]
+    if not shares or service.spool is None:
+        return True
+    with suppress(RedisDown, Unavailable, Overloaded):
+        wanted = [(experiment.id, one.unit) for one, experiment in shares]
+        found = service.database.run(lambda connection: decisions.find(connection, wanted))
+        copies = [
+            structs.replace(one, experiment=experiment.key)
+            for (one, experiment), unit in zip(shares, found, strict=True)
+            if unit.decisions
+        ]
+        return not copies or service.spool.add(copies)
+    return False
 
 
 def _arrival(request: RewardRequest, now: Millis) -> Reward:
@@ -144,7 +129,7 @@ def _token() -> str:
     return secrets.token_urlsafe(12)
 
 
-def _count(receipts: Sequence[Receipt | Refusal]) -> None:
+def count(receipts: Sequence[Receipt | Refusal]) -> None:
     for receipt in receipts:
         if isinstance(receipt, Receipt):
             for status in [result.status for result in receipt.results] or ["not_enrolled"]:
@@ -171,7 +156,7 @@ def _queue(call: Call, arrived: list[Reward]) -> list[Receipt | Refusal]:
     raise Unavailable("The database is unreachable, and Redis cannot hold the reward. Try again.")
 
 
-def _record(
+def record(
     service: Service, connection: Connection, arrived: list[Reward]
 ) -> list[Receipt | Refusal]:
     """The writer's work for one group."""
@@ -193,12 +178,17 @@ def _record(
 
 
 def _claims(call: Call, view: View, one: Reward, receipt: Receipt) -> list[_Claim]:
-    if one.experiment is None:
+    """An event that names an experiment too is a copy that `pass_on` made for it alone."""
+    if one.event is not None:
+        listeners = view.listeners.get(one.event, [])
+        if one.experiment is not None:
+            named = call.cached(view, one.experiment)
+            listeners = [(e, n) for e, n in listeners if e.id == named.id]
         return [
             _Claim(one, e, n, event_value(e.definition.metric(n), one.value), receipt.results)
-            for e, n in view.listeners.get(one.event or "", ())
+            for e, n in listeners
         ]
-    experiment = call.cached(view, one.experiment)
+    experiment = call.cached(view, one.experiment or "")
     value = addressed_value(experiment.definition.reward, one.value)
     return [_Claim(one, experiment, REWARD, value, receipt.results)]
 

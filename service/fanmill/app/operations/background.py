@@ -60,7 +60,7 @@ def main(supervisor: int) -> None:
     service = Service(settings)
     # A fold's rows set off full collections, which need not visit the modules each time.
     gc.freeze()
-    _in_thread(_repeat, "Retention", partial(apply_retention, service), RETENTION_SECONDS)
+    _in_thread(_repeat, "Retention", partial(_retain, service), RETENTION_SECONDS)
     if settings.webhook_url and settings.webhook_secret:
         sender = WebhookSender(service, url=settings.webhook_url, secret=settings.webhook_secret)
         _in_thread(_repeat, "Notifying", sender.deliver, LOOK_SECONDS)
@@ -72,7 +72,12 @@ def _look(service: Service, watchdog: Watchdog) -> None:
     while more:
         watchdog.feed()
         service.poll()
-        more = analyse(service)
+        more = service.clock.trusted and analyse(service)
+
+
+def _retain(service: Service) -> None:
+    if service.clock.trusted:
+        apply_retention(service)
 
 
 def _repeat(name: str, work: Callable[[], None], seconds: float) -> NoReturn:

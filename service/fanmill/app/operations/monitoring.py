@@ -20,6 +20,7 @@ from fanmill.engine.experiment import Experiment
 from fanmill.engine.participation import Reason
 from fanmill.storage import backlog
 from fanmill.storage.redis_link import RedisDown
+from fanmill.storage.spool import SET_ASIDE, STREAM
 
 
 def exposition(service: Service) -> bytes:
@@ -57,14 +58,16 @@ class _Gauges(Collector):
             yield _gauge("analyser_lag_seconds", "Age of the oldest work due.", found.lag / 1000)
             yield _gauge("outbox_depth", "Notifications yet to be delivered.", found.notifications)
         yield _gauge("database_up", "1 if the database is reachable.", database.available)
+        yield _gauge("clock_skew_seconds", "Our time less the database's.", clock.skew / 1000)
 
     def _of_redis(self) -> Iterator[Metric]:
-        spool, depth = self._service.spool, None
+        spool, redis = self._service.spool, self._service.redis
+        if redis:
+            yield _gauge("redis_up", "1 if Redis takes writes.", redis.takes_writes())
         with suppress(RedisDown):
-            depth = spool.depth() if spool else 0
-            yield _gauge("spool_depth", "Rewards that Redis holds for the database.", depth)
-        if spool:
-            yield _gauge("redis_up", "1 if Redis is reachable.", depth is not None)
+            queued, aside = (spool.depth(stream) if spool else 0 for stream in (STREAM, SET_ASIDE))
+            yield _gauge("spool_depth", "Rewards that Redis holds for the database.", queued)
+            yield _gauge("set_aside_depth", "Rewards that are set aside, and tried again.", aside)
 
 
 def _gauge(name: str, meaning: str, value: float) -> Metric:

@@ -29,6 +29,8 @@ WarningCode = Literal[
     "sigma_too_small",
     "analyser_behind",
     "guardrail_at_risk",
+    "rewards_set_aside",
+    "clock_jumped",
 ]
 
 

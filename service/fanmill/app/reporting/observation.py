@@ -7,7 +7,7 @@ from fanmill.domain.findings import Findings
 from fanmill.domain.metrics import REWARD
 from fanmill.domain.values import Millis
 from fanmill.engine.experiment import Experiment
-from fanmill.storage import analyses, counts, outcomes, schedule
+from fanmill.storage import analyses, clock, counts, outcomes, schedule
 
 # The present traffic is measured over this many of the latest decisions.
 TRAFFIC_SAMPLE = 1000
@@ -21,6 +21,8 @@ class Observation(Struct, frozen=True, kw_only=True):
     findings: Findings
     live: counts.LiveCounts
     lag: Millis
+    rewards_set_aside: bool = False
+    clock_skew: Millis = 0
 
     @property
     def decisions(self) -> int:
@@ -63,6 +65,8 @@ def observe(connection: Connection, experiment: Experiment, *, now: Millis) -> O
         findings=analyses.findings(connection, experiment.id),
         live=counts.live(connection, experiment.id),
         lag=max([0, *(now - since for since in waiting if since is not None)]),
+        rewards_set_aside=schedule.has_rewards_set_aside(connection, experiment.id),
+        clock_skew=clock.noted_skew(connection, now=now),
     )
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from fanmill.app.reporting.answers import Alert, WarningCode
 from fanmill.app.reporting.observation import Observation
+from fanmill.app.service import jump_warning
 from fanmill.app.wording import counted, duration, listed
 from fanmill.domain.allocation import CONTROL
 from fanmill.domain.metrics import REWARD
@@ -48,6 +49,14 @@ def _of_experiment(observed: Observation) -> Found:
             f"The analyser is {duration(observed.lag / 1000)} behind, so eliminations are delayed."
             " Nothing is lost. Look for errors in the service's log.",
         )
+    if observed.rewards_set_aside:
+        yield (
+            "rewards_set_aside",
+            "Some rewards that were queued could not be stored, and are not counted yet. They are"
+            " kept and tried again. GET /admin/set-aside-rewards shows them, and the cause.",
+        )
+    if observed.clock_skew and not observed.experiment.ended:
+        yield "clock_jumped", jump_warning(observed.clock_skew)
 
 
 def _of_metric(observed: Observation, number: int) -> Found:

@@ -4,12 +4,13 @@ import os
 import sys
 
 import click
-from redis import ConnectionPool, RedisError
+from redis import RedisError
 
 from fanmill.app.settings import KEY_VARIABLES, keys_file, prepare_data_dir
 from fanmill.domain.errors import Invalid
 from fanmill.storage.database import open_engine
 from fanmill.storage.migrate import migrate
+from fanmill.storage.redis_link import open_pool
 
 MOST_DEFAULT_WORKERS = 4
 
@@ -40,6 +41,6 @@ def command(host: str, port: int, workers: int | None) -> None:
 def _check_redis_options(url: str) -> None:
     """The client would find fault with them only in a worker. This opens no socket."""
     try:
-        ConnectionPool.from_url(url).make_connection()
+        open_pool(url).make_connection()
     except (RedisError, TypeError, ValueError) as error:
         raise Invalid(f"FANMILL_REDIS_URL has a wrong option after its `?`: {error}") from error

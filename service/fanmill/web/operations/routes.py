@@ -12,7 +12,8 @@ from fanmill.app.call import Call
 from fanmill.app.data import export, units
 from fanmill.app.data.export import ExportQuery
 from fanmill.app.data.units import Erasure, UnitQuery, UnitReport
-from fanmill.app.operations import monitoring
+from fanmill.app.operations import monitoring, set_aside
+from fanmill.app.operations.set_aside import Discarded, Discarding, SetAsideList, SetAsidePage
 from fanmill.app.reporting.report import Page
 from fanmill.web.api import endpoint, respond
 from fanmill.web.operations.openapi import Download, specification
@@ -52,7 +53,19 @@ def look_up_unit(call: Call, query: UnitQuery) -> UnitReport:
 @administers("DELETE", "/admin/units", query=UnitQuery, answer=Erasure)
 def erase_unit(call: Call, query: UnitQuery) -> Erasure:
     """Erase a unit's ids, attributes and idempotency keys. Its outcomes stay, nameless."""
-    return units.erase(call, query)
+    return set_aside.erase_unit(call, query)
+
+
+@reads("/admin/set-aside-rewards", query=SetAsidePage, answer=SetAsideList)
+def list_set_aside_rewards(call: Call, query: SetAsidePage) -> SetAsideList:
+    """List the queued rewards that could not be stored and are being tried again, oldest first."""
+    return set_aside.list_rewards(call, query)
+
+
+@administers("DELETE", "/admin/set-aside-rewards", query=Discarding, answer=Discarded)
+def discard_set_aside_rewards(call: Call, query: Discarding) -> Discarded:
+    """Give up a reward that is set aside, or with `through` all of them up to that one."""
+    return set_aside.discard(call, query)
 
 
 @reads(

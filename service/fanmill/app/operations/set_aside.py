@@ -1,0 +1,124 @@
+"""What an operator can do with the rewards that are set aside: see them, and give them up."""
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import datetime
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from fanmill.app.call import Call
+from fanmill.app.data import units
+from fanmill.domain.errors import Unavailable
+from fanmill.domain.values import Input, to_datetime
+from fanmill.storage import units as stored_units
+from fanmill.storage.redis_link import RedisDown
+from fanmill.storage.spool import SET_ASIDE, STREAM, Entry, Spool
+
+log = logging.getLogger(__name__)
+
+EntryId = Annotated[str, Meta(pattern=r"^[0-9]{1,18}-[0-9]{1,18}$(?!\n)")]
+
+
+class SetAsidePage(Input, frozen=True):
+    cursor: EntryId | None = None
+    limit: Annotated[int, Meta(ge=1, le=1000)] = 100
+
+
+class Discarding(Input, frozen=True):
+    """The reward with this `id`, or with `through` all from the oldest up to it."""
+
+    id: EntryId
+    through: bool = False
+
+
+class SetAsideReward(Struct, frozen=True, kw_only=True):
+    """`entry` is the reward as it was queued, and `cause` why it was first set aside."""
+
+    id: str
+    since: datetime | None
+    cause: str | None
+    unit: str | None
+    experiment: str | None
+    event: str | None
+    entry: str
+
+
+class SetAsideList(Struct, frozen=True, kw_only=True):
+    total: int
+    rewards: list[SetAsideReward]
+    next_cursor: str | None
+
+
+class Discarded(Struct, frozen=True):
+    discarded: int
+
+
+def list_rewards(call: Call, page: SetAsidePage) -> SetAsideList:
+    if (spool := call.service.spool) is None:
+        return SetAsideList(total=0, rewards=[], next_cursor=None)
+    with _needing_redis():
+        found = spool.page(SET_ASIDE, after=page.cursor, count=page.limit + 1)
+        return SetAsideList(
+            total=spool.depth(SET_ASIDE),
+            rewards=[_shown(entry) for entry in found[: page.limit]],
+            next_cursor=found[page.limit - 1].id if len(found) > page.limit else None,
+        )
+
+
+def discard(call: Call, query: Discarding) -> Discarded:
+    if (spool := call.service.spool) is None:
+        return Discarded(0)
+    last = _position(query.id)
+    with _needing_redis():
+        if query.through:
+            number = _remove(spool, SET_ASIDE, lambda entry: _position(entry.id) <= last)
+        else:
+            number = spool.remove(SET_ASIDE, [query.id])
+    if number and call.caller:
+        log.warning("The key `%s` discarded %d set-aside reward(s).", call.caller.name, number)
+    return Discarded(number)
+
+
+def erase_unit(call: Call, query: units.UnitQuery) -> units.Erasure:
+    """Erase a unit from Redis, and then from the database, which alone knows its other ids."""
+    if spool := call.service.spool:
+        ids = set(call.service.database.run(lambda db: stored_units.ids(db, query.unit)))
+        with _needing_redis():
+            # In the direction in which entries move, so that none slips between the two.
+            for stream in (STREAM, SET_ASIDE):
+                _remove(spool, stream, lambda entry: entry.address().unit in ids)
+    return units.erase(call, query)
+
+
+@contextmanager
+def _needing_redis() -> Iterator[None]:
+    try:
+        yield
+    except RedisDown as down:
+        raise Unavailable(
+            "Redis holds the rewards that are not yet stored, and is unreachable or refuses"
+            " writes. Try again once it is back."
+        ) from down
+
+
+def _remove(spool: Spool, stream: str, chosen: Callable[[Entry], bool]) -> int:
+    return spool.remove(stream, [one.id for one in spool.everything(stream) if chosen(one)])
+
+
+def _position(entry_id: str) -> tuple[int, ...]:
+    return tuple(map(int, entry_id.split("-")))
+
+
+def _shown(entry: Entry) -> SetAsideReward:
+    address, note = entry.address(), entry.note
+    return SetAsideReward(
+        id=entry.id,
+        since=to_datetime(note.since) if note else None,
+        cause=note.cause if note else None,
+        unit=address.unit,
+        experiment=address.experiment,
+        event=address.event,
+        entry=entry.data.decode(errors="backslashreplace"),
+    )
