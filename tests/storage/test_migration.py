@@ -66,3 +66,11 @@ def test_a_restored_sqlite_file_gets_its_write_ahead_log_back(sqlite_url, connec
     migrate(engine := connect(sqlite_url))
     with engine.connect() as connection:
         assert connection.exec_driver_sql("PRAGMA journal_mode").scalar() == "wal"
+
+
+def test_a_sqlite_too_old_is_refused_before_anything_is_written(tmp_path, monkeypatch):
+    monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 34, 1))
+    monkeypatch.setattr(sqlite3, "sqlite_version", "3.34.1")
+    with pytest.raises(Conflict, match=r"needs SQLite 3\.35 or later.*has 3\.34\.1"):
+        migrate(open_engine(f"sqlite:///{tmp_path}/fanmill.db"))
+    assert list(tmp_path.iterdir()) == []

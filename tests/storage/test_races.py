@@ -52,7 +52,11 @@ def statuses(receipts):
     return {result["status"] for receipt in receipts for result in receipt["results"]}
 
 
-def test_a_group_commit_takes_as_many_statements_whatever_its_size(postgres_url, open_nodes):
+def test_a_group_commit_takes_as_many_statements_whatever_its_size(
+    postgres_url, open_nodes, monkeypatch
+):
+    # Or these events, which have several listeners, would be cut into several commits.
+    monkeypatch.setattr("fanmill.storage.writer.SPARE_WORK", 10_000)
     (node,) = open_nodes(postgres_url, 1)
     sent = []
 

@@ -61,3 +61,50 @@ def test_a_full_queue_refuses_at_once(held, quick_api, monkeypatch):
     queue(lambda service, db, items: items, [1], [2])
     with pytest.raises(Overloaded):
         quick_api.service.writer.submit(lambda service, db, items: items, [3])
+
+
+def weighed(groups):
+    """A handler whose items are their own weights."""
+
+    def handle(service, connection, items):
+        writing.weigh(connection, items)
+        groups.append(items)
+        return [-item for item in items]
+
+    return handle
+
+
+def test_a_heavy_request_goes_in_slices_and_others_go_ahead_of_each(quick_api, monkeypatch):
+    monkeypatch.setattr(writing, "SLICE_WORK", 100)
+    writer, groups, light = quick_api.service.writer, [], []
+    weighing = weighed(groups)
+
+    def handle(service, connection, items):
+        results = weighing(service, connection, items)
+        if items != [1]:
+            light.append(pool.submit(writer.submit, handle, [1]))
+            wait_for(lambda: writer._jobs.qsize())
+        return results
+
+    with ThreadPoolExecutor(2) as pool:
+        assert writer.submit(handle, [40, 50, 60, 300, 70]) == [-40, -50, -60, -300, -70]
+        assert [future.result() for future in light] == [[-1]] * 4
+    assert groups == [[40, 50], [1], [60], [1], [300], [1], [70], [1]]
+
+
+def test_a_heavy_request_leaves_its_group_which_is_committed_without_it(held):
+    queue, release = held
+    groups = []
+    futures = queue(weighed(groups), [1], [90, 90], [1])
+    release()
+    assert [future.result() for future in futures] == [[-1], [-90, -90], [-1]]
+    assert groups == [[1, 1], [90], [90]]
+
+
+def test_too_many_heavy_requests_are_refused_with_nothing_stored(quick_api, monkeypatch):
+    monkeypatch.setattr(writing, "MAX_WAITING_ITEMS", 0)
+    groups = []
+    with pytest.raises(Overloaded):
+        quick_api.service.writer.submit(weighed(groups), [90])
+    assert quick_api.service.writer.submit(weighed(groups), [1]) == [-1]
+    assert groups == [[1]]

@@ -11,7 +11,7 @@ import gevent
 from sqlalchemy import URL, Connection, Engine, create_engine, event, exc, make_url
 
 from fanmill.domain.errors import Overloaded, Unavailable
-from fanmill.storage import tables
+from fanmill.storage import postgres, tables
 from fanmill.storage.dialect import snapshot, transaction
 
 log = logging.getLogger(__name__)
@@ -28,37 +28,18 @@ UNREACHABLE = "The database is unreachable. Try again in a moment."
 _DEADLOCK = "40P01"
 _READ_ONLY = "25006"
 
-_POSTGRES_SETTINGS = (
-    # Every statement has an index made for it. A plan prepared while a table was nearly empty
-    # would otherwise go on scanning it as it grows.
-    "SET enable_seqscan = off; SET enable_hashjoin = off; SET enable_mergejoin = off;"
-    "SET jit = off; SET plan_cache_mode = force_generic_plan;"
-    # A node that freezes must not keep its locks.
-    "SET idle_in_transaction_session_timeout = '10s';"
-    # A statement that we have given up on must not wait for ever either.
-    "SET lock_timeout = '15s';"
-    "SET default_transaction_isolation = 'read committed'"
-)
-_POSTGRES_CONNECTION = {
-    "connect_timeout": "3",
-    "keepalives_idle": "5",
-    "keepalives_interval": "2",
-    "tcp_user_timeout": "10000",
-    "application_name": "fanmill",
-}
-
 
 def open_engine(url: str | URL, *, synchronous: str = "NORMAL") -> Engine:
     """An engine whose transactions are begun by `dialect.transaction`, never implicitly."""
     address = make_url(url)
-    postgres = address.get_backend_name() != "sqlite"
-    if postgres:
-        query = {**_POSTGRES_CONNECTION, **address.query, "client_encoding": "utf8"}
+    on_postgres = address.get_backend_name() != "sqlite"
+    if on_postgres:
+        query = {**postgres.DEFAULT_OPTIONS, **address.query, "client_encoding": "utf8"}
         address = address.set(drivername="postgresql+psycopg", query=query)
     engine = create_engine(
         address,
         isolation_level="AUTOCOMMIT",
-        connect_args={} if postgres else {"timeout": URGENT_SECONDS, "check_same_thread": False},
+        connect_args={} if on_postgres else {"timeout": URGENT_SECONDS, "check_same_thread": False},
         pool_size=ORDINARY_CONNECTIONS + 2,
         pool_use_lifo=True,
         pool_reset_on_return=None,
@@ -66,9 +47,9 @@ def open_engine(url: str | URL, *, synchronous: str = "NORMAL") -> Engine:
     )
 
     @event.listens_for(engine, "connect")
-    def configure(connection: Any, _: Any) -> None:
-        if postgres:
-            connection.execute(_POSTGRES_SETTINGS)
+    def configure(connection: Any, record: Any) -> None:
+        if on_postgres:
+            postgres.configure(connection, record.info)
         else:
             connection.execute(f"PRAGMA synchronous = {synchronous}")
             connection.execute(f"PRAGMA journal_size_limit = {64 * 2**20}")
@@ -166,27 +147,41 @@ class Database:
         if self.cooperative and self._postgres:
             deadline = gevent.Timeout(seconds)
             try:
-                with deadline, self.engine.connect() as connection:
-                    _expire_plans(connection)
-                    return work(connection)
+                with deadline:
+                    return self._on_postgres(work)
             except gevent.Timeout as timeout:
                 if timeout is not deadline:
                     raise
                 raise TimeoutError(f"no answer within {seconds:g} s") from None
+        if self._postgres:
+            return self._on_postgres(work)
         with self.engine.connect() as connection:
-            if self._postgres:
+            return _in_thread(work, connection) if self.cooperative else work(connection)
+
+    def _on_postgres(self, work: Work[T], *, again: bool = True) -> T:
+        """A connection that was closed while idle is no outage, and gets one more try.
+
+        Not where a write may have been committed, which would then be applied twice.
+        """
+        with self.engine.connect() as connection:
+            notes = connection.info
+            notes["wrote"] = False
+            try:
                 _expire_plans(connection)
-            if not self.cooperative:
                 return work(connection)
-            return _in_thread(work, connection)
+            except exc.DBAPIError as error:
+                if not (again and error.connection_invalidated) or notes.get("wrote", True):
+                    raise
+        # The pool now replaces all its connections.
+        return self._on_postgres(work, again=False)
 
 
 def _expire_plans(connection: Connection) -> None:
     """PostgreSQL rightly scans a table of one page, but would keep that plan as the table grows."""
-    now = time.monotonic()
-    if now - connection.info.setdefault("planned_at", now) > PLAN_SECONDS:
+    now, notes = time.monotonic(), connection.info
+    if not notes["pooled"] and now - notes.setdefault("planned_at", now) > PLAN_SECONDS:
         connection.exec_driver_sql("DISCARD PLANS")
-        connection.info["planned_at"] = now
+        notes["planned_at"] = now
 
 
 def _in_thread(work: Work[T], connection: Connection) -> T:

@@ -3,6 +3,7 @@
 import secrets
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from msgspec import Struct
@@ -21,6 +22,7 @@ from fanmill.storage import counts, decisions, experiments
 from fanmill.storage.decisions import NewDecision
 from fanmill.storage.dialect import Lock, take_lock, transaction
 from fanmill.storage.json_text import dump
+from fanmill.storage.writer import weigh
 
 
 class Choice(Struct):
@@ -119,7 +121,9 @@ def _decide(service: Service, connection: Connection, questions: list[_Question]
     open_questions = list(range(len(questions)))
     while open_questions:
         wanted = [(questions[n].experiment.id, questions[n].unit) for n in open_questions]
-        units, now = decisions.find(connection, wanted), service.clock.now()
+        # Once some are stored, the group can no longer be begun anew.
+        weighing = partial(weigh, connection) if len(wanted) == len(questions) else None
+        units, now = decisions.find(connection, wanted, weigh=weighing), service.clock.now()
         new: dict[int, NewDecision] = {}
         for n, unit in zip(open_questions, units, strict=True):
             question = _caught_up(service, connection, questions[n], unit)

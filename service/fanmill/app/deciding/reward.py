@@ -2,9 +2,10 @@
 
 import logging
 import secrets
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 
 from msgspec import Struct, structs
 from sqlalchemy import Connection
@@ -36,6 +37,7 @@ from fanmill.storage import counts, decisions, rewards, units
 from fanmill.storage.dialect import transaction
 from fanmill.storage.redis_link import RedisDown
 from fanmill.storage.tables import NO_ARM
+from fanmill.storage.writer import weigh
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +45,7 @@ log = logging.getLogger(__name__)
 CLOCK_SLACK_MILLIS = 1000
 
 
-class RewardResult(Struct, omit_defaults=True):
+class RewardResult(Struct, omit_defaults=True, gc=False):
     """`metric` is there only for a further metric. A queued event has no `experiment` yet."""
 
     experiment: str | None
@@ -130,10 +132,13 @@ def _token() -> str:
 
 
 def count(receipts: Sequence[Receipt | Refusal]) -> None:
+    statuses: dict[str, int] = {}
     for receipt in receipts:
         if isinstance(receipt, Receipt):
             for status in [result.status for result in receipt.results] or ["not_enrolled"]:
-                telemetry.rewards(status).inc()
+                statuses[status] = statuses.get(status, 0) + 1
+    for name, number in statuses.items():
+        telemetry.rewards(name).inc(number)
 
 
 def _queue(call: Call, arrived: list[Reward]) -> list[Receipt | Refusal]:
@@ -163,6 +168,7 @@ def record(
     receipts: list[Receipt | Refusal] = []
     claims: list[_Claim] = []
     view = service.catalog.sync(connection)
+    weigh(connection, [len(view.listeners.get(one.event or "", ())) or 1 for one in arrived])
     for one in arrived:
         receipt = Receipt([])
         try:
@@ -172,9 +178,20 @@ def record(
             receipts.append(refusal)
     if claims:
         wanted = [(claim.experiment.id, claim.reward.unit) for claim in claims]
-        found = decisions.find(connection, wanted)
+        found = decisions.find(
+            connection, wanted, weigh=partial(_weigh, connection, arrived, claims)
+        )
         _settle(connection, list(zip(claims, found, strict=True)), now=service.clock.now())
     return receipts
+
+
+def _weigh(
+    connection: Connection, arrived: list[Reward], claims: list[_Claim], work: list[int]
+) -> None:
+    totals: Counter[int] = Counter()
+    for claim, weight in zip(claims, work, strict=True):
+        totals[id(claim.reward)] += weight
+    weigh(connection, [totals[id(one)] or 1 for one in arrived])
 
 
 def _claims(call: Call, view: View, one: Reward, receipt: Receipt) -> list[_Claim]:
@@ -228,17 +245,23 @@ def _miss(claim: _Claim, unit: Unit, changes: counts.Deltas) -> None:
 def _apply(
     connection: Connection, matched: list[tuple[_Claim, list[Decision]]], changes: counts.Deltas
 ) -> None:
-    tokens = [(claim.metric, d.id, claim.reward.token) for claim, made in matched for d in made]
-    outcomes = rewards.lock_outcomes(connection, {token[:2] for token in tokens})
+    # By the reward's window, as /choose goes, so that it counts for the arm being served.
+    chosen = [deciding(c.experiment.definition.reward, made, c.reward.at) for c, made in matched]
+    slots: set[rewards.Slot] = set()
+    tokens: list[tuple[int, int, str]] = []
+    for (claim, made), decision in zip(matched, chosen, strict=True):
+        # The first few locks are enough to make two rewards for one unit take turns.
+        slots.update((claim.metric, d.id) for d in (decision, *made[: decisions.FEW_IDS]))
+        tokens += [(claim.metric, d.id, claim.reward.token) for d in made]
+    outcomes = rewards.lock_outcomes(connection, slots)
     seen = rewards.seen(connection, tokens)
-    erased = units.erased(connection, {d.id for c, made in matched if c.reward.keyed for d in made})
+    keyed = {d.id for (claim, _), d in zip(matched, chosen, strict=True) if claim.reward.keyed}
+    erased = units.erased(connection, keyed)
     new: list[rewards.NewReward] = []
     changed: dict[rewards.Slot, Outcome] = {}
-    for claim, made in matched:
+    for (claim, made), decision in zip(matched, chosen, strict=True):
         experiment, one, number = claim.experiment, claim.reward, claim.metric
         metric = experiment.definition.metric(number)
-        # By the reward's window, as /choose goes, so that it counts for the arm being served.
-        decision = deciding(experiment.definition.reward, made, one.at)
         slot = (number, decision.id)
         status: RewardStatus = "ignored"
         if (outcome := outcomes.get(slot)) is None:

@@ -1,0 +1,98 @@
+"""Events with many listeners, and units with many ids."""
+
+import pytest
+from sqlalchemy import event
+
+from fanmill.app.deciding import reward
+from fanmill.storage import decisions, writer
+from tests.faults.audit import Stored, recount
+
+SPEND = {"type": "bounded", "min": 0, "max": 100, "aggregation": "sum", "window_seconds": 100}
+
+
+@pytest.fixture
+def commits(monkeypatch):
+    """The number of claims in each commit of rewards."""
+    sizes, settle = [], reward._settle
+
+    def counted(connection, claims, **rest):
+        sizes.append(len(claims))
+        settle(connection, claims, **rest)
+
+    monkeypatch.setattr(reward, "_settle", counted)
+    return sizes
+
+
+def join(api, ids):
+    for one in ids[1:]:
+        api.alias(ids[0], one)
+
+
+def test_a_batch_of_events_is_cut_by_its_listeners_and_answered_whole(
+    api, database_url, commits, monkeypatch
+):
+    monkeypatch.setattr(writer, "SLICE_WORK", 10)
+    keys = [f"test-{number}" for number in range(5)]
+    for key in keys:
+        api.create(key, reward=SPEND | {"event": "purchase"})
+        api.choose_many(range(4), key)
+    sent = [
+        {"event": "purchase", "unit": u % 4, "value": 1, "idempotency_key": 1} for u in range(8)
+    ]
+    receipts = api.batch("reward", sent)
+    assert [[(r["experiment"], r["status"]) for r in one["results"]] for one in receipts] == [
+        [(key, status) for key in keys] for status in ["recorded"] * 4 + ["duplicate"] * 4
+    ]
+    assert commits == [10] * 4
+    api.batch("reward", [{"experiment": keys[0], "unit": 0, "value": 1}] * 50)
+    assert commits[4:] == [50]
+    api.analyse(after=300)
+    recount(Stored(database_url), api)
+
+
+def test_a_unit_with_many_ids_keeps_every_decision_as_more_are_joined(api):
+    api.create(reward=SPEND)
+    ids = [f"id-{number}" for number in range(decisions.FEW_IDS + 4)]
+    arms = []
+    for unit in (*reversed(ids), "joined later"):
+        arms.append(api.choose(unit)["arm"])
+        api.clock.advance(1)
+    join(api, ids)
+    assert api.reward(ids[3], value=1, idempotency_key="once")["arm"] == arms[0]
+    api.clock.advance(100 - len(arms))
+    for arm in arms[1:-1]:
+        assert api.choose(ids[5])["arm"] == api.reward(ids[7], value=1)["arm"] == arm
+        assert api.reward(ids[2], value=1, idempotency_key="once")["status"] == "duplicate"
+        api.clock.advance(1)
+    assert api.reward(ids[0], value=1)["status"] == "late"
+    api.alias(ids[0], "joined later")
+    assert api.reward(ids[0], value=1)["status"] == "recorded"
+
+    api.create("new")
+    assert [c["reason"] for c in api.choose_many(ids[4:7], "new")] == ["assigned"] + ["sticky"] * 2
+    api.call("DELETE", "/admin/units", unit=ids[1])
+    assert api.reward(ids[0], value=1)["status"] == "not_enrolled"
+
+
+def test_a_reward_costs_the_same_however_many_ids_its_unit_has(quick_api, commits):
+    """Counts the instructions that SQLite runs."""
+    api, steps, costs = quick_api, [], []
+    api.create(reward=SPEND)
+    for size in (20, 200):
+        ids = [f"{size}-{number}" for number in range(size)]
+        api.choose(ids[1])
+        join(api, ids)
+
+    @event.listens_for(api.service.database.engine, "checkout")
+    def count(connection, *_):
+        connection.set_progress_handler(lambda: steps.append(None), 1)
+
+    # Until its decisions are known, a unit weighs by its ids.
+    api.batch("reward", [{"experiment": "test", "unit": "200-0", "value": 1}] * 8)
+    assert commits == [4, 4]
+    api.reward("20-0", value=1)
+    for unit in ("20-2", "200-2"):
+        steps.clear()
+        assert api.reward(unit, value=1)["status"] == "recorded"
+        costs.append(len(steps))
+    assert 0 < costs[1] < costs[0] + 50
