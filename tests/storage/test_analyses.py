@@ -37,9 +37,13 @@ def test_whatever_is_deleted_next_is_wiped_even_after_a_failed_save(connection):
     def wiping():
         return connection.exec_driver_sql("PRAGMA secure_delete").scalar()
 
+    connection.exec_driver_sql(
+        "CREATE TRIGGER refuse BEFORE UPDATE ON analyses WHEN length(NEW.course) > 1"
+        " BEGIN SELECT RAISE(ABORT, 'refused'); END"
+    )
     for _ in range(2):
         save(connection, b"a")
         assert wiping() == 1
         with pytest.raises(IntegrityError):
-            save(connection, None)
+            save(connection, b"refused")
         assert wiping() == 1

@@ -9,11 +9,17 @@ from sqlalchemy import BigInteger, Connection, Executable, Integer, Text, select
 from fanmill.domain.metrics import REWARD
 from fanmill.domain.rewards import Outcome, RewardStatus
 from fanmill.domain.values import Millis
-from fanmill.storage.dialect import given, insert_rows, matching, pack, update_rows
+from fanmill.storage.dialect import among, given, insert_rows, matching, pack, update_rows
 from fanmill.storage.tables import decisions, outcomes, rewards
 
 # A metric and a decision's id. Sorted, these give the order in which everyone locks outcomes.
 Slot = tuple[int, int]
+
+# A metric and a reward's token.
+Token = tuple[int, str]
+
+# From so many for one token, a statement of its own is quicker than a row of parameters for each.
+MANY_DECISIONS = 500
 
 _AGGREGATE = ("value", "rewards", "rewarded_at")
 
@@ -42,18 +48,26 @@ def lock_outcomes(connection: Connection, slots: Collection[Slot]) -> dict[Slot,
     return found
 
 
-def seen(
-    connection: Connection, tokens: Sequence[tuple[int, int, str]]
-) -> set[tuple[int, int, str]]:
-    """Which (metric, decision id, token) are stored.
+def seen(connection: Connection, asked: Mapping[Token, Sequence[int]]) -> dict[Token, set[int]]:
+    """For each token, those of the decisions' ids under which it is stored.
 
     This must follow the locks in a statement of its own: on PostgreSQL, the statement that waits
     for a lock does not see the rows that its holder added.
     """
-    if not tokens:
-        return set()
-    rows = connection.execute(_seeing(connection.dialect.name), pack(tokens))
-    return {(metric, decision_id, token) for metric, decision_id, token in rows.all()}
+    found: dict[Token, set[int]] = {token: set() for token in asked}
+    few = []
+    for (metric, token), ids in asked.items():
+        if len(ids) < MANY_DECISIONS:
+            few += [(metric, decision_id, token) for decision_id in ids]
+        else:
+            stored = select(rewards.c.decision_id).filter_by(metric=metric, token=token)
+            theirs = stored.where(among(connection, rewards.c.decision_id, ids))
+            found[metric, token].update(connection.scalars(theirs))
+    if few:
+        rows = connection.execute(_seeing(connection.dialect.name), pack(few))
+        for metric, decision_id, token in rows.all():
+            found[metric, token].add(decision_id)
+    return found
 
 
 def add(connection: Connection, new: Sequence[NewReward], changed: Mapping[Slot, Outcome]) -> None:

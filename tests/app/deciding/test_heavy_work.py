@@ -50,7 +50,8 @@ def test_a_batch_of_events_is_cut_by_its_listeners_and_answered_whole(
     recount(Stored(database_url), api)
 
 
-def test_a_unit_with_many_ids_keeps_every_decision_as_more_are_joined(api):
+def test_a_unit_with_many_ids_keeps_every_decision_as_more_are_joined(api, monkeypatch):
+    monkeypatch.setattr("fanmill.storage.rewards.MANY_DECISIONS", 10)
     api.create(reward=SPEND)
     ids = [f"id-{number}" for number in range(decisions.FEW_IDS + 4)]
     arms = []

@@ -43,6 +43,8 @@ log = logging.getLogger(__name__)
 
 # How far apart two nodes' readings of the database's clock may be.
 CLOCK_SLACK_MILLIS = 1000
+# Locking a unit's first few decisions is enough to make its rewards take turns.
+LOCKED_DECISIONS = 3
 
 
 class RewardResult(Struct, omit_defaults=True, gc=False):
@@ -248,11 +250,10 @@ def _apply(
     # By the reward's window, as /choose goes, so that it counts for the arm being served.
     chosen = [deciding(c.experiment.definition.reward, made, c.reward.at) for c, made in matched]
     slots: set[rewards.Slot] = set()
-    tokens: list[tuple[int, int, str]] = []
+    tokens: dict[rewards.Token, list[int]] = {}
     for (claim, made), decision in zip(matched, chosen, strict=True):
-        # The first few locks are enough to make two rewards for one unit take turns.
-        slots.update((claim.metric, d.id) for d in (decision, *made[: decisions.FEW_IDS]))
-        tokens += [(claim.metric, d.id, claim.reward.token) for d in made]
+        slots.update((claim.metric, d.id) for d in (decision, *made[:LOCKED_DECISIONS]))
+        tokens.setdefault((claim.metric, claim.reward.token), []).extend([d.id for d in made])
     outcomes = rewards.lock_outcomes(connection, slots)
     seen = rewards.seen(connection, tokens)
     keyed = {d.id for (claim, _), d in zip(matched, chosen, strict=True) if claim.reward.keyed}
@@ -268,16 +269,17 @@ def _apply(
             # Retention has just dropped it.
             status = "closed"
         elif claim.value is not None:
+            stored = seen[number, one.token]
             status = judge(
                 metric,
                 outcome,
-                seen=any((number, d.id, one.token) in seen for d in made),
+                seen=bool(stored) and any(d.id in stored for d in made),
                 closed=experiment.ended
                 or experiment.allocation.arms[decision.arm].state != "active",
                 in_window=window_is_open(metric, decided_at=decision.at, at=one.at),
             )
             if status != "duplicate":
-                seen.add((*slot, one.token))
+                stored.add(decision.id)
                 # An idempotency key may name its unit, which may have been erased a moment ago.
                 token = (_token(), False) if decision.id in erased else (one.token, one.keyed)
                 sent = None if one.value is None else float(one.value)
