@@ -1,6 +1,15 @@
-import pytest
+import random
+from collections import Counter
 
+import pytest
+from werkzeug.datastructures import MultiDict
+
+from fanmill.engine.analysis import Analysis
 from fanmill.lab.plan import PlanRequest, plan
+from fanmill.web.dashboard import words
+from fanmill.web.dashboard.checking import WrongFields
+from fanmill.web.dashboard.forms import ExperimentForm
+from fanmill.web.dashboard.settings import STOP_RULES
 from tests.web.dashboard.visitor import Page
 
 TWO_ARMS = {"key": "test", "arms.key": ["a", "b"]}
@@ -139,7 +148,7 @@ def test_a_field_that_must_be_filled_in_is_the_one_marked(admin, changes, name):
 
 
 @pytest.mark.parametrize(
-    ("changes", "name", "words"),
+    ("changes", "name", "cure"),
     [
         ({"arms.key": ["a", "a "]}, "arms.key", "Another arm is called a."),
         ({"arms.key": list(map(str, range(101)))}, "arms.key", "100 arms at most"),
@@ -180,11 +189,47 @@ def test_a_field_that_must_be_filled_in_is_the_one_marked(admin, changes, name):
     ],
 )
 def test_what_the_api_would_refuse_is_said_under_its_field_in_the_forms_units(
-    quick_api, admin, changes, name, words
+    quick_api, admin, changes, name, cure
 ):
     page = admin.send("/new", "/new", TWO_ARMS | changes)
     assert (page.status, list(page.faults)) == (422, [name])
-    assert words in page.faults[name]
+    assert cure in page.faults[name]
+
+
+NUMBERS = [
+    *(
+        f"{metric}.{name}"
+        for metric in ("reward", "metrics")
+        for name in ("window_seconds", "default", "min", "max", "sigma")
+    ),
+    *(
+        f"policy.{name}"
+        for name in ("pulls_per_arm", "horizon", "gap", "epsilon", "decay_scale", "floor")
+    ),
+    *(setting.path for setting in STOP_RULES),
+    *("metrics.margin", "arms.weight", "arms.payload", "traffic", "confidence"),
+]
+ENTRIES = ["", "0", "1", "2", "-1", "0.5", "100", "1e-20", "1e15", "1e99", "x y"]
+
+
+def test_whatever_is_typed_either_starts_an_experiment_or_marks_a_field(admin):
+    blank, chance, outcomes = admin.open("/new").form("/new").fields, random.Random(1), Counter()
+    for _ in range(600):
+        typed = blank | TWO_ARMS | SPREAD | {"arms.weight": ["1", "1"], "policy.horizon": "100"}
+        typed |= metrics("e", max="9", sigma="1", aggregation="sum")
+        typed["policy.type"] = chance.choice(list(words.POLICIES))
+        typed |= {
+            f"{m}.type": chance.choice(list(words.METRIC_TYPES)) for m in ("reward", "metrics")
+        }
+        for name in chance.sample(NUMBERS, 2):
+            typed[name] = [chance.choice(ENTRIES), *(["1"] if name.startswith("arms.") else [])]
+        try:
+            definition = ExperimentForm.read(MultiDict(typed)).spec().resolve()
+            Analysis.start(definition, ["a", "b"])
+            outcomes["started"] += 1
+        except WrongFields:
+            outcomes["marked"] += 1
+    assert min(outcomes["started"], outcomes["marked"]) > 100
 
 
 def test_every_wrong_field_is_marked_at_once(quick_api, admin):

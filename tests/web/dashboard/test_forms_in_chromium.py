@@ -40,6 +40,7 @@ def test_two_editors_keep_each_others_changes_and_see_a_clash(page, server, key)
     field(page, "stop.min_seconds").fill("7")
     field(page, "traffic").fill("30")
     field(other, "traffic").fill("20")
+    other.get_by_label("Early steering").uncheck()
     save(other, "stop")
     save(other, "traffic")
 
@@ -47,6 +48,7 @@ def test_two_editors_keep_each_others_changes_and_see_a_clash(page, server, key)
     expect(field(page, "stop.max_decisions")).to_have_value("5000")
     expect(page.locator("#stop")).not_to_contain_text("Not saved yet", use_inner_text=True)
     expect(page.locator("#traffic")).to_contain_text("Not saved yet", use_inner_text=True)
+    expect(page.get_by_label("Early steering")).not_to_be_checked()
     save(page, "traffic")
     expect(page.locator("#traffic .wrong")).to_contain_text("changed this to 20%")
     expect(field(page, "traffic")).to_be_focused()
@@ -55,7 +57,7 @@ def test_two_editors_keep_each_others_changes_and_see_a_clash(page, server, key)
 
     found = stored(server, key)
     assert (found["stop"]["max_decisions"], found["stop"]["min_seconds"]) == (5000, 7 * 86400)
-    assert found["traffic"] == 0.3
+    assert (found["traffic"], found["steer_early"]) == (0.3, False)
 
 
 def test_a_conclusion_is_refused_after_an_emergency_stop_and_keeps_its_note(page, server, key):

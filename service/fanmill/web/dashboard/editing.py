@@ -1,6 +1,6 @@
 """The Settings tab. Each card saves only the fields that were edited in it.
 
-A card's `was` holds its fields as they were shown, which tells an edit from a colleague's change.
+Each field comes with what it `was` when shown, which tells an edit from a colleague's change.
 """
 
 from collections.abc import Callable
@@ -13,7 +13,7 @@ from werkzeug.wrappers import Response as AnyResponse
 
 from fanmill.app.managing import manage, versions
 from fanmill.app.managing.specs import Change, NewArm
-from fanmill.app.parsing import convert, parse
+from fanmill.app.parsing import convert
 from fanmill.app.reporting import overview
 from fanmill.app.reporting.overview import Detail
 from fanmill.app.wording import counted
@@ -146,7 +146,7 @@ def _clash(setting: Setting, experiment: Plain) -> str:
 
 
 def _was(stored: Group) -> Group:
-    return stored.filled(parse(request.form.get("was", "{}").encode(), dict[str, str]))
+    return stored.filled(request.form, prefix="was.")
 
 
 def _typed(stored: Group) -> Group:

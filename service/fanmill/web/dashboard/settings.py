@@ -149,10 +149,10 @@ class Group(Struct, frozen=True):
                 texts |= one.show(one.default, is_rate=False)
         return cls(settings, texts)
 
-    def filled(self, sent: Texts) -> "Group":
+    def filled(self, sent: Texts, *, prefix: str = "") -> "Group":
         """A control that was not sent keeps what it holds."""
-        texts = {name: fields.lines(sent.get(name, text)) for name, text in self.texts.items()}
-        return Group(self.settings, texts)
+        texts = {name: sent.get(prefix + name, text) for name, text in self.texts.items()}
+        return Group(self.settings, {name: fields.lines(text) for name, text in texts.items()})
 
     def fitting(self, experiment: Plain) -> "Group":
         return Group(tuple(one for one in self.settings if one.fits(experiment)), self.texts)

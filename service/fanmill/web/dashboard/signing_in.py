@@ -91,6 +91,12 @@ def _with_cookie(
 ) -> AnyResponse:
     # Lax, so that a link from a chat opens signed in. No page changes an experiment on a GET.
     response.set_cookie(
-        name, value, max_age=seconds, httponly=True, samesite="Lax", secure=request.is_secure
+        name,
+        value,
+        max_age=seconds,
+        path=request.script_root or "/",
+        httponly=True,
+        samesite="Lax",
+        secure=request.is_secure,
     )
     return response

@@ -3,7 +3,8 @@
 // What is typed into a form with `data-draft` is kept in the tab's session storage until it has
 // been saved. When the form is next drawn, "restore" puts it back. "offer" does so only if the page
 // was left by sending some form: otherwise it shows what is stored, and offers the edits.
-// Controls with `data-fresh` are never kept, and `data-when` shows a part in the states it names.
+// Controls with `data-fresh` are never kept, nor those in a part that is still `data-untouched`,
+// which a colleague may change meanwhile. `data-when` shows a part in the states that it names.
 
 const PREFIX = "fanmill:";
 const SENT = `${PREFIX}sent`;
@@ -49,7 +50,9 @@ export function restore(form) {
   }
   for (const control of controlsOf(form)) {
     const value = values[control.name]?.shift();
-    if (value === undefined || value === control[propertyOf(control)]) continue;
+    if (value === undefined) continue;
+    touch(control);
+    if (value === control[propertyOf(control)]) continue;
     control[propertyOf(control)] = value;
     control.closest("details")?.setAttribute("open", "");
   }
@@ -62,9 +65,13 @@ export function discard(form) {
   location.reload();
 }
 
-function read(form) {
+function touch(control) {
+  control.closest("[data-untouched]")?.removeAttribute("data-untouched");
+}
+
+function read(form, controls = controlsOf(form)) {
   const values = {};
-  for (const control of controlsOf(form)) {
+  for (const control of controls) {
     (values[control.name] ??= []).push(control[propertyOf(control)]);
   }
   const lists = [...form.querySelectorAll("ol[id]")];
@@ -72,8 +79,8 @@ function read(form) {
 }
 
 function keep(form, state = "edited", carried = false) {
-  const typed = read(form);
-  const edited = JSON.stringify(typed) !== drawn.get(form);
+  const edited = JSON.stringify(read(form)) !== drawn.get(form);
+  const typed = read(form, controlsOf(form).filter((one) => !one.closest("[data-untouched]")));
   if (edited) sessionStorage.setItem(keyOf(form), JSON.stringify({ ...typed, carried }));
   else sessionStorage.removeItem(keyOf(form));
   show(form, edited ? state : "clean");
@@ -92,7 +99,9 @@ function carryDrafts() {
   }
 }
 
-document.addEventListener("input", ({ target: { form } }) => {
+document.addEventListener("input", ({ target }) => {
+  const { form } = target;
+  touch(target);
   if (form?.dataset.draft) keep(form, form.dataset.state === "restored" ? "restored" : "edited");
 });
 
