@@ -60,7 +60,6 @@ class NewDecision(NamedTuple):
 def find(
     connection: Connection,
     wanted: Sequence[tuple[int, str]],
-    *,
     weigh: Callable[[list[int]], None] | None = None,
 ) -> list[Unit]:
     """What is known of each (experiment id, unit).

@@ -19,7 +19,7 @@ Slot = tuple[int, int]
 Token = tuple[int, str]
 
 # From so many for one token, a statement of its own is quicker than a row of parameters for each.
-MANY_DECISIONS = 500
+MANY_DECISIONS = 1000
 
 _AGGREGATE = ("value", "rewards", "rewarded_at")
 

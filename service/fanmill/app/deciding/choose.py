@@ -123,7 +123,7 @@ def _decide(service: Service, connection: Connection, questions: list[_Question]
         wanted = [(questions[n].experiment.id, questions[n].unit) for n in open_questions]
         # Once some are stored, the group can no longer be begun anew.
         weighing = partial(weigh, connection) if len(wanted) == len(questions) else None
-        units, now = decisions.find(connection, wanted, weigh=weighing), service.clock.now()
+        units, now = decisions.find(connection, wanted, weighing), service.clock.now()
         new: dict[int, NewDecision] = {}
         for n, unit in zip(open_questions, units, strict=True):
             question = _caught_up(service, connection, questions[n], unit)

@@ -180,9 +180,7 @@ def record(
             receipts.append(refusal)
     if claims:
         wanted = [(claim.experiment.id, claim.reward.unit) for claim in claims]
-        found = decisions.find(
-            connection, wanted, weigh=partial(_weigh, connection, arrived, claims)
-        )
+        found = decisions.find(connection, wanted, partial(_weigh, connection, arrived, claims))
         _settle(connection, list(zip(claims, found, strict=True)), now=service.clock.now())
     return receipts
 
