@@ -3,7 +3,13 @@ WORKDIR /src
 COPY pyproject.toml README.md LICENSE ./
 COPY migrations migrations
 COPY service service
-RUN python -m venv /opt/fanmill && /opt/fanmill/bin/pip install --no-cache-dir .
+RUN python -m venv /opt/fanmill && /opt/fanmill/bin/pip install --no-cache-dir --only-binary :all: .
+# `--build-arg EXTRAS=fast` adds the HTTP parser in C. The compiler stays behind in this stage.
+ARG EXTRAS=
+RUN if [ -n "$EXTRAS" ]; then \
+        apt-get update && apt-get install -y --no-install-recommends gcc libc6-dev && \
+        /opt/fanmill/bin/pip install --no-cache-dir ".[$EXTRAS]"; \
+    fi
 
 FROM python:3.11-slim
 RUN useradd --uid 10001 --no-create-home fanmill && install -d -o fanmill -m 700 /data

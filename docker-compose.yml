@@ -3,7 +3,10 @@ name: fanmill
 
 services:
   fanmill:
-    build: .
+    build:
+      context: .
+      args:
+        EXTRAS: ${EXTRAS:-}
     ports:
       - "${FANMILL_LISTEN:-127.0.0.1:8000}:8000"
     environment:

@@ -144,6 +144,8 @@ class _Supervisor(Arbiter):  # type: ignore[misc]
     def stop(self, graceful: bool = True) -> None:
         if self.analyser is not None:
             self.analyser.kill()
+            # Or gunicorn 25 would reap it, and report a worker that ran out of memory.
+            self.analyser.wait()
         super().stop(graceful)
 
 
