@@ -32,7 +32,7 @@ def create_app(service: Service) -> Flask:
     app.config["MAX_CONTENT_LENGTH"] = MAX_BODY_BYTES
     app.url_map.merge_slashes = False
     if proxies := service.settings.trusted_proxies:
-        app.wsgi_app = trust(app.wsgi_app, proxies)  # type: ignore[method-assign]
+        app.wsgi_app = trust(app.wsgi_app, proxies)  # type: ignore[assignment]
     problems.register(app)
     for routes in (decisions, ofrep, experiments, operations, health, dashboard):
         app.register_blueprint(routes.blueprint)
