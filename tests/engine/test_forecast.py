@@ -10,13 +10,18 @@ def test_thin_data_is_too_early_to_call_a_tie(each):
     assert Bench().feed([0.05, 0.05], each).findings.forecast.outlook == "too_early"
 
 
-def test_tied_arms_get_a_tolerance_that_ends_it_soon():
+def test_tied_arms_get_a_tolerance_that_ends_it_at_once():
     bench = Bench().feed([0.05, 0.05], 20_000)
     forecast = bench.findings.forecast
     assert (forecast.outlook, forecast.decisions) == ("tied", None)
-    assert bench.patch(tolerance=forecast.tolerance).verdict is None
+    assert bench.patch(tolerance=0.7 * forecast.tolerance).verdict is None
     assert bench.findings.forecast.decisions[1] < 100_000
-    assert bench.feed([0.05, 0.05], 25_000).verdict == (0, "tolerance")
+    assert bench.patch(tolerance=forecast.tolerance).verdict == (0, "tolerance")
+
+
+def test_no_tolerance_is_suggested_where_none_would_end_it():
+    forecast = Bench(min_seconds=60).feed([0.05, 0.05], 20_000).findings.forecast
+    assert (forecast.outlook, forecast.tolerance) == ("tied", None)
 
 
 def test_a_budget_caps_the_range():

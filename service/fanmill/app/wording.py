@@ -1,7 +1,9 @@
 """Numbers and lists as they read in a sentence."""
 
+import unicodedata
 from collections.abc import Sequence
 
+_TURNING = ("R", "AL", "AN", "RLE", "RLO", "RLI", "LRO")
 _UNITS = ((86400, "day", "days"), (3600, "h", "h"), (60, "min", "min"), (1, "s", "s"))
 
 
@@ -15,7 +17,15 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def named(name: str | None) -> str:
+    """A user's name for something, isolated if its direction would reorder the words around it."""
+    text = name or ""
+    turns = any(unicodedata.bidirectional(character) in _TURNING for character in text)
+    return f"\u2068{text}\u2069" if turns else text
+
+
 def listed(names: Sequence[str], *, most: int = 4) -> str:
+    names = [named(name) for name in names]
     if len(names) > most:
         names = [*names[: most - 1], f"{len(names) - most + 1} more"]
     return " and ".join(filter(None, (", ".join(names[:-1]), *names[-1:])))

@@ -20,6 +20,8 @@ UNKNOWN = "–"
 
 # Control codes, and the overrides that would reverse the rest of a line.
 _UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+# A name that the service has isolated, which is how it keeps its direction to itself.
+_ISOLATED = re.compile("\u2068([^\u2066-\u2069]*)\u2069")
 # A pipe or a file has no edge to wrap at.
 _UNLIMITED_WIDTH = 10_000
 
@@ -28,7 +30,11 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, 
 
 def printable(text: str) -> str:
     """The text on one line, with its control characters spelt out."""
-    return _UNSAFE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+    parts = (
+        _UNSAFE.sub(lambda found: found[0].encode("unicode_escape").decode(), part)
+        for part in _ISOLATED.split(text)
+    )
+    return "".join(f"\u2068{part}\u2069" if n % 2 else part for n, part in enumerate(parts))
 
 
 def say(text: str = "", *, style: str = "") -> None:

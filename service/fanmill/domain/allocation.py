@@ -83,6 +83,15 @@ class AllocationState(Strict, frozen=True, kw_only=True):
         return [index for index, arm in enumerate(self.arms) if arm.state == "active"]
 
     @property
+    def candidates(self) -> list[int]:
+        """Those that the reward may show to be best: not taken out by a person or a guardrail."""
+        return [
+            index
+            for index, arm in enumerate(self.arms)
+            if arm.state != "removed" and not (arm.elimination and arm.elimination.metric)
+        ]
+
+    @property
     def control(self) -> int:
         """The first arm or, once a person has removed it, the arm that stands in for it."""
         return self.active[0] if self.arms[CONTROL].state == "removed" else CONTROL

@@ -89,6 +89,8 @@ class Concluded(_Entry, frozen=True, kw_only=True, tag="concluded"):
     at: datetime
     decisions: int
     note: str | None = None
+    # All that had been made by then, where `decisions` counts the folded ones.
+    decisions_made: int | None = None
     # Whether a person accepted a proposal.
     signed_off: bool = False
 

@@ -2,6 +2,7 @@
 
 Every document is written with its `version`; one without is version 1. To change what a document
 holds, add a step to its `upgrades` that turns the version before into the new one, as plain data.
+A field with a default needs no conversion, but its step must exist, so that older nodes refuse it.
 A document from a newer release, or with a field or value that this one lacks, is `Unreadable`.
 """
 
@@ -48,9 +49,16 @@ class Format(Struct, frozen=True):
             raise Unreadable(f"in its {self.name}: {error}") from error
 
 
-def _with_defaults(fields: dict[str, Any]) -> dict[str, Any]:
-    """The step to a version that only adds fields, whose defaults suit the older documents."""
-    return fields
+def _with_lifts_by_magnitude(value: Any) -> Any:
+    """Version 1 divided by a negative mean, so that a rise read as a fall."""
+    if isinstance(value, list):
+        return [_with_lifts_by_magnitude(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    if (value.get("lift") or 0) * (value.get("difference") or 0) < 0:
+        low, high = value["lift_interval"]
+        return value | {"lift": -value["lift"], "lift_interval": [-high, -low]}
+    return {name: _with_lifts_by_magnitude(item) for name, item in value.items()}
 
 
 def _without_early_steering(fields: dict[str, Any]) -> dict[str, Any]:
@@ -58,9 +66,9 @@ def _without_early_steering(fields: dict[str, Any]) -> dict[str, Any]:
 
 
 DEFINITION = Format("definition", msgspec.json, (_without_early_steering,))
-ALLOCATION = Format("allocation", msgspec.json, (_with_defaults,))
-FINDINGS = Format("findings", msgspec.json, (_with_defaults,))
-HISTORY_POINT = Format("history", msgspec.json)
+ALLOCATION = Format("allocation", msgspec.json, (_with_lifts_by_magnitude,))
+FINDINGS = Format("findings", msgspec.json, (_with_lifts_by_magnitude,))
+HISTORY_POINT = Format("history", msgspec.json, (_with_lifts_by_magnitude,))
 BATCH = Format("batch", msgspec.json)
-ANALYSIS = Format("evidence", msgspec.msgpack, (_with_defaults,))
+ANALYSIS = Format("evidence", msgspec.msgpack, (_with_lifts_by_magnitude,))
 SEGMENT = Format("segment", msgspec.msgpack)

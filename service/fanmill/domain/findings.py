@@ -71,6 +71,14 @@ class Forecast(Strict, frozen=True, kw_only=True):
 Progress = dict[str, int | float | str | None]
 
 
+class Margin(Strict, frozen=True, kw_only=True):
+    """One arm less the rival that it is least sure to beat."""
+
+    over: int
+    difference: float
+    interval: Interval
+
+
 class Findings(Strict, frozen=True, kw_only=True):
     """Arms are given by their position in the experiment."""
 
@@ -90,6 +98,8 @@ class Findings(Strict, frozen=True, kw_only=True):
     gain: float | None = None
     # The leader by the provisional evidence, where there is any.
     early_leader: int | None = None
+    # Of the winner or, until there is one, the leader, over the arms that were never eliminated.
+    margin: Margin | None = None
 
 
 class SegmentValue(Strict, frozen=True, kw_only=True):

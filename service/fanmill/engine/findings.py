@@ -3,13 +3,13 @@
 import numpy as np
 from msgspec.structs import replace
 
-from fanmill.domain.findings import Confidence, Findings, MetricFindings, Progress
+from fanmill.domain.findings import Confidence, Findings, Margin, MetricFindings, Progress
 from fanmill.domain.metrics import REWARD
 from fanmill.engine.forecast import forecast
 from fanmill.engine.guardrails import p_value
 from fanmill.engine.provisional import Provisional
 from fanmill.engine.state import AnalysisState
-from fanmill.engine.tolerance import within_tolerance
+from fanmill.engine.tolerance import sufficient_tolerance, within_tolerance
 from fanmill.engine.weights import weighing_context
 from fanmill.inference import ranking
 from fanmill.policies.policy import Policy, PolicyContext
@@ -34,7 +34,7 @@ def report(
     if context and not allocation.proposal:
         progress = design.policy.progress(weighing_context(state, provisional))
         waiting_for = _waiting_for(state, context, leader, close=close or confident(state))
-    candidates = _candidates(state)
+    candidates = state.checkpoint.allocation.candidates
     p_values = _p_values(state, candidates)
     rivals = (p_values[arm] for arm in candidates if arm != leader)
     doubt = 1.0 if leader is None else max(rivals, default=0.0)
@@ -52,6 +52,8 @@ def report(
     wanted = with_forecast and not allocation.proposal
     if wanted and context and not _proven(design.policy, context, confidence):
         outlook = forecast(design.policy, context, leader)
+        if outlook.outlook == "tied" and leader is not None:
+            outlook = replace(outlook, tolerance=_ending_tolerance(state, leader))
     return Findings(
         folded=state.reward.folded,
         leader=leader,
@@ -63,6 +65,7 @@ def report(
         before_min_seconds=state.before_min_seconds and allocation.conclusion is None,
         forecast=outlook,
         gain=_gain(state),
+        margin=_margin(state, leader if allocation.winner is None else allocation.winner),
         early_leader=provisional.leader()
         if provisional and REWARD in provisional.metrics
         else None,
@@ -88,7 +91,7 @@ def _of_metric(
 
 def confident(state: AnalysisState) -> bool:
     """Whether the report's status would be `confident`, for a fraction of its cost."""
-    candidates = _candidates(state)
+    candidates = state.checkpoint.allocation.candidates
     p_values = _p_values(state, candidates)
     unbeaten = [arm for arm in candidates if p_values[arm] > state.design.delta]
     if len(unbeaten) > 1:
@@ -97,15 +100,6 @@ def confident(state: AnalysisState) -> bool:
     if state.checkpoint.allocation.conclusion is None:
         leader = ranking.leader(state.reward.evidence, state.active)
     return leader is not None and unbeaten in ([], [leader])
-
-
-def _candidates(state: AnalysisState) -> list[int]:
-    """An arm that a person or a guardrail took out cannot be the best, so it tells against none."""
-    return [
-        position
-        for position, arm in enumerate(state.checkpoint.allocation.arms)
-        if arm.state != "removed" and not (arm.elimination and arm.elimination.metric)
-    ]
 
 
 def _p_values(state: AnalysisState, candidates: list[int]) -> list[float]:
@@ -117,6 +111,14 @@ def _p_values(state: AnalysisState, candidates: list[int]) -> list[float]:
 def _proven(policy: Policy, context: PolicyContext, confidence: Confidence) -> bool:
     scheduled = policy.pulls_needed(context, np.zeros(1))
     return confidence.status != "collecting" if scheduled is None else not scheduled.any()
+
+
+def _ending_tolerance(state: AnalysisState, leader: int) -> float | None:
+    """One that would end the experiment at once. None where no tolerance could."""
+    blocked = state.before_min_seconds or leader in state.uncleared(state.active)
+    if blocked or state.design.policy.own_tolerance:
+        return None
+    return sufficient_tolerance(state.reward, leader, state.active)
 
 
 def _waiting_for(
@@ -131,6 +133,22 @@ def _waiting_for(
         blocked = policy.judge(replace(context, uncleared=frozenset())) != policy.judge(context)
     guardrails = state.guardrails.values() if blocked else ()
     return tuple(guardrail.key for guardrail in guardrails if guardrail.pending(context.active))
+
+
+def _margin(state: AnalysisState, front: int | None) -> Margin | None:
+    """An eliminated arm's bets are forgotten, so it has only the margin of its elimination."""
+    arms, reward = state.checkpoint.allocation.arms, state.reward
+    rivals = np.array(
+        [n for n, arm in enumerate(arms) if n != front and arm.state in ("active", "retired")]
+    )
+    if front is None or arms[front].elimination or not len(rivals):
+        return None
+    bounds = reward.evidence.lower_bound(front, rivals, reward.log_alphas[front, rivals])
+    closest = int(rivals[bounds.argmin()])
+    found = reward.compare(front, closest)
+    if found.difference is None or found.interval is None:
+        return None
+    return Margin(over=closest, difference=found.difference, interval=found.interval)
 
 
 def _gain(state: AnalysisState) -> float | None:

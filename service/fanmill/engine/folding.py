@@ -46,9 +46,9 @@ class Folding:
                     findings = analysis.findings(forecast=False)
                     self.points.append(point(analysis.allocation, findings, at=now))
 
-    def look_ahead(self, pending: Pending) -> None:
+    def look_ahead(self, pending: Pending, *, steer: bool = True) -> None:
         """After `fold`, with what it has left."""
-        self.analysis.look_ahead(pending, now=self._now, steer=self._steer)
+        self.analysis.look_ahead(pending, now=self._now, steer=steer and self._steer)
 
     def check_time(self, *, began: Millis, watermark: Millis) -> Millis | None:
         """End the experiment if `max_seconds` has passed, or else say when it will."""

@@ -1,8 +1,7 @@
 """How much longer an experiment will take: its future, played out from plausible true means."""
 
-from collections.abc import Callable
 from functools import lru_cache
-from math import ceil, floor, log10, sqrt
+from math import ceil, floor, sqrt
 
 import numpy as np
 
@@ -11,7 +10,7 @@ from fanmill.domain.findings import Forecast
 from fanmill.engine.tolerance import tolerances
 from fanmill.inference import ranking
 from fanmill.inference.arrays import Floats
-from fanmill.inference.projection import race, radius, walks
+from fanmill.inference.projection import race, radius, rounded, walks
 from fanmill.policies.policy import Policy, PolicyContext
 
 FUTURES = 160
@@ -69,7 +68,7 @@ def forecast(policy: Policy, context: PolicyContext, leader: int | None) -> Fore
     soonest, latest = np.maximum(decisions, 1).tolist()
     # The policy looks only between batches, so the end may come a batch late.
     latest += full_batch(reward.metric, folded=int(reward.folded + latest), active_arms=len(active))
-    low, high = (int(min(end, left)) for end in (_rounded(soonest, floor), _rounded(latest, ceil)))
+    low, high = (int(min(end, left)) for end in (rounded(soonest, floor), rounded(latest, ceil)))
 
     if leads[runner_up] >= CLEAR_LEAD or (scheduled is not None and not policy.eliminates):
         return Forecast(outlook="separating", decisions=(low, high))
@@ -80,15 +79,7 @@ def forecast(policy: Policy, context: PolicyContext, leader: int | None) -> Fore
     yardstick = min(level, 1 - level) if evidence.bounded else sqrt(variance) / 2
     if enough > SMALL_TOLERANCE * yardstick and count.min() < MANY_OUTCOMES:
         return Forecast(outlook="too_early", decisions=ends)
-    return Forecast(
-        outlook="tied", decisions=ends, tolerance=_rounded(enough * reward.scale.span, ceil)
-    )
-
-
-def _rounded(number: float, way: Callable[[float], int]) -> float:
-    """To two significant digits, which is all that a forecast deserves."""
-    power = floor(log10(number)) - 1
-    return float(f"{way(number / 10.0**power)}e{power}")
+    return Forecast(outlook="tied", decisions=ends)
 
 
 @lru_cache(maxsize=4)

@@ -1,11 +1,14 @@
 """The rule that ends a tie."""
 
+from math import ceil, inf
+
 import numpy as np
 
 from fanmill.domain.stop import StopRules
 from fanmill.inference.arrays import Floats, Indices
 from fanmill.inference.figures import baselines
 from fanmill.inference.metric_evidence import MetricEvidence
+from fanmill.inference.projection import rounded
 
 
 def tolerances(reward: MetricEvidence, stop: StopRules, leader: int, rivals: Indices) -> Floats:
@@ -33,3 +36,11 @@ def within_tolerance(
     allowed = tolerances(reward, stop, leader, rivals)
     strength = reward.evidence.log_e_value(leader, rivals, -allowed)
     return bool((strength + reward.log_alphas[leader, rivals] >= 0).all())
+
+
+def sufficient_tolerance(reward: MetricEvidence, leader: int, active: list[int]) -> float | None:
+    """A tolerance that the leader is already within, with room for the next few batches."""
+    rivals = np.array([arm for arm in active if arm != leader], dtype=np.int64)
+    bounds = reward.evidence.lower_bound(leader, rivals, reward.log_alphas[leader, rivals])
+    least = -float(bounds.min()) * reward.scale.span
+    return rounded(1.1 * least, ceil) if 0 < least < inf else None

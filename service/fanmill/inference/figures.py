@@ -51,7 +51,7 @@ def compare(
             Comparison(
                 difference=change if estimated else None,
                 interval=_finite(interval),
-                lift=max(change / mean, least) + 0.0 if lifts and estimated and mean else None,
+                lift=max(change / abs(mean), least) + 0.0 if lifts and estimated and mean else None,
                 lift_interval=lifts,
             )
         )
@@ -88,5 +88,5 @@ def _finite(interval: list[float]) -> Interval | None:
 def _quotient(above: list[float], below: list[float], *, least: float) -> Interval | None:
     if below[0] <= 0 <= below[1]:
         return None
-    corners = [max(top / bottom, least) + 0.0 for top in above for bottom in below]
+    corners = [max(top / abs(bottom), least) + 0.0 for top in above for bottom in below]
     return _finite([min(corners), max(corners)])

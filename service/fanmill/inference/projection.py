@@ -3,6 +3,9 @@
 Nothing is ever eliminated or concluded on it.
 """
 
+from collections.abc import Callable
+from math import floor, log10
+
 import numpy as np
 
 from fanmill.inference.arrays import Flags, Floats, Indices
@@ -46,3 +49,9 @@ def _first(happened: Flags) -> Indices:
     happened[..., -1] = True
     first: Indices = happened.argmax(axis=-1)
     return first
+
+
+def rounded(number: float, way: Callable[[float], int]) -> float:
+    """To two significant digits, which is all that a forecast deserves."""
+    power = floor(log10(number)) - 1
+    return float(f"{way(number / 10.0**power)}e{power}")

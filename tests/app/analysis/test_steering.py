@@ -59,7 +59,9 @@ def test_an_arm_that_looks_worse_is_held_back_at_the_next_look_and_keeps_its_uni
     assert (report["eliminated"], report["confidence"]["reached"]) == ([], 0)
     assert [arm["state"] for arm in report["arms"]] == ["active"] * 3
     assert "c is held back" in report["summary"]
-    assert report["arms"][2]["early_versus_control"]["difference"] == pytest.approx(-0.28, abs=0.01)
+    assert report["arms"][2]["early"]["versus_control"]["difference"] == pytest.approx(
+        -0.28, abs=0.01
+    )
     again = api.choose_many([choice["unit"] for choice in choices])
     assert [choice["arm"] for choice in again] == [choice["arm"] for choice in choices]
 

@@ -22,7 +22,7 @@ def test_an_experiment_with_no_outcomes_has_a_table(local):
     local.create(arms=["[red]a", "b"])
     lines = cells(status("test").stdout)
     assert lines[0] == "test: running, 0 decisions"
-    assert any(line.startswith("[red]a active 50.0% 0 0 –") for line in lines)
+    assert any(line.startswith("[red]a active 50.0% 0 0 1") for line in lines)
 
 
 def test_json_is_the_report_as_the_service_gives_it(local):

@@ -5,10 +5,11 @@ import shlex
 import pytest
 from sqlalchemy import event
 
+from fanmill.app import figures
 from fanmill.app.reporting import overview
 from fanmill.domain.findings import Comparison
 from fanmill.domain.metrics import Metric
-from fanmill.web.dashboard import figures, words
+from fanmill.web.dashboard import words
 from fanmill.web.dashboard.results import Axis
 from tests.web.dashboard.visitor import Visitor, run_until_settled
 

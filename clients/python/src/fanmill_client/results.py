@@ -115,6 +115,37 @@ class EarlyComparison(Struct, frozen=True, kw_only=True):
     lift: float | None
 
 
+class EarlyFigures(Struct, frozen=True, kw_only=True):
+    """All of an arm's decisions, as if every open window ended now. They prove nothing."""
+
+    outcomes: int
+    total: float
+    mean: float
+    versus_control: EarlyComparison | None
+
+
+class Effect(Struct, frozen=True, kw_only=True):
+    """The size of a win over the control, shrunk for having been measured as the test ended."""
+
+    arm: str
+    difference: float
+    lift: float | None
+
+
+class Margin(Struct, frozen=True, kw_only=True):
+    """`arm` less the runner-up, `over`."""
+
+    arm: str
+    over: str
+    difference: float
+    interval: _Interval
+
+
+class Milestone(Struct, frozen=True, kw_only=True):
+    at: datetime
+    decisions: int
+
+
 class Confidence(Struct, frozen=True, kw_only=True):
     status: str
     reached: float
@@ -143,13 +174,15 @@ class Alert(Struct, frozen=True, kw_only=True):
 
 
 class SettledArm(Struct, frozen=True, kw_only=True):
-    """An arm's figures from its settled outcomes."""
+    """An arm's figures from its settled outcomes. With `too_few_settled`, do not quote them."""
 
     key: str
     settled: int
+    total: float | None = None
     mean: float | None
     interval: _Interval | None
     versus_control: Comparison | None
+    too_few_settled: bool = False
 
 
 class ArmReport(SettledArm, frozen=True, kw_only=True):
@@ -157,10 +190,12 @@ class ArmReport(SettledArm, frozen=True, kw_only=True):
 
     state: str
     probability: float
+    share: float | None = None
+    span: str | None = None
     decisions: int
     rewards: int
     observed_mean: float | None
-    early_versus_control: EarlyComparison | None = None
+    early: EarlyFigures | None = None
     p_value_best: float | None
     cleared: bool | None
     elimination: Elimination | None
@@ -171,7 +206,7 @@ class MetricArm(SettledArm, frozen=True, kw_only=True):
     decisions: int
     rewards: int
     observed_mean: float | None
-    early_versus_control: EarlyComparison | None = None
+    early: EarlyFigures | None = None
     guardrail: str | None
 
 
@@ -206,11 +241,15 @@ class Report(Struct, frozen=True, kw_only=True):
     summary: str
     leader: str | None
     early_leader: str | None = None
+    ahead: str | None = None
     winner: str | None
     conclusion: Conclusion | None
     proposal: Proposal | None = None
     eliminated: list[str]
     confidence: Confidence
+    target_reached: Milestone | None = None
+    margin: Margin | None = None
+    shrunk_effect: Effect | None = None
     pending: Pending
     progress: dict[str, Any]
     forecast: Forecast | None

@@ -54,9 +54,9 @@ def fold(
         backlog.subtract_from(change)
     # Read after the rows, so it holds them all. If one has changed since, the stamp finds out.
     still_open = pending.read(connection, experiment, change)
-    folding.look_ahead(still_open)
     wakes = [backlog.wake_at for backlog in backlogs]
-    # `max_seconds` ends the experiment only once all that is ready has been folded.
+    # Holds and `max_seconds` wait until all that is ready has been folded.
+    folding.look_ahead(still_open, steer=AT_ONCE not in wakes)
     if AT_ONCE not in wakes:
         wakes.append(folding.check_time(began=experiment.created_at, watermark=watermark))
     wake_at = min((wake for wake in wakes if wake is not None), default=None)

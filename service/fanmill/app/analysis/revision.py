@@ -21,6 +21,7 @@ class Revision(Struct, frozen=True, kw_only=True):
     analysis: bytes | None
     findings: Findings
     points: list[Point]
+    decisions: int
 
 
 def revise(
@@ -41,6 +42,7 @@ def revise(
         after=after,
         analysis=analysis.dump(),
         findings=findings,
+        decisions=decisions,
         points=[point(allocation, findings, at=now, pinned=True)] if pinned else [],
     )
 
@@ -54,5 +56,7 @@ def store(audit_trail: AuditTrail, revision: Revision) -> None:
         experiments.save(connection, after, now=audit_trail.now)
     if after.allocation.epoch != before.allocation.epoch:
         experiments.add_epoch(connection, after, now=audit_trail.now)
-    for entry, notify in verdicts(before.allocation, after, revision.findings):
+    for entry, notify in verdicts(
+        before.allocation, after, revision.findings, decisions=revision.decisions
+    ):
         audit_trail.add(after, entry, notify=notify)

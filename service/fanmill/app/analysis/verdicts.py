@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from msgspec import structs
 
 from fanmill.app.reporting.builder import conclusion_report, elimination_report
+from fanmill.app.reporting.claims import confidence_of
 from fanmill.domain import audit
 from fanmill.domain.allocation import AllocationState
 from fanmill.domain.findings import Findings
@@ -14,7 +15,9 @@ from fanmill.engine.experiment import Experiment
 Entries = Iterator[tuple[audit.Entry, bool]]
 
 
-def verdicts(before: AllocationState, after: Experiment, findings: Findings) -> Entries:
+def verdicts(
+    before: AllocationState, after: Experiment, findings: Findings, *, decisions: int
+) -> Entries:
     yield from _eliminations(before, after)
     allocation = after.allocation
     conclusion = conclusion_report(allocation.conclusion)
@@ -26,7 +29,8 @@ def verdicts(before: AllocationState, after: Experiment, findings: Findings) -> 
         concluded = audit.Concluded(
             winner=allocation.arms[allocation.winner].key,
             leader=after.arm_key(findings.leader),
-            confidence=findings.confidence,
+            confidence=confidence_of(findings, allocation),
+            decisions_made=decisions,
             signed_off=proposed == (allocation.winner, conclusion.basis),
             **structs.asdict(conclusion),
         )

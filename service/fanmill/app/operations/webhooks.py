@@ -14,9 +14,9 @@ import httpx
 import msgspec
 from msgspec import Struct
 
-from fanmill.app.reporting.summary import ready_sentence
+from fanmill.app.reporting.summary import ended_after, ready_sentence
 from fanmill.app.service import Service
-from fanmill.app.wording import counted, duration
+from fanmill.app.wording import counted, duration, named
 from fanmill.domain.audit import Concluded, Eliminated, HeldBack, Ready, Warned
 from fanmill.storage import outbox
 from fanmill.storage.audit import Event
@@ -116,13 +116,13 @@ def _sentence(event: Event) -> str:
             return entry.message
         case Eliminated():
             guardrail = f" on the guardrail {entry.metric}" if entry.metric else ""
-            after, why = counted(entry.decisions, "decision"), f"it is worse than {entry.by}"
-            return f"{entry.arm} was eliminated after {after}: {why}{guardrail}."
+            after, why = counted(entry.decisions, "decision"), f"it is worse than {named(entry.by)}"
+            return f"{named(entry.arm)} was eliminated after {after}: {why}{guardrail}."
         case HeldBack():
             guardrail = f" on the guardrail {entry.metric}" if entry.metric else ""
             return (
-                f"{entry.arm} is held back, with a tenth of its weight: so far it looks worse"
-                f" than {entry.by}{guardrail}. That is not yet proven."
+                f"{named(entry.arm)} is held back, with a tenth of its weight: so far it looks"
+                f" worse than {named(entry.by)}{guardrail}. That is not yet proven."
             )
         case Ready():
             return ready_sentence(entry)
@@ -133,8 +133,10 @@ def _sentence(event: Event) -> str:
                 status == "confident" and entry.leader != entry.winner
             )
             caveat = " The evidence does not show that it is the best." if thin else ""
-            after = counted(entry.decisions, "decision")
+            after = ended_after(entry)
             signed = f" {event.actor} signed it off." if entry.signed_off and event.actor else ""
             note = f" Note: {entry.note}" if entry.note else ""
-            return f"{entry.winner} is the winner after {after}: {why}.{caveat}{signed}{note}"
+            return (
+                f"{named(entry.winner)} is the winner after {after}: {why}.{caveat}{signed}{note}"
+            )
     return f"{event.type.replace('_', ' ')}. See the experiment's events."

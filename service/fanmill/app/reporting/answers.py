@@ -114,32 +114,76 @@ class HoldReport(Answer, frozen=True, kw_only=True):
 
 
 class SettledArm(Answer, frozen=True, kw_only=True):
-    """What the folded batches show of one arm."""
+    """What the folded batches show of one arm. `total` sums the `settled` outcomes."""
 
     key: str
     settled: int
+    total: float | None = None
     mean: float | None
     interval: Interval | None
     versus_control: Comparison | None
 
 
-class MeasuredArm(SettledArm, frozen=True, kw_only=True):
+class ShownArm(SettledArm, frozen=True, kw_only=True):
+    """With `too_few_settled`, its settled figures, and comparisons with them, are not to quote."""
+
+    too_few_settled: bool = False
+
+
+class EarlyFigures(Answer, frozen=True, kw_only=True):
+    """All of an arm's decisions, as if every open window ended now. They prove nothing."""
+
+    outcomes: int
+    total: float
+    mean: float
+    versus_control: EarlyComparison | None
+
+
+class MeasuredArm(ShownArm, frozen=True, kw_only=True):
     """With the live figures. `observed_mean` is as if every open window ended now.
 
-    So is `early_versus_control`, which is null when no outcome is pending.
+    `early` is null where all of its decisions have settled.
     """
 
     decisions: int
     rewards: int
     observed_mean: float | None
-    early_versus_control: EarlyComparison | None = None
+    early: EarlyFigures | None = None
+
+
+class Effect(Answer, frozen=True, kw_only=True):
+    """The size of a win over the control, shrunk for having been measured as the test ended."""
+
+    arm: str
+    difference: float
+    lift: float | None
+
+
+class MarginReport(Answer, frozen=True, kw_only=True):
+    """`arm` less the runner-up, `over`."""
+
+    arm: str
+    over: str
+    difference: float
+    interval: Interval
+
+
+class MilestoneReport(Answer, frozen=True, kw_only=True):
+    at: datetime
+    decisions: int
 
 
 class ArmReport(MeasuredArm, frozen=True, kw_only=True):
-    """`cleared` says whether it is within every guardrail's margin; null without guardrails."""
+    """`cleared` says whether it is within every guardrail's margin; null without guardrails.
+
+    `share` is what it gets of new units now, which a pause or an archive sets apart from its
+    `probability`. `span` says what `versus_control` covers, where that is not the whole run.
+    """
 
     state: ArmState
     probability: float
+    share: float | None = None
+    span: str | None = None
     p_value_best: float | None
     cleared: bool | None
     elimination: EliminationReport | None
@@ -193,7 +237,7 @@ class SegmentRow(Answer, frozen=True, kw_only=True):
 
     value: str
     decisions: int
-    arms: list[SettledArm]
+    arms: list[ShownArm]
 
 
 class SegmentReport(Answer, frozen=True, kw_only=True):
@@ -212,6 +256,7 @@ class Report(Answer, frozen=True, kw_only=True):
     """`estimated_gain` is the reward won (saved, under `minimize`) over an even split so far.
 
     `early_leader` leads as if every open window ended now. It is null when none is open.
+    `ahead` is the `leader` where it is fair to name one: not in a tie, nor on too few outcomes.
     """
 
     experiment: str
@@ -221,11 +266,15 @@ class Report(Answer, frozen=True, kw_only=True):
     summary: str
     leader: str | None
     early_leader: str | None = None
+    ahead: str | None = None
     winner: str | None
     conclusion: ConclusionReport | None
     proposal: ProposalReport | None = None
     eliminated: list[str]
     confidence: Confidence
+    target_reached: MilestoneReport | None = None
+    margin: MarginReport | None = None
+    shrunk_effect: Effect | None = None
     pending: Pending
     progress: Progress
     forecast: ForecastReport | None

@@ -4,6 +4,7 @@ from sqlalchemy import Connection
 
 from fanmill.app.call import Call
 from fanmill.app.reporting.answers import History, HistoryArm, HistoryPoint
+from fanmill.app.reporting.builder import settled_fields
 from fanmill.domain.values import to_datetime
 from fanmill.engine.history import Point, point
 from fanmill.storage import analyses
@@ -31,14 +32,10 @@ def _named(stored: Point, keys: list[str]) -> HistoryPoint:
     columns = zip(keys, stored.states, stored.allocation, stored.figures, strict=False)
     arms = [
         HistoryArm(
-            key=key,
+            **settled_fields(key, figures),
             state=state,
             probability=probability,
             decisions=figures.folded,
-            settled=figures.settled,
-            mean=figures.mean,
-            interval=figures.interval,
-            versus_control=figures.versus_control,
         )
         for key, state, probability, figures in columns
     ]

@@ -37,13 +37,16 @@ class Observation(Struct, frozen=True, kw_only=True):
         active = self.experiment.allocation.active
         return sum(self.live[REWARD, arm].decisions - figures[arm].folded for arm in active)
 
-    def mean_so_far(self, number: int, arm: int) -> float | None:
-        """An arm's mean over all its decisions, as if every open window ended now."""
+    def so_far(self, number: int, arm: int) -> tuple[int, float]:
+        """The count and the sum of all an arm's outcomes, as if every open window ended now."""
         metric, live = self.experiment.definition.metric(number), self.live[number, arm]
         decisions = self.live[REWARD, arm].decisions
         count = live.answered if metric.default is None else decisions
-        total = live.total + (metric.default or 0) * (decisions - live.answered)
-        return metric.clip(total / count) if count else None
+        return count, live.total + (metric.default or 0) * (decisions - live.answered)
+
+    def mean_so_far(self, number: int, arm: int) -> float | None:
+        count, total = self.so_far(number, arm)
+        return self.experiment.definition.metric(number).clip(total / count) if count else None
 
     def total(self, metric: int, field: str) -> int:
         """One of the live counts, over all arms."""

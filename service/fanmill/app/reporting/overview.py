@@ -8,10 +8,10 @@ from msgspec import Meta, Struct
 from sqlalchemy import Connection
 
 from fanmill.app.call import Call
-from fanmill.app.reporting import report, warnings
+from fanmill.app.reporting import claims, report
 from fanmill.app.reporting.answers import Alert, ExperimentView, Report
-from fanmill.app.reporting.builder import describe
-from fanmill.app.reporting.observation import Observation, observe
+from fanmill.app.reporting.builder import build_report, describe
+from fanmill.app.reporting.observation import Observation, Timing, observe
 from fanmill.domain.allocation import State
 from fanmill.domain.errors import Unreadable
 from fanmill.domain.findings import Confidence, Findings
@@ -21,7 +21,7 @@ from fanmill.storage import analyses, experiments
 PAGE_SIZE = 25
 
 # Why the confidence says nothing of the evidence: it stays at 0 until `min_seconds` have passed,
-# and it is 1 once people or guardrails have taken out every rival.
+# and once people or guardrails have taken out every rival.
 Caveat = Literal["min_seconds", "unopposed"]
 
 
@@ -117,11 +117,7 @@ def detail(call: Call, key: str, *, segment: str | None = None) -> Detail:
 def _caveat(experiment: Experiment, findings: Findings) -> Caveat | None:
     if findings.before_min_seconds and not (findings.confidence.reached or experiment.ended):
         return "min_seconds"
-    compared = sum(
-        arm.state != "removed" and not (arm.elimination and arm.elimination.metric)
-        for arm in experiment.allocation.arms
-    )
-    return "unopposed" if compared < 2 else None
+    return "unopposed" if claims.is_unopposed(experiment.allocation) else None
 
 
 def _matches(experiment: Experiment, words: list[str]) -> bool:
@@ -134,14 +130,14 @@ def _matches(experiment: Experiment, words: list[str]) -> bool:
 
 
 def _row(observed: Observation) -> OverviewRow:
-    experiment = observed.experiment
+    experiment, status = observed.experiment, build_report(observed, Timing())
     return OverviewRow(
         experiment=describe(experiment),
         active_arms=len(experiment.allocation.active),
         decisions=observed.decisions,
-        leader=experiment.arm_key(observed.findings.leader),
+        leader=status.ahead,
         proposed=bool(experiment.allocation.proposal) and not experiment.ended,
-        confidence=observed.findings.confidence,
+        confidence=status.confidence,
         caveat=_caveat(experiment, observed.findings),
-        warnings=warnings.find(observed),
+        warnings=status.warnings,
     )

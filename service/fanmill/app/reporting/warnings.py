@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from fanmill.app.reporting.answers import Alert, WarningCode
 from fanmill.app.reporting.observation import Observation
 from fanmill.app.service import jump_warning
-from fanmill.app.wording import counted, duration, listed
+from fanmill.app.wording import counted, duration, listed, named
 from fanmill.domain.allocation import CONTROL
 from fanmill.domain.metrics import REWARD
 
@@ -115,7 +115,7 @@ def _at_risk(observed: Observation, number: int) -> str:
 
     def so_far(arm: int) -> str:
         mean = observed.mean_so_far(number, arm) or 0
-        return f"{arms[arm].key} ({mean:{'.1%' if is_rate else '.4g'}})"
+        return f"{named(arms[arm].key)} ({mean:{'.1%' if is_rate else '.4g'}})"
 
     one = len(at_risk) == 1
     held = all(arms[arm].held_back for arm in at_risk)

@@ -1,19 +1,28 @@
 """`fanmill status`: an experiment's report in the terminal."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import click
 from msgspec import Struct
 
-from fanmill.app.reporting.answers import ArmReport, MetricReport, Report, SegmentReport, SettledArm
+from fanmill.app.reporting import claims, summary
+from fanmill.app.reporting.answers import (
+    ArmReport,
+    MeasuredArm,
+    MetricReport,
+    Report,
+    SegmentReport,
+    ShownArm,
+)
 from fanmill.cli.admin.remote import Remote, experiment_path, url_option
 from fanmill.cli.admin.status_units import Units
 from fanmill.cli.terminal import json_option, print_json, print_table, say
+from fanmill.domain.metrics import Goal
 
 
 class _Kind(Struct, frozen=True):
     type: str
-    goal: str
+    goal: Goal
     key: str = ""
 
 
@@ -50,9 +59,9 @@ def show_report(remote: Remote, key: str, *, segment: str | None = None, as_json
     say(report.summary)
     if kinds.reward.goal == "minimize":
         say("Lower is better.")
-    _print_arms(report.arms, units)
+    _print_arms(report, units)
     say()
-    for line in _outlook(report, units):
+    for line in _outlook(report, units, kinds.reward.goal):
         say(line)
     for metric, kind in zip(report.metrics, kinds.metrics, strict=True):
         _print_metric(metric, _units(kind, metric.arms))
@@ -64,38 +73,40 @@ def show_report(remote: Remote, key: str, *, segment: str | None = None, as_json
         say(f"Warning ({about}): {alert.message}", style="yellow")
 
 
-def _units(kind: _Kind, arms: Sequence[SettledArm]) -> Units:
-    return Units.suiting((arm.mean for arm in arms), rate=kind.type == "binary")
+def _units(kind: _Kind, arms: Sequence[MeasuredArm]) -> Units:
+    return Units.suiting((arm.observed_mean for arm in arms), rate=kind.type == "binary")
 
 
-def _print_arms(arms: Sequence[ArmReport], units: Units) -> None:
+def _print_arms(report: Report, units: Units) -> None:
     say()
     print_table(
-        ("Arm", "State", "Traffic", "Decisions", "Rewards", "Observed", "p (is best)"),
+        ("Arm", "State", "Traffic", "Decisions", "Rewards sent", "p (is best)"),
         (
             (
                 arm.key,
                 _state(arm),
-                f"{arm.probability:.1%}",
+                f"{arm.probability if arm.share is None else arm.share:.1%}",
                 f"{arm.decisions:,}",
                 f"{arm.rewards:,}",
-                units.value(arm.observed_mean),
                 None if arm.p_value_best is None else f"{arm.p_value_best:.2g}",
             )
-            for arm in arms
+            for arm in report.arms
         ),
         left=(0, 1),
     )
     say()
-    print_table(_SETTLED_HEADERS, (_settled(arm, units) for arm in arms))
+    print_table(_SETTLED_HEADERS, _settled(report.arms, units))
+    _print_early(report.arms, units)
+    percent = Units(rate=True, places=1)
     lifts = [
-        (arm.key, Units(rate=True, places=1).estimate(versus.lift, versus.lift_interval, sign="+"))
-        for arm in arms
-        if (versus := arm.versus_control) and versus.lift is not None
+        (arm.key, percent.estimate(versus.lift, versus.lift_interval, sign="+"), arm.span or "")
+        for arm in report.arms
+        if (versus := claims.comparison(arm, report.arms[0])) and not claims.is_tie(report)
+        if versus.lift is not None or arm.span
     ]
     if lifts:
         say()
-        print_table(("Arm", "Lift over control"), lifts)
+        print_table(("Arm", "Lift over control", ""), lifts, left=(0, 2))
 
 
 def _state(arm: ArmReport) -> str:
@@ -103,20 +114,40 @@ def _state(arm: ArmReport) -> str:
     return f"{state}, not cleared" if arm.cleared is False else state
 
 
-_SETTLED_HEADERS = ("Arm", "Settled", "Mean", "Difference from control")
+_SETTLED_HEADERS = ("Arm", "Settled", "Mean", "Difference from control", "Total")
 
 
-def _settled(arm: SettledArm, units: Units) -> tuple[str | None, ...]:
-    versus = arm.versus_control
-    return (
-        arm.key,
-        f"{arm.settled:,}",
-        units.estimate(arm.mean, arm.interval),
-        units.estimate(versus.difference, versus.interval, sign="+") if versus else None,
-    )
+def _settled(arms: Sequence[ShownArm], units: Units) -> Iterator[tuple[str | None, ...]]:
+    for arm in arms:
+        versus = claims.comparison(arm, arms[0])
+        yield (
+            arm.key,
+            f"{arm.settled:,}",
+            "too few" if arm.too_few_settled else units.estimate(arm.mean, arm.interval),
+            units.estimate(versus.difference, versus.interval, sign="+") if versus else None,
+            units.total(arm.total),
+        )
 
 
-def _outlook(report: Report, units: Units) -> list[str]:
+def _print_early(arms: Sequence[MeasuredArm], units: Units) -> None:
+    rows = [
+        (
+            arm.key,
+            f"{early.outcomes:,}",
+            units.value(early.mean),
+            units.value(versus.difference, sign="+") if (versus := early.versus_control) else None,
+            units.total(early.total),
+        )
+        for arm in arms
+        if (early := arm.early)
+    ]
+    if rows:
+        say()
+        title = "Early, as if every open window had ended (not settled, and no proof)"
+        print_table(("Arm", "Outcomes", *_SETTLED_HEADERS[2:]), rows, title=title)
+
+
+def _outlook(report: Report, units: Units, goal: Goal) -> list[str]:
     lines = []
     for arm in report.arms:
         if why := arm.elimination:
@@ -141,18 +172,21 @@ def _outlook(report: Report, units: Units) -> list[str]:
             f"decisions, at {proposal.at:%Y-%m-%d %H:%M:%S %Z}, awaiting sign-off"
         )
     if end := report.conclusion:
+        after = summary.after(end.basis, folded=end.decisions, made=report.decisions)
         lines.append(
-            f"Winner: {report.winner} ({_words(end.basis)}) after {end.decisions:,} decisions, "
+            f"Winner: {report.winner} ({_words(end.basis)}) after {after}, "
             f"at {end.at:%Y-%m-%d %H:%M:%S %Z}"
         )
         lines += [f"Note: {end.note}"] if end.note else []
     confidence = report.confidence
     # Rounded down, so that a target not yet reached never looks reached.
     reached = int(confidence.reached * 1000) / 1000
-    lines.append(
-        f"Confidence: {_words(confidence.status)}, {reached:.1%} against a target of "
-        f"{confidence.target * 100:.10g}%"
-    )
+    level = f"{_words(confidence.status)}, {reached:.1%}"
+    if claims.is_tie(report):
+        level = "a tie, within the tolerance"
+    elif claims.has_narrowed(report, goal):
+        level += " at an earlier look"
+    lines.append(f"Confidence: {level} against a target of {confidence.target * 100:.10g}%")
     if report.pending.decisions:
         due = report.pending.next_settles_at
         when = f", the next settles by {due:%Y-%m-%d %H:%M:%S %Z}" if due else ""
@@ -174,13 +208,17 @@ def _outlook(report: Report, units: Units) -> list[str]:
 def _print_metric(metric: MetricReport, units: Units) -> None:
     guards = metric.margin is not None
     title = f"{'Guardrail' if guards else 'Metric'} {metric.key}: {metric.goal}"
+    rows = zip(_settled(metric.arms, units), metric.arms, strict=True)
     say()
     print_table(
         (*_SETTLED_HEADERS, "Guardrail") if guards else _SETTLED_HEADERS,
-        ((*_settled(arm, units), *([arm.guardrail] if guards else [])) for arm in metric.arms),
+        ((*cells, *([arm.guardrail] if guards else [])) for cells, arm in rows),
         title=f"{title}, margin {units.value(metric.margin)}" if guards else title,
-        left=(0, 4),
+        left=(0, 5),
     )
+    if claims.rates_mislead(metric.arms):
+        say(claims.WHY_RATES_MISLEAD)
+    _print_early(metric.arms, units)
 
 
 def _print_segment(segment: SegmentReport, units: Units) -> None:
@@ -189,13 +227,15 @@ def _print_segment(segment: SegmentReport, units: Units) -> None:
     print_table(
         (segment.attribute, *_SETTLED_HEADERS),
         (
-            ("" if position else row.value, *_settled(arm, units))
+            ("" if position else row.value, *cells)
             for row in rows
-            for position, arm in enumerate(row.arms)
+            for position, cells in enumerate(_settled(row.arms, units))
         ),
         title=f"By {segment.attribute} (exploratory: among many slices, some differ by chance)",
         left=(0, 1),
     )
+    if claims.rates_mislead(*(row.arms for row in rows)):
+        say(claims.WHY_RATES_MISLEAD)
 
 
 def _words(name: str) -> str:

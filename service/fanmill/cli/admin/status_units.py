@@ -27,6 +27,10 @@ class Units(Struct, frozen=True, kw_only=True):
         # A bound just below 0 keeps its sign, which is what settles a comparison.
         return f"{value + 0.0:{sign},.{self.places}{'%' if self.rate else 'f'}}"
 
+    def total(self, value: float | None) -> str | None:
+        """A sum of outcomes, which for a rate is a count."""
+        return None if value is None else f"{value + 0.0:,.{0 if self.rate else self.places}f}"
+
     def estimate(
         self, value: float | None, interval: Interval | None, *, sign: str = ""
     ) -> str | None:

@@ -1,11 +1,13 @@
 """The pages that show experiments."""
 
+from functools import partial
 from typing import Any
 
 from flask import Response, request
 
+from fanmill.app.figures import Units
 from fanmill.app.parsing import convert
-from fanmill.app.reporting import history, overview, report
+from fanmill.app.reporting import claims, history, overview, report
 from fanmill.app.reporting.overview import Detail, Search
 from fanmill.app.reporting.report import Page
 from fanmill.domain.errors import NotFound
@@ -13,7 +15,6 @@ from fanmill.domain.values import to_datetime
 from fanmill.web.api import respond
 from fanmill.web.dashboard import charts, snippets
 from fanmill.web.dashboard import results as layout
-from fanmill.web.dashboard.figures import Units
 from fanmill.web.dashboard.pages import Visit, page, render
 
 LATEST_EVENTS = 6
@@ -37,8 +38,7 @@ def results(visit: Visit, key: str) -> Response:
         detail,
         events=latest.events,
         chart_version=charts.version(detail.report, _marks(detail)),
-        early_mean=layout.early_mean,
-        few_outcomes=layout.FEW_OUTCOMES,
+        few_outcomes=claims.FEW_OUTCOMES,
     )
 
 
@@ -86,6 +86,8 @@ def render_experiment(template: str, detail: Detail, status: int = 200, **values
         ranked=layout.ranked(detail.report),
         marks=_marks(detail),
         axis_of=layout.axis,
+        line_of=partial(layout.line, detail.report),
+        claims=claims,
         units_of=Units,
         **values,
     )

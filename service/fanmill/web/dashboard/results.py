@@ -1,15 +1,16 @@
 """Laying out a report: which arms come first, their marks, and the interval bars."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from math import inf
 from statistics import median
 from typing import Literal
 
 from msgspec import Struct
 
-from fanmill.app.reporting.answers import ArmReport, MeasuredArm, Report, SettledArm
+from fanmill.app.reporting import claims
+from fanmill.app.reporting.answers import ArmReport, EarlyFigures, MeasuredArm, Report, ShownArm
 from fanmill.domain.findings import Comparison
-from fanmill.domain.metrics import Goal, Metric
+from fanmill.domain.metrics import Goal
 
 # So many arms have a colour and a shape of their own, and a line in the charts.
 MARKS = 8
@@ -17,8 +18,6 @@ MARKS = 8
 WIDEST = 2.5
 # Per cent of a bar's width that is left free at each end.
 EDGE = 3
-# Fewer settled outcomes than this make no chart, and no mean while most are still to settle.
-FEW_OUTCOMES = 20
 
 
 class Bar(Struct, frozen=True, kw_only=True):
@@ -59,9 +58,10 @@ class Axis(Struct, frozen=True):
         )
 
 
-def axis(arms: Iterable[SettledArm], goal: Goal, margin: float | None = None) -> Axis:
+def axis(arms: Iterable[ShownArm], goal: Goal, margin: float | None = None) -> Axis:
     """A new arm's huge interval is cut, or it would squash the others to dots."""
-    compared = [c for arm in arms if (c := arm.versus_control) and c.difference is not None]
+    shown = (arm.versus_control for arm in arms if not arm.too_few_settled)
+    compared = [one for one in shown if one and one.difference is not None]
     reaches = [max(map(abs, one.interval)) for one in compared if one.interval]
     reach = min(max(reaches), WIDEST * median(reaches)) if reaches else 0
     proven = [
@@ -72,10 +72,53 @@ def axis(arms: Iterable[SettledArm], goal: Goal, margin: float | None = None) ->
     return Axis(max([reach, 1.2 * (margin or 0), *proven]), goal)
 
 
-def early_mean(arm: MeasuredArm, metric: Metric) -> float | None:
-    """The mean so far, while the settled one would mislead: a reward settles sooner than none."""
-    outcomes = arm.rewards if metric.default is None else arm.decisions
-    return arm.observed_mean if arm.settled < min(FEW_OUTCOMES, outcomes / 2) else None
+class ArmLine(Struct, frozen=True, kw_only=True):
+    """What one row of a table shows of its arm."""
+
+    arm: ShownArm
+    is_control: bool
+    versus: Comparison | None
+    early: EarlyFigures | None
+    # When the early figures are from.
+    when: str
+    span: str | None
+    tied: bool
+    beaten: bool
+    cut_short: bool
+
+    @property
+    def has_counts(self) -> bool:
+        return not (self.arm.too_few_settled and self.early)
+
+    def tone(self, bar: Bar) -> str:
+        return "open" if self.beaten and bar.verdict == "better" else bar.verdict
+
+    def word(self, bar: Bar) -> str:
+        if bar.verdict == "open":
+            return "Cut short" if self.cut_short else "Inconclusive"
+        return "Better, but lost" if self.tone(bar) == "open" else bar.verdict.capitalize()
+
+
+def line(report: Report, arms: Sequence[ShownArm], key: str) -> ArmLine:
+    """`arms` is the table's: the reward's, a further metric's or a segment's."""
+    position = next(n for n, arm in enumerate(arms) if arm.key == key)
+    arm, main = arms[position], report.arms[position]
+    early = arm.early if isinstance(arm, MeasuredArm) else None
+    is_in = main.state == "active" and report.state in ("running", "paused")
+    if early and not arm.too_few_settled:
+        many = early.outcomes - arm.settled >= claims.MANY_UNSETTLED * early.outcomes
+        early = early if many else None
+    return ArmLine(
+        arm=arm,
+        is_control=position == 0,
+        versus=claims.comparison(arm, arms[0]),
+        early=early,
+        when="so far" if is_in else "at the end",
+        span=main.span,
+        tied=arm is main and main.state != "eliminated" and claims.is_tie(report),
+        beaten=arm is main and main.state == "eliminated",
+        cut_short=main.span is not None and "until" in main.span,
+    )
 
 
 def ranked(report: Report) -> list[ArmReport]:

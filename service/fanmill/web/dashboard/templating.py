@@ -9,9 +9,9 @@ from flask import request, url_for
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
-from fanmill.app import wording
+from fanmill.app import figures, wording
 from fanmill.app.managing.versions import version
-from fanmill.web.dashboard import fields, figures, words
+from fanmill.web.dashboard import fields, words
 from fanmill.web.dashboard.checking import blamed
 
 

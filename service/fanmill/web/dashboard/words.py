@@ -7,14 +7,15 @@ from typing import Any
 
 import msgspec
 
+from fanmill.app.figures import compact, count
+from fanmill.app.reporting import claims
 from fanmill.app.reporting.answers import ArmReport, ExperimentView, Report
-from fanmill.app.reporting.summary import ready_sentence
-from fanmill.app.wording import counted, duration, listed
+from fanmill.app.reporting.summary import ended_after, ready_sentence
+from fanmill.app.wording import counted, duration, listed, named
 from fanmill.domain import audit
 from fanmill.policies import AnyPolicy, Fixed
 from fanmill.storage.audit import Event
 from fanmill.web.dashboard.fields import said, typed_json
-from fanmill.web.dashboard.figures import compact, count
 from fanmill.web.dashboard.settings import BY_PATH
 
 # By type: a name, and what it does.
@@ -116,8 +117,8 @@ def warning_title(code: str) -> str:
 
 def verdict(report: Report) -> tuple[str, str]:
     """The summary's first sentence, and the rest. An arm's key may itself hold a full stop."""
-    named = report.winner or report.leader or ""
-    end = report.summary.find(". ", max(report.summary.find(named), 0) + len(named))
+    key = report.winner or (report.proposal.winner if report.proposal else report.ahead) or ""
+    end = report.summary.find(". ", max(report.summary.find(key), 0) + len(key))
     return (
         (report.summary, "") if end < 0 else (report.summary[: end + 1], report.summary[end + 2 :])
     )
@@ -157,6 +158,8 @@ def time_left(report: Report, experiment: ExperimentView, now: datetime) -> tupl
         return ("No end in sight", "the arms look tied") if tied else ("Too early", "to forecast")
     if report.confidence.status == "collecting":
         return "–", "no forecast"
+    if claims.has_narrowed(report, experiment.reward.goal):
+        return "–", "more data will show whether the lead holds"
     if leader_is_uncleared(report):
         return "Waiting", "for the guardrails"
     return "Enough data", "but see the warning" if report.warnings else "you can conclude it now"
@@ -172,7 +175,8 @@ def arm_facts(arm: ArmReport, report: Report, control: str) -> str:
     facts = {
         "control": arm.key == control,
         "proposed": report.proposal and arm.key == report.proposal.winner,
-        "leading": arm.key == report.leader,
+        "leading": arm.key == report.ahead,
+        "ahead on the early figures": arm.key == claims.early_leader(report),
         "held back": arm.held_back,
         "eliminated": arm.state == "eliminated" and not harm,
         "failed a guardrail": harm,
@@ -194,28 +198,33 @@ def happened(event: Event, *, is_rate: bool = False) -> str:
             )
         case audit.ArmAdded():
             weight = f", with a weight of {said(entry.weight)}" if entry.weight else ""
-            return f"{entry.arm} was added{weight}."
+            return f"{named(entry.arm)} was added{weight}."
         case audit.ArmRemoved():
-            return f"{entry.arm} was removed."
+            return f"{named(entry.arm)} was removed."
         case audit.Eliminated():
-            why = f"for harming the guardrail {entry.metric}" if entry.metric else f"by {entry.by}"
+            why = (
+                f"for harming the guardrail {entry.metric}"
+                if entry.metric
+                else f"by {named(entry.by)}"
+            )
             after = counted(entry.decisions, "decision")
-            return f"{entry.arm} was eliminated {why}, after {after}."
+            return f"{named(entry.arm)} was eliminated {why}, after {after}."
         case audit.HeldBack():
             guardrail = f" on the guardrail {entry.metric}" if entry.metric else ""
-            return f"{entry.arm} was held back: so far it looks worse than {entry.by}{guardrail}."
+            why = f"so far it looks worse than {named(entry.by)}{guardrail}"
+            return f"{named(entry.arm)} was held back: {why}."
         case audit.Released():
-            return f"{entry.arm} is no longer held back."
+            return f"{named(entry.arm)} is no longer held back."
         case audit.Ready():
             return ready_sentence(entry)
         case audit.ProposalWithdrawn():
-            return f"The proposal of {entry.winner} was withdrawn."
+            return f"The proposal of {named(entry.winner)} was withdrawn."
         case audit.Concluded():
-            after = counted(entry.decisions, "decision")
+            after = ended_after(entry)
             why = BASES.get(entry.basis) or _spelt(entry.basis)
             did = "Signed off" if entry.signed_off and event.actor else "Concluded on"
             note = f" Note: {entry.note}" if entry.note else ""
-            return f"{did} {entry.winner} after {after}. {why}.{note}"
+            return f"{did} {named(entry.winner)} after {after}. {why}.{note}"
         case audit.Warned():
             return entry.message
         case audit.Purged():

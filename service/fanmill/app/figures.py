@@ -96,6 +96,15 @@ class Units(Struct, frozen=True):
     def difference(self, value: float, ends: Interval) -> str:
         return self._within(value, ends, sign="+") + " pp" * self.is_rate
 
+    def estimate(self, value: float, ends: Interval) -> str:
+        return f"{self.difference(value, ends)} ({self.difference_interval(ends)})"
+
+    def counts(self, total: float | None, outcomes: int) -> str:
+        """What a mean was made from."""
+        if self.is_rate:
+            return f"{count(total or 0)} of {count(outcomes)}"
+        return f"{number(total or 0, digits=4)} from {count(outcomes)}"
+
     def difference_interval(self, ends: Interval) -> str:
         return " to ".join(self._within(end, ends, sign="+") for end in ends)
 
