@@ -169,7 +169,8 @@ def check_live_counts(stored):
     for slot, row in stored.outcomes.items():
         statuses = Counter(reward.status for reward in stored.rewards.get(slot, ()))
         value, _ = stored.counted(slot)
-        figures = (slot[1] == 0, statuses["recorded"], statuses["recorded"] > 0, statuses["late"])
+        figures = (slot[1] == 0, statuses["recorded"], statuses["recorded"] > 0)
+        figures += (statuses["late"] > 0,)
         figures += (value != (row.value or 0), value)
         for name, figure in zip(fields, figures, strict=True):
             recounted[row.experiment_id, slot[1], row.arm, name] += figure

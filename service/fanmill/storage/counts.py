@@ -28,7 +28,10 @@ COMPACTION_ROWS = 5000
 
 
 class Counts(Struct):
-    """One arm on one metric. `total` sums the clipped outcomes so far of the `answered`."""
+    """One arm on one metric. `total` sums the clipped outcomes so far of the `answered`.
+
+    `answered`, `late` and `clipped` count decisions, however many rewards each has had.
+    """
 
     decisions: int = 0
     rewards: int = 0

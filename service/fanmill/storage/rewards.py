@@ -70,6 +70,14 @@ def seen(connection: Connection, asked: Mapping[Token, Sequence[int]]) -> dict[T
     return found
 
 
+def with_a_late_one(connection: Connection, slots: Collection[Slot]) -> set[Slot]:
+    """Which of these outcomes have had a late reward before."""
+    if not slots:
+        return set()
+    rows = connection.execute(_finding_late(connection.dialect.name), pack(list(slots)))
+    return {(metric, decision_id) for metric, decision_id in rows}
+
+
 def add(connection: Connection, new: Sequence[NewReward], changed: Mapping[Slot, Outcome]) -> None:
     insert_rows(connection, rewards, NewReward._fields, new)
     rows = [
@@ -96,3 +104,10 @@ def _locking(dialect: str, further: bool) -> Executable:
 def _seeing(dialect: str) -> Executable:
     wanted = given(dialect, metric=Integer(), decision_id=BigInteger(), token=Text())
     return select(wanted).join(rewards, matching(rewards, wanted))
+
+
+@cache
+def _finding_late(dialect: str) -> Executable:
+    wanted = given(dialect, metric=Integer(), decision_id=BigInteger())
+    own = select(rewards.c.metric).filter_by(**wanted.c, status="late").limit(1)
+    return select(wanted).where(own.correlate(wanted).scalar_subquery().is_not(None))

@@ -39,6 +39,8 @@ _UNFOLDED: dict[str, Any] = {
 LEFT_OUT = 0
 # The `arm` under which rewards that found no decision are counted.
 NO_ARM = -1
+# And under which a sample of them is counted again, if another spelling of the unit has one.
+MISSPELT = -2
 # The `state` of an experiment that is gone for its users, while its rows are being dropped.
 DELETED = "deleted"
 

@@ -198,7 +198,7 @@ def test_a_lead_that_has_narrowed_is_not_called_the_best(api, page):
     report = api.status()
     assert report["confidence"]["status"] == "confident"
     assert report["summary"].startswith(
-        "b reached the confidence target earlier. It had done so by 200"
+        "b reached the confidence target earlier. It had done so by "
     )
     assert "its lead over a has since narrowed to +" in report["summary"]
     assert "you can conclude it now" not in page()

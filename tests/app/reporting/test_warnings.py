@@ -90,3 +90,51 @@ def test_rewards_from_outside_traffic_or_by_a_shared_event_are_no_mix_up(api):
     api.visit(range(500), only())
     api.batch("reward", [{"event": "purchase", "unit": f"user-{n}"} for n in range(1000)])
     assert codes(api) == []
+
+
+def test_rewards_that_are_all_late_are_not_said_to_be_missing(api):
+    api.create(policy=FIXED)
+    api.choose_many(range(1000))
+    api.analyse(after=3700)
+    api.batch("reward", [{"experiment": "test", "unit": unit} for unit in range(30)])
+    assert codes(api) == ["late_rewards"]
+
+
+def test_one_unit_with_many_late_rewards_counts_once(database_url, open_api):
+    api = open_api(database_url)
+    api.create(policy=FIXED)
+    api.visit(range(100), only("a"))
+    api.choose("noisy")
+    api.analyse(after=3700)
+    for _ in range(10):
+        api.batch("reward", [{"experiment": "test", "unit": "noisy"}] * 5)
+    assert codes(api) == []
+
+
+@pytest.mark.parametrize("unit", ["undefined", "None", "00000000-0000-0000-0000-000000000000"])
+def test_a_placeholder_for_an_id_is_a_warning_until_it_is_erased(api, unit):
+    api.create()
+    api.choose(unit)
+    (warning,) = api.status()["warnings"]
+    assert (warning["code"], f"`{unit}`" in warning["message"]) == ("placeholder_unit", True)
+    api.call("DELETE", "/admin/units", unit=unit)
+    assert codes(api) == []
+
+
+@pytest.mark.parametrize("respell", [str.upper, "{} ".format])
+def test_a_minority_of_rewards_with_ids_spelt_otherwise_is_a_warning_that_says_so(api, respell):
+    api.create(reward={"event": "purchase"})
+    units = [f"6f9619ff-8b86-d011-b42d-{number:012x}" for number in range(200)]
+    api.choose_many(units)
+    sent = [respell(unit) if number % 10 == 0 else unit for number, unit in enumerate(units)]
+    api.batch("reward", [{"event": "purchase", "unit": unit} for unit in sent])
+    (warning,) = api.status()["warnings"]
+    assert warning["code"] == "unmatched_rewards"
+    assert "upper and lower case" in warning["message"]
+
+
+def test_two_rewards_in_five_finding_no_decision_is_a_warning(api):
+    api.create()
+    api.visit(range(60), only("a"))
+    api.batch("reward", [{"experiment": "test", "unit": f"user:{n}"} for n in range(40)])
+    assert api.status()["warnings"][0]["message"].startswith("40% of this experiment's rewards")

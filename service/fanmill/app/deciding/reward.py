@@ -36,11 +36,13 @@ from fanmill.inference.scale import Scale
 from fanmill.storage import counts, decisions, rewards, units
 from fanmill.storage.dialect import transaction
 from fanmill.storage.redis_link import RedisDown
-from fanmill.storage.tables import NO_ARM
+from fanmill.storage.tables import MISSPELT, NO_ARM
 from fanmill.storage.writer import weigh
 
 log = logging.getLogger(__name__)
 
+# So many of a group's rewards that found no decision are checked for a misspelt unit.
+MISSES_CHECKED = 10
 # How far apart two nodes' readings of the database's clock may be.
 CLOCK_SLACK_MILLIS = 1000
 # Locking a unit's first few decisions is enough to make its rewards take turns.
@@ -213,6 +215,7 @@ def _claims(call: Call, view: View, one: Reward, receipt: Receipt) -> list[_Clai
 def _settle(connection: Connection, claims: list[tuple[_Claim, Unit]], *, now: Millis) -> None:
     changes: counts.Deltas = defaultdict(counts.Delta)
     matched: list[tuple[_Claim, list[Decision]]] = []
+    missed: list[_Claim] = []
     for claim, unit in claims:
         # A decision made after the reward arrived is not its decision, nor one for an arm so new.
         arms = len(claim.experiment.allocation.arms)
@@ -222,6 +225,8 @@ def _settle(connection: Connection, claims: list[tuple[_Claim, Unit]], *, now: M
             matched.append((claim, made))
         else:
             _miss(claim, unit, changes)
+            missed += [claim] if claim.metric == REWARD and not unit.decisions else []
+    _count_misspelt(connection, missed[:MISSES_CHECKED], changes)
     if not matched and not changes:
         return
     with transaction(connection):
@@ -242,6 +247,20 @@ def _miss(claim: _Claim, unit: Unit, changes: counts.Deltas) -> None:
         changes[experiment.id, REWARD, NO_ARM, 0].unmatched += 1
 
 
+def _count_misspelt(connection: Connection, missed: list[_Claim], changes: counts.Deltas) -> None:
+    """Look for their units in another case and without spaces, as two systems may write one id."""
+    wanted = [
+        (claim.experiment.id, spelling)
+        for claim in missed
+        for unit in [claim.reward.unit]
+        for spelling in {unit.strip(), unit.lower(), unit.upper()} - {unit}
+    ]
+    found = decisions.find(connection, wanted) if wanted else []
+    for (experiment_id, _), other in zip(wanted, found, strict=True):
+        if other.decisions:
+            changes[experiment_id, REWARD, MISSPELT, 0].unmatched += 1
+
+
 def _apply(
     connection: Connection, matched: list[tuple[_Claim, list[Decision]]], changes: counts.Deltas
 ) -> None:
@@ -258,6 +277,7 @@ def _apply(
     erased = units.erased(connection, keyed)
     new: list[rewards.NewReward] = []
     changed: dict[rewards.Slot, Outcome] = {}
+    late: dict[rewards.Slot, tuple[int, int, int, int]] = {}
     for (claim, made), decision in zip(matched, chosen, strict=True):
         experiment, one, number = claim.experiment, claim.reward, claim.metric
         metric = experiment.definition.metric(number)
@@ -284,7 +304,7 @@ def _apply(
                 row = (*slot, *token, one.at, metric.event, sent, status)
                 new.append(rewards.NewReward(*row))
             if status == "late":
-                changes[experiment.id, number, decision.arm, decision.epoch].late += 1
+                late[slot] = (experiment.id, number, decision.arm, decision.epoch)
             elif status == "recorded":
                 change = changes[experiment.id, number, decision.arm, decision.epoch]
                 _tally(metric, outcome, change, -1)
@@ -293,6 +313,8 @@ def _apply(
                 changed[slot] = outcome
         arm, name = experiment.arm_key(decision.arm), experiment.definition.metric_key(number)
         claim.results.append(RewardResult(experiment.key, arm, status, name))
+    for slot in late.keys() - rewards.with_a_late_one(connection, late):
+        changes[late[slot]].late += 1
     rewards.add(connection, new, changed)
 
 

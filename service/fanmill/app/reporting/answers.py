@@ -29,6 +29,7 @@ WarningCode = Literal[
     "sigma_too_small",
     "analyser_behind",
     "guardrail_at_risk",
+    "placeholder_unit",
     "rewards_set_aside",
     "clock_jumped",
 ]

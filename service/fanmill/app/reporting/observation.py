@@ -1,5 +1,7 @@
 """All that is known of one experiment at one moment. Reading it costs the same at any size."""
 
+from collections.abc import Sequence
+
 from msgspec import Struct
 from sqlalchemy import Connection
 
@@ -7,10 +9,16 @@ from fanmill.domain.findings import Findings
 from fanmill.domain.metrics import REWARD
 from fanmill.domain.values import Millis
 from fanmill.engine.experiment import Experiment
-from fanmill.storage import analyses, clock, counts, outcomes, schedule
+from fanmill.storage import analyses, clock, counts, decisions, outcomes, schedule
 
 # The present traffic is measured over this many of the latest decisions.
 TRAFFIC_SAMPLE = 1000
+# What languages and templates write for an id that is missing.
+PLACEHOLDERS = (
+    *("undefined", "null", "NULL", "None", "none", "nil", "NaN", "nan", "N/A", "[object Object]"),
+    *("anonymous", "Anonymous", "AnonymousUser", "guest", "unknown", "false", "False", "-1"),
+    "00000000-0000-0000-0000-000000000000",
+)
 
 
 class Observation(Struct, frozen=True, kw_only=True):
@@ -23,6 +31,8 @@ class Observation(Struct, frozen=True, kw_only=True):
     lag: Millis
     rewards_set_aside: bool = False
     clock_skew: Millis = 0
+    # Those of its units whose ids look like a missing value.
+    placeholders: Sequence[str] = ()
 
     @property
     def decisions(self) -> int:
@@ -70,7 +80,13 @@ def observe(connection: Connection, experiment: Experiment, *, now: Millis) -> O
         lag=max([0, *(now - since for since in waiting if since is not None)]),
         rewards_set_aside=schedule.has_rewards_set_aside(connection, experiment.id),
         clock_skew=clock.noted_skew(connection, now=now),
+        placeholders=[] if experiment.ended else _placeholders(connection, experiment),
     )
+
+
+def _placeholders(connection: Connection, experiment: Experiment) -> list[str]:
+    found = decisions.find(connection, [(experiment.id, unit) for unit in PLACEHOLDERS])
+    return [name for name, unit in zip(PLACEHOLDERS, found, strict=True) if unit.decisions]
 
 
 def read_timing(connection: Connection, observed: Observation) -> Timing:

@@ -8,6 +8,7 @@ from fanmill.app.service import jump_warning
 from fanmill.app.wording import counted, duration, listed, named
 from fanmill.domain.allocation import CONTROL
 from fanmill.domain.metrics import REWARD
+from fanmill.storage.tables import MISSPELT, NO_ARM
 
 LATE_SHARE = 0.05
 CLIPPED_SHARE = 0.01
@@ -15,7 +16,9 @@ CLIPPED_SHARE = 0.01
 SILENT_DECISIONS = 1000
 # Fewer will do once the experiment has run for several windows, and ten minutes.
 SILENT_DECISIONS_LATER = 100
-UNMATCHED_REWARDS = 20
+UNMATCHED_REWARDS, UNMATCHED_SHARE = 20, 0.2
+# Far fewer will do where another spelling of the unit is known to have a decision.
+MISSPELT_REWARDS, MISSPELT_SHARE = 5, 0.005
 BEHIND_MILLIS = 30_000
 
 Found = Iterator[tuple[WarningCode, str]]
@@ -33,15 +36,34 @@ def find(observed: Observation) -> list[Alert]:
     return alerts
 
 
-def _of_experiment(observed: Observation) -> Found:
-    unmatched = observed.total(REWARD, "unmatched")
+def _mismatched(observed: Observation) -> Found:
+    unmatched = observed.live[REWARD, NO_ARM].unmatched
+    misspelt = observed.live[REWARD, MISSPELT].unmatched
     matched = observed.total(REWARD, "rewards") + observed.total(REWARD, "late")
-    if unmatched >= UNMATCHED_REWARDS and unmatched > matched:
+    if misspelt >= max(MISSPELT_REWARDS, MISSPELT_SHARE * matched):
+        yield (
+            "unmatched_rewards",
+            "Some rewards found no decision because their unit differs from the one that /choose"
+            " got only in upper and lower case, or in spaces around it. So the means read low."
+            " Write each id one way in both calls.",
+        )
+    elif unmatched >= max(UNMATCHED_REWARDS, UNMATCHED_SHARE * (unmatched + matched)):
         yield (
             "unmatched_rewards",
             f"{unmatched / (unmatched + matched):.0%} of this experiment's rewards found no"
-            " decision. Check that /choose and /reward get the same unit, and call /alias when a"
-            " visitor's id changes, as at log-in.",
+            " decision. Unless those visitors never met it, check that /choose and /reward get the"
+            " same unit, and call /alias when a visitor's id changes, as at log-in.",
+        )
+
+
+def _of_experiment(observed: Observation) -> Found:
+    yield from _mismatched(observed)
+    if observed.placeholders:
+        yield (
+            "placeholder_unit",
+            f"The id {listed([f'`{unit}`' for unit in observed.placeholders])} was given as a unit."
+            " It looks like a missing value, so many visitors may be sharing one arm and counting"
+            " as one. Send each visitor's own id. Erasing that unit clears this warning.",
         )
     if observed.lag > BEHIND_MILLIS and not observed.experiment.ended:
         yield (
@@ -67,11 +89,12 @@ def _of_metric(observed: Observation, number: int) -> Found:
     rewards, late = observed.total(number, "rewards"), observed.total(number, "late")
     answered, clipped = observed.total(number, "answered"), observed.total(number, "clipped")
     window = duration(metric.window_seconds)
-    if late > LATE_SHARE * (rewards + late):
+    if late > LATE_SHARE * (answered + late):
         yield (
             "late_rewards",
-            f"{late / (rewards + late):.0%} of rewards came after the {window} window, and are not"
-            " counted. If they should be, start a new experiment with a longer `window_seconds`.",
+            f"{late / (answered + late):.0%} of rewards came after the {window} window, counting"
+            " each unit once. Those are left out. If they should count, start a new experiment"
+            " with a longer `window_seconds`.",
         )
     if clipped > CLIPPED_SHARE * answered:
         low, high = metric.bounds
@@ -84,7 +107,9 @@ def _of_metric(observed: Observation, number: int) -> Found:
     folded = sum(arm.folded for arm in findings.arms)
     age = observed.now - observed.experiment.created_at
     overdue = folded >= SILENT_DECISIONS_LATER and age > max(2 * metric.window_millis, 600_000)
-    if not rewards and (folded >= SILENT_DECISIONS or overdue):
+    # Rewards that come late, or for another id, have their own warning.
+    arriving = rewards or late or (number == REWARD and any(_mismatched(observed)))
+    if not arriving and (folded >= SILENT_DECISIONS or overdue):
         yield (
             "no_rewards",
             f"No reward has been recorded, though the {window} window has ended for"
