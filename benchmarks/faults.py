@@ -16,7 +16,7 @@ import numpy as np
 import psutil
 
 from fanmill.cli.terminal import print_table, say
-from tests.faults import drills
+from tests.faults import drills, half_working
 from tests.faults.installation import Installation, Size, installation
 
 
@@ -24,6 +24,8 @@ class Scenario(NamedTuple):
     faults: list[Callable[[Installation], None]]
     postgres: bool
     with_redis: bool = False
+    pooled: bool = False
+    clock: bool = False
 
 
 KILLS = [drills.kill_workers, drills.kill_analysers_in_a_fold, drills.kill_nodes]
@@ -36,6 +38,19 @@ SCENARIOS = {
     "redis": Scenario(REDIS, postgres=True, with_redis=True),
     "both": Scenario([drills.lose_both], postgres=True, with_redis=True),
     "disk": Scenario([drills.fill_the_disk], postgres=False),
+    "refused-rewards": Scenario(
+        [half_working.refuse_queued_rewards], postgres=True, with_redis=True
+    ),
+    "demoted-redis": Scenario([half_working.demote_redis], postgres=True, with_redis=True),
+    "clock-sqlite": Scenario([half_working.jump_the_clock], postgres=False, clock=True),
+    "clock-postgres": Scenario([half_working.jump_the_clock], postgres=True, clock=True),
+    "idle-connections": Scenario([half_working.close_idle_connections], postgres=True),
+    "pgbouncer": Scenario(
+        [half_working.go_on, drills.kill_workers, drills.stop_postgres],
+        postgres=True,
+        with_redis=True,
+        pooled=True,
+    ),
     "overload-sqlite": Scenario([drills.overload], postgres=False),
     "overload-postgres": Scenario([drills.overload], postgres=True),
 }
@@ -63,13 +78,14 @@ def worker_memory(site: Installation) -> Iterator[list[float]]:
 
 
 def run(name: str, size: Size) -> None:
-    scenario = SCENARIOS[name]
+    parts = SCENARIOS[name]._asdict()
+    faults = parts.pop("faults")
     began = time.monotonic()
-    with installation(size, postgres=scenario.postgres, with_redis=scenario.with_redis) as site:
+    with installation(size, **parts) as site:
         with worker_memory(site) as memory:
             site.load()
             site.wait_until_well()
-            for fault in scenario.faults:
+            for fault in faults:
                 fault(site)
         stored = site.audit()
     headers = ["Phase", "Answer", "Count", "Median ms", "p99 ms", "Longest ms"]

@@ -118,7 +118,7 @@ def fill_the_disk(site):
         for member in node.family():
             member.rlimit(psutil.RLIMIT_FSIZE, unlimited)
     # A worker that has not yet failed to write may still read.
-    _only(phase, {"degraded", "unavailable", "sticky", "not_enrolled"})
+    only(phase, {"degraded", "unavailable", "sticky", "not_enrolled"})
 
 
 def overload(site):
@@ -148,7 +148,7 @@ def _lose_postgres(site, name, fail, mend):
         site.wait_until_noticed()
         phase = _watch(site, name, "degraded", "queued")
         mend()
-    _only(began, SERVED | {"degraded", "queued", "not_enrolled"})
+    only(began, SERVED | {"degraded", "queued", "not_enrolled"})
     _check_nobody_was_enrolled(site, phase)
 
 
@@ -165,7 +165,7 @@ def _lose_redis(site, name, fail, mend):
         phase.wait_for("assigned", "recorded", count=20, nodes=range(len(site.nodes)))
         time.sleep(site.size.outage)
         mend()
-    _only(phase, SERVED)
+    only(phase, SERVED)
 
 
 def _watch(site, name, *outcomes):
@@ -175,11 +175,11 @@ def _watch(site, name, *outcomes):
     wait_for(lambda: phase.new_units)
     time.sleep(site.size.outage)
     site.traffic.begin("recovering")
-    _only(phase, set(outcomes))
+    only(phase, set(outcomes))
     return phase
 
 
-def _only(phase, outcomes):
+def only(phase, outcomes):
     assert set(phase.outcomes()) <= outcomes, phase.outcomes()
 
 

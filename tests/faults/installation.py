@@ -13,7 +13,7 @@ from fanmill.storage.database import open_engine
 from fanmill.storage.spool import STREAM
 from tests.faults.audit import Stored, audit
 from tests.faults.traffic import Traffic, create_experiments
-from tests.support.processes import Postgres, Redis, Server, wait_for
+from tests.support.processes import PgBouncer, Postgres, Redis, Server, WallClock, wait_for
 
 
 @dataclass(frozen=True)
@@ -31,15 +31,22 @@ class Size:
 
 
 class Installation:
-    """Two nodes of one worker on PostgreSQL, or one node on SQLite."""
+    """Two nodes of one worker on PostgreSQL, or one node on SQLite.
 
-    def __init__(self, stack, size, *, postgres, with_redis):
+    `pooled` puts PgBouncer in between. With `clock`, the database's clock can be moved.
+    """
+
+    def __init__(self, stack, size, *, postgres, with_redis=False, pooled=False, clock=False):
         self.size = size
         self.folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="fanmill-")))
         self.postgres = self.redis = self.traffic = None
         settings = {"database_url": f"sqlite:///{self.folder / 'fanmill.db'}"}
+        self.clock = WallClock(for_python=not postgres) if clock else None
+        faked = self.clock.env if self.clock else {}
+        if self.clock:
+            stack.callback(self.clock.remove)
         if postgres:
-            self.postgres = Postgres(durable=size.durable)
+            self.postgres = Postgres(durable=size.durable, env=faked)
             stack.callback(self.postgres.remove)
             settings["database_url"] = self.postgres.start().url
         if with_redis:
@@ -47,10 +54,15 @@ class Installation:
             stack.callback(self.redis.kill)
             settings["redis_url"] = self.redis.start().url
         self.url = settings["database_url"]
+        if pooled:
+            pooler = PgBouncer(self.url, pool_size=4)
+            stack.callback(pooler.remove)
+            settings["database_url"] = pooler.start().url
         self.nodes = []
         for number, workers in enumerate([1, 1] if postgres else [size.sqlite_workers]):
             self.nodes.append(Server(self.folder / f"node-{number}", workers=workers, **settings))
             stack.callback(self.nodes[-1].remove)
+            self.nodes[-1].env |= {} if postgres else faked
             self.nodes[-1].start(wait=False)
         for node in self.nodes:
             node.wait_until_ready()
@@ -116,9 +128,9 @@ class Installation:
 
 
 @contextmanager
-def installation(size, *, postgres, with_redis=False):
+def installation(size, **parts):
     with ExitStack() as stack:
-        made = Installation(stack, size, postgres=postgres, with_redis=with_redis)
+        made = Installation(stack, size, **parts)
         try:
             yield made
         except BaseException:

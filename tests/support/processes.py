@@ -170,20 +170,32 @@ class PgBouncer(Process):
 
 
 class WallClock:
-    """Moves the wall clock, and not the monotonic one, of the programs started with its `env`."""
+    """Moves the wall clock, and not the monotonic one, of the programs started with its `env`.
 
-    def __init__(self):
+    Python's `time.sleep` fails under libfaketime, so for Python it replaces `time.time` instead.
+    """
+
+    def __init__(self, *, for_python):
         library = next(Path("/usr/lib").glob("*/faketime/libfaketimeMT.so.1"), None)
-        if library is None:
+        if library is None and not for_python:
             pytest.skip("libfaketime is missing: install it with `apt-get install libfaketime`")
         self.folder = Path(tempfile.mkdtemp(prefix="fanmill-clock-"))
         self.folder.chmod(0o755)
-        self.env = {
-            "LD_PRELOAD": str(library),
-            "FAKETIME_TIMESTAMP_FILE": str(self.folder / "offset"),
-            "FAKETIME_NO_CACHE": "1",
-            "FAKETIME_DONT_FAKE_MONOTONIC": "1",
-        }
+        offset = str(self.folder / "offset")
+        if for_python:
+            (self.folder / "sitecustomize.py").write_text(
+                "import pathlib, time\n"
+                f"true, offset = time.time, pathlib.Path({offset!r})\n"
+                "time.time = lambda: true() + int(offset.read_text())\n"
+            )
+            self.env = {"PYTHONPATH": str(self.folder)}
+        else:
+            self.env = {
+                "LD_PRELOAD": str(library),
+                "FAKETIME_TIMESTAMP_FILE": offset,
+                "FAKETIME_NO_CACHE": "1",
+                "FAKETIME_DONT_FAKE_MONOTONIC": "1",
+            }
         self.move(0)
 
     def move(self, seconds):

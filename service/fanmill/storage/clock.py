@@ -26,7 +26,7 @@ RESTART_MILLIS = 60_000
 PROBATION_MILLIS = 1200
 # A first reading far from the latest decision's time follows either a long pause or a jump.
 PAUSE_MILLIS = 300_000
-LONG_PROBATION_MILLIS = 30_000
+LONG_PROBATION_MILLIS = 20_000
 
 
 class _Note(Struct, frozen=True):
