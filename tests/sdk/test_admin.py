@@ -1,6 +1,7 @@
 import csv
 import io
 from decimal import Decimal
+from functools import partial
 from uuid import uuid4
 
 import msgspec
@@ -184,3 +185,23 @@ def field_paths(node, path=""):
 def test_the_results_have_every_field_and_null_that_the_service_sends(theirs, ours):
     sent, read = (set(field_paths(msgspec.inspect.type_info(kind))) for kind in (theirs, ours))
     assert sent - read == set()
+
+
+def test_a_change_given_a_stale_etag_is_refused(admin, key):
+    stale = admin.create(key, ["a", "b", "c"], policy={"type": "fixed"}).etag
+    added = admin.add_arm(key, "d", weight=3, if_match=stale)
+    assert added.policy["weights"]["d"] == 3
+    for change in (
+        partial(admin.update, traffic=0),
+        partial(admin.conclude, winner="b"),
+        partial(admin.add_arm, arm="e"),
+        partial(admin.remove_arm, arm="c"),
+        *(admin.pause, admin.resume, admin.archive, admin.delete),
+    ):
+        with pytest.raises(Conflict) as refusal:
+            change(key, if_match=stale)
+        assert (refusal.value.status, refusal.value.code) == (412, "stale")
+    with pytest.raises(Invalid, match="etag"):
+        admin.pause(key, if_match=added)
+    assert added in admin.experiments()
+    assert admin.pause(key, if_match=admin.get(key).etag).state == "paused"

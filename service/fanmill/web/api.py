@@ -31,6 +31,8 @@ class Endpoint(Struct, frozen=True, kw_only=True):
     query: Any = None
     answer: Any = None
     status: int = 200
+    # Whether it heeds `If-Match`, and gives an `ETag` with its answer.
+    versioned: bool = False
 
 
 def endpoint(

@@ -32,7 +32,7 @@ def versioned(
     method: str, path: str, *, role: Role = "editor", status: int = 200, **types: Any
 ) -> Callable[[View], object]:
     """Register a route that heeds `If-Match`, and answers with the experiment and its `ETag`."""
-    types.setdefault("answer", ExperimentView)
+    types = {"answer": ExperimentView, "versioned": True} | types
 
     def register(view: View) -> object:
         @wraps(view)

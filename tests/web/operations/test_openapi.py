@@ -34,6 +34,13 @@ def test_it_is_valid_openapi_and_lists_every_api_route(quick_api, specification)
     assert all(operation["summary"] for operation in operations)
 
 
+def test_a_change_to_an_experiment_is_described_with_its_precondition(specification):
+    operation = specification["paths"]["/admin/experiments/{key}/conclude"]["post"]
+    assert "If-Match" in [parameter["name"] for parameter in operation["parameters"]]
+    assert "412" in operation["responses"]
+    assert "ETag" in operation["responses"]["200"]["headers"]
+
+
 def test_a_batchs_items_are_described_as_the_single_requests_are(specification):
     body = specification["paths"]["/reward/batch"]["post"]["requestBody"]
     schema = body["content"]["application/json"]["schema"]

@@ -14,7 +14,7 @@ import msgspec
 from fanmill_client import _wire
 from fanmill_client._endpoint import Endpoint, positive
 from fanmill_client._process import PerProcess
-from fanmill_client._transport import MAX_ANSWER_BYTES, Transport, decode
+from fanmill_client._transport import MAX_ANSWER_BYTES, Answer, Transport, decode
 from fanmill_client._values import Unit
 from fanmill_client.results import Arm, Erasure, Event, Experiment, HistoryPoint, Report, UnitReport
 
@@ -33,7 +33,11 @@ class _Page(msgspec.Struct):
 
 
 class AdminClient:
-    """Every failure is raised, as a `FanmillError`. A viewer's key is enough for reading."""
+    """Every failure is raised, as a `FanmillError`. A viewer's key is enough for reading.
+
+    Give a change an experiment's `etag` as `if_match`, and it raises `Conflict` with the code
+    `stale` if the experiment has changed since.
+    """
 
     def __init__(
         self,
@@ -77,14 +81,14 @@ class AdminClient:
             traffic=traffic,
             steer_early=steer_early,
         )
-        return self._call("POST", _EXPERIMENTS, Experiment, fields)
+        return self._experiment("POST", _EXPERIMENTS, fields)
 
     def experiments(self, *, state: str | None = None) -> list[Experiment]:
         pages = self._pages(_EXPERIMENTS, state=state)
         return [experiment for page in pages for experiment in page.experiments]
 
     def get(self, key: str) -> Experiment:
-        return self._call("GET", _path(key), Experiment)
+        return self._experiment("GET", _path(key))
 
     def update(
         self,
@@ -95,6 +99,7 @@ class AdminClient:
         stop: _Fields | None = None,
         weights: Mapping[str, float] | None = None,
         steer_early: bool | None = None,
+        if_match: str | None = None,
     ) -> Experiment:
         """What is left out stays as it is. Within `stop`, None switches a rule off."""
         fields = _given(
@@ -104,38 +109,48 @@ class AdminClient:
             weights=weights,
             steer_early=steer_early,
         )
-        return self._call("PATCH", _path(key), Experiment, fields)
+        return self._experiment("PATCH", _path(key), fields, if_match=if_match)
 
-    def pause(self, key: str) -> Experiment:
-        return self._call("POST", _path(key, "pause"), Experiment)
+    def pause(self, key: str, *, if_match: str | None = None) -> Experiment:
+        return self._experiment("POST", _path(key, "pause"), if_match=if_match)
 
-    def resume(self, key: str) -> Experiment:
-        return self._call("POST", _path(key, "resume"), Experiment)
+    def resume(self, key: str, *, if_match: str | None = None) -> Experiment:
+        return self._experiment("POST", _path(key, "resume"), if_match=if_match)
 
-    def conclude(self, key: str, winner: str, *, note: str | None = None) -> Experiment:
+    def conclude(
+        self, key: str, winner: str, *, note: str | None = None, if_match: str | None = None
+    ) -> Experiment:
         """Serve `winner` from now on, which signs it off if it was proposed.
 
         With the control, this is the kill switch.
         """
         fields = _given(winner=winner, note=note)
-        return self._call("POST", _path(key, "conclude"), Experiment, fields)
+        return self._experiment("POST", _path(key, "conclude"), fields, if_match=if_match)
 
-    def archive(self, key: str) -> Experiment:
-        return self._call("POST", _path(key, "archive"), Experiment)
+    def archive(self, key: str, *, if_match: str | None = None) -> Experiment:
+        return self._experiment("POST", _path(key, "archive"), if_match=if_match)
 
-    def delete(self, key: str) -> None:
+    def delete(self, key: str, *, if_match: str | None = None) -> None:
         """Delete an archived experiment with all its data."""
-        self._send("DELETE", _path(key))
+        self._send("DELETE", _path(key), if_match=if_match)
 
     def add_arm(
-        self, key: str, arm: str, *, payload: Any = None, weight: float | None = None
+        self,
+        key: str,
+        arm: str,
+        *,
+        payload: Any = None,
+        weight: float | None = None,
+        if_match: str | None = None,
     ) -> Experiment:
         """Under a fixed policy, an arm with no `weight` gets the mean of the others'."""
         fields = _given(key=arm, payload=payload, weight=weight)
-        return self._call("POST", _path(key, "arms"), Experiment, fields)
+        return self._experiment("POST", _path(key, "arms"), fields, if_match=if_match)
 
-    def remove_arm(self, key: str, arm: str) -> Experiment:
-        return self._call("DELETE", _path(key, "arms", _wire.text("arm", arm)), Experiment)
+    def remove_arm(self, key: str, arm: str, *, if_match: str | None = None) -> Experiment:
+        return self._experiment(
+            "DELETE", _path(key, "arms", _wire.text("arm", arm)), if_match=if_match
+        )
 
     def status(self, key: str, *, segment: str | None = None) -> Report:
         """The report, broken down by one of the experiment's `segments` if asked."""
@@ -188,13 +203,32 @@ class AdminClient:
             if (cursor := page.next_cursor) is None:
                 return
 
-    def _call(self, method: str, path: str, kind: type[T], fields: object = None) -> T:
-        return decode(self._send(method, path, b"" if fields is None else _encode(fields)), kind)
+    def _call(self, method: str, path: str, kind: type[T]) -> T:
+        return decode(self._send(method, path).body, kind)
 
-    def _send(self, method: str, path: str, body: bytes = b"") -> bytes:
+    def _experiment(
+        self, method: str, path: str, fields: object = None, *, if_match: str | None = None
+    ) -> Experiment:
+        answer = self._send(method, path, fields, if_match=if_match)
+        experiment = decode(answer.body, Experiment)
+        vars(experiment)["etag"] = answer.etag
+        return experiment
+
+    def _send(
+        self, method: str, path: str, fields: object = None, *, if_match: str | None = None
+    ) -> Answer:
+        if if_match is not None and not (isinstance(if_match, str) and if_match.isprintable()):
+            raise _wire.invalid("`if_match` must be an experiment's `etag`")
+        body = b"" if fields is None else _encode(fields)
         deadline = time.monotonic() + self._timeout
         return self._transports.get().request(
-            method, path, body, deadline, 1024 * MAX_ANSWER_BYTES, repeatable=method == "GET"
+            method,
+            path,
+            body,
+            deadline,
+            1024 * MAX_ANSWER_BYTES,
+            repeatable=method == "GET",
+            if_match=if_match,
         )
 
 

@@ -41,7 +41,7 @@ class NotFound(Refused):
 
 
 class Conflict(Refused):
-    """The call does not fit the present state, or the key is taken."""
+    """The call does not fit the present state, its `if_match` is stale, or the key is taken."""
 
 
 class Invalid(Refused):
@@ -54,6 +54,7 @@ _REFUSALS: dict[int, type[Refused]] = {
     403: Unauthorized,
     404: NotFound,
     409: Conflict,
+    412: Conflict,
     413: Invalid,
     422: Invalid,
 }

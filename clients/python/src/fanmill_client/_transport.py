@@ -36,6 +36,16 @@ class Poster(Protocol):
     def close(self) -> None: ...
 
 
+class Answer(msgspec.Struct, frozen=True):
+    body: bytes
+    headers: list[tuple[bytes, bytes]]
+
+    @property
+    def etag(self) -> str | None:
+        tags = (value.decode("latin-1") for name, value in self.headers if name.lower() == b"etag")
+        return next(tags, None)
+
+
 class _Failure(msgspec.Struct):
     """The body of an error, in the API's form or in OFREP's."""
 
@@ -68,7 +78,7 @@ class Transport:
     def post(
         self, path: str, body: bytes, deadline: float, max_bytes: int = MAX_ANSWER_BYTES
     ) -> bytes:
-        return self.request("POST", path, body, deadline, max_bytes, repeatable=True)
+        return self.request("POST", path, body, deadline, max_bytes, repeatable=True).body
 
     def request(
         self,
@@ -79,13 +89,16 @@ class Transport:
         max_bytes: int,
         *,
         repeatable: bool,
-    ) -> bytes:
-        """The body of a 2xx answer.
+        if_match: str | None = None,
+    ) -> Answer:
+        """A 2xx answer.
 
         A server may close an idle connection just as it is used again. A `repeatable` request is
         then sent once more; any other takes a new connection from the start.
         """
         request = self._build(method, path, body)
+        if if_match is not None:
+            request.headers.append((b"If-Match", if_match.encode()))
         try:
             kept = self._take_idle() if repeatable else None
             if kept is not None:
@@ -131,7 +144,7 @@ class Transport:
 
     def _exchange(
         self, connection: _Connection, request: httpcore.Request, deadline: float, max_bytes: int
-    ) -> bytes:
+    ) -> Answer:
         connection.backend.deadline = deadline
         try:
             with closing(connection.handle_request(request)) as response:
@@ -147,7 +160,7 @@ class Transport:
             connection.close()
         if not 200 <= response.status < 300:
             raise _error_from(response, body)
-        return body
+        return Answer(body, response.headers)
 
     def _explain(self, error: Exception) -> Unavailable:
         url, cause = self._endpoint.url, str(error)[:200]

@@ -45,7 +45,7 @@ class StopRules(Struct, frozen=True, kw_only=True):
     sign_off: bool | None = False
 
 
-class Experiment(Struct, frozen=True, kw_only=True):
+class Experiment(Struct, frozen=True, kw_only=True, dict=True):
     """A definition with its defaults filled in. `arms` holds every arm ever entered."""
 
     key: str
@@ -62,6 +62,11 @@ class Experiment(Struct, frozen=True, kw_only=True):
     state: str
     winner: str | None
     created_at: datetime
+
+    @property
+    def etag(self) -> str | None:
+        """For `if_match`; None in a list. It is no field, so equal experiments compare equal."""
+        return vars(self).get("etag")
 
 
 class Comparison(Struct, frozen=True, kw_only=True):

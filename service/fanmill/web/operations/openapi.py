@@ -35,6 +35,7 @@ _ERRORS = {
     403: "The key's role does not allow this.",
     404: "What the request names does not exist.",
     409: "The present state does not allow this.",
+    412: "The experiment has changed since the ETag in If-Match.",
     413: "The body is over 1 MiB.",
     422: "A value is wrong, or a field is unknown.",
     503: "The database is unreachable, or the service is overloaded. See Retry-After.",
@@ -152,6 +153,8 @@ def _parameters(rule: Rule, declared: Endpoint, schemas: Schemas) -> Iterator[Sc
     for name in _ARGUMENT.findall(rule.rule):
         schema: Schema = msgspec.json.schema(_ARGUMENT_TYPES.get(name, str))
         yield {"name": name, "in": "path", "required": True, "schema": schema}
+    if declared.versioned and rule.arguments:
+        yield {"name": "If-Match", "in": "header", "required": False, "schema": {"type": "string"}}
     if declared.query is not None:
         query = schemas.resolved(schemas.requests[declared.query])
         for name, schema in query["properties"].items():
@@ -173,6 +176,9 @@ def _success(declared: Endpoint, schemas: Schemas) -> dict[str, Any]:
     response: dict[str, Any] = {"description": HTTPStatus(declared.status).phrase}
     if declared.answer is None:
         return response
+    if declared.versioned:
+        words = "For If-Match. It changes with the experiment's definition or state."
+        response["headers"] = {"ETag": {"description": words, "schema": {"type": "string"}}}
     schema = schemas.answers[_answer_type(declared)]
     if _batched(declared):
         schema = _holding("results", {"items": {"anyOf": [schema, schemas.answers[Failure]]}})
@@ -197,4 +203,6 @@ def _errors(rule: Rule, declared: Endpoint) -> list[int]:
         statuses.add(404)
     if declared.method != "GET" or isinstance(declared.answer, Download):
         statuses.add(409)
+    if declared.versioned and rule.arguments:
+        statuses.add(412)
     return sorted(statuses)
