@@ -3,15 +3,13 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-import msgspec
-
 from fanmill.domain.batches import Rows
 from fanmill.domain.metrics import REWARD
 from fanmill.domain.values import Millis
 from fanmill.engine.analysis import Analysis
 from fanmill.engine.history import Point, deserves_point, point
 from fanmill.engine.provisional import Pending
-from fanmill.inference.segments import SegmentEvidence
+from fanmill.inference.segments import SegmentEvidence, label
 from fanmill.inference.totals import Batch, total_batch
 
 
@@ -78,7 +76,7 @@ class Folding:
         for name, segment in self.segments.items() if number == REWARD else ():
             segment.fold(
                 metric,
-                values=[_label(attributes.get(i, {}).get(name)) for i in rows.id.tolist()],
+                values=[label(attributes.get(i, {}).get(name)) for i in rows.id.tolist()],
                 arms=arms,
                 epochs=epochs,
                 outcomes=outcomes,
@@ -93,10 +91,3 @@ class Folding:
             outcomes=outcomes,
             allocations=allocations,
         )
-
-
-def _label(value: object) -> str | None:
-    """An attribute as text, so that 1, 1.0 and "1" are one value."""
-    if isinstance(value, float) and value.is_integer():
-        value = int(value)
-    return value if value is None or isinstance(value, str) else msgspec.json.encode(value).decode()

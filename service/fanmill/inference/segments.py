@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from copy import deepcopy
 
+import msgspec
 import numpy as np
 
 from fanmill.domain import documents
@@ -30,6 +31,13 @@ class _Stored(Strict, frozen=True, kw_only=True):
     tracked: list[tuple[str, int]]
     turned_away: int
     evidence: StoredEvidence | None
+
+
+def label(value: object) -> str | None:
+    """An attribute as text, so that 1, 1.0 and "1" are one value."""
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    return value if value is None or isinstance(value, str) else msgspec.json.encode(value).decode()
 
 
 class SegmentEvidence:

@@ -126,6 +126,7 @@ def test_removing_the_control_says_who_will_get_its_stand_in_and_moves_the_badge
     page = admin.open(f"{PAGE}/remove_arm", arm="a")
     assert "b takes its place, also for the 90% of traffic that is outside" in page.text
     assert "a Removed b Control" in admin.submit(page.form("/remove_arm")).text
+    assert "a Control" not in admin.open(PAGE).text
 
 
 def test_a_look_up_shows_the_arm_that_a_unit_gets_in_place_of_a_removed_one(quick_api, admin):

@@ -178,6 +178,7 @@ def test_events_give_both_values_in_the_forms_units(quick_api, admin):
     quick_api.create(description=f"{long}Before", stop={"tolerance": 0.005, "min_seconds": 5400})
     rules = {"tolerance": 0.0125, "min_seconds": None, "relative_tolerance": 0.02}
     quick_api.patch(stop=rules, arms=["a", {"key": "b", "payload": 1}], description=f"{long}After")
+    assert "0.5 pp to 1.25 pp" in admin.open(PAGE).text
     text = admin.open(f"{PAGE}/events").text
     for line in (
         "Tolerance went from 0.5 pp to 1.25 pp.",

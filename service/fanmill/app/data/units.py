@@ -12,9 +12,8 @@ from fanmill.domain.audit import UnitErased
 from fanmill.domain.errors import Unreadable
 from fanmill.domain.values import Identifier, Input, Millis
 from fanmill.engine.experiment import Experiment
-from fanmill.engine.folding import _label
 from fanmill.engine.participation import place
-from fanmill.inference.segments import SegmentEvidence
+from fanmill.inference.segments import SegmentEvidence, label
 from fanmill.storage import analyses, decisions, experiments, records, units
 from fanmill.storage.dialect import Lock, take_lock, transaction
 from fanmill.storage.json_text import load
@@ -105,7 +104,7 @@ def _forget_segments(connection: Connection, ids: list[str], experiment_ids: set
             continue
         attributes = load(made.attributes, dict[str, Any])
         for number, name in enumerate(named.get(made.experiment_id, ())):
-            if (value := _label(attributes.get(name))) is None:
+            if (value := label(attributes.get(name))) is None:
                 continue
             # A newer release's evidence must not stand in the way of the rest of the erasure.
             with suppress(Unreadable):
