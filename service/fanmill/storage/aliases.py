@@ -6,7 +6,7 @@ from msgspec import Struct
 from sqlalchemy import Connection, select
 
 from fanmill.domain.values import Millis
-from fanmill.storage.dialect import among, insert_rows
+from fanmill.storage.dialect import among, insert_rows, update_rows
 from fanmill.storage.tables import aliases
 
 
@@ -30,8 +30,12 @@ def find(connection: Connection, ids: Collection[str]) -> dict[str, Identity]:
 
 def save(connection: Connection, identities: Iterable[Identity]) -> None:
     """The caller holds Lock.ALIASES."""
-    rows = [(unit, one.root, len(one.ids), one.since) for one in identities for unit in one.ids]
+    rows = [(one.root, len(one.ids), one.since, unit) for one in identities for unit in one.ids]
     if rows:
-        units = [row[0] for row in rows]
-        connection.execute(aliases.delete().where(among(connection, aliases.c.unit, units)))
-        insert_rows(connection, aliases, ("unit", "root", "size", "at"), rows)
+        listed = among(connection, aliases.c.unit, [row[-1] for row in rows])
+        stored = set(connection.scalars(select(aliases.c.unit).where(listed)))
+        columns = ("root", "size", "at")
+        # In place, or each join would leave PostgreSQL a dead index entry for every id.
+        update_rows(connection, aliases, columns, [row for row in rows if row[-1] in stored])
+        new = [row for row in rows if row[-1] not in stored]
+        insert_rows(connection, aliases, (*columns, "unit"), new)

@@ -1,7 +1,7 @@
 """Finding and adding decisions, for a whole group of units at a time."""
 
 from bisect import insort
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -25,6 +25,7 @@ from fanmill.domain.values import Millis
 from fanmill.engine.participation import Unit
 from fanmill.storage.dialect import given, insert_rows, pack, upsert
 from fanmill.storage.tables import aliases, decisions, outcomes
+from fanmill.storage.writer import SLICE_WORK, take_turns
 
 # A unit with more ids than this is wide: looking up each of them every time would be slow.
 FEW_IDS = 16
@@ -64,7 +65,8 @@ def find(
 ) -> list[Unit]:
     """What is known of each (experiment id, unit).
 
-    Where any has many ids, `weigh` is first told the work of each, in plain look-ups.
+    Where any has many ids, `weigh` is first told the work of each, in plain look-ups. With it,
+    the writer may also end the call early and repeat it, so nothing may have been written yet.
     """
     units = [Unit(unit) for _, unit in wanted]
     numbered = [(index, *pair) for index, pair in enumerate(wanted)]
@@ -84,16 +86,25 @@ def find(
         if weigh:
             sizes = {i: len(known[one]) if one in known else one.ids for i, one in wide.items()}
             weigh([1 + sizes.get(index, 0) // IDS_PER_LOOK_UP for index in range(len(wanted))])
-        known |= _read_former(connection, set(wide.values()) - known.keys())
+        for number, some in enumerate(_pieces(set(wide.values()) - known.keys())):
+            if number and weigh:
+                take_turns(connection)
+            known |= _read_former(connection, some)
         for index, one in wide.items():
             units[index].decisions = sorted(known[one] + units[index].decisions, key=_IN_ORDER)
     return units
 
 
-def _read_former(connection: Connection, wide: set[_WideUnit]) -> dict[_WideUnit, list[Decision]]:
-    if not wide:
-        return {}
+def _pieces(wide: set[_WideUnit]) -> Iterator[list[_WideUnit]]:
+    """Each about as much work as one of the writer's slices."""
     listed = list(wide)
+    size = max(1, SLICE_WORK * IDS_PER_LOOK_UP // max((one.ids for one in wide), default=1))
+    return (listed[start : start + size] for start in range(0, len(listed), size))
+
+
+def _read_former(
+    connection: Connection, listed: list[_WideUnit]
+) -> dict[_WideUnit, list[Decision]]:
     numbered = [(index, one.experiment_id, one.root) for index, one in enumerate(listed)]
     found: dict[_WideUnit, list[Decision]] = {one: [] for one in listed}
     rows = connection.execute(_finding_former(connection.dialect.name), pack(numbered)).all()

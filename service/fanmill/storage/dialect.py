@@ -13,6 +13,7 @@ from sqlalchemy import (
     ColumnElement,
     Connection,
     Executable,
+    Integer,
     Subquery,
     Table,
     Text,
@@ -28,7 +29,7 @@ from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.sql.functions import FunctionElement
-from sqlalchemy.types import TypeEngine
+from sqlalchemy.types import TypeDecorator, TypeEngine
 
 from fanmill.domain.values import Millis
 
@@ -208,12 +209,24 @@ def matching(table: Table, rows: Subquery) -> ColumnElement[bool]:
     return and_(*(column == rows.c[column.name] for column in table.primary_key))
 
 
+class _Integers(TypeDecorator[Any]):
+    """Sent as one text: the driver would search each element for characters to quote."""
+
+    impl = postgresql.ARRAY(BigInteger)
+    cache_ok = True
+
+    def bind_processor(self, dialect: Any) -> Any:
+        return lambda values: f"{{{','.join(map(str, values))}}}"
+
+
 def among(
     connection: Connection, column: ColumnElement[Any], values: Collection[int] | Collection[str]
 ) -> ColumnElement[bool]:
     """`column IN values`, through one parameter however many there are."""
     if is_postgres(connection):
-        return column == any_(literal(list(values), postgresql.ARRAY(column.type)))
+        numbers = isinstance(column.type, Integer)
+        array = _Integers() if numbers else postgresql.ARRAY(column.type)
+        return column == any_(literal(list(values), array))
     listed = func.json_each(msgspec.json.encode(list(values)).decode()).table_valued("value")
     return column.in_(select(listed.c.value))
 

@@ -31,6 +31,8 @@ MAX_GROUP_ITEMS = 2000
 # Work is counted in plain items. A request may be this much more than it seemed, and not be heavy.
 SPARE_WORK = 16
 SLICE_WORK = 100
+# A slice that has given up so many turns is finished in one go.
+MAX_TURNS = 200
 # After a slice, the next waits this many times as long, which leaves SQLite's lock to the others.
 REST_FACTOR = 1.0
 GATHER_REQUESTS = 32
@@ -46,8 +48,12 @@ class _Heavier(Exception):
         self.weights = weights
 
 
+class _Unfinished(Exception):
+    """A heavy group has done a part of its reading, and gives up its turn."""
+
+
 class _Job:
-    __slots__ = ("abandoned", "done", "handler", "heavy", "items", "result", "work")
+    __slots__ = ("abandoned", "done", "handler", "heavy", "items", "result", "turns", "work")
 
     def __init__(self, handler: Handler[Any, Any, Any], items: list[Any], work: int = 0) -> None:
         self.handler = handler
@@ -55,6 +61,7 @@ class _Job:
         self.heavy = work > 0
         self.work = work or len(items)
         self.result: Sequence[Any] | Exception = ()
+        self.turns = 1
         self.abandoned = False
         self.done = threading.Lock()
         self.done.acquire()
@@ -69,6 +76,16 @@ def weigh(connection: Connection, weights: Sequence[int]) -> None:
             heavier[job] = own
     if heavier:
         raise _Heavier(heavier)
+
+
+def take_turns(connection: Connection) -> None:
+    """For a handler that remembers what it has read, before it writes: let others go first.
+
+    If the group is heavy, the handler is then called anew.
+    """
+    jobs = connection.info.get("jobs")
+    if jobs and all(job.heavy and job.turns < MAX_TURNS for job in jobs):
+        raise _Unfinished
 
 
 class Writer(Generic[Context]):
@@ -103,7 +120,7 @@ class Writer(Generic[Context]):
         self._jobs.put(None)
         self._thread.join()
 
-    def _await(self, job: _Job) -> Sequence[Any]:
+    def _take_a_turn(self, job: _Job) -> None:
         if not self._database.available:
             raise Unavailable(UNREACHABLE)
         (self._waiting_heavy if job.heavy else self._waiting)[job] = job.work
@@ -111,6 +128,12 @@ class Writer(Generic[Context]):
         if not job.done.acquire(timeout=URGENT_SECONDS):
             job.abandoned = True
             raise Unavailable(UNREACHABLE)
+
+    def _await(self, job: _Job) -> Sequence[Any]:
+        self._take_a_turn(job)
+        while isinstance(job.result, _Unfinished):
+            job.turns += 1
+            self._take_a_turn(job)
         if isinstance(job.result, _Heavier):
             # Only before its first slice: a refusal must mean that nothing was stored.
             if not job.heavy and sum(self._waiting_heavy.values()) >= MAX_WAITING_ITEMS:
@@ -196,7 +219,7 @@ class Writer(Generic[Context]):
             for job in jobs:
                 if isinstance(error, Unavailable):
                     job.result = Unavailable(error.detail)
-                elif len(jobs) == 1:
+                elif len(jobs) == 1 or isinstance(error, _Unfinished):
                     job.result = error
                 else:
                     self._commit(handler, [job])

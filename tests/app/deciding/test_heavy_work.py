@@ -97,3 +97,22 @@ def test_a_reward_costs_the_same_however_many_ids_its_unit_has(quick_api, commit
         assert api.reward(unit, value=1)["status"] == "recorded"
         costs.append(len(steps))
     assert 0 < costs[1] < costs[0] + 50
+
+
+@pytest.mark.parametrize(("remembered", "turns"), [(1000, 4), (0, 6)])
+def test_the_first_look_at_a_wide_unit_takes_turns_and_ends_even_if_nothing_is_remembered(
+    quick_api, monkeypatch, remembered, turns
+):
+    monkeypatch.setattr(decisions, "IDS_PER_LOOK_UP", 1)
+    monkeypatch.setattr(decisions, "SLICE_WORK", 20)
+    monkeypatch.setattr(decisions, "REMEMBERED_DECISIONS", remembered)
+    monkeypatch.setattr(writer, "MAX_TURNS", 6)
+    api, calls, find = quick_api, [], decisions.find
+    for number in range(4):
+        api.create(f"test-{number}", reward={"event": "tap"})
+        api.choose("id-1", f"test-{number}")
+    join(api, [f"id-{number}" for number in range(20)])
+    monkeypatch.setattr(decisions, "find", lambda *given: calls.append(None) or find(*given))
+    assert [one["status"] for one in api.track("tap", "id-7")] == ["recorded"] * 4
+    # The first call only finds out that it is heavy.
+    assert len(calls) == 1 + turns
