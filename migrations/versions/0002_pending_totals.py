@@ -18,8 +18,11 @@ SUMS: dict[str, Any] = {
 
 
 def upgrade() -> None:
-    for name, kind in {"epoch": sa.Integer(), **SUMS}.items():
-        op.add_column("deltas", sa.Column(name, kind, nullable=False, server_default=sa.text("0")))
+    tallied = {"tallied": sa.BigInteger()}
+    added = {"counts": tallied, "deltas": {**tallied, "epoch": sa.Integer(), **SUMS}}
+    for table, columns in added.items():
+        for name, kind in columns.items():
+            op.add_column(table, sa.Column(name, kind, nullable=False, server_default=sa.text("0")))
     op.create_table(
         "pending",
         sa.Column("experiment_id", sa.Integer(), autoincrement=False, nullable=False),

@@ -32,6 +32,8 @@ class Conclusion(Strict, frozen=True, kw_only=True):
     at: Millis
     decisions: int
     note: str | None = None
+    # Whether a person accepted a proposal.
+    signed_off: bool = False
 
 
 class Proposal(Strict, frozen=True, kw_only=True):

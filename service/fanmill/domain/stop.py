@@ -25,7 +25,3 @@ class StopRules(Input, frozen=True, kw_only=True):
             raise Invalid("`min_seconds` must not be above `max_seconds`")
         if self.relative_tolerance and self.relative_tolerance > 1:
             raise Invalid("`relative_tolerance` is a share of at most 1: write 0.05 for 5%")
-
-    @property
-    def budgets(self) -> tuple[float | None, int | None]:
-        return self.max_seconds, self.max_decisions

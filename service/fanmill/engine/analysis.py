@@ -9,7 +9,6 @@ from msgspec.structs import replace
 from fanmill.domain.allocation import (
     CONTROL,
     AllocationState,
-    ArmState,
     ArmStatus,
     Basis,
     Conclusion,
@@ -19,11 +18,14 @@ from fanmill.domain.allocation import (
 )
 from fanmill.domain.errors import Conflict
 from fanmill.domain.findings import Findings
-from fanmill.domain.values import MAX_ARMS, Millis
+from fanmill.domain.stop import StopRules
+from fanmill.domain.values import Millis
+from fanmill.engine.arm_changes import check_addition, check_removal
 from fanmill.engine.design import Design
+from fanmill.engine.ending import concluded, freeze_leader, is_outdated
 from fanmill.engine.findings import confident, report
 from fanmill.engine.guardrails import GuardrailTest, p_value
-from fanmill.engine.provisional import Pending, Provisional
+from fanmill.engine.provisional import OpenDecisions, Provisional
 from fanmill.engine.state import AnalysisState
 from fanmill.engine.tolerance import within_tolerance
 from fanmill.engine.weights import next_probabilities
@@ -51,6 +53,8 @@ class Analysis:
         # Recompute fixed weights once after loading: a PATCH may have changed them.
         self._weighed = False
         self._provisional: Provisional | None = None
+        # One that is made again at once has stood all along, and is not announced twice.
+        self._loaded_proposal = self.allocation.proposal
         keys = [arm.key for arm in self.allocation.arms]
         self._policy.check(keys, first_arms=self._checkpoint.first_arms)
 
@@ -96,7 +100,7 @@ class Analysis:
         if steer:
             self.look(now=now)
             return
-        self._note_peak_e_values()
+        self._record_peak_e_values()
         if self._checkpoint.due == "look":
             self._checkpoint.due = None
 
@@ -107,12 +111,10 @@ class Analysis:
         state = self._state
         if self._policy.adaptive or not self._weighed:
             self._checkpoint.due = self._checkpoint.due or "look"
-        self._note_peak_e_values()
+        self._record_peak_e_values()
         for guardrail in state.guardrails.values():
             for arm, strength in guardrail.harmful(self._state.active):
                 self._eliminate(arm, by=CONTROL, strength=strength, guardrail=guardrail, now=now)
-        if not state.design.stop.sign_off:
-            self._withdraw()
         if len(state.active) > 1 and not (state.before_min_seconds or self.allocation.proposal):
             ending = self._apply_policy(now) or self._apply_tolerance()
             if ending and len(state.active) > 1:
@@ -122,19 +124,25 @@ class Analysis:
         elif (most := state.design.stop.max_decisions) and state.reward.folded >= most:
             self._end_on_leader(None, now)
 
-    def look_ahead(self, pending: Pending, *, now: Millis, steer: bool = True) -> None:
+    def look_ahead(self, pending: OpenDecisions, *, now: Millis, steer: bool = True) -> None:
         """Take the provisional evidence for what follows, and hold arms back or release them."""
         self._provisional = provisional = Provisional(self._state, pending)
         allocation, early = self.allocation, self.design.steer_early
-        if allocation.conclusion or (early and (allocation.proposal or not steer)):
+        if allocation.conclusion or (early and not steer):
             return
         if early and self._policy.adaptive:
             self._checkpoint.due = self._checkpoint.due or "look"
         holds = provisional.holds(now=now) if early else {}
         for position in allocation.active:
             arm, hold = allocation.arms[position], holds.get(position)
+            if (hold is None) == (arm.held_back is None):
+                continue
             rested = pending.decisions >= (arm.hold_changed or 0) * (1 + EARLY_GROWTH)
-            if (hold is None) != (arm.held_back is None) and (rested or not early):
+            # A proposal freezes the split, but not against a guardrail.
+            frozen = allocation.proposal and not any(h and h.metric for h in (hold, arm.held_back))
+            if not early:
+                self._set_arm(position, replace(arm, held_back=None, hold_changed=0))
+            elif rested and not frozen:
                 self._set_arm(
                     position, replace(arm, held_back=hold, hold_changed=pending.decisions)
                 )
@@ -143,12 +151,12 @@ class Analysis:
         """The time is up. Under `steer_early`, the leader is that of the provisional evidence."""
         self._end_on_leader(self._provisional if self.design.steer_early else None, now)
 
-    def reconsider_budget(self) -> None:
-        """A budget has changed, so a proposal that rested on the old one goes."""
-        if (proposal := self.allocation.proposal) and proposal.basis == "budget":
+    def reconsider(self, before: StopRules) -> None:
+        """The stop rules have changed. A proposal goes if it rested on one of those that did."""
+        if (proposal := self.allocation.proposal) and is_outdated(self._state, proposal, before):
             self._withdraw()
 
-    def note_target(self, *, now: Millis) -> None:
+    def record_target(self, *, now: Millis) -> None:
         """Record the first time that an experiment is confident without having concluded."""
         allocation = self.allocation
         if not (allocation.conclusion or allocation.target_reached) and self.confident:
@@ -177,28 +185,8 @@ class Analysis:
         checkpoint.due, self._weighed = None, True
 
     def add_arm(self, key: str, *, now: Millis) -> None:
-        self._require_open("added")
+        check_addition(self._state, key)
         allocation = self.allocation
-        if any(arm.key == key for arm in allocation.arms):
-            raise Conflict(
-                f"this experiment has had an arm {key!r}, and a key is never reused: pick another",
-                code="arm_exists",
-            )
-        if reason := self._policy.closed_because:
-            raise Conflict(
-                f"no arm can be added, because {reason}: start a new experiment",
-                code="policy_takes_no_arms",
-            )
-        if len(allocation.arms) >= MAX_ARMS:
-            raise Conflict(
-                f"an experiment has {MAX_ARMS} arms at most, counting those that are out",
-                code="too_many_arms",
-            )
-        if self._state.guardrails and CONTROL not in allocation.active:
-            raise Conflict(
-                "the control is out, so no guardrail could clear a new arm: start a new experiment",
-                code="guardrail_needs_control",
-            )
         arms = (*allocation.arms, ArmStatus(key=key, first_epoch=allocation.epoch + 1))
         self._state.grow(len(arms))
         probabilities = (*allocation.probabilities, 0.0)
@@ -208,14 +196,7 @@ class Analysis:
     def remove_arm(self, arm: int, *, now: Millis) -> None:
         if self.allocation.arms[arm].state == "removed":
             return
-        self._require_open("removed")
-        if arm == CONTROL and (uncleared := self._state.uncleared(self._state.active)):
-            keys = ", ".join(repr(self.allocation.arms[other].key) for other in sorted(uncleared))
-            raise Conflict(
-                f"the guardrails still compare {keys} with the control: wait until they are "
-                "cleared, remove them first, or conclude the experiment",
-                code="guardrail_needs_control",
-            )
+        check_removal(self._state, arm)
         self._take_out(arm, replace(self.allocation.arms[arm], state="removed"))
         if len(active := self._state.active) == 1:
             self._conclude(active[0], "manual", now)
@@ -233,17 +214,11 @@ class Analysis:
             )
         if arm != self.allocation.winner:
             proposal = self.allocation.proposal
-            basis = proposal.basis if proposal and proposal.winner == arm else "manual"
-            self._conclude(arm, basis, now, note)
+            accepted = proposal if proposal and proposal.winner == arm else None
+            basis = accepted.basis if accepted else "manual"
+            self._conclude(arm, basis, now, note=note, signed_off=accepted is not None)
 
-    def _require_open(self, change: str) -> None:
-        if self.allocation.conclusion:
-            raise Conflict(
-                f"the experiment has concluded, so no arm can be {change}",
-                code="experiment_concluded",
-            )
-
-    def _note_peak_e_values(self) -> None:
+    def _record_peak_e_values(self) -> None:
         state = self._state
         if not state.before_min_seconds:
             np.maximum(state.peak_log_e, state.log_e_value(), out=state.peak_log_e)
@@ -335,39 +310,27 @@ class Analysis:
             self._conclude(winner, basis, now)
             return
         proposal = Proposal(winner=winner, basis=basis, at=now, decisions=self._state.reward.folded)
+        if (old := self._loaded_proposal) and (old.winner, old.basis) == (winner, basis):
+            proposal = old
         self._change(replace(self.allocation, proposal=proposal))
 
     def _withdraw(self) -> None:
         if self.allocation.proposal:
             self._change(replace(self.allocation, proposal=None))
 
-    def _conclude(self, winner: int, basis: Basis, now: Millis, note: str | None = None) -> None:
-        state, checkpoint, allocation = self._state, self._checkpoint, self.allocation
-        if allocation.conclusion is None:
-            checkpoint.leader = ranking.leader(state.reward.evidence, allocation.active)
-            checkpoint.within_tolerance = basis == "tolerance" or (
-                checkpoint.leader is not None
-                and len(allocation.active) > 1
-                and not state.before_min_seconds
-                and within_tolerance(
-                    state.reward, state.design.stop, checkpoint.leader, allocation.active
-                )
-            )
-
-        def ending_state(position: int, arm: ArmStatus) -> ArmState:
-            if position == winner:
-                return "active"
-            if arm.state != "active":
-                return arm.state
-            return "eliminated" if arm.elimination else "retired"
-
-        arms = tuple(
-            replace(arm, state=ending_state(position, arm), held_back=None)
-            for position, arm in enumerate(allocation.arms)
+    def _conclude(
+        self,
+        winner: int,
+        basis: Basis,
+        now: Millis,
+        *,
+        note: str | None = None,
+        signed_off: bool = False,
+    ) -> None:
+        folded = self._state.reward.folded
+        conclusion = Conclusion(
+            basis=basis, at=now, decisions=folded, note=note, signed_off=signed_off
         )
-        # Naming another winner does not make the experiment have run for longer.
-        ended = allocation.conclusion.at if allocation.conclusion else now
-        conclusion = Conclusion(basis=basis, at=ended, decisions=state.reward.folded, note=note)
-        self._change(
-            replace(allocation, arms=arms, winner=winner, conclusion=conclusion, proposal=None)
-        )
+        if self.allocation.conclusion is None:
+            freeze_leader(self._state, conclusion)
+        self._change(concluded(self.allocation, winner, conclusion))

@@ -132,7 +132,7 @@ def _waiting_for(
     if not blocked and not state.before_min_seconds:
         blocked = policy.judge(replace(context, uncleared=frozenset())) != policy.judge(context)
     guardrails = state.guardrails.values() if blocked else ()
-    return tuple(guardrail.key for guardrail in guardrails if guardrail.pending(context.active))
+    return tuple(guardrail.key for guardrail in guardrails if guardrail.uncleared(context.active))
 
 
 def _margin(state: AnalysisState, front: int | None) -> Margin | None:

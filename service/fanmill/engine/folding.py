@@ -8,7 +8,7 @@ from fanmill.domain.metrics import REWARD
 from fanmill.domain.values import Millis
 from fanmill.engine.analysis import Analysis
 from fanmill.engine.history import Point, deserves_point, point
-from fanmill.engine.provisional import Pending
+from fanmill.engine.provisional import OpenDecisions
 from fanmill.inference.segments import SegmentEvidence, label
 from fanmill.inference.totals import Batch, total_batch
 
@@ -44,7 +44,7 @@ class Folding:
                     findings = analysis.findings(forecast=False)
                     self.points.append(point(analysis.allocation, findings, at=now))
 
-    def look_ahead(self, pending: Pending, *, steer: bool = True) -> None:
+    def look_ahead(self, pending: OpenDecisions, *, steer: bool = True) -> None:
         """After `fold`, with what it has left."""
         self.analysis.look_ahead(pending, now=self._now, steer=steer and self._steer)
 

@@ -20,11 +20,11 @@ class GuardrailTest:
         self.margin = margin / measured.scale.span
         self.cleared = {CONTROL}
 
-    def pending(self, active: Sequence[int]) -> list[int]:
+    def uncleared(self, active: Sequence[int]) -> list[int]:
         return [arm for arm in active if arm not in self.cleared]
 
     def clear(self, active: Sequence[int]) -> None:
-        if pending := self.pending(active):
+        if pending := self.uncleared(active):
             arms = np.array(pending)
             strength = self.measured.evidence.log_e_value(arms, CONTROL, -self.margin)
             self.cleared.update(
@@ -33,7 +33,7 @@ class GuardrailTest:
 
     def harmful(self, active: Sequence[int]) -> Iterator[tuple[int, float]]:
         """The pending arms that are shown to be worse than the control, and ln(α·E) for each."""
-        if pending := self.pending(active):
+        if pending := self.uncleared(active):
             arms = np.array(pending)
             strength = self.measured.evidence.log_e_value(CONTROL, arms)
             strength += self.measured.log_alphas[CONTROL, arms]

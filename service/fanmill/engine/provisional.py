@@ -18,7 +18,7 @@ from fanmill.inference.metric_evidence import MetricEvidence
 from fanmill.inference.totals import PendingEpoch
 
 
-class Pending(Struct, frozen=True, kw_only=True):
+class OpenDecisions(Struct, frozen=True, kw_only=True):
     """An experiment's unfolded decisions."""
 
     # By metric, in the order of the epochs.
@@ -32,7 +32,7 @@ class Pending(Struct, frozen=True, kw_only=True):
 class Provisional:
     """One look's copy of the evidence. It is thrown away afterwards, and changes nothing."""
 
-    def __init__(self, state: AnalysisState, pending: Pending) -> None:
+    def __init__(self, state: AnalysisState, pending: OpenDecisions) -> None:
         self._state = state
         self._pending = pending
         design, allocation = state.design, state.checkpoint.allocation
@@ -46,7 +46,7 @@ class Provisional:
         self.at_risk: dict[int, list[int]] = {}
         for number, epochs in enumerate(pending.epochs):
             guardrail = state.guardrails.get(number) if is_open else None
-            watched = guardrail is not None and bool(guardrail.pending(arms))
+            watched = guardrail is not None and bool(guardrail.uncleared(arms))
             if epochs:
                 bet = self._judges_reward if number == REWARD else watched
                 self.metrics[number] = state.metrics[number].with_pending(epochs, arms, bet=bet)

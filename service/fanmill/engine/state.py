@@ -152,7 +152,7 @@ class AnalysisState:
         if not self.guardrails:
             return frozenset()
         return frozenset(
-            arm for guardrail in self.guardrails.values() for arm in guardrail.pending(active)
+            arm for guardrail in self.guardrails.values() for arm in guardrail.uncleared(active)
         )
 
     def log_e_value(self) -> Floats:

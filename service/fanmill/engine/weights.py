@@ -18,12 +18,13 @@ def next_probabilities(state: AnalysisState, provisional: Provisional | None) ->
     allocation, active, policy = state.checkpoint.allocation, state.active, state.design.policy
     weights: Sequence[float] = [1.0] * len(active)
     kept = [HELD_SHARE if allocation.arms[arm].held_back else 1 for arm in active]
-    if policy.adaptive and allocation.proposal:
-        # It stays as it was, holds included. The other policies' weights do so by themselves.
-        weights, kept = [allocation.probabilities[arm] for arm in active], [1] * len(active)
     # Favouring one arm would starve the comparisons that a guardrail is waiting for.
-    elif len(active) > 1 and not (policy.adaptive and state.uncleared(active)):
-        weights = policy.weigh(weighing_context(state, provisional))
+    if len(active) > 1 and not (policy.adaptive and state.uncleared(active)):
+        if policy.adaptive and allocation.proposal:
+            # The split stays as it was. The other policies' weights do so by themselves.
+            weights, kept = [allocation.probabilities[arm] for arm in active], [1] * len(active)
+        else:
+            weights = policy.weigh(weighing_context(state, provisional))
     most, shares = max(weights), [0.0] * len(allocation.arms)
     for arm, weight, share in zip(active, weights, kept, strict=True):
         shares[arm] = max(weight / most, LEAST_WEIGHT) * share

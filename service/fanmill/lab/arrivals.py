@@ -9,7 +9,7 @@ from msgspec import Meta
 from fanmill.domain.errors import Invalid
 from fanmill.domain.metrics import Metric
 from fanmill.domain.values import MAX_ARMS, Input, Share
-from fanmill.engine.provisional import Pending
+from fanmill.engine.provisional import OpenDecisions
 from fanmill.inference.aggregates import Totals
 from fanmill.inference.arrays import Floats
 from fanmill.inference.scale import Scale
@@ -75,7 +75,7 @@ class Arrivals:
         self._decisions[epoch] -= totals.decisions
         self._converted[epoch] -= self._conversions(totals)
 
-    def pending(self, *, now: int) -> Pending:
+    def pending(self, *, now: int) -> OpenDecisions:
         come = self._due <= now
         for cell, count in zip(*np.unique(self._cells[come], return_counts=True), strict=True):
             self._converted[int(cell) // self._arms][cell % self._arms] += count
@@ -88,7 +88,7 @@ class Arrivals:
                 epochs.append(PendingEpoch(epoch, self._probabilities[epoch], rewarded))
             else:
                 del self._decisions[epoch], self._converted[epoch]
-        return Pending(epochs=[epochs], decisions=now, span=(0, now))
+        return OpenDecisions(epochs=[epochs], decisions=now, span=(0, now))
 
     def _conversions(self, totals: Totals) -> Floats:
         return self._scale.origin * totals.count + self._scale.unit * totals.total

@@ -40,6 +40,7 @@ class Counts(Struct):
     clipped: int = 0
     unmatched: int = 0
     total: float = 0.0
+    tallied: int = 0
 
 
 class Delta(Counts):

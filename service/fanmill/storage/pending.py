@@ -7,10 +7,11 @@ import numpy as np
 from sqlalchemy import Connection
 
 from fanmill.domain.batches import Rows
+from fanmill.domain.findings import Findings
 from fanmill.domain.metrics import REWARD, Metric
 from fanmill.domain.values import Millis
 from fanmill.engine.experiment import Experiment
-from fanmill.engine.provisional import Pending
+from fanmill.engine.provisional import OpenDecisions
 from fanmill.inference.aggregates import Totals
 from fanmill.inference.arrays import Floats
 from fanmill.inference.scale import Scale
@@ -28,6 +29,8 @@ class PendingTotals:
         self._experiment = experiment
         self._arms = arms = len(experiment.allocation.arms)
         self.totals: defaultdict[tuple[int, int], Totals] = defaultdict(lambda: Totals.zeros(arms))
+        # By metric and arm: the rewards that a recount has taken in.
+        self.tallied: dict[tuple[int, int], int] = {}
 
     def add_stored(self, connection: Connection, sign: int = 1) -> "PendingTotals":
         for metric, arm, epoch, *sums in counts.summed(
@@ -71,12 +74,30 @@ class PendingTotals:
                     pending_total=float(own.total),
                     pending_squares=float(own.squares),
                 )
+        for (metric, arm), rewards in self.tallied.items():
+            changes[self._experiment.id, metric, arm, 0].tallied = rewards
         counts.add(connection, changes, now=now)
+
+
+def correction(connection: Connection, experiment: Experiment, findings: Findings) -> PendingTotals:
+    """What the stored totals lack. Only a node of the first release leaves them short."""
+    stored, lacking = PendingTotals(experiment).add_stored(connection), PendingTotals(experiment)
+    live = counts.live(connection, experiment.id)
+    lacking.tallied = {k: c.rewards - c.tallied for k, c in live.items() if c.rewards != c.tallied}
+    unfolded = [stored.decisions(number) for number in range(len(findings.metrics))]
+    agree = all(
+        own[arm] + metric.arms[arm].folded == live[REWARD, arm].decisions
+        for own, metric in zip(unfolded, findings.metrics, strict=True)
+        for arm in experiment.allocation.active
+    )
+    if lacking.tallied or not agree:
+        lacking.add_recount(connection).add_stored(connection, -1)
+    return lacking
 
 
 def read(
     connection: Connection, experiment: Experiment, change: PendingTotals | None = None
-) -> Pending:
+) -> OpenDecisions:
     """The unfolded decisions, once a `change` that is about to be stored has been made."""
     totals = PendingTotals(experiment).add_stored(connection).totals
     for key, changed in change.totals.items() if change else ():
@@ -87,11 +108,11 @@ def read(
     for metric, epoch in left:
         probability = shares[experiment.id, epoch][: len(experiment.allocation.arms)]
         sums = totals[metric, epoch].at(list(range(len(probability))))
-        # A pass that will lose its race, or a write of the first release, may leave too few.
+        # A pass that will lose its race may have subtracted more than there is.
         sums.rows *= (sums.count >= 0) & (sums.count <= sums.decisions)
         epochs[metric].append(PendingEpoch(epoch, probability, sums))
     made = counts.decisions(counts.live(connection, experiment.id))
-    return Pending(epochs=epochs, decisions=made, span=_span(connection, experiment))
+    return OpenDecisions(epochs=epochs, decisions=made, span=_span(connection, experiment))
 
 
 def _span(connection: Connection, experiment: Experiment) -> tuple[Millis, Millis] | None:

@@ -69,7 +69,9 @@ def _outcome_columns() -> list[Column[Any]]:
 
 def _count_columns() -> list[Column[Any]]:
     whole = ("decisions", "rewards", "answered", "late", "clipped", "unmatched")
-    return [*(_required(name, BigInteger) for name in whole), _required("total", Double)]
+    # How many of the rewards have reached the pending totals: all, but for the first release's.
+    tallied = Column("tallied", BigInteger, nullable=False, server_default=text("0"))
+    return [*(_required(name, BigInteger) for name in whole), _required("total", Double), tallied]
 
 
 def _pending_columns(**options: Any) -> list[Column[Any]]:

@@ -36,7 +36,7 @@ def test_the_last_elimination_becomes_a_proposal_that_a_person_accepts(api):
 
     report, event = api.status(), api.events()[-1]
     assert (report["winner"], report["proposal"]) == ("b", None)
-    assert report["conclusion"]["basis"] == "last_arm"
+    assert (report["conclusion"]["basis"], report["conclusion"]["signed_off"]) == ("last_arm", True)
     assert report["conclusion"]["note"] == event["detail"]["note"] == "Agreed with finance"
 
 
@@ -90,24 +90,65 @@ def test_switching_sign_off_off_lets_the_policy_conclude(quick_api):
     settle(quick_api, 400, B_WINS)
     changed = quick_api.patch(stop={"sign_off": False})
     assert (changed["winner"], "sign_off" in changed["stop"]) == ("b", False)
+    assert quick_api.status()["conclusion"]["signed_off"] is False
+
+
+def test_apply_does_not_ship_a_proposal_by_leaving_sign_off_out(commanded, tmp_path):
+    create(commanded)
+    settle(commanded, 400, B_WINS)
+    file = tmp_path / "experiments.toml"
+    file.write_text('[[experiments]]\nkey = "test"\narms = ["a", "b"]\nreward.window_seconds = 10')
+    assert "`b` awaits sign-off" in fanmill("apply", file, code=1).output
+    assert commanded.status()["state"] == "running"
+
+
+@pytest.mark.parametrize("stop", [{"tolerance": 0.001}, {"min_seconds": 86400}, {"sign_off": None}])
+def test_a_proposal_does_not_outlive_its_rules_even_while_paused(quick_api, stop):
+    create(quick_api, stop={"tolerance": 0.3})
+    assert settle(quick_api, 400)["proposal"]["basis"] == "tolerance"
+    quick_api.steer("pause")
+    quick_api.patch(stop=stop)
+    assert quick_api.status()["proposal"] is None
+
+
+@pytest.mark.parametrize("spent", [{"max_decisions": 100}, {"max_seconds": 20}])
+def test_a_proposal_whose_budget_is_still_spent_is_not_announced_again(quick_api, spent):
+    create(quick_api, policy={"type": "fixed"}, stop=spent)
+    before = settle(quick_api, 400, B_WINS)["proposal"]
+    quick_api.patch(stop={"max_decisions": 10_000, "max_seconds": 10_000} | spent)
+    quick_api.analyse(after=1)
+    assert (quick_api.status()["proposal"], types(quick_api)[-1]) == (before, "changed")
+
+
+def test_a_guardrail_holds_an_arm_back_under_a_proposal_too(quick_api):
+    create(quick_api, metrics=[ERRORS | {"window_seconds": 86400}], stop={"max_decisions": 20})
+    assert settle(quick_api, 40)["proposal"]["winner"] == "a"
+    settle(quick_api, 400, errors={"b": 0.6})
+    assert shares(quick_api) == pytest.approx([10 / 11, 1 / 11])
 
 
 @pytest.mark.parametrize(
     "change",
     [
-        lambda api: api.patch(stop={"max_decisions": 10_000}),
         lambda api: api.call("POST", "/admin/experiments/test/arms", "d"),
         lambda api: api.remove_arm("b"),
     ],
 )
 def test_a_proposal_is_withdrawn_when_what_it_rested_on_changes(quick_api, change):
-    create(quick_api, ["a", "b", "c"], policy={"type": "fixed"}, stop={"max_decisions": 300})
+    create(quick_api, ["a", "b", "c"], policy={"type": "fixed"}, stop={"tolerance": 0.1})
     before = settle(quick_api, 400, B_WINS)["proposal"]
     quick_api.clock.advance(1)
     change(quick_api)
     assert before["winner"] == "b"
     assert quick_api.status()["proposal"] != before
     assert "proposal_withdrawn" in types(quick_api)
+
+
+def test_a_larger_budget_withdraws_the_proposal_that_the_old_one_caused(quick_api):
+    create(quick_api, policy={"type": "fixed"}, stop={"max_decisions": 300})
+    assert settle(quick_api, 400, B_WINS)["proposal"]["basis"] == "budget"
+    quick_api.patch(stop={"max_decisions": 10_000})
+    assert (quick_api.status()["proposal"], types(quick_api)[-1]) == (None, "proposal_withdrawn")
 
 
 def test_reaching_the_target_without_concluding_is_announced_once(quick_api):

@@ -136,6 +136,8 @@ def test_a_patch_switches_steering_on_and_off_at_once(quick_api):
     assert list(held(quick_api)) == ["b"]
     quick_api.patch(steer_early=False)
     assert (held(quick_api), shares(quick_api)) == ({}, [0.5, 0.5])
+    quick_api.patch(steer_early=True)
+    assert list(held(quick_api)) == ["b"]
 
 
 def test_a_paused_experiment_is_not_steered(quick_api):
@@ -262,3 +264,18 @@ def test_the_pending_totals_survive_kill_9(start_server, open_api):
     api = open_api(f"sqlite:///{server.folder / 'data' / 'fanmill.db'}")
     assert api.status()["decisions"] == 1200
     assert lacking(api) < 1e-9
+
+
+def test_rewards_that_a_node_of_the_first_release_took_are_recounted(api):
+    create(api)
+    choices = visit(api, 400, {"a": 0.2})
+    sent = [{"event": "test", "unit": c["unit"]} for c in choices if c["arm"] == "b"]
+    api.batch("reward", sent[:120])
+    new_columns = ("tallied", "epoch", "pending_answered", "pending_total", "pending_squares")
+    as_then = tables.deltas.update().values(dict.fromkeys(new_columns, 0))
+    api.service.database.write(lambda connection: connection.execute(as_then))
+
+    visit(api, 20)
+
+    assert lacking(api) == 0
+    assert list(held(api)) == ["a"]

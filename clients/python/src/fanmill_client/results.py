@@ -94,6 +94,7 @@ class Conclusion(Struct, frozen=True, kw_only=True):
     at: datetime
     decisions: int
     note: str | None = None
+    signed_off: bool = False
 
 
 class Proposal(Struct, frozen=True, kw_only=True):

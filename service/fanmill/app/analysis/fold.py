@@ -12,15 +12,12 @@ from fanmill.app.analysis.backlog import AT_ONCE, Backlog
 from fanmill.app.analysis.revision import revise, store
 from fanmill.app.service import Service
 from fanmill.domain.errors import Unreadable
-from fanmill.domain.findings import Findings
-from fanmill.domain.metrics import REWARD
 from fanmill.domain.values import Millis
 from fanmill.engine.analysis import Analysis
-from fanmill.engine.experiment import Experiment, UnreadableExperiment
+from fanmill.engine.experiment import UnreadableExperiment
 from fanmill.engine.folding import Folding
-from fanmill.storage import analyses, counts, experiments, pending
+from fanmill.storage import analyses, experiments, pending
 from fanmill.storage.dialect import snapshot, transaction
-from fanmill.storage.pending import PendingTotals
 
 
 class FoldResult(Struct, frozen=True, kw_only=True):
@@ -44,7 +41,7 @@ def fold(
         if experiment is None or experiment.ended:
             return FoldResult(wake_at=None)
         stored = analyses.load(connection, experiment_id)
-        change = _correction(connection, experiment, stored.findings)
+        change = pending.correction(connection, experiment, stored.findings)
     analysis, now = Analysis.load(experiment.definition, stored.dumped), service.clock.now()
     folding = Folding(analysis, now=now, steer=experiment.state == "running", history=True)
     numbers = range(1 + len(experiment.definition.metrics))
@@ -63,7 +60,7 @@ def fold(
 
     revision = revise(experiment, experiment, analysis, decisions=still_open.decisions, now=now)
     unchanged = revision.analysis == stored.dumped
-    if unchanged and revision.findings == stored.findings and not change.totals:
+    if unchanged and revision.findings == stored.findings and not (change.totals or change.tallied):
         return FoldResult(wake_at=wake_at)
     revision = structs.replace(
         revision,
@@ -83,17 +80,3 @@ def fold(
         # Another metric may have been waiting for a decision of the arm that went out.
         wake_at = AT_ONCE
     return FoldResult(wake_at=wake_at, revised=revision.after != experiment)
-
-
-def _correction(
-    connection: Connection, experiment: Experiment, findings: Findings
-) -> PendingTotals:
-    """What the pending totals lack. Only the first release's writes leave them short."""
-    stored = PendingTotals(experiment).add_stored(connection)
-    live, correction = counts.live(connection, experiment.id), PendingTotals(experiment)
-    for number, metric in enumerate(findings.metrics):
-        unfolded = stored.decisions(number)
-        for arm in experiment.allocation.active:
-            if unfolded[arm] + metric.arms[arm].folded != live[REWARD, arm].decisions:
-                return correction.add_recount(connection).add_stored(connection, -1)
-    return correction

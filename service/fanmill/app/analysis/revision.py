@@ -30,7 +30,7 @@ def revise(
     """Publish the analysis's allocation, given how many decisions have been made in all."""
     analysis.publish(decisions=decisions)
     if not changed.ended:
-        analysis.note_target(now=now)
+        analysis.record_target(now=now)
     allocation = analysis.allocation
     state = "concluded" if allocation.conclusion and not changed.ended else changed.state
     findings = analysis.findings()

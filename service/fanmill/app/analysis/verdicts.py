@@ -25,13 +25,11 @@ def verdicts(
         yield from _holds(before, after)
         yield from _readiness(before, after, findings)
     elif allocation.winner is not None and allocation.winner != before.winner:
-        proposed = before.proposal and (before.proposal.winner, before.proposal.basis)
         concluded = audit.Concluded(
             winner=allocation.arms[allocation.winner].key,
             leader=after.arm_key(findings.leader),
             confidence=confidence_of(findings, allocation),
             decisions_made=decisions,
-            signed_off=proposed == (allocation.winner, conclusion.basis),
             **structs.asdict(conclusion),
         )
         yield concluded, True

@@ -323,6 +323,7 @@ def _tally(metric: Metric, outcome: Outcome, change: counts.Delta, sign: int) ->
     if outcome.value is not None:
         counted = metric.clip(outcome.value)
         change.rewards += sign * outcome.rewards
+        change.tallied += sign * outcome.rewards
         change.answered += sign
         change.clipped += sign * (counted != outcome.value)
         change.total += sign * counted

@@ -93,8 +93,7 @@ def change(call: Call, key: str, patch: Change, *, expire: bool = False) -> Expe
         if differences := changes.differences(before, after):
             edit.redefine(after)
             edit.note(audit.Changed(differences))
-        if before.stop.budgets != after.stop.budgets:
-            edit.analysis.reconsider_budget()
+            edit.analysis.reconsider(before.stop)
         if expire:
             edit.require("running", "paused", to="be ended")
             edit.changed = edit.expires = True
@@ -202,7 +201,10 @@ def _steer(call: Call, key: str, apply: Callable[[_Edit], None]) -> Experiment:
         # With the arm that may just have been added.
         latest = structs.replace(edit.experiment, allocation=edit.analysis.allocation)
         edit.analysis.look_ahead(pending.read(connection, latest), now=now, steer=running)
-        if edit.expires:
+        # A proposal that was withdrawn above is made again at once if its time is still up.
+        limit = edit.experiment.definition.stop.max_seconds
+        is_up = limit is not None and now >= before.created_at + limit * 1000
+        if edit.expires or (before.allocation.proposal and running and is_up):
             edit.analysis.expire(now=now)
         made = counts.decisions(edit.live)
         revision = revise(before, edit.experiment, edit.analysis, decisions=made, now=now)

@@ -49,6 +49,11 @@ def update(
             f"{'; '.join(fixed)}: that cannot change once an experiment has begun."
             " Put it back, or give the experiment a new `key`."
         )
+    if report.proposal and not wanted.stop.sign_off:
+        raise Conflict(
+            f"`{report.proposal.winner}` awaits sign-off, and without `stop.sign_off` the"
+            " experiment would conclude. Conclude it yourself, or add the rule to the file."
+        )
     control = present.arms[0].key
     if wanted.position(control):
         raise Conflict(f"`{control}` is the control, so it must stay first in `arms`.")

@@ -134,7 +134,7 @@ def _sentence(event: Event) -> str:
             )
             caveat = " The evidence does not show that it is the best." if thin else ""
             after = ended_after(entry)
-            signed = f" {event.actor} signed it off." if entry.signed_off and event.actor else ""
+            signed = f" {event.actor} signed it off." if entry.signed_off else ""
             note = f" Note: {entry.note}" if entry.note else ""
             return (
                 f"{named(entry.winner)} is the winner after {after}: {why}.{caveat}{signed}{note}"

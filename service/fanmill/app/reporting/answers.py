@@ -95,6 +95,7 @@ class ConclusionReport(Answer, frozen=True, kw_only=True):
     at: datetime
     decisions: int
     note: str | None = None
+    signed_off: bool = False
 
 
 class ProposalReport(Answer, frozen=True, kw_only=True):

@@ -223,7 +223,7 @@ def happened(event: Event, *, is_rate: bool = False) -> str:
         case audit.Concluded():
             after = ended_after(entry)
             why = BASES.get(entry.basis) or _spelt(entry.basis)
-            did = "Signed off" if entry.signed_off and event.actor else "Concluded on"
+            did = "Signed off" if entry.signed_off else "Concluded on"
             note = f" Note: {entry.note}" if entry.note else ""
             return f"{did} {named(entry.winner)} after {after}. {why}.{note}"
         case audit.Warned():
