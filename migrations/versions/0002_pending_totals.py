@@ -1,4 +1,7 @@
-"""Totals of the unfolded decisions by epoch. The analyser fills them in at its first look."""
+"""Totals of the unfolded decisions, the clock's note, and a mark for rewards that are set aside.
+
+The analyser fills the totals in at its first look.
+"""
 
 import time
 from typing import Any
@@ -18,6 +21,11 @@ SUMS: dict[str, Any] = {
 
 
 def upgrade() -> None:
+    op.add_column("installation", sa.Column("clock_note", sa.Text()))
+    set_aside: sa.Column[bool] = sa.Column(
+        "rewards_set_aside", sa.Boolean(), nullable=False, server_default=sa.false()
+    )
+    op.add_column("schedule", set_aside)
     tallied = {"tallied": sa.BigInteger()}
     added = {"counts": tallied, "deltas": {**tallied, "epoch": sa.Integer(), **SUMS}}
     for table, columns in added.items():

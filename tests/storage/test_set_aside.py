@@ -18,6 +18,7 @@ from tests.faults.audit import Stored, recount
 from tests.storage.spooling import SPEND, queue, settled, stored_rewards
 from tests.support.processes import Redis, free_port
 from tests.support.scraping import scrape
+from tests.web.dashboard.visitor import Visitor
 
 pytestmark = pytest.mark.usefixtures("patience")
 
@@ -212,6 +213,11 @@ def test_erasing_a_unit_erases_its_rewards_in_redis_under_all_its_ids(node):
     node.call("DELETE", "/admin/units", unit="unit")
     node.analyse()
     assert [one["unit"] for one in aside(node)] == ["another"]
+    visitor = Visitor(node)
+    visitor.sign_in()
+    form = visitor.open("/units/erase", unit="another").form("/units/erase")
+    visitor.http.post(form.action, data=form.fields)
+    assert aside(node) == []
 
 
 @pytest.fixture

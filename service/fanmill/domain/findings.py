@@ -98,7 +98,7 @@ class Findings(Strict, frozen=True, kw_only=True):
     gain: float | None = None
     # The leader by the provisional evidence, where there is any.
     early_leader: int | None = None
-    # Of the winner or, until there is one, the leader, over the arms that were never eliminated.
+    # Of the leader, over the arms that were never eliminated.
     margin: Margin | None = None
 
 

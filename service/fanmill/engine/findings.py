@@ -65,7 +65,7 @@ def report(
         before_min_seconds=state.before_min_seconds and allocation.conclusion is None,
         forecast=outlook,
         gain=_gain(state),
-        margin=_margin(state, leader if allocation.winner is None else allocation.winner),
+        margin=_margin(state, leader),
         early_leader=provisional.leader()
         if provisional and REWARD in provisional.metrics
         else None,
@@ -139,7 +139,11 @@ def _margin(state: AnalysisState, front: int | None) -> Margin | None:
     """An eliminated arm's bets are forgotten, so it has only the margin of its elimination."""
     arms, reward = state.checkpoint.allocation.arms, state.reward
     rivals = np.array(
-        [n for n, arm in enumerate(arms) if n != front and arm.state in ("active", "retired")]
+        [
+            n
+            for n, arm in enumerate(arms)
+            if n != front and arm.state != "removed" and not arm.elimination
+        ]
     )
     if front is None or arms[front].elimination or not len(rivals):
         return None

@@ -11,10 +11,9 @@ from msgspec import Struct
 from sqlalchemy import Connection, select
 
 from fanmill.domain.values import Millis
-from fanmill.storage import schedule
 from fanmill.storage.dialect import database_time, transaction
 from fanmill.storage.json_text import dump, load
-from fanmill.storage.tables import decisions, deltas, outcomes
+from fanmill.storage.tables import decisions, deltas, installation, outcomes
 
 # A smaller difference is drift, and is followed at once.
 JUMP_MILLIS = 1000
@@ -89,7 +88,8 @@ class Clock:
         else:
             outdated = disputed and self.trusted
         if outdated:
-            schedule.write_clock_note(connection, dump(_Note(source, self.skew)))
+            text = dump(_Note(source, self.skew))
+            connection.execute(installation.update().values(clock_note=text))
 
     def _begin(self, connection: Connection, source: Millis, moment: float) -> float:
         latest = select(decisions.c.id, decisions.c.at).order_by(decisions.c.id.desc()).limit(1)
@@ -131,5 +131,5 @@ def noted_skew(connection: Connection, *, now: Millis) -> int:
 
 
 def _read_note(connection: Connection) -> _Note | None:
-    text = schedule.clock_note(connection)
+    text = connection.scalar(select(installation.c.clock_note))
     return load(text, _Note) if text else None

@@ -18,6 +18,7 @@ from sqlalchemy import (
     SmallInteger,
     Table,
     Text,
+    false,
     literal_column,
     text,
 )
@@ -91,6 +92,8 @@ installation = Table(
     _part("id"),
     _required("revision", BigInteger),
     _required("probes", BigInteger),
+    # How far the installation's time is from its source's, once that has jumped.
+    Column("clock_note", Text),
 )
 
 experiments = Table(
@@ -131,6 +134,7 @@ schedule = Table(
     _required("pokes", BigInteger),
     # The codes of the warnings that have been announced.
     _required("warned", Text),
+    Column("rewards_set_aside", Boolean, nullable=False, server_default=false()),
 )
 
 epochs = Table(

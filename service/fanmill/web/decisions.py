@@ -8,6 +8,7 @@ from msgspec import Meta, Raw, Struct
 
 from fanmill.app.call import Call
 from fanmill.app.deciding import alias, choose, reward
+from fanmill.app.deciding.recording import Receipt
 from fanmill.app.deciding.requests import (
     MAX_BATCH_ITEMS,
     AliasRequest,
@@ -54,16 +55,14 @@ def choose_batch(call: Call, body: Requests) -> Results[choose.Choice]:
     return _each(call, body, ChooseRequest, choose.choose_many)
 
 
-@endpoint(blueprint, "POST", "/reward", role="client", body=RewardRequest, answer=reward.Receipt)
-def reward_one(call: Call, body: RewardRequest) -> reward.Receipt:
+@endpoint(blueprint, "POST", "/reward", role="client", body=RewardRequest, answer=Receipt)
+def reward_one(call: Call, body: RewardRequest) -> Receipt:
     """Report what a unit did, to one experiment or by event."""
     return reward.reward(call, body)
 
 
-@endpoint(
-    blueprint, "POST", "/reward/batch", role="client", body=Requests, answer=Results[reward.Receipt]
-)
-def reward_batch(call: Call, body: Requests) -> Results[reward.Receipt]:
+@endpoint(blueprint, "POST", "/reward/batch", role="client", body=Requests, answer=Results[Receipt])
+def reward_batch(call: Call, body: Requests) -> Results[Receipt]:
     """Report up to 1,000 rewards. An item's error stands in its place."""
     return _each(call, body, RewardRequest, reward.reward_many)
 

@@ -3,7 +3,7 @@
 import pytest
 from sqlalchemy import event
 
-from fanmill.app.deciding import reward
+from fanmill.app.deciding import recording
 from fanmill.storage import decisions, writer
 from tests.faults.audit import Stored, recount
 
@@ -13,13 +13,13 @@ SPEND = {"type": "bounded", "min": 0, "max": 100, "aggregation": "sum", "window_
 @pytest.fixture
 def commits(monkeypatch):
     """The number of claims in each commit of rewards."""
-    sizes, settle = [], reward._settle
+    sizes, settle = [], recording._settle
 
     def counted(connection, claims, **rest):
         sizes.append(len(claims))
         settle(connection, claims, **rest)
 
-    monkeypatch.setattr(reward, "_settle", counted)
+    monkeypatch.setattr(recording, "_settle", counted)
     return sizes
 
 

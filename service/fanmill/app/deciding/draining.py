@@ -16,7 +16,8 @@ from sqlalchemy import Connection
 
 from fanmill.app import telemetry
 from fanmill.app.catalog import View
-from fanmill.app.deciding.reward import Receipt, count, pass_on, record
+from fanmill.app.deciding.recording import Receipt, record
+from fanmill.app.deciding.reward import count, pass_on
 from fanmill.app.service import Service
 from fanmill.domain.errors import Refusal, Unavailable, Unreadable
 from fanmill.domain.rewards import Reward

@@ -59,7 +59,7 @@ def build_report(
     unsure = confidence.status == "collecting" and any(
         arm.too_few_settled for arm in (arms[front or 0], *_closest(findings, arms))
     )
-    margin = None if unsure else claims.margin(found, findings, front)
+    margin = None if unsure else claims.margin(found, findings, findings.leader)
     tied = margin is not None and abs(margin.difference) < _NOISE * definition.reward.spread
     proven = front is not None and bool(allocation.conclusion or allocation.proposal or reached)
     gain = findings.gain

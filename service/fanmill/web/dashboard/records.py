@@ -6,6 +6,7 @@ from werkzeug.wrappers import Response as AnyResponse
 from fanmill.app.data import export, units
 from fanmill.app.data.export import ExportQuery
 from fanmill.app.data.units import UnitQuery
+from fanmill.app.operations.set_aside import erase_unit
 from fanmill.app.parsing import convert
 from fanmill.domain.errors import Invalid
 from fanmill.web.dashboard.pages import Visit, from_htmx, go_to, page, render
@@ -33,7 +34,7 @@ def ask_to_erase(visit: Visit) -> Response:
 @page("POST", "/units/erase", role="admin")
 def erase(visit: Visit) -> AnyResponse:
     # From the address, since a form would rewrite the line breaks in an id.
-    units.erase(visit, _query(request.args.get("unit", "")))
+    erase_unit(visit, _query(request.args.get("unit", "")))
     return go_to(".look_up", done="erased")
 
 

@@ -13,8 +13,8 @@ from msgspec import Struct
 from werkzeug.routing import Rule
 
 from fanmill.app.deciding.choose import Choice
+from fanmill.app.deciding.recording import Receipt
 from fanmill.app.deciding.requests import MAX_BATCH_ITEMS, ChooseRequest, RewardRequest
-from fanmill.app.deciding.reward import Receipt
 from fanmill.domain.arms import ArmKey
 from fanmill.domain.values import Key
 from fanmill.web import ofrep

@@ -3,7 +3,7 @@
 from functools import partial
 from typing import Any
 
-from flask import Blueprint, Response, current_app
+from flask import Blueprint, Response, current_app, request
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from fanmill.app.access import keys
@@ -87,7 +87,7 @@ def get_metrics(call: Call) -> Response:
 @endpoint(blueprint, "GET", "/openapi.json", role=None, answer=dict[str, Any])
 def get_specification(call: Call) -> dict[str, Any]:
     """Describe this API in OpenAPI 3.1."""
-    return specification(current_app)
+    return specification(current_app) | {"servers": [{"url": request.script_root or "/"}]}
 
 
 def download(file: export.Export) -> Response:
