@@ -82,6 +82,11 @@ class Analysis:
         return self._checkpoint.allocation
 
     @property
+    def epoch_began(self) -> int:
+        """How many decisions came before the present epoch."""
+        return self._checkpoint.epoch_began
+
+    @property
     def confident(self) -> bool:
         return confident(self._state)
 

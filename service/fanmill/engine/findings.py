@@ -81,10 +81,9 @@ def _of_metric(
     )
     if provisional is None:
         return found
-    early = provisional.metrics.get(number)
     return replace(
         found,
-        early=early.early_comparisons() if early else None,
+        early=provisional.comparisons(number),
         at_risk=tuple(provisional.at_risk.get(number, ())),
     )
 

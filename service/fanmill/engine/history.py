@@ -13,7 +13,7 @@ FIRST_POINT = 10
 
 
 class Point(Strict, frozen=True, kw_only=True):
-    """One moment of the history, by arm. A pinned one marks an arm coming or going."""
+    """One moment of the history, by arm. A pinned one marks an arm coming, going or held back."""
 
     at: Millis
     pinned: bool

@@ -10,6 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from fanmill.domain.allocation import CONTROL, Hold
+from fanmill.domain.findings import EarlyComparison
 from fanmill.domain.metrics import REWARD
 from fanmill.domain.values import Millis
 from fanmill.engine.state import AnalysisState
@@ -63,6 +64,11 @@ class Provisional:
 
     def leader(self, among: Sequence[int] | None = None) -> int | None:
         return ranking.leader(self.reward.evidence, self._arms if among is None else among)
+
+    def comparisons(self, number: int) -> tuple[EarlyComparison | None, ...] | None:
+        """An arm that is out has none, since its open decisions are left out."""
+        found = self.metrics.get(number)
+        return found.early_comparisons(self._arms) if found else None
 
     def holds(self, *, now: Millis) -> dict[int, Hold]:
         """The arms that it would eliminate. It clears none, so an uncleared arm beats no other."""

@@ -81,8 +81,8 @@ class MetricEvidence:
             evidence.tally(one.epoch, probability, totals)
         return provisional
 
-    def early_comparisons(self) -> tuple[EarlyComparison | None, ...]:
-        """Each arm less the control, by the estimates alone."""
+    def early_comparisons(self, among: Sequence[int]) -> tuple[EarlyComparison | None, ...]:
+        """Each arm less the control, by the estimates alone, where both are `among` these."""
         estimates = self.evidence.estimate(np.arange(self.evidence.arms), CONTROL)
         differences, baselines, weights = (column.tolist() for column in estimates)
         unit, origin = self.scale.unit, self.scale.origin
@@ -91,7 +91,7 @@ class MetricEvidence:
                 difference=unit * difference + 0.0,
                 lift=unit * difference / base + 0.0 if (base := abs(origin + unit * at)) else None,
             )
-            if weight > 0 and arm != CONTROL
+            if weight > 0 and arm != CONTROL and arm in among and CONTROL in among
             else None
             for arm, (difference, at, weight) in enumerate(
                 zip(differences, baselines, weights, strict=True)

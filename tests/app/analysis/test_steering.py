@@ -1,10 +1,12 @@
 """Traffic moves on provisional evidence while windows are open, and nothing is proven by it."""
 
+from datetime import datetime
 from itertools import count
 
 import pytest
 from sqlalchemy import func, select
 
+from fanmill.domain.values import to_datetime
 from fanmill.storage import pending, tables
 from fanmill.storage.pending import PendingTotals
 from tests.support.api import arms_by_key
@@ -279,3 +281,24 @@ def test_rewards_that_a_node_of_the_first_release_took_are_recounted(api):
 
     assert lacking(api) == 0
     assert list(held(api)) == ["a"]
+
+
+@pytest.mark.parametrize("policy", ["successive_elimination", "thompson"])
+def test_the_history_shows_traffic_moving_when_it_moved(quick_api, policy):
+    create(quick_api, policy={"type": policy})
+    visit(quick_api, 400, {"b": 0.5})
+    moved_at = quick_api.clock.now()
+    quick_api.analyse(after=WEEK + 100)
+
+    points = quick_api.call("GET", "/admin/experiments/test/history")["history"]
+
+    first = next(point for point in points if point["arms"][1]["probability"] > 0.9)
+    assert datetime.fromisoformat(first["at"]) == to_datetime(moved_at)
+
+
+def test_an_arm_that_is_out_has_no_early_comparison(quick_api):
+    create(quick_api, ["a", "b", "c"])
+    visit(quick_api, 300, {"a": 0.5, "b": 0.5}, after=WEEK + 100)
+    visit(quick_api, 100, {"a": 0.5, "b": 0.5})
+    _, b, c = (arm["early"] for arm in quick_api.status()["arms"])
+    assert (b["versus_control"] is None, c["versus_control"] is None) == (False, True)

@@ -3,11 +3,12 @@
 from msgspec import Struct, structs
 
 from fanmill.app.analysis.verdicts import verdicts
+from fanmill.domain.allocation import AllocationState, ArmState
 from fanmill.domain.findings import Findings
 from fanmill.domain.values import Millis
 from fanmill.engine.analysis import Analysis
 from fanmill.engine.experiment import Experiment
-from fanmill.engine.history import Point, point
+from fanmill.engine.history import Point, deserves_point, point
 from fanmill.storage import analyses, experiments
 from fanmill.storage.audit import AuditTrail
 
@@ -28,23 +29,29 @@ def revise(
     before: Experiment, changed: Experiment, analysis: Analysis, *, decisions: int, now: Millis
 ) -> Revision:
     """Publish the analysis's allocation, given how many decisions have been made in all."""
+    began = analysis.epoch_began
     analysis.publish(decisions=decisions)
     if not changed.ended:
         analysis.record_target(now=now)
     allocation = analysis.allocation
     state = "concluded" if allocation.conclusion and not changed.ended else changed.state
     findings = analysis.findings()
-    moved = [arm.state for arm in allocation.arms] != [arm.state for arm in before.allocation.arms]
     after = structs.replace(changed, state=state, allocation=allocation)
-    pinned = moved or after.ended != before.ended
+    pinned = _roles(allocation) != _roles(before.allocation) or after.ended != before.ended
+    # A policy that learns from open decisions moves traffic long before a fold would show it.
+    learnt = findings.early_leader is not None and deserves_point(began, analysis.epoch_began)
     return Revision(
         before=before,
         after=after,
         analysis=analysis.dump(),
         findings=findings,
         decisions=decisions,
-        points=[point(allocation, findings, at=now, pinned=True)] if pinned else [],
+        points=[point(allocation, findings, at=now, pinned=pinned)] if pinned or learnt else [],
     )
+
+
+def _roles(allocation: AllocationState) -> list[tuple[ArmState, bool]]:
+    return [(arm.state, arm.held_back is not None) for arm in allocation.arms]
 
 
 def store(audit_trail: AuditTrail, revision: Revision) -> None:

@@ -192,7 +192,7 @@ STOP_RULES: tuple[Setting, ...] = (
     Time(
         "stop.min_seconds",
         "Shortest run",
-        "Hold eliminations back. Seven days cover every weekday.",
+        "Delay eliminations. Seven days cover every weekday.",
     ),
     Time("stop.max_seconds", "Longest run", _THIN),
     Setting("stop.max_decisions", "Most decisions", _THIN),
