@@ -1,9 +1,11 @@
 """Numbers and lists as they read in a sentence."""
 
+import re
 import unicodedata
 from collections.abc import Sequence
 
 _TURNING = ("R", "AL", "AN", "RLE", "RLO", "RLI", "LRO")
+_ISOLATED = re.compile("\u2068([^\u2066-\u2069]*)\u2069")
 _UNITS = ((86400, "day", "days"), (3600, "h", "h"), (60, "min", "min"), (1, "s", "s"))
 
 
@@ -20,7 +22,7 @@ def counted(number: int, noun: str) -> str:
 def named(name: str | None) -> str:
     """A user's name for something, isolated if its direction would reorder the words around it."""
     text = name or ""
-    turns = any(unicodedata.bidirectional(character) in _TURNING for character in text)
+    turns = any(unicodedata.bidirectional(one) in _TURNING for one in _ISOLATED.sub("", text))
     return f"\u2068{text}\u2069" if turns else text
 
 

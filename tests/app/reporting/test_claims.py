@@ -4,9 +4,12 @@ import json
 import re
 
 import pytest
+from msgspec.structs import replace
 
+from fanmill.app.wording import listed, named
 from fanmill.domain.documents import FINDINGS
 from fanmill.domain.findings import Comparison
+from fanmill.storage import analyses
 from tests.app.analysis.test_steering import ERRORS, visit
 from tests.support.api import arms_by_key
 from tests.support.command import cells, fanmill
@@ -22,10 +25,20 @@ def api(commanded):
 
 
 @pytest.fixture
-def page(api):
+def visitor(api):
     visitor = Visitor(api)
     visitor.sign_in()
+    return visitor
+
+
+@pytest.fixture
+def page(visitor):
     return lambda tab="": visitor.open(f"/experiments/test{tab}").text
+
+
+@pytest.fixture
+def listing(visitor):
+    return lambda: visitor.open("/").text
 
 
 def terminal(*options):
@@ -61,8 +74,8 @@ def test_each_line_of_counts_gives_its_own_rate(api, page):
     assert (b["early"]["outcomes"], b["early"]["total"], b["early"]["mean"]) == (500, 210, 0.42)
     assert "10 of 100 settled 210 of 500 so far, not settled 10.00%" in page()
     assert "42.00% so far, not settled" in page()
-    assert re.search(r"b 100 10.0% \[.*\] \+0.0% \[.*\] 10\n", terminal())
-    assert "b 500 42.0% +40.0% 210" in terminal()
+    assert re.search(r"b 100 10.0% \[.*\] \+0.0 pp \[.*\] 10\n", terminal())
+    assert "b 500 42.0% +40.0 pp 210" in terminal()
 
 
 def test_reporting_the_zeros_too_still_shows_the_conversions_and_the_revenue(api, page):
@@ -96,12 +109,13 @@ def test_a_few_settled_outcomes_name_no_leader_and_give_no_difference(api, page)
     report = api.status()
     assert (report["leader"], report["ahead"], report["early_leader"]) == ("a", None, "b")
     assert report["summary"].startswith("No leader yet")
-    assert "So far b is ahead, which proves nothing." in report["summary"]
+    assert "On the early figures b is ahead, which proves nothing." in report["summary"]
     assert "+20 pp so far" in page().replace(".0 pp", " pp")
     for text in (page(), page("/segments"), terminal("--segment", "plan")):
         assert not re.search(r"100(\.0+)?( pp|%) ?(\[|\(|\d)|Leading", text)
     assert "Too few outcomes have settled yet" in page("/segments")
     assert "Send plan" not in page("/segments")
+    assert '"middle":[1' not in page("/charts").replace("null,", "")
 
 
 @pytest.mark.usefixtures("barely_settled")
@@ -115,7 +129,7 @@ def test_ending_keeps_the_early_figures_and_marks_them(api, page, winner):
     summary = api.status()["summary"]
     assert "by hand after 400 decisions" in summary
     assert "the 398 outcomes that never settled" in summary
-    assert ("b was leading on the early figures" in summary) == (winner == "a")
+    assert "b was leading on the early figures" in summary
     for figure in ("10.00%", "30.00%", "20.00%"):
         assert f"{figure} at the end, not settled" in page()
     assert "100.00%" not in page()
@@ -136,11 +150,12 @@ def test_a_win_has_its_interval_and_a_shrunk_figure_to_quote(api, page):
     assert f"{interval} Better" in page()
 
 
-def test_a_win_by_tolerance_is_a_tie_with_no_lift(api, page):
+def test_a_win_by_tolerance_is_a_tie_with_no_lift(api, page, listing):
     api.create(stop={"tolerance": 0.2})
     visit(api, 600, {"a": 0.3, "b": 0.32}, after=HOUR)
     assert "That is a tie" in api.status()["summary"]
     assert "Confidence Tie" in page()
+    assert "Winner Tie" in listing()
     assert "Tie no lift is shown" in page()
     assert "Confidence: a tie" in terminal()
     assert "Lift over control" not in terminal()
@@ -156,11 +171,79 @@ def test_a_winner_that_outlasted_the_control_has_its_margin_over_the_runner_up(a
     report = api.status()
     assert (report["winner"], report["margin"]["over"]) == ("c", "b")
     assert report["margin"]["interval"][0] > 0
-    assert "Its margin over the runner-up, b, is +" in report["summary"]
+    assert "The margin of c over the runner-up, b, is +" in report["summary"]
     assert report["arms"][2]["span"].startswith("until the control went out, after ")
     assert "Inconclusive" not in page()
     assert "Better, but lost" in page()
     assert report["arms"][2]["span"] in terminal()
+
+
+def test_arms_that_tie_with_each_other_keep_their_lift_over_a_beaten_control(api, page):
+    api.create(arms=["a", "b", "c"], reward={"window_seconds": 1}, steer_early=False)
+    fifths = {"a": 1, "b": 5, "c": 4}
+    for units in (range(100), range(100, 150)):
+        api.visit(units, lambda choice: int(int(choice["unit"]) % 5 < fifths[choice["arm"]]))
+        api.analyse(after=5)
+    api.patch(stop={"tolerance": 0.4})
+    api.analyse(after=1)
+
+    report = api.status()
+    assert f"That is a tie with {report['margin']['over']}" in report["summary"]
+    assert "until the control went out" in report["summary"]
+    assert "so quote +" in report["summary"]
+    assert "no lift" not in page()
+    assert "when it went out, not settled" in page()
+    assert not any(arm["early"] and arm["early"]["versus_control"] for arm in report["arms"])
+
+
+def test_a_fall_is_said_to_be_overstated_and_an_overruled_win_is_not_played_down(api, page):
+    api.create(reward={"goal": "minimize"})
+    visit(api, 300, {"a": 0.8, "b": 0.2}, after=HOUR)
+    assert "A winner's estimate overstates the drop, so quote −" in api.status()["summary"]
+    assert "Converted" not in page()
+    api.steer("conclude", winner="a")
+    assert "b was shown to be the best." in api.status()["summary"]
+    for text in (page(), terminal()):
+        assert "in b, not the winner" in text
+
+
+def test_early_figures_that_disagree_with_the_settled_leader_are_told(api):
+    api.create(policy=FIXED)
+    visit(api, 80, {"a": 0.4, "b": 0.2}, after=HOUR)
+    visit(api, 600, {"a": 0.05, "b": 0.5})
+    assert api.status()["summary"] == (
+        "a leads on the settled outcomes. On the early figures b is ahead, which proves nothing."
+    )
+
+
+def test_early_rates_are_shown_for_every_arm_and_explained_where_the_split_changed(api, page):
+    api.create(policy=FIXED | {"weights": {"a": 95, "b": 5}})
+    visit(api, 600, {"a": 0.5, "b": 0.6}, after=HOUR)
+    api.patch(weights={"a": 5, "b": 95})
+    visit(api, 600, {"a": 0.05, "b": 0.15})
+    assert "different shares" in api.status()["summary"]
+    for arm in api.status()["arms"]:
+        assert f"{arm['early']['mean']:.2%} so far" in page()
+    api.analyse(after=HOUR)
+    assert "other times than the control's" in page("/conclude")
+
+
+def test_a_leader_that_is_held_back_is_so_for_a_named_guardrail(api):
+    api.create(policy=FIXED, metrics=[ERRORS])
+    visit(api, 80, {"a": 0.2, "b": 0.4}, after=HOUR)
+    visit(api, 300, {"a": 0.2, "b": 0.4}, errors={"b": 0.8})
+    assert "b is held back: it looks worse on the guardrail error" in api.status()["summary"]
+
+
+@pytest.mark.parametrize("rates", [{"a": 1, "b": 1}, {"a": 0.2, "b": 0.5}, {"a": 0.5, "b": 0.2}])
+def test_findings_from_the_first_release_give_the_same_verdict(api, monkeypatch, rates):
+    api.create(policy=FIXED)
+    visit(api, 100, rates, after=HOUR)
+    now, stored = api.status(), analyses.findings
+    monkeypatch.setattr(analyses, "findings", lambda *given: replace(stored(*given), margin=None))
+    then = api.status()
+    assert (then["summary"], then["ahead"]) == (now["summary"], now["ahead"])
+    assert then["margin"]["interval"] == pytest.approx(now["margin"]["interval"])
 
 
 def test_a_rise_from_a_negative_mean_is_a_positive_lift(api):
@@ -189,7 +272,7 @@ def test_rates_that_disagree_with_the_difference_are_explained(api, page):
         assert "The arms had different shares of the traffic at different times" in text
 
 
-def test_a_lead_that_has_narrowed_is_not_called_the_best(api, page):
+def test_a_lead_that_has_narrowed_is_not_called_the_best(api, page, listing):
     api.create(policy=FIXED, reward={"window_seconds": 1})
     visit(api, 200, {"a": 0.1, "b": 0.7}, after=5)
     assert "b is the best arm." in api.status()["summary"]
@@ -198,11 +281,16 @@ def test_a_lead_that_has_narrowed_is_not_called_the_best(api, page):
     report = api.status()
     assert report["confidence"]["status"] == "confident"
     assert report["summary"].startswith(
-        "b reached the confidence target earlier. It had done so by "
+        "b reached the confidence target, but its lead has since narrowed. b was shown to be the"
+        f" best after {report['target_reached']['decisions']} decisions."
     )
-    assert "its lead over a has since narrowed to +" in report["summary"]
+    assert "its lead over a is only +" in report["summary"]
     assert "you can conclude it now" not in page()
-    assert ">99.9%" not in page()
+    assert ">99.9%" not in page() + listing() + terminal()
+    assert "Reached earlier" in listing()
+
+    visit(api, 1000, {"a": 0.5, "b": 0.3}, after=5)
+    assert "a was shown to be behind: the lead changed hands" in api.status()["summary"]
 
 
 @pytest.mark.parametrize("rate", [0, 1])
@@ -220,6 +308,8 @@ def test_an_arm_left_by_removing_the_better_is_given_no_confidence(api):
     confidence = api.status()["confidence"]
     assert (confidence["status"], confidence["reached"]) == ("collecting", 0)
     assert api.events()[-1]["detail"]["confidence"] == confidence
+    assert api.status()["ahead"] is None
+    assert "b was removed." in api.status()["summary"]
 
 
 def test_many_eliminations_still_name_their_guardrail(api):
@@ -272,3 +362,8 @@ def test_a_name_that_reads_right_to_left_is_isolated_in_every_sentence(api, page
     for text in (api.status()["summary"], page(), terminal()):
         assert "\u2068שלום 2\u2069 won after" in text
     assert "Concluded on \u2068שלום 2\u2069" in page("/events")
+    assert not re.search("(?<!\u2068)שלום", terminal())
+
+
+def test_a_name_is_isolated_only_once():
+    assert listed([f"{named('שלום')} (3%)"]) == "\u2068שלום\u2069 (3%)"

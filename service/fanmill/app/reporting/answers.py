@@ -133,7 +133,10 @@ class ShownArm(SettledArm, frozen=True, kw_only=True):
 
 
 class EarlyFigures(Answer, frozen=True, kw_only=True):
-    """All of an arm's decisions, as if every open window ended now. They prove nothing."""
+    """All of an arm's decisions, as if every open window ended now. They prove nothing.
+
+    `versus_control` is null once the arm or the control has been eliminated or removed.
+    """
 
     outcomes: int
     total: float
@@ -258,7 +261,8 @@ class Report(Answer, frozen=True, kw_only=True):
     """`estimated_gain` is the reward won (saved, under `minimize`) over an even split so far.
 
     `early_leader` leads as if every open window ended now. It is null when none is open.
-    `ahead` is the `leader` where it is fair to name one: not in a tie, nor on too few outcomes.
+    `ahead` is the `leader` where it is fair to name one: not in an exact tie, on too few
+    outcomes, or with no rival left.
     """
 
     experiment: str

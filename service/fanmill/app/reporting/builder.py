@@ -10,8 +10,8 @@ from fanmill.app.reporting.forecast import forecast
 from fanmill.app.reporting.observation import Observation, Timing
 from fanmill.app.reporting.summary import summarise
 from fanmill.app.wording import counted
-from fanmill.domain.allocation import CONTROL, Conclusion, Elimination
-from fanmill.domain.findings import Figures, Findings, SegmentValue
+from fanmill.domain.allocation import CONTROL, AllocationState, Conclusion, Elimination
+from fanmill.domain.findings import Figures, SegmentValue
 from fanmill.domain.metrics import REWARD
 from fanmill.domain.values import to_datetime
 from fanmill.engine.experiment import Definition, Experiment
@@ -51,18 +51,15 @@ def build_report(
     allocation, definition = found.allocation, found.definition
     arms = [_arm(observed, arm) for arm in range(len(allocation.arms))]
     dropped = [(a.elimination.decisions, a) for a in arms if a.elimination and a.state != "active"]
-    oldest, reached = timing.oldest_pending, allocation.target_reached
-    ends = 0 if oldest is None else oldest + definition.reward.window_millis
-    settles = to_datetime(ends) if ends > observed.now else None
-    confidence = claims.confidence_of(findings, allocation)
+    reached, gain = allocation.target_reached, findings.gain
+    noise = _NOISE * definition.reward.spread
     front = findings.leader if allocation.winner is None else allocation.winner
-    unsure = confidence.status == "collecting" and any(
-        arm.too_few_settled for arm in (arms[front or 0], *_closest(findings, arms))
-    )
-    margin = None if unsure else claims.margin(found, findings, findings.leader)
-    tied = margin is not None and abs(margin.difference) < _NOISE * definition.reward.spread
-    proven = front is not None and bool(allocation.conclusion or allocation.proposal or reached)
-    gain = findings.gain
+    comparable = claims.can_name_leader(findings, allocation, arms, findings.leader)
+    margin = claims.margin(found, findings, findings.leader) if comparable else None
+    level = margin is not None and abs(margin.difference) < noise
+    effect = None
+    if front is not None and (allocation.conclusion or allocation.proposal or reached):
+        effect = claims.shrunk_effect(arms[front], arms[CONTROL], definition.reward.goal)
     report = answers.Report(
         experiment=found.key,
         state=found.state,
@@ -71,23 +68,19 @@ def build_report(
         summary="",
         leader=found.arm_key(findings.leader),
         early_leader=found.arm_key(findings.early_leader),
-        ahead=None if unsure or tied else found.arm_key(findings.leader),
+        ahead=found.arm_key(findings.leader) if comparable and not level else None,
         winner=found.arm_key(allocation.winner),
         proposal=_proposal(found),
         conclusion=conclusion_report(allocation.conclusion),
         eliminated=[arm.key for _, arm in sorted(dropped, key=lambda pair: pair[0])],
-        confidence=confidence,
+        confidence=claims.confidence_of(findings, allocation),
         target_reached=answers.MilestoneReport(**_named(reached)) if reached else None,
         margin=margin,
-        shrunk_effect=(
-            claims.shrunk_effect(arms[front or 0], arms[CONTROL], definition.reward.goal)
-            if proven
-            else None
-        ),
-        pending=answers.Pending(decisions=observed.pending, next_settles_at=settles),
+        shrunk_effect=effect,
+        pending=_pending(observed, timing),
         progress=findings.progress,
         forecast=forecast(observed, timing),
-        estimated_gain=0.0 if gain and abs(gain) < _NOISE * definition.reward.spread else gain,
+        estimated_gain=0.0 if gain and abs(gain) < noise else gain,
         arms=arms,
         metrics=[_metric(observed, number + 1) for number in range(len(definition.metrics))],
         segment=segment,
@@ -96,8 +89,11 @@ def build_report(
     return structs.replace(report, summary=summarise(report, observed, timing))
 
 
-def _closest(findings: Findings, arms: list[answers.ArmReport]) -> list[answers.ArmReport]:
-    return [arms[findings.margin.over]] if findings.margin else []
+def _pending(observed: Observation, timing: Timing) -> answers.Pending:
+    oldest, window = timing.oldest_pending, observed.experiment.definition.reward.window_millis
+    ends = 0 if oldest is None else oldest + window
+    settles = to_datetime(ends) if ends > observed.now else None
+    return answers.Pending(decisions=observed.pending, next_settles_at=settles)
 
 
 def _named(stored: Struct, **arms: str | None) -> dict[str, Any]:
@@ -134,7 +130,10 @@ def _measured(observed: Observation, number: int, arm: int) -> dict[str, Any]:
     outcomes, total = observed.so_far(number, arm)
     early, needed = None, min(claims.FEW_OUTCOMES, outcomes / 2)
     if mean is not None and outcomes > figures.settled:
-        versus = found.early[arm] if found.early else None
+        # The comparison leaves out what was pending for an arm that went out. The counts do not.
+        states = (observed.experiment.allocation.arms[n].state for n in (arm, CONTROL))
+        both_in = all(state in claims.STILL_IN for state in states)
+        versus = found.early[arm] if found.early and both_in else None
         early = answers.EarlyFigures(
             outcomes=outcomes, total=total, mean=mean, versus_control=versus
         )
@@ -154,24 +153,23 @@ def _share(found: Experiment, arm: int) -> float:
     return float(arm == found.allocation.control)
 
 
-def _span(found: Experiment, arm: int) -> str | None:
+def _span(allocation: AllocationState, arm: int) -> str | None:
     """A comparison covers only the time when both arms were served."""
-    arms = found.allocation.arms
     if arm == CONTROL:
         return None
-    conclusion = found.allocation.conclusion
-    exits = [
-        (why.decisions if (why := one.elimination) else inf, who)
-        for one, who in ((arms[arm], "it"), (arms[CONTROL], "the control"))
-        if one.state == "removed" or one.elimination
-        if not (conclusion and one.elimination and one.elimination.at == conclusion.at)
-        or one.elimination.decisions < conclusion.decisions
-    ]
-    parts = ["since it was added"] if arms[arm].first_epoch > 1 else []
-    if exits:
-        decisions, who = min(exits)
-        after = f", after {counted(int(decisions), 'decision')}" if decisions < inf else ""
-        parts.append(f"until {who} went out{after}")
+    control = "the control" if allocation.control == CONTROL else "the first control"
+    pair = {"it": allocation.arms[arm], control: allocation.arms[CONTROL]}
+    removed = [who for who, one in pair.items() if one.state == "removed"]
+    end = allocation.conclusion.decisions if allocation.conclusion else inf
+    exits = [(why.decisions, who) for who, one in pair.items() if (why := one.elimination)]
+    decisions, who = min(exits, default=(end, ""))
+    parts = ["since it was added"] if allocation.arms[arm].first_epoch > 1 else []
+    if removed:
+        # A removal keeps no count of decisions, to tell which of two went first.
+        alone = len(removed) == 1 and not exits
+        parts.append(f"until {removed[0]} was removed" if alone else "until one of them went out")
+    elif decisions < end:
+        parts.append(f"until {who} went out, after {counted(int(decisions), 'decision')}")
     return " and ".join(parts) or None
 
 
@@ -183,7 +181,7 @@ def _arm(observed: Observation, arm: int) -> answers.ArmReport:
         state=allocation.arms[arm].state,
         probability=allocation.probabilities[arm],
         share=_share(observed.experiment, arm),
-        span=_span(observed.experiment, arm),
+        span=_span(allocation, arm),
         p_value_best=observed.findings.p_values[arm],
         cleared=set(guardrails) == {"cleared"} if guardrails else None,
         elimination=elimination_report(observed.experiment, allocation.arms[arm].elimination),

@@ -20,9 +20,9 @@ from fanmill.storage import analyses, experiments
 
 PAGE_SIZE = 25
 
-# Why the confidence says nothing of the evidence: it stays at 0 until `min_seconds` have passed,
-# and once people or guardrails have taken out every rival.
-Caveat = Literal["min_seconds", "unopposed"]
+# Why the confidence is no figure to quote. It stays at 0 until `min_seconds` have passed, and once
+# people or guardrails have taken out every rival. A tie needs none, and a peak outlasts its lead.
+Caveat = Literal["min_seconds", "unopposed", "tie", "narrowed"]
 
 
 class Search(Struct, frozen=True, kw_only=True):
@@ -108,16 +108,20 @@ def detail(call: Call, key: str, *, segment: str | None = None) -> Detail:
             experiment=describe(found),
             report=status,
             control=found.definition.arms[found.allocation.control].key,
-            caveat=_caveat(found, analyses.findings(connection, found.id)),
+            caveat=_caveat(found, analyses.findings(connection, found.id), status),
         )
 
     return call.service.database.read(read)
 
 
-def _caveat(experiment: Experiment, findings: Findings) -> Caveat | None:
+def _caveat(experiment: Experiment, findings: Findings, status: Report) -> Caveat | None:
     if findings.before_min_seconds and not (findings.confidence.reached or experiment.ended):
         return "min_seconds"
-    return "unopposed" if claims.is_unopposed(experiment.allocation) else None
+    if claims.is_unopposed(experiment.allocation):
+        return "unopposed"
+    if claims.is_tie(status):
+        return "tie"
+    return "narrowed" if claims.has_narrowed(status, experiment.definition.reward.goal) else None
 
 
 def _matches(experiment: Experiment, words: list[str]) -> bool:
@@ -138,6 +142,6 @@ def _row(observed: Observation) -> OverviewRow:
         leader=status.ahead,
         proposed=bool(experiment.allocation.proposal) and not experiment.ended,
         confidence=status.confidence,
-        caveat=_caveat(experiment, observed.findings),
+        caveat=_caveat(experiment, observed.findings, status),
         warnings=status.warnings,
     )

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 
 from fanmill.app.figures import Units, lift
 from fanmill.app.reporting import claims
-from fanmill.app.reporting.answers import ConclusionReport, ProposalReport, Report
+from fanmill.app.reporting.answers import ConclusionReport, Report
 from fanmill.app.reporting.observation import Observation, Timing
 from fanmill.app.wording import counted, duration, listed, named
-from fanmill.domain.allocation import Basis
+from fanmill.domain.allocation import CONTROL, Basis
 from fanmill.domain.audit import Concluded, Ready
 from fanmill.domain.batches import smallest_batch
 from fanmill.domain.findings import GuardrailState
@@ -67,93 +67,109 @@ class _Summary:
         self._report = report
         self._observed = observed
         self._timing = timing
+        self._allocation = observed.experiment.allocation
         self._reward = observed.experiment.definition.reward
         self._units = Units(self._reward)
         self._narrowed = claims.has_narrowed(report, self._reward.goal)
+        self._proven = report.confidence.status == "confident" and not self._narrowed
+        self._early = claims.early_leader(report)
 
     def sentences(self) -> Sentences:
         report = self._report
         if report.conclusion:
-            yield from self._verdict(report.conclusion)
+            yield self._verdict(report.conclusion)
+            yield from self._doubts(report.winner)
         elif report.proposal:
-            yield from self._proposal(report.proposal)
+            yield f"{named(report.proposal.winner)} is proposed as the winner, and awaits sign-off."
+            yield f"{_PROPOSED_BECAUSE[report.proposal.basis].capitalize()}."
+            yield from self._doubts(report.proposal.winner)
         else:
             yield self._lead()
+        yield from self._changes()
         yield from self._size()
         yield from self._harms()
         yield from self._eliminations()
         yield from self._unsettled() if self._observed.experiment.ended else self._holds()
         if not (self._observed.experiment.ended or report.proposal):
             yield from self._waits()
-        if claims.rates_mislead(report.arms):
+        if claims.rates_mislead(report, report.arms):
             yield claims.WHY_RATES_MISLEAD
         if report.state in ("paused", "archived"):
             yield f"The experiment is {report.state}."
         if any(alert.code in _VOIDING for alert in report.warnings):
             yield "A warning puts this result in doubt."
 
-    def _verdict(self, conclusion: ConclusionReport) -> Sentences:
-        report = self._report
-        unopposed = claims.is_unopposed(self._observed.experiment.allocation)
-        words = _VERDICTS[conclusion.basis]
-        if conclusion.basis == "last_arm" and unopposed:
+    def _verdict(self, conclusion: ConclusionReport) -> str:
+        report, words = self._report, _VERDICTS[conclusion.basis]
+        if conclusion.basis == "last_arm" and claims.is_unopposed(self._allocation):
             words = "{winner} is the only arm left."
         decisions = after(conclusion.basis, folded=conclusion.decisions, made=report.decisions)
-        yield words.format(winner=named(report.winner), decisions=decisions)
-        front, early = self._front()
-        if claims.is_tie(report):
-            yield "That is a tie: it is not shown to be better, so there is no lift to quote."
-        elif front not in (None, report.winner):
-            so_far = " on the early figures" if early else ""
-            yield f"{named(front)} was leading{so_far}{self._unless(front, 'had')}."
-        elif report.confidence.status == "collecting" and conclusion.basis != "last_arm":
-            yield "The evidence does not show that it is the best."
+        return words.format(winner=named(report.winner), decisions=decisions)
 
-    def _proposal(self, proposal: ProposalReport) -> Sentences:
-        yield f"{named(proposal.winner)} is proposed as the winner, and awaits sign-off."
-        yield f"{_PROPOSED_BECAUSE[proposal.basis].capitalize()}."
-        front, _ = self._front()
-        # A leader that no guardrail has cleared was passed over for that reason.
-        if front not in (None, proposal.winner) and not self._guardrails(front, "pending"):
-            yield f"Later evidence is against it: {named(front)} now leads."
-        elif self._report.confidence.status != "confident":
+    def _doubts(self, chosen: str | None) -> Sentences:
+        """Where the evidence is not behind the arm that won, or is proposed."""
+        report, ahead = self._report, self._report.ahead
+        ending = report.conclusion or report.proposal
+        if claims.is_tie(report) and (report.conclusion or ahead in (None, chosen)):
+            margin = report.margin
+            rival = f" with {named(margin.over)}" if margin and margin.arm == chosen else ""
+            no_lift = "" if report.shrunk_effect else ", so there is no lift to quote"
+            yield f"That is a tie{rival}: it is not shown to be better{no_lift}."
+        elif ahead not in (None, chosen):
+            # A leader that no guardrail has cleared was passed over for that reason.
+            if unless := self._unless(ahead, "had" if report.conclusion else "has"):
+                yield f"{named(ahead)} {'was leading' if report.conclusion else 'leads'}{unless}."
+            elif report.proposal:
+                yield f"Later evidence is against it: {named(ahead)} now leads."
+            else:
+                yield f"{named(ahead)} was {'shown to be the best' if self._proven else 'leading'}."
+        elif ending and ending.basis != "last_arm" and report.confidence.status != "confident":
             yield "The evidence does not show that it is the best."
-
-    def _front(self) -> tuple[str | None, bool]:
-        """The arm that is fair to call the leader, and whether only the early figures say so."""
-        early = claims.early_leader(self._report)
-        return self._report.ahead or early, early is not None
 
     def _lead(self) -> str:
-        report = self._report
-        front, early = self._front()
-        if front is None:
-            return (
-                "No arm leads: the settled outcomes are level." if report.margin else self._wait()
-            )
-        if early:
-            return f"{self._wait()} So far {named(front)} is ahead, which proves nothing."
-        if report.confidence.status != "confident":
-            return f"{named(front)} leads."
+        report, ahead = self._report, self._report.ahead
+        if ahead is None:
+            level = "No arm leads: the settled outcomes are level."
+            return level if report.margin else self._wait()
         if self._narrowed:
-            return f"{named(front)} reached the confidence target earlier."
-        if unless := self._unless(front, "has"):
-            return f"{named(front)} is best{unless}."
-        whole = len(self._observed.experiment.allocation.candidates) == len(report.arms)
-        return f"{named(front)} is the best {'arm' if whole else 'of the arms that are left'}."
+            return f"{named(ahead)} reached the confidence target, but its lead has since narrowed."
+        if not self._proven:
+            return f"{named(ahead)} leads{' on the settled outcomes' if self._early else ''}."
+        if unless := self._unless(ahead, "has"):
+            return f"{named(ahead)} is best{unless}."
+        whole = len(self._allocation.candidates) == len(report.arms)
+        return f"{named(ahead)} is the best {'arm' if whole else 'of the arms that are left'}."
+
+    def _changes(self) -> Sentences:
+        """Where the outcomes of an earlier time, or the latest ones, point another way."""
+        report, margin, reached = self._report, self._report.margin, self._report.target_reached
+        turned = claims.has_turned(report)
+        if turned:
+            yield f"Earlier, {named(report.ahead)} was shown to be behind: the lead changed hands."
+        if self._narrowed and margin:
+            # The target may first have been reached by the arm that led then.
+            when = (
+                f"after {counted(reached.decisions, 'decision')}" if reached and not turned else ""
+            )
+            size = self._units.estimate(margin.difference, margin.interval)
+            yield (
+                f"{named(margin.arm)} was shown to be the best {when or 'for a time'}. On all the"
+                f" settled outcomes, its lead over {named(margin.over)} is only {size}."
+            )
+        if self._early and self._observed.experiment.ended:
+            yield f"{named(self._early)} was leading on the early figures, which prove nothing."
+        elif self._early:
+            yield f"On the early figures {named(self._early)} is ahead, which proves nothing."
 
     def _wait(self) -> str:
         """Why there is no leader."""
-        report, pending, oldest = (
-            self._report,
-            self._report.pending.decisions,
-            self._timing.oldest_pending,
-        )
+        report, oldest = self._report, self._timing.oldest_pending
+        pending = report.pending.decisions
         if not report.decisions:
             return "There are no decisions yet."
         if not pending:
             return "There are too few outcomes to name a leader."
-        active = len(self._observed.experiment.allocation.active)
+        active = len(self._allocation.active)
         if (missing := smallest_batch(self._reward, active) - pending) > 0:
             return f"No leader yet: the next batch needs {counted(missing, 'more decision')}."
         waiting = f"{counted(pending, 'decision')} {'is' if pending == 1 else 'are'} waiting"
@@ -167,23 +183,15 @@ class _Summary:
     def _size(self) -> Sentences:
         """How large the win is, once there is one."""
         report, margin, effect = self._report, self._report.margin, self._report.shrunk_effect
-        control = report.arms[0]
-        proven = report.confidence.status == "confident"
-        if margin and margin.arm == report.leader:
+        if margin and self._proven and margin.over != report.arms[CONTROL].key:
             size = self._units.estimate(margin.difference, margin.interval)
-            if self._narrowed:
-                reached = report.target_reached
-                when = (
-                    f"It had done so by {counted(reached.decisions, 'decision')}" if reached else ""
-                )
-                since = f"{when}, and its" if when and not report.winner else "Its"
-                yield f"{since} lead over {named(margin.over)} has since narrowed to {size}."
-            elif proven and margin.over != control.key:
-                yield f"Its margin over the runner-up, {named(margin.over)}, is {size}."
-        found = next(
-            (arm.versus_control for arm in report.arms if effect and arm.key == effect.arm), None
-        )
-        if effect is None or found is None or found.difference is None or found.interval is None:
+            yield (
+                f"The margin of {named(margin.arm)} over the runner-up, {named(margin.over)}, is"
+                f" {size}{'' if effect else ', which probably runs high'}."
+            )
+        arm = next((arm for arm in report.arms if effect and arm.key == effect.arm), None)
+        found = arm.versus_control if arm else None
+        if not (effect and arm and found and found.difference and found.interval):
             return
         if effect.lift is not None and found.lift_interval:
             ends = " to ".join(map(lift, found.lift_interval))
@@ -191,8 +199,11 @@ class _Summary:
         else:
             measured = self._units.estimate(found.difference, found.interval)
             quoted = self._units.difference(effect.difference, found.interval)
-        yield f"Against {named(control.key)}, {named(effect.arm)} measured {measured}."
-        yield f"A winner's estimate runs high, so quote {quoted}."
+        span = f" {arm.span}" if arm.span else ""
+        control = named(report.arms[CONTROL].key)
+        yield f"Against {control}, {named(arm.key)} measured {measured}{span}."
+        bias = "runs high" if found.difference > 0 else "overstates the drop"
+        yield f"A winner's estimate {bias}, so quote {quoted}."
 
     def _guardrails(self, key: str | None, *states: GuardrailState) -> list[str]:
         return [
@@ -227,6 +238,8 @@ class _Summary:
                 for key, found in own:
                     after = counted(found.decisions, "decision")
                     yield f"{named(key)} was eliminated after {after}."
+        if removed := [arm.key for arm in self._report.arms if arm.state == "removed"]:
+            yield f"{listed(removed)} {'was' if len(removed) == 1 else 'were'} removed."
 
     def _unsettled(self) -> Sentences:
         arms = self._report.arms
@@ -236,15 +249,25 @@ class _Summary:
             yield f"Only the early figures count the {outcomes} that never settled."
 
     def _holds(self) -> Sentences:
-        if held := [arm.key for arm in self._report.arms if arm.held_back]:
+        holds = {arm.key: arm.held_back.metric for arm in self._report.arms if arm.held_back}
+        for metric in dict.fromkeys(holds.values()):
+            held = [key for key in holds if holds[key] == metric]
             verb, looks = ("is", "it looks") if len(held) == 1 else ("are", "they look")
-            why = f"{looks} worse so far, which is not yet proven"
+            where = f" on the guardrail {metric}" if metric else ""
+            why = f"{looks} worse{where} so far, which is not yet proven"
             yield f"{listed(held)} {verb} held back{'' if self._report.proposal else f': {why}'}."
 
     def _waits(self) -> Sentences:
         report, findings = self._report, self._observed.findings
-        if report.ahead and report.confidence.status != "confident":
-            rivals = [a.key for a in report.arms if a.state == "active" and a.key != report.ahead]
+        # What was just said of an arm already tells that it is in.
+        rivals = [
+            arm.key
+            for arm in report.arms
+            if arm.state == "active"
+            and not arm.held_back
+            and arm.key not in (report.ahead, self._early)
+        ]
+        if rivals and report.ahead and report.confidence.status != "confident":
             yield f"{listed(rivals)} {'is' if len(rivals) == 1 else 'are'} still in contention."
         if findings.waiting_for:
             yield f"The experiment is waiting for {_the_guardrails(findings.waiting_for)}."

@@ -14,6 +14,7 @@ from fanmill.app.reporting.answers import (
     SegmentReport,
     ShownArm,
 )
+from fanmill.app.wording import named
 from fanmill.cli.admin.remote import Remote, experiment_path, url_option
 from fanmill.cli.admin.status_units import Units
 from fanmill.cli.terminal import json_option, print_json, print_table, say
@@ -64,9 +65,9 @@ def show_report(remote: Remote, key: str, *, segment: str | None = None, as_json
     for line in _outlook(report, units, kinds.reward.goal):
         say(line)
     for metric, kind in zip(report.metrics, kinds.metrics, strict=True):
-        _print_metric(metric, _units(kind, metric.arms))
+        _print_metric(report, metric, _units(kind, metric.arms))
     if report.segment:
-        _print_segment(report.segment, units)
+        _print_segment(report, report.segment, units)
     for alert in report.warnings:
         say()
         about = f"{alert.code}, {alert.metric}" if alert.metric else alert.code
@@ -83,7 +84,7 @@ def _print_arms(report: Report, units: Units) -> None:
         ("Arm", "State", "Traffic", "Decisions", "Rewards sent", "p (is best)"),
         (
             (
-                arm.key,
+                named(arm.key),
                 _state(arm),
                 f"{arm.probability if arm.share is None else arm.share:.1%}",
                 f"{arm.decisions:,}",
@@ -96,17 +97,20 @@ def _print_arms(report: Report, units: Units) -> None:
     )
     say()
     print_table(_SETTLED_HEADERS, _settled(report.arms, units))
-    _print_early(report.arms, units)
+    for arm in report.arms:
+        if arm.span and claims.comparison(arm, report.arms[0]):
+            say(f"{named(arm.key)} is compared only {arm.span}.")
+    _print_early(report, report.arms, units)
     percent = Units(rate=True, places=1)
     lifts = [
-        (arm.key, percent.estimate(versus.lift, versus.lift_interval, sign="+"), arm.span or "")
+        (named(arm.key), percent.estimate(versus.lift, versus.lift_interval, sign="+"))
         for arm in report.arms
-        if (versus := claims.comparison(arm, report.arms[0])) and not claims.is_tie(report)
-        if versus.lift is not None or arm.span
+        if (versus := claims.comparison(arm, report.arms[0])) and versus.lift is not None
+        if not claims.ties_with_control(report, arm)
     ]
     if lifts:
         say()
-        print_table(("Arm", "Lift over control", ""), lifts, left=(0, 2))
+        print_table(("Arm", "Lift over control"), lifts)
 
 
 def _state(arm: ArmReport) -> str:
@@ -121,25 +125,25 @@ def _settled(arms: Sequence[ShownArm], units: Units) -> Iterator[tuple[str | Non
     for arm in arms:
         versus = claims.comparison(arm, arms[0])
         yield (
-            arm.key,
+            named(arm.key),
             f"{arm.settled:,}",
             "too few" if arm.too_few_settled else units.estimate(arm.mean, arm.interval),
-            units.estimate(versus.difference, versus.interval, sign="+") if versus else None,
+            units.difference(versus.difference, versus.interval) if versus else None,
             units.total(arm.total),
         )
 
 
-def _print_early(arms: Sequence[MeasuredArm], units: Units) -> None:
+def _print_early(report: Report, arms: Sequence[MeasuredArm], units: Units) -> None:
     rows = [
         (
-            arm.key,
+            named(arm.key),
             f"{early.outcomes:,}",
             units.value(early.mean),
-            units.value(versus.difference, sign="+") if (versus := early.versus_control) else None,
+            units.difference(versus.difference) if (versus := early.versus_control) else None,
             units.total(early.total),
         )
-        for arm in arms
-        if (early := arm.early)
+        for arm, early in zip(arms, claims.shown_early(report, arms), strict=True)
+        if early
     ]
     if rows:
         say()
@@ -152,41 +156,34 @@ def _outlook(report: Report, units: Units, goal: Goal) -> list[str]:
     for arm in report.arms:
         if why := arm.elimination:
             if why.metric:
-                cause = f"worse than {why.by} on the guardrail {why.metric}"
+                cause = f"worse than {named(why.by)} on the guardrail {why.metric}"
             else:
                 gap = units.estimate(why.comparison.difference, why.comparison.interval, sign="+")
-                cause = f"{gap} against {why.by}"
+                cause = f"{gap} against {named(why.by)}{' (absolute, not a lift)' * units.rate}"
             lines.append(
-                f"Eliminated: {arm.key} after {why.decisions:,} decisions, {cause}, "
+                f"Eliminated: {named(arm.key)} after {why.decisions:,} decisions, {cause}, "
                 f"p = {why.p_value:.2g}"
             )
         if hold := arm.held_back:
             guardrail = f" on the guardrail {hold.metric}" if hold.metric else ""
             lines.append(
-                f"Held back: {arm.key} since {hold.at:%Y-%m-%d %H:%M:%S %Z}, worse than {hold.by}"
-                f"{guardrail} so far, not proven"
+                f"Held back: {named(arm.key)} since {hold.at:%Y-%m-%d %H:%M:%S %Z}, worse than "
+                f"{named(hold.by)}{guardrail} so far, not proven"
             )
     if proposal := report.proposal:
         lines.append(
-            f"Proposed: {proposal.winner} ({_words(proposal.basis)}) after {proposal.decisions:,} "
-            f"decisions, at {proposal.at:%Y-%m-%d %H:%M:%S %Z}, awaiting sign-off"
+            f"Proposed: {named(proposal.winner)} ({_words(proposal.basis)}) after "
+            f"{proposal.decisions:,} decisions, at {proposal.at:%Y-%m-%d %H:%M:%S %Z}, "
+            "awaiting sign-off"
         )
     if end := report.conclusion:
         after = summary.after(end.basis, folded=end.decisions, made=report.decisions)
         lines.append(
-            f"Winner: {report.winner} ({_words(end.basis)}) after {after}, "
+            f"Winner: {named(report.winner)} ({_words(end.basis)}) after {after}, "
             f"at {end.at:%Y-%m-%d %H:%M:%S %Z}"
         )
         lines += [f"Note: {end.note}"] if end.note else []
-    confidence = report.confidence
-    # Rounded down, so that a target not yet reached never looks reached.
-    reached = int(confidence.reached * 1000) / 1000
-    level = f"{_words(confidence.status)}, {reached:.1%}"
-    if claims.is_tie(report):
-        level = "a tie, within the tolerance"
-    elif claims.has_narrowed(report, goal):
-        level += " at an earlier look"
-    lines.append(f"Confidence: {level} against a target of {confidence.target * 100:.10g}%")
+    lines.append(f"Confidence: {_confidence(report, goal)}")
     if report.pending.decisions:
         due = report.pending.next_settles_at
         when = f", the next settles by {due:%Y-%m-%d %H:%M:%S %Z}" if due else ""
@@ -205,7 +202,23 @@ def _outlook(report: Report, units: Units, goal: Goal) -> list[str]:
     return lines
 
 
-def _print_metric(metric: MetricReport, units: Units) -> None:
+def _confidence(report: Report, goal: Goal) -> str:
+    confidence = report.confidence
+    target = f"{confidence.target * 100:.10g}%"
+    if claims.is_tie(report):
+        return f"a tie, within the tolerance at {target}"
+    if claims.has_narrowed(report, goal):
+        return f"the target of {target} was reached, but the lead has since narrowed"
+    # Rounded down, so that a target not yet reached never looks reached.
+    reached = f"{int(confidence.reached * 1000) / 1000:.1%}"
+    if report.winner and report.winner != report.leader and confidence.reached:
+        reached += f" in {named(report.leader)}, not the winner,"
+    ended = report.state in ("concluded", "archived")
+    status = "not reached" if ended and confidence.status == "collecting" else confidence.status
+    return f"{_words(status)}, {reached} against a target of {target}"
+
+
+def _print_metric(report: Report, metric: MetricReport, units: Units) -> None:
     guards = metric.margin is not None
     title = f"{'Guardrail' if guards else 'Metric'} {metric.key}: {metric.goal}"
     rows = zip(_settled(metric.arms, units), metric.arms, strict=True)
@@ -216,25 +229,25 @@ def _print_metric(metric: MetricReport, units: Units) -> None:
         title=f"{title}, margin {units.value(metric.margin)}" if guards else title,
         left=(0, 5),
     )
-    if claims.rates_mislead(metric.arms):
+    if claims.rates_mislead(report, metric.arms):
         say(claims.WHY_RATES_MISLEAD)
-    _print_early(metric.arms, units)
+    _print_early(report, metric.arms, units)
 
 
-def _print_segment(segment: SegmentReport, units: Units) -> None:
+def _print_segment(report: Report, segment: SegmentReport, units: Units) -> None:
     rows = [*segment.values, *([segment.other] if segment.other else [])]
     say()
     print_table(
         (segment.attribute, *_SETTLED_HEADERS),
         (
-            ("" if position else row.value, *cells)
+            ("" if position else named(row.value), *cells)
             for row in rows
             for position, cells in enumerate(_settled(row.arms, units))
         ),
         title=f"By {segment.attribute} (exploratory: among many slices, some differ by chance)",
         left=(0, 1),
     )
-    if claims.rates_mislead(*(row.arms for row in rows)):
+    if claims.rates_mislead(report, *(row.arms for row in rows)):
         say(claims.WHY_RATES_MISLEAD)
 
 

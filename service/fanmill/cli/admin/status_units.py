@@ -27,6 +27,11 @@ class Units(Struct, frozen=True, kw_only=True):
         # A bound just below 0 keeps its sign, which is what settles a comparison.
         return f"{value + 0.0:{sign},.{self.places}{'%' if self.rate else 'f'}}"
 
+    def difference(self, value: float | None, interval: Interval | None = None) -> str | None:
+        """Between rates it is in points, so that nobody takes it for a lift."""
+        text = self.estimate(value, interval, sign="+")
+        return text and text.replace("%", " pp", 1).replace("%", "")
+
     def total(self, value: float | None) -> str | None:
         """A sum of outcomes, which for a rate is a count."""
         return None if value is None else f"{value + 0.0:,.{0 if self.rate else self.places}f}"

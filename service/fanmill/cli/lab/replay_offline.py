@@ -158,7 +158,11 @@ def _verdicts(policy: Replay) -> list[tuple[str, str, str | None]]:
 
 
 def _gain(policy: Replay, total: float) -> str:
-    mean, error = policy.reward_gained.mean or 0.0, policy.reward_gained.standard_error
+    # What is left of a gain of 0 after the sums' rounding is no figure.
+    mean, error = (
+        0.0 if abs(one or 0) < 1e-9 * abs(total) else one or 0.0
+        for one in (policy.reward_gained.mean, policy.reward_gained.standard_error)
+    )
     units = Units.suiting([mean, error])
     text = f"{units.value(mean)} ± {units.value(Z_95 * error)}" if error else units.value(mean)
     return f"{text} ({mean / total:z.1%})" if total > 0 else f"{text}"

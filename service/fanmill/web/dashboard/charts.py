@@ -45,13 +45,17 @@ class Charts(Struct, frozen=True, kw_only=True):
 def charts(detail: Detail, history: History, marks: dict[str, int], now: datetime) -> Charts:
     points = [{arm.key: arm for arm in point.arms} for point in history.history]
     others = [sum(a.probability for a in arms.values() if a.key not in marks) for arms in points]
+    scant = [arm.key for arm in detail.report.arms if arm.too_few_settled]
     return Charts(
         is_rate=detail.experiment.reward.type == "binary",
         ended=detail.report.state in ("concluded", "archived"),
         now=now.timestamp(),
         times=[point.at.timestamp() for point in history.history],
         decisions=[point.decisions for point in history.history],
-        lines=[_line(key, mark, [arms.get(key) for arms in points]) for key, mark in marks.items()],
+        lines=[
+            _line(key, mark, [arms.get(key) for arms in points], scant=scant)
+            for key, mark in marks.items()
+        ],
         others=others if len(detail.report.arms) > len(marks) else None,
     )
 
@@ -65,10 +69,14 @@ def version(report: Report, marks: dict[str, int]) -> str:
     return f"{int(log(settled + 1, 1.01))} {report.epoch} {report.state} {sorted(marks.items())}"
 
 
-def _line(key: str, mark: int, points: list[HistoryArm | None]) -> Line:
+def _line(key: str, mark: int, points: list[HistoryArm | None], *, scant: list[str]) -> Line:
+    """As in the table, the arms with `scant` outcomes have no figures."""
     gone = (n for n, arm in enumerate(points) if arm and arm.state in ("eliminated", "removed"))
     out = next(gone, None)
-    live = [arm if out is None or n <= out else None for n, arm in enumerate(points)]
+    live = [
+        arm if key not in scant and (out is None or n <= out) else None
+        for n, arm in enumerate(points)
+    ]
     compared = [arm.versus_control if arm else None for arm in live]
     last = points[-1 if out is None else out]
     return Line(

@@ -8,7 +8,7 @@ from typing import Literal
 from msgspec import Struct
 
 from fanmill.app.reporting import claims
-from fanmill.app.reporting.answers import ArmReport, EarlyFigures, MeasuredArm, Report, ShownArm
+from fanmill.app.reporting.answers import ArmReport, EarlyFigures, Report, ShownArm
 from fanmill.domain.findings import Comparison
 from fanmill.domain.metrics import Goal
 
@@ -103,19 +103,19 @@ def line(report: Report, arms: Sequence[ShownArm], key: str) -> ArmLine:
     """`arms` is the table's: the reward's, a further metric's or a segment's."""
     position = next(n for n, arm in enumerate(arms) if arm.key == key)
     arm, main = arms[position], report.arms[position]
-    early = arm.early if isinstance(arm, MeasuredArm) else None
     is_in = main.state == "active" and report.state in ("running", "paused")
-    if early and not arm.too_few_settled:
-        many = early.outcomes - arm.settled >= claims.MANY_UNSETTLED * early.outcomes
-        early = early if many else None
     return ArmLine(
         arm=arm,
         is_control=position == 0,
         versus=claims.comparison(arm, arms[0]),
-        early=early,
-        when="so far" if is_in else "at the end",
+        early=claims.shown_early(report, arms)[position],
+        when="so far"
+        if is_in
+        else "at the end"
+        if main.state in claims.STILL_IN
+        else "when it went out",
         span=main.span,
-        tied=arm is main and main.state != "eliminated" and claims.is_tie(report),
+        tied=arm is main and claims.ties_with_control(report, main),
         beaten=arm is main and main.state == "eliminated",
         cut_short=main.span is not None and "until" in main.span,
     )

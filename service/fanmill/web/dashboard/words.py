@@ -57,6 +57,8 @@ BASES = {
 CAVEATS = {
     "min_seconds": ("Not yet", "until the shortest run is over"),
     "unopposed": ("–", "no rival is left to compare"),
+    "tie": ("Tie", "within the tolerance"),
+    "narrowed": ("Reached earlier", "the lead has since narrowed"),
 }
 WARNINGS = {
     "late_rewards": "Rewards arrive late",
@@ -173,6 +175,7 @@ def leader_is_uncleared(report: Report) -> bool:
 def arm_facts(arm: ArmReport, report: Report, control: str) -> str:
     """What to know of an arm before making it the winner."""
     harm = arm.elimination and arm.elimination.metric
+    uneven = claims.gap_misleads(report, report.arms, report.arms.index(arm))
     facts = {
         "control": arm.key == control,
         "proposed": report.proposal and arm.key == report.proposal.winner,
@@ -181,7 +184,8 @@ def arm_facts(arm: ArmReport, report: Report, control: str) -> str:
         "held back": arm.held_back,
         "eliminated": arm.state == "eliminated" and not harm,
         "failed a guardrail": harm,
-        "not cleared by the guardrails": arm.cleared is False and arm.state == "active",
+        "not cleared by the guardrails": arm.cleared is False and arm.state in claims.STILL_IN,
+        "its figure covers other times than the control's": uneven,
     }
     return ", ".join(fact for fact, holds in facts.items() if holds)
 
@@ -224,7 +228,7 @@ def happened(event: Event, *, is_rate: bool = False) -> str:
             after = ended_after(entry)
             why = BASES.get(entry.basis) or _spelt(entry.basis)
             did = "Signed off" if entry.signed_off else "Concluded on"
-            note = f" Note: {entry.note}" if entry.note else ""
+            note = f" Note: {named(entry.note)}" if entry.note else ""
             return f"{did} {named(entry.winner)} after {after}. {why}.{note}"
         case audit.Warned():
             return entry.message
@@ -240,7 +244,7 @@ def _changed(field: str, before: Any, after: Any, *, is_rate: bool) -> Iterator[
     if setting := BY_PATH.get(field):
         if isinstance(before, str):
             before, after = _excerpts(before, after)
-        old, new = (setting.say(value, is_rate=is_rate) for value in (before, after))
+        old, new = (named(setting.say(value, is_rate=is_rate)) for value in (before, after))
         yield f"{setting.label} went from {old} to {new}."
     elif field == "policy":
         keys = after["weights"]
@@ -250,7 +254,7 @@ def _changed(field: str, before: Any, after: Any, *, is_rate: bool) -> Iterator[
         for was, arm in zip(before, after, strict=True):
             old, new = _excerpts(typed_json(was["payload"]), typed_json(arm["payload"]))
             if old != new:
-                yield f"The payload of {arm['key']} went from {old} to {new}."
+                yield f"The payload of {named(arm['key'])} went from {named(old)} to {named(new)}."
     elif field == "stop":
         for name in before | after:
             yield from _changed(f"stop.{name}", before.get(name), after.get(name), is_rate=is_rate)
@@ -259,7 +263,7 @@ def _changed(field: str, before: Any, after: Any, *, is_rate: bool) -> Iterator[
 
 
 def _split(weights: dict[str, float]) -> str:
-    return " / ".join(f"{key} {said(weight)}" for key, weight in weights.items())
+    return " / ".join(f"{named(key)} {said(weight)}" for key, weight in weights.items())
 
 
 def _excerpts(*texts: str) -> list[str]:
