@@ -338,6 +338,21 @@ def test_rounding_is_no_gain(api):
     assert "Gain over" not in terminal()
 
 
+def test_a_gain_waits_for_every_arm_to_have_enough_settled_outcomes(api, page):
+    score = {"type": "bounded", "min": 0, "max": 1, "aggregation": "last"}
+    api.create(policy=FIXED | {"weights": {"a": 9, "b": 1}}, reward=score)
+    api.visit(range(60), lambda choice: 0.5 if choice["arm"] == "a" else 0.4)
+    api.analyse(after=HOUR)
+    api.visit(range(60, 900), lambda choice: 0.5 if choice["arm"] == "a" else 0.4)
+    api.analyse(after=1)
+    report = api.status()
+    assert report["arms"][1]["too_few_settled"]
+    assert report["estimated_gain"] is None
+    assert "over an even split" in page()
+    api.analyse(after=HOUR)
+    assert api.status()["estimated_gain"] == pytest.approx(0.4 * 0.1 * 900, rel=0.02)
+
+
 def test_the_time_left_is_no_less_than_the_wait_for_the_next_outcome(api):
     api.create(policy=FIXED, reward={"window_seconds": 60})
     first = enrol(api, 300, "first")

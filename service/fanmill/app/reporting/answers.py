@@ -260,6 +260,7 @@ class SegmentReport(Answer, frozen=True, kw_only=True):
 class Report(Answer, frozen=True, kw_only=True):
     """`estimated_gain` is the reward won (saved, under `minimize`) over an even split so far.
 
+    It is null while it would rest on an arm with too few settled outcomes.
     `early_leader` leads as if every open window ended now. It is null when none is open.
     `ahead` is the `leader` where it is fair to name one: not in an exact tie, on too few
     outcomes, or with no rival left.

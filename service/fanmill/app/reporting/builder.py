@@ -57,6 +57,8 @@ def build_report(
     comparable = claims.can_name_leader(findings, allocation, arms, findings.leader)
     margin = claims.margin(found, findings, findings.leader) if comparable else None
     level = margin is not None and abs(margin.difference) < noise
+    if gain and any(arm.too_few_settled for arm in arms):
+        gain = None
     effect = None
     if front is not None and (allocation.conclusion or allocation.proposal or reached):
         effect = claims.shrunk_effect(arms[front], arms[CONTROL], definition.reward.goal)

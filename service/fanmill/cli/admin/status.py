@@ -167,8 +167,8 @@ def _outlook(report: Report, units: Units, goal: Goal) -> list[str]:
         if hold := arm.held_back:
             guardrail = f" on the guardrail {hold.metric}" if hold.metric else ""
             lines.append(
-                f"Held back: {named(arm.key)} since {hold.at:%Y-%m-%d %H:%M:%S %Z}, worse than "
-                f"{named(hold.by)}{guardrail} so far, not proven"
+                f"Held back: {named(arm.key)} since {hold.at:%Y-%m-%d %H:%M:%S %Z}, when it looked "
+                f"worse than {named(hold.by)}{guardrail}, which is no proof"
             )
     if proposal := report.proposal:
         lines.append(
