@@ -1,5 +1,6 @@
 import pytest
 
+from fanmill.cli.admin import apply as apply_command
 from tests.support.command import fanmill
 
 FILE = """\
@@ -95,6 +96,32 @@ def test_arms_are_added_anywhere_after_the_control_and_unserved_payloads_change(
 
     assert [arm["probability"] for arm in commanded.status("split")["arms"]] == [3 / 8, 1 / 8, 0.5]
     assert definition(commanded, "button")["arms"][0]["payload"]["color"] == "#00f"
+    assert apply(edits=edits).stdout == UNCHANGED
+
+
+@pytest.mark.parametrize(
+    ("arms", "weights", "splits"),
+    [
+        ('"a", "b", "c"', "a = 3, b = 1, c = 0.04", [[3, 1, 0.04]]),
+        ('"a", "b", "c"', "a = 74, b = 25, c = 1", [[74, 25], [74, 25, 1]]),
+        ('"a", "c"', "a = 0.9, c = 0.1", [[0.9, 0.3], [0.9, 0.3, 0.1], [0.9, 0, 0.1]]),
+    ],
+)
+def test_no_step_gives_an_arm_a_share_that_nobody_asked_for(
+    apply, commanded, monkeypatch, arms, weights, splits
+):
+    apply()
+    take, served = apply_command._take, []
+
+    def watched(*step):
+        take(*step)
+        served.append([arm["probability"] for arm in commanded.status("split")["arms"]])
+
+    monkeypatch.setattr(apply_command, "_take", watched)
+    edits = [('"a", "b"', arms), ("a = 3, b = 1", weights)]
+    apply("--remove-arms", edits=edits)
+
+    assert served == [pytest.approx([one / sum(split) for one in split]) for split in splits]
     assert apply(edits=edits).stdout == UNCHANGED
 
 

@@ -7,7 +7,7 @@ from msgspec import UNSET, Struct, structs
 
 from fanmill.app.managing.changes import differences, require_same_flag_type
 from fanmill.app.managing.fields import CHANGEABLE, FIXED
-from fanmill.app.managing.specs import ExperimentSpec
+from fanmill.app.managing.specs import ExperimentSpec, NewArm
 from fanmill.app.reporting.answers import ExperimentView, Report
 from fanmill.domain.arms import Arm, payload_type
 from fanmill.domain.errors import Conflict
@@ -59,6 +59,8 @@ def update(
         raise Conflict(f"`{control}` is the control, so it must stay first in `arms`.")
     return [
         *_payloads(present, wanted, report),
+        # First, since a newcomer's weight is a share only beside the others' new ones.
+        *_reweighting(present, wanted, report),
         *_additions(present, wanted, report),
         *_settings(present, wanted),
         *_removals(wanted, report, allowed=remove_arms),
@@ -122,6 +124,8 @@ def _payloads(present: Definition, wanted: Definition, report: Report) -> Iterat
 
 def _additions(present: Definition, wanted: Definition, report: Report) -> Iterator[PlannedRequest]:
     arms = _with_payloads(present, wanted)
+    weighted = _unweighted(present) != present or _unweighted(wanted) != wanted
+    weights = _weights(wanted) if weighted else {}
     for arm in wanted.arms:
         if present.position(arm.key) is not None:
             continue
@@ -132,7 +136,10 @@ def _additions(present: Definition, wanted: Definition, report: Report) -> Itera
         if payload_type(arms):
             require_same_flag_type(arms, (*arms, arm))
         arms = (*arms, arm)
-        yield PlannedRequest(f"add the arm {arm.key}", "POST", (present.key, "arms"), arm)
+        words, new = f"add the arm {arm.key}", arm
+        if weight := weights.get(arm.key):
+            words, new = f"{words}, with a weight of {weight}", NewArm(arm.key, arm.payload, weight)
+        yield PlannedRequest(words, "POST", (present.key, "arms"), new)
 
 
 def _settings(present: Definition, wanted: Definition) -> Iterator[PlannedRequest]:
@@ -140,12 +147,26 @@ def _settings(present: Definition, wanted: Definition) -> Iterator[PlannedReques
         if words := _changes(present, wanted, (field,)):
             body = {field: _patch(getattr(present, field), getattr(wanted, field))}
             yield PlannedRequest(f"change {'; '.join(words)}", "PATCH", (present.key,), body)
-    if isinstance(present.policy, Fixed) and isinstance(wanted.policy, Fixed):
-        keys = [arm.key for arm in wanted.arms]
-        old, new = present.policy.weights_of(keys), wanted.policy.weights_of(keys)
-        if old != new:
-            change = f"change weights from {dump(old)} to {dump(new)}"
-            yield PlannedRequest(change, "PATCH", (present.key,), {"weights": new})
+
+
+def _weights(definition: Definition) -> dict[str, float]:
+    policy, keys = definition.policy, (arm.key for arm in definition.arms)
+    return policy.weights_of(keys) if isinstance(policy, Fixed) else {}
+
+
+def _reweighting(
+    present: Definition, wanted: Definition, report: Report
+) -> Iterator[PlannedRequest]:
+    had, listed = _weights(present), _weights(wanted)
+    old = {key: had[key] for key in listed if key in had}
+    new = {key: listed[key] for key in old}
+    if old != new:
+        # An arm that is about to be removed keeps its share until then.
+        scale = sum(new.values()) / sum(old.values())
+        active = (arm.key for arm in report.arms if arm.state == "active")
+        leaving = {key: had[key] * scale for key in active if key not in listed}
+        words = f"change weights from {dump(old)} to {dump(new)}"
+        yield PlannedRequest(words, "PATCH", (present.key,), {"weights": new | leaving})
 
 
 def _removals(wanted: Definition, report: Report, *, allowed: bool) -> Iterator[PlannedRequest]:
