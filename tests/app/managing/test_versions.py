@@ -72,6 +72,14 @@ def test_the_etag_holds_while_a_policy_moves_traffic_but_not_once_it_drops_an_ar
     assert tags == {"thompson": True, "successive_elimination": False}
 
 
+def test_the_etag_changes_when_a_winner_is_proposed(quick_api):
+    quick_api.create(stop={"sign_off": True})
+    before = etag(quick_api)
+    quick_api.visit(range(200), only("b"))
+    quick_api.analyse(after=61)
+    assert send(quick_api, "POST", "/conclude", {"winner": "a"}, before).status_code == 412
+
+
 def test_of_two_changes_that_both_found_their_etag_current_one_is_made(
     postgres_url, open_api, monkeypatch
 ):

@@ -148,6 +148,22 @@ def test_the_proposed_winner_is_preselected_and_signed_off_with_a_note(quick_api
     assert (conclusion["basis"], conclusion["note"]) == ("last_arm", "Ship it.\nToday.")
 
 
+def test_a_conclusion_is_refused_once_a_proposal_has_come_or_gone_and_keeps_its_note(
+    quick_api, admin
+):
+    quick_api.create(stop={"sign_off": True})
+    form = admin.open(f"{PAGE}/conclude").form("/conclude")
+    run_until_settled(quick_api, {"b"})
+
+    page = admin.submit(form, {"winner": "a", "note": "Mine"})
+    assert (page.status, "b proposed" in page.text) == (409, True)
+    quick_api.call("POST", "/admin/experiments/test/arms", "c")
+    page = admin.submit(page.form("/conclude"), {"winner": "b"})
+
+    assert (page.status, page.form("/conclude").fields["note"]) == (409, ["Mine"])
+    assert quick_api.status()["state"] == "running"
+
+
 def test_a_note_for_an_arm_that_has_won_already_is_not_dropped_unannounced(quick_api, admin):
     quick_api.create()
     form = admin.open(f"{PAGE}/conclude").form("/conclude")

@@ -217,3 +217,60 @@ def test_switching_sign_off_off_asks_first_while_a_winner_is_proposed(quick_api,
     assert (asked.status, quick_api.status()["state"]) == (409, "running")
     assert "Concluded." in admin.submit(asked.form(STOP), {"end": "on"}).text
     assert quick_api.status()["winner"] == "b"
+
+
+def test_an_arm_for_an_even_split_gets_an_even_share_whatever_a_removed_arm_had(quick_api, admin):
+    weights = {"a": 49, "b": 49, "c": 2}
+    quick_api.create(arms=list(weights), policy={"type": "fixed", "weights": weights})
+    quick_api.remove_arm("c")
+    admin.send(SETTINGS, "/arm", {"key": "d"})
+    assert [arm["probability"] for arm in quick_api.status()["arms"]] == [1 / 3, 1 / 3, 0, 1 / 3]
+
+
+def test_an_end_is_not_threatened_for_a_proposal_whose_budget_is_being_raised(quick_api, admin):
+    quick_api.create(stop={"sign_off": True, "max_decisions": 10})
+    run_until_settled(quick_api, set(), units=20)
+    assert quick_api.status()["proposal"]["basis"] == "budget"
+    edits = {"stop.sign_off": "off", "stop.max_decisions": "5000"}
+    assert "Saved." in admin.send(SETTINGS, STOP, edits).text
+    assert quick_api.status()["state"] == "running"
+
+
+@pytest.mark.parametrize(
+    ("stop", "winners", "edit"),
+    [
+        ({}, set(), {"stop.tolerance": "50"}),
+        ({"min_seconds": 9e5}, {"b"}, {"stop.min_seconds": ""}),
+    ],
+)
+def test_any_stop_rule_that_would_end_the_experiment_asks_first(
+    quick_api, admin, stop, winners, edit
+):
+    quick_api.create(stop=stop)
+    run_until_settled(quick_api, winners)
+    before = stored(quick_api), quick_api.events()
+
+    page = admin.send(SETTINGS, STOP, edit)
+
+    assert "already meets these rules, so it would end now" in page.text
+    assert (stored(quick_api), quick_api.events()) == before
+    admin.submit(page.form(STOP), {"end": "on"})
+    assert stored(quick_api)["state"] == "concluded"
+
+
+def test_a_stop_rule_is_not_said_to_be_saved_once_the_experiment_has_ended(quick_api, admin):
+    quick_api.create()
+    form = admin.open(SETTINGS).form(STOP)
+    quick_api.steer("conclude", winner="b")
+    refused = admin.submit(form, {"stop.max_decisions": "77"})
+    assert "is concluded, so this would have no effect" in admin.submit(refused.form(STOP)).text
+
+
+def test_the_controls_that_would_undo_a_proposal_say_so(quick_api, admin):
+    quick_api.create(stop={"sign_off": True})
+    form = admin.open(SETTINGS).form("/arm")
+    run_until_settled(quick_api, {"b"})
+    page = admin.submit(form, {"key": "c"})
+    assert (page.status, "withdraws the proposal of b" in page.text) == (409, True)
+    assert "the proposal goes with it" in admin.open(f"{PAGE}/remove_arm", arm="b").text
+    assert "Any other arm overrules it" in admin.open(f"{PAGE}/conclude").text

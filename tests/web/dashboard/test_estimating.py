@@ -1,5 +1,8 @@
 import json
+import re
+from itertools import cycle
 
+from fanmill.web.dashboard import words
 from tests.support.command import fanmill
 from tests.web.dashboard.visitor import Page
 
@@ -56,3 +59,41 @@ def test_a_guardrails_window_is_counted_and_its_evidence_is_said_not_to_be(admin
     guarded = estimate(admin, slow | {"metrics.margin": "1"})
     assert "About 31 days" in guarded
     assert "Not covered: the decisions that it takes to clear a guardrail" in guarded
+
+
+def test_every_wrong_field_is_named_at_once_as_the_form_names_it(admin):
+    wrong = {
+        "plan.per_day": "0",
+        "policy.type": "fixed",
+        "arms.weight": ["1", "0"],
+        "reward.type": "bounded",
+        "reward.min": "5",
+        "reward.max": "1",
+        "metrics.margin": "1",
+        "metrics.window_seconds": "100",
+        "metrics.window_unit": "days",
+        "traffic": "0",
+        "stop.min_seconds": "9",
+        "stop.max_seconds": "2",
+    }
+    assert estimate(admin, wrong) == (
+        "Window of metric 1: expected at most 90 days."
+        " Highest: expected more than the lowest, 5."
+        " Units a day: expected at least 1."
+        " Weight of arm 2: expected more than 0."
+        " Shortest run: expected at most the longest run, 2 days."
+        " Traffic: at 0%, nobody takes part."
+    )
+
+
+def test_no_field_goes_by_its_path_in_the_estimate(admin):
+    page = admin.open("/new")
+    typed = {one["name"]: "x" for one in page.having("placeholder") if "name" in one}
+    kinds = cycle(("binary", "bounded", "sub_gaussian"))
+    for policy, kind in zip(words.POLICIES, kinds, strict=False):
+        wrong = typed | {"policy.type": policy, "reward.type": kind}
+        labels = re.findall(r"([^.:]+): ", estimate(admin, wrong))
+        assert len(labels) > 10
+        for label in labels:
+            assert label.partition(" of arm")[0].strip().lower() in page.text.lower()
+            assert label.strip()[0].isupper()

@@ -23,6 +23,10 @@ from fanmill.storage import analyses, counts, experiments, pending, schedule
 from fanmill.storage.audit import AuditTrail
 
 
+class WouldEnd(Conflict):
+    code = "would_end"
+
+
 class _Edit(Struct):
     """An experiment that one person is changing, while everyone else waits."""
 
@@ -32,6 +36,7 @@ class _Edit(Struct):
     audit_trail: AuditTrail
     changed: bool = False
     expires: bool = False
+    may_end: bool = True
 
     def note(self, entry: audit.Entry) -> None:
         self.audit_trail.add(self.experiment, entry)
@@ -82,10 +87,16 @@ def create(call: Call, spec: ExperimentSpec) -> Experiment:
     return _commit(call.service, write)
 
 
-def change(call: Call, key: str, patch: Change, *, expire: bool = False) -> Experiment:
-    """With `expire`, its budget counts as spent at once, though outcomes may be pending."""
+def change(
+    call: Call, key: str, patch: Change, *, expire: bool = False, may_end: bool = True
+) -> Experiment:
+    """With `expire`, its budget counts as spent at once, though outcomes may be pending.
+
+    Without `may_end`, a change that would conclude it raises WouldEnd, and is not made.
+    """
 
     def apply(edit: _Edit) -> None:
+        edit.may_end = may_end
         before = edit.experiment.definition
         after = changes.merged(
             edit.experiment, patch, lambda arm: edit.live[REWARD, arm].decisions > 0
@@ -206,6 +217,8 @@ def _steer(call: Call, key: str, apply: Callable[[_Edit], None]) -> Experiment:
         is_up = limit is not None and now >= before.created_at + limit * 1000
         if edit.expires or (before.allocation.proposal and running and is_up):
             edit.analysis.expire(now=now)
+        if edit.analysis.allocation.conclusion and not (edit.may_end or before.ended):
+            raise WouldEnd("The change would end the experiment.")
         made = counts.decisions(edit.live)
         revision = revise(before, edit.experiment, edit.analysis, decisions=made, now=now)
         store(audit_trail, revision)

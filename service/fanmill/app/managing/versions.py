@@ -7,7 +7,7 @@ import msgspec
 from sqlalchemy import Connection
 
 from fanmill.app.call import Call
-from fanmill.app.reporting.answers import ArmReport, ExperimentView
+from fanmill.app.reporting.answers import ArmReport, ExperimentView, Report
 from fanmill.app.reporting.builder import describe
 from fanmill.domain.allocation import ArmStatus
 from fanmill.domain.errors import Stale
@@ -18,16 +18,24 @@ def digest(value: object) -> str:
     return hashlib.sha256(msgspec.json.encode(value)).hexdigest()[:24]
 
 
-def version(view: ExperimentView, arms: Iterable[ArmStatus | ArmReport]) -> str:
-    """It changes with the definition, the state, the winner and the arms' states.
+def version_of(experiment: Experiment) -> str:
+    """It changes with the definition, the state, the winner, the proposal and the arms' states.
 
     Probabilities are left out: a bandit moves them faster than anyone could read them.
     """
-    return digest((view, [arm.state for arm in arms]))
+    proposal = None if experiment.ended else experiment.allocation.proposal
+    proposed = proposal and (experiment.arm_key(proposal.winner), proposal.basis)
+    return _version(describe(experiment), experiment.allocation.arms, proposed)
 
 
-def version_of(experiment: Experiment) -> str:
-    return version(describe(experiment), experiment.allocation.arms)
+def version(view: ExperimentView, report: Report) -> str:
+    """The same, from what a page shows."""
+    proposal = report.proposal
+    return _version(view, report.arms, proposal and (proposal.winner, proposal.basis))
+
+
+def _version(view: ExperimentView, arms: Iterable[ArmStatus | ArmReport], proposed: object) -> str:
+    return digest((view, [arm.state for arm in arms], proposed))
 
 
 class Conditional(Call, frozen=True):

@@ -28,7 +28,8 @@ class Check:
         try:
             return read(*args, **kwargs)
         except WrongFields as error:
-            self.wrong = {**error.fields, **self.wrong}
+            for field, words in error.fields.items():
+                self.fail(field, words)
             return None
 
     def fail(self, field: str, words: str) -> None:

@@ -12,6 +12,7 @@ from msgspec import Struct
 from werkzeug.wrappers import Response as AnyResponse
 
 from fanmill.app.managing import manage, versions
+from fanmill.app.managing.manage import WouldEnd
 from fanmill.app.managing.specs import Change, NewArm
 from fanmill.app.parsing import convert
 from fanmill.app.reporting import overview
@@ -20,6 +21,7 @@ from fanmill.app.wording import counted
 from fanmill.domain.arms import Arm, payload_type
 from fanmill.domain.errors import Conflict, Refusal, Stale
 from fanmill.domain.values import to_datetime
+from fanmill.engine.experiment import Experiment
 from fanmill.policies import Fixed
 from fanmill.web.dashboard import fields
 from fanmill.web.dashboard.checking import Check
@@ -76,6 +78,11 @@ def _split(detail: Detail) -> object:
     return _is_open(detail), _active(detail), _weights(detail)
 
 
+def _contest(detail: Detail) -> object:
+    """A new arm takes a share of the split, and withdraws a proposal."""
+    return _split(detail), detail.report.proposal
+
+
 def _served(detail: Detail) -> object:
     return _is_open(detail), detail.report.winner, detail.control
 
@@ -88,7 +95,7 @@ CARDS = {
     "traffic": Card(lambda _: (TRAFFIC, *STEERING), relies_on=_served),
     "stop": Card(lambda _: STOP_RULES, relies_on=_is_open),
     "weights": Card(_weight_settings, relies_on=_split),
-    "arm": Card(lambda _: (), relies_on=_split),
+    "arm": Card(lambda _: (), relies_on=_contest),
     "description": Card(lambda _: (DESCRIPTION,), relies_on=lambda _: None),
 }
 
@@ -131,12 +138,13 @@ def _change(visit: Visit, detail: Detail, part: str) -> str:
         raise Overtaken(visit, key, clashes | check.wrong)
     if not check.done(changed):
         return "unchanged"
+    if part in ("stop", "weights") and not _is_open(detail):
+        raise Conflict(f"The experiment is {detail.report.state}, so this would have no effect.")
     body: dict[str, Any] = {}
     for one in changed:
         table = body.setdefault(one.path.partition(".")[0], {}) if "." in one.path else body
         table[one.name] = values[one.name]
-    expire = _ask_before_ending(visit, detail, body.get("stop", {}))
-    after = manage.change(_as_read(visit, detail), key, convert(body, Change), expire=expire)
+    after = _patch(visit, detail, body)
     return "concluded" if after.ended and _is_open(detail) else "saved"
 
 
@@ -158,21 +166,31 @@ def _typed(stored: Group) -> Group:
     return stored.filled({name: sent.texts[name] for name in names})
 
 
-def _ask_before_ending(visit: Visit, detail: Detail, edits: Plain) -> bool:
-    """A slip in a stop rule would end the experiment for good. True if a budget is to end it."""
-    experiment, report = detail.experiment, detail.report
-    if not _is_open(detail) or edits.get("sign_off", experiment.stop.sign_off):
+def _patch(visit: Visit, detail: Detail, body: Plain) -> Experiment:
+    """A slip in a stop rule would end the experiment for good, so that takes a tick."""
+    call, report = _as_read(visit, detail), detail.report
+    spent = _is_spent(visit, detail, body.get("stop", {}))
+    may_end = "stop" not in body or "end" in request.form
+    try:
+        change = convert(body, Change)
+        return manage.change(call, report.experiment, change, expire=spent, may_end=may_end)
+    except WouldEnd:
+        why = "waits only for sign-off" if report.proposal else "already meets these rules"
+        why = "is already past that limit" if spent else why
+        words = f"The experiment {why}, so it would end now, and could not run again."
+        if pending := report.pending.decisions:
+            words += f" It would not wait for {counted(pending, 'pending outcome')}."
+        raise WouldEnd(words) from None
+
+
+def _is_spent(visit: Visit, detail: Detail, edits: Plain) -> bool:
+    """Whether a budget among the edits is to end the experiment at once."""
+    experiment = detail.experiment
+    if edits.get("sign_off", experiment.stop.sign_off):
         return False
     age = to_datetime(visit.service.clock.now()) - experiment.created_at
-    used = {"max_decisions": report.decisions, "max_seconds": age.total_seconds()}
-    spent = any(edits.get(rule) and edits[rule] <= used[rule] for rule in used)
-    if "end" in request.form or not (spent or report.proposal):
-        return spent
-    why = "is already past that limit" if spent else "waits only for sign-off"
-    words = f"The experiment {why}, so it would end now, and could not run again."
-    if report.pending.decisions:
-        words += f" It would not wait for {counted(report.pending.decisions, 'pending outcome')}."
-    raise Conflict(words, code="would_end")
+    used = {"max_decisions": detail.report.decisions, "max_seconds": age.total_seconds()}
+    return any(edits.get(rule) and edits[rule] <= used[rule] for rule in used)
 
 
 def _add_arm(visit: Visit, detail: Detail) -> str:
@@ -182,6 +200,9 @@ def _add_arm(visit: Visit, detail: Detail) -> str:
     weight, weights = None, _weights(detail)
     if typed.weight.strip() or len(set(weights.values())) > 1:
         weight = check(fields.weight, typed.weight, "arms[0].weight")
+    elif getattr(experiment.policy, "weights", None):
+        # The API's default is a mean that counts the arms that are out, and so may not be even.
+        weight = weights[_active(detail)[0]]
     arm = Arm(key or "", payload)
     if request.form.get("seen") != CARDS["arm"].seen(detail):
         if not check.wrong and arm in experiment.arms and weight in (None, weights.get(arm.key)):
@@ -198,7 +219,7 @@ def _add_arm(visit: Visit, detail: Detail) -> str:
 
 
 def _as_read(visit: Visit, detail: Detail) -> versions.Conditional:
-    return only_at(visit, versions.version(detail.experiment, detail.report.arms))
+    return only_at(visit, versions.version(detail.experiment, detail.report))
 
 
 def _plain(detail: Detail) -> Plain:

@@ -1,5 +1,8 @@
 """How long the experiment in the form will take."""
 
+import re
+from typing import Any
+
 import gevent
 from flask import Response, request
 from msgspec.structs import replace
@@ -8,8 +11,32 @@ from fanmill.app.parsing import convert
 from fanmill.domain.errors import Invalid
 from fanmill.lab.plan import Plan, PlanRequest, plan
 from fanmill.web.dashboard import fields
-from fanmill.web.dashboard.forms import ExperimentForm
+from fanmill.web.dashboard.checking import Check, blamed
+from fanmill.web.dashboard.forms import ExperimentForm, PlanFields
+from fanmill.web.dashboard.metric_fields import MetricFields
 from fanmill.web.dashboard.pages import Visit, page, render
+from fanmill.web.dashboard.settings import BY_PATH
+
+# The fields that the estimate reads, by their paths. {} stands for the number of a row.
+LABELS = {path: setting.label for path, setting in BY_PATH.items()} | {
+    "baseline": "The control’s present rate or mean",
+    "lift": "Lift to find",
+    "per_day": "Units a day",
+    "confidence": "Confidence",
+    "arms": "Arms",
+    "arms[].weight": "Weight of arm {}",
+    "metrics[].window_seconds": "Window of metric {}",
+    "reward.window_seconds": "Window",
+    "reward.min": "Lowest",
+    "reward.max": "Highest",
+    "reward.sigma": "Sigma",
+    "policy.floor": "Floor",
+    "policy.epsilon": "Epsilon",
+    "policy.decay_scale": "Decay scale",
+    "policy.pulls_per_arm": "Outcomes per arm",
+    "policy.horizon": "Horizon",
+    "policy.gap": "Expected gap",
+}
 
 
 @page("POST", "/new/plan", role="editor")
@@ -25,8 +52,8 @@ def estimate(visit: Visit) -> Response:
     except Invalid as invalid:
         found = invalid
     if isinstance(found, Invalid):
-        return render("plan.html", plan=None, form=form, error=found)
-    return render("plan.html", plan=found, question=question, form=form)
+        return render("plan.html", faults=_faults(found))
+    return render("plan.html", faults=[], plan=found, question=question, form=form)
 
 
 def _plan(question: PlanRequest) -> Plan | Invalid:
@@ -37,40 +64,53 @@ def _plan(question: PlanRequest) -> Plan | Invalid:
 
 
 def _question(form: ExperimentForm) -> PlanRequest:
-    typed, reward = form.plan, form.reward
-    baseline = fields.amount(typed.baseline, "baseline", is_rate=reward.is_rate) or 0
-    lift = fields.percentage(typed.lift, "lift", most=10_000) or 0
-    # The planner's own errors would ask for shares, where this form takes percentages.
-    if not (baseline and lift):
-        raise Invalid("The lift is a share of the present mean, so neither may be 0.")
-    if (reward.goal == "minimize") == (baseline > 0):
-        lift = -lift
-    own = {"bounded": ["min", "max"], "sub_gaussian": ["sigma"]}.get(reward.type, [])
-    scale = {name: fields.given_number(getattr(reward, name), f"reward.{name}") for name in own}
-    if "sigma" not in scale:
-        low, high = scale.get("min", 0), scale.get("max", 1)
-        if not reward.is_rate and not low < baseline < high:
-            raise Invalid("`baseline`: expected a mean between the reward's lowest and highest.")
-        if not (baseline < high and low <= baseline * (1 + lift) <= high):
-            ends = "0% to 100%" if reward.is_rate else "the reward's range"
-            raise Invalid(f"With that lift, the mean would lie outside {ends}.")
-    if not (traffic := form.basics.traffic_value()):
-        raise Invalid("At 0% of traffic, nobody takes part.")
+    check, reward = Check(), form.reward
     # The arms may have no keys yet, so they go by their rows.
     arms = [replace(arm, key=str(row)) for row, arm in enumerate(form.arm_rows)]
     # No arm can win until its guardrails have outcomes too.
-    awaited = (reward, *(metric for metric in form.metrics if metric.margin.strip()))
-    windows = (fields.seconds(one.window_seconds, one.window_unit, "window") for one in awaited)
-    question = {
-        "baseline": baseline,
-        "lift": lift,
-        **scale,
+    guardrails = {f"metrics[{n}]": m for n, m in enumerate(form.metrics) if m.margin.strip()}
+    windows = [check(one.window, path) for path, one in ({"reward": reward} | guardrails).items()]
+    question = (check(_means, form.plan, reward) or {}) | {
         "arms": len(arms),
-        "per_day": fields.whole(typed.per_day, "per_day") or None,
-        "traffic": traffic,
-        "delta": form.basics.delta_value(),
+        "per_day": check(fields.whole, form.plan.per_day, "per_day"),
+        "traffic": check(form.basics.traffic_value),
+        "delta": check(form.basics.delta_value),
         "window_seconds": max(filter(None, windows), default=None),
-        "policy": form.policy.value(arms, is_rate=reward.is_rate),
-        "stop": form.stop.value(is_rate=reward.is_rate),
+        "policy": check(form.policy.value, arms, is_rate=reward.is_rate),
+        "stop": check(form.stop.value, is_rate=reward.is_rate),
     }
-    return convert(question, PlanRequest)
+    if question["traffic"] == 0:
+        check.fail("traffic", "at 0%, nobody takes part.")
+    return convert(check.done(question), PlanRequest)
+
+
+def _means(typed: PlanFields, reward: MetricFields) -> dict[str, Any]:
+    """The planner's own errors would ask for shares, where this form takes percentages."""
+    check = Check()
+    baseline = check(fields.amount, typed.baseline, "baseline", is_rate=reward.is_rate) or 0
+    lift = check(fields.percentage, typed.lift, "lift", most=10_000) or 0
+    scale = check.done(check(reward.scale, "reward") or {})
+    if not (baseline and lift):
+        raise fields.wrong("lift", "it is a share of the present mean, so neither may be 0.")
+    if (reward.goal == "minimize") == (baseline > 0):
+        lift = -lift
+    if "sigma" not in scale:
+        low, high = scale.get("min", 0), scale.get("max", 1)
+        if not reward.is_rate and not low < baseline < high:
+            raise fields.wrong("baseline", "expected one between the reward’s lowest and highest.")
+        if not (baseline < high and low <= baseline * (1 + lift) <= high):
+            ends = "0% to 100%" if reward.is_rate else "the reward’s range"
+            raise fields.wrong("lift", f"with it, the mean would lie outside {ends}.")
+    return {"baseline": baseline, "lift": lift, **scale}
+
+
+def _faults(invalid: Invalid) -> list[str]:
+    """The estimate stands apart from the fields, so it names each as the form does."""
+    named = [f"{_label(path)}: {words}" for path, words in blamed(invalid).items()]
+    return named or [invalid.detail]
+
+
+def _label(path: str) -> str:
+    row = re.search(r"\[(\d+)]", path)
+    label = LABELS.get(re.sub(r"\[\d+]", "[]", path), path)
+    return label.format(int(row[1]) + 1) if row else label

@@ -104,11 +104,14 @@ def amount(text: str, field: str, *, is_rate: bool) -> float | None:
 
 
 def whole(text: str, field: str) -> int | None:
+    """A count, which is never 0."""
     if not (text := text.strip()):
         return None
     if not _WHOLE.fullmatch(text):
         raise wrong(field, f"expected a whole number such as 10000, got {text}.")
     value = int(re.sub(r"\D", "", text))
+    if not value:
+        raise wrong(field, "expected at least 1.")
     _within(Decimal(value), field, said)
     return value
 

@@ -3,7 +3,6 @@
 A `value` raises every wrong field at once, in the form's words. The API has the last word.
 """
 
-from statistics import fmean
 from typing import Any, Self
 
 from msgspec import Struct, structs, to_builtins
@@ -13,6 +12,7 @@ from fanmill.app.parsing import convert
 from fanmill.app.reporting.answers import ExperimentView
 from fanmill.domain.arms import Arm
 from fanmill.domain.values import MAX_ARMS
+from fanmill.policies import Fixed
 from fanmill.web.dashboard import fields, words
 from fanmill.web.dashboard.checking import Check
 from fanmill.web.dashboard.fields import Form, typed
@@ -77,7 +77,7 @@ class PolicyFields(Typed, frozen=True, kw_only=True):
             case "thompson":
                 found["floor"] = check(fields.percentage, self.floor, "policy.floor")
             case "fixed" if any(arm.weight.strip() for arm in arms):
-                found["weights"] = weights(arms)
+                found["weights"] = _weights(arms)
         return check.done({"type": self.type} | {n: v for n, v in found.items() if v is not None})
 
     def _exploration(self, arms: int, *, is_rate: bool) -> dict[str, Any]:
@@ -165,7 +165,7 @@ class ExperimentForm(Typed, frozen=True, kw_only=True):
         """It keeps the reward's event, so the app's tracking feeds the clone too."""
         return cls(
             basics=structs.replace(Basics.of(experiment), key=f"{experiment.key[:95]}-copy"),
-            arms=tuple(arm for arm in arm_fields(experiment) if arm.key not in without),
+            arms=tuple(arm for arm in _arm_fields(experiment) if arm.key not in without),
             policy=PolicyFields.of(experiment),
             reward=MetricFields.of(experiment.reward),
             metrics=tuple(map(MetricFields.of, experiment.metrics)),
@@ -211,7 +211,7 @@ class ExperimentForm(Typed, frozen=True, kw_only=True):
             ((f"{path}.key", m.key.strip() or m.event.strip()) for path, m in metrics.items()),
             "another metric is called {}. Give this one a name of its own.",
         )
-        check.distinct(segments.items(), "{} is named already.")
+        check.distinct(segments.items(), "the attribute {} is named already.")
         for rows, field, most in (("arms", "key", MAX_ARMS), ("metrics", "event", MAX_METRICS)):
             for extra in range(most, len(getattr(self, rows))):
                 check.fail(f"{rows}[{extra}].{field}", f"an experiment has {most} {rows} at most.")
@@ -220,13 +220,13 @@ class ExperimentForm(Typed, frozen=True, kw_only=True):
         return convert(body | fitting.value(is_rate=is_rate), ExperimentSpec)
 
 
-def arm_fields(experiment: ExperimentView) -> list[ArmFields]:
-    given = getattr(experiment.policy, "weights", None) or {}
-    added = fmean(given.values()) if given else None
-    return [ArmFields.of(arm, given.get(arm.key, added)) for arm in experiment.arms]
+def _arm_fields(experiment: ExperimentView) -> list[ArmFields]:
+    policy, keys = experiment.policy, (arm.key for arm in experiment.arms)
+    given = policy.weights_of(keys) if isinstance(policy, Fixed) and policy.weights else {}
+    return [ArmFields.of(arm, given.get(arm.key)) for arm in experiment.arms]
 
 
-def weights(arms: list[ArmFields]) -> dict[str, Any]:
+def _weights(arms: list[ArmFields]) -> dict[str, Any]:
     check = Check()
     found = {
         arm.key.strip(): check(fields.weight, arm.weight, f"arms[{row}].weight")

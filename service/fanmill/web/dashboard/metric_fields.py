@@ -54,7 +54,7 @@ class MetricFields(Struct, frozen=True, kw_only=True):
     def is_rate(self) -> bool:
         return self.type == "binary"
 
-    def value(self, path: str) -> dict[str, Any]:
+    def scale(self, path: str) -> dict[str, Any]:
         """The fields of the other types are hidden, so whatever they hold is left out."""
         check = Check()
         own = {"bounded": ["min", "max"], "sub_gaussian": ["sigma"]}.get(self.type, [])
@@ -62,23 +62,30 @@ class MetricFields(Struct, frozen=True, kw_only=True):
         low, high, sigma = scale.get("min"), scale.get("max"), scale.get("sigma")
         if low is not None and high is not None and high - low < SMALLEST_SCALE:
             check.fail(f"{path}.max", f"expected more than the lowest, {fields.said(low)}.")
-            high = None
         if sigma is not None and sigma < SMALLEST_SCALE:
             check.fail(f"{path}.sigma", f"expected at least {fields.said(SMALLEST_SCALE)}.")
+        return check.done(scale)
+
+    def window(self, path: str) -> float | None:
+        """Left empty, a further metric's is the reward's."""
+        field = f"{path}.window_seconds"
+        seconds = fields.seconds(self.window_seconds, self.window_unit, field)
+        return fields.required(seconds, field) if path == "reward" else seconds
+
+    def value(self, path: str) -> dict[str, Any]:
+        check = Check()
+        scale = check(self.scale, path) or {}
         aggregation = self.rate_aggregation if self.is_rate else self.aggregation
         if not aggregation:
             check.fail(f"{path}.aggregation", "choose one. Revenue is usually added up.")
         if not self.goal:
             check.fail(f"{path}.goal", "choose one. For errors or latency, lower is better.")
-        window = f"{path}.window_seconds"
-        if path == "reward" and not self.window_seconds.strip():
-            check.fail(window, "expected a number, got nothing.")
         found = {
             "type": self.type,
             "goal": self.goal,
             "event": check(fields.optional_name, self.event, f"{path}.event"),
-            "window_seconds": check(fields.seconds, self.window_seconds, self.window_unit, window),
-            "default": check(self._default, f"{path}.default", low, high),
+            "window_seconds": check(self.window, path),
+            "default": check(self._default, f"{path}.default", scale.get("min"), scale.get("max")),
             "aggregation": aggregation,
         }
         return check.done(found | scale)
