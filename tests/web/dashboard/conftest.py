@@ -1,6 +1,7 @@
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from fanmill.web.dashboard.pages import SESSION_COOKIE
 from tests.support.api import ADMIN_KEY
 from tests.support.processes import find_program
 from tests.web.dashboard.visitor import Visitor
@@ -33,21 +34,29 @@ def is_fault(line):
     return line.type in ("error", "warning") and not refused
 
 
+@pytest.fixture(scope="module")
+def context(browser, server):
+    """A module's tests share the session and the cached files. Each has a tab of its own."""
+    shared = browser.new_context(base_url=server.url)
+    shared.set_default_timeout(PATIENCE_MILLIS)
+    return shared
+
+
 @pytest.fixture
-def page(browser, server):
+def page(context, server):
     """Signed in. The test fails on any console error, alert or request to another origin."""
     faults = []
-    context = browser.new_context(base_url=server.url)
-    context.set_default_timeout(PATIENCE_MILLIS)
     page = context.new_page()
     page.on("console", lambda line: is_fault(line) and faults.append(line.text))
     page.on("pageerror", lambda error: faults.append(error))
     page.on("dialog", lambda dialog: faults.append(dialog.message) or dialog.dismiss())
     page.on("request", lambda r: r.url.startswith(f"{server.url}/") or faults.append(r.url))
-    page.goto("/")
-    page.get_by_label("Key").fill(ADMIN_KEY)
-    page.keyboard.press("Enter")
-    expect(page.get_by_role("heading", name="Experiments")).to_be_visible()
+    if not any(cookie["name"] == SESSION_COOKIE for cookie in context.cookies()):
+        page.goto("/")
+        page.get_by_label("Key").fill(ADMIN_KEY)
+        page.keyboard.press("Enter")
+        expect(page.get_by_role("heading", name="Experiments")).to_be_visible()
     yield page
-    context.close()
+    for tab in context.pages:
+        tab.close()
     assert faults == []

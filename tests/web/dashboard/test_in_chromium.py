@@ -7,6 +7,7 @@ MARKUP = "<img src=x onerror=alert(1)>"
 
 def test_create_watch_an_elimination_arrive_and_conclude(page, server):
     key = "in-chromium"
+    page.goto("/")
     page.get_by_role("link", name="New experiment").click()
     page.locator("[name=key]").fill(key)
     page.locator("[name='arms.key']").nth(1).fill("green")
