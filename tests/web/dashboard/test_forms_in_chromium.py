@@ -93,6 +93,8 @@ def test_back_shows_the_stored_settings_and_offers_the_edits(page, server, key):
 
 
 def test_a_new_experiment_outlasts_back_a_refusal_and_its_session(page, server, key):
+    # The estimate's own request would race the button to find that the session has ended.
+    page.route("**/new/plan", lambda route: route.fulfill(status=204))
     page.goto("/new")
     field(page, "key").fill(key)
     page.get_by_label("Fixed split").check()
