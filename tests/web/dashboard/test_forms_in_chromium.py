@@ -128,6 +128,8 @@ def test_a_new_experiment_outlasts_back_a_refusal_and_its_session(page, server, 
 
     page.get_by_role("button", name="Create and start").dblclick()
     expect(page.get_by_text("Created. The experiment is running.")).to_be_visible()
+    # The page shows before its script has dropped the draft, and then `done` from the address.
+    page.wait_for_url(f"**/experiments/{key}")
     made = stored(server, key)
     assert (made["policy"]["weights"], made["steer_early"]) == ({"a": 50, "b": 25, "c": 25}, False)
     page.goto("/new")
