@@ -190,3 +190,13 @@ def test_a_machine_that_stood_still_takes_the_time_of_one_that_did_not(world):
     assert world.error(awake) == 0
     world.stood_still = 600
     assert (world.error(paused), codes(paused)) == (0, [])
+
+
+def test_a_slow_first_answer_is_not_taken_for_a_jump(world, caplog):
+    begin(world)
+    world.delay = 2.5
+    slow = world.start()
+    world.delay = 0
+    world.run(1)
+    assert ([world.error(api) for api in world.processes], codes(slow)) == ([0, 0], [])
+    assert "jumped" not in caplog.text

@@ -5,6 +5,7 @@ own monotonic clock, and follows the source by at most `SLEW` of the time that p
 two differ, it leaves a note in the database for the processes that start meanwhile.
 """
 
+import math
 import time
 
 from msgspec import Struct
@@ -45,6 +46,8 @@ class Clock:
         # How far we are ahead of the source: 0 but for a jump.
         self.skew = 0
         self._offset: float | None = None
+        # How far the offset may be too low, because no answer so far has been quicker.
+        self._doubt = math.inf
         self._began = self._followed = self._probation_ends = 0.0
         # The latest decision when this process began.
         self._latest_id = 0
@@ -69,6 +72,9 @@ class Clock:
         least, most = source - answered, source - asked
         first = self._offset is None
         before = self._begin(connection, source, answered) if self._offset is None else self._offset
+        # To catch up after a slow first answer is no jump.
+        caught_up = min(max(least - (before - self.skew), 0), self._doubt)
+        before, self._doubt = before + caught_up, min(self._doubt - caught_up, most - least)
         shown = min(max(before, least), most)
         skew, reach = before - shown, SLEW * (answered - self._followed)
         self._followed = answered
