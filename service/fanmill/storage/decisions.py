@@ -163,9 +163,13 @@ def _finding(dialect: str) -> Executable:
 @cache
 def _finding_former(dialect: str) -> Executable:
     wanted = given(dialect, position=Integer(), experiment_id=Integer(), root=Text())
+    own, other = aliases.alias("own"), aliases.alias("other")
+    # By the root's own row, since it may have been joined to an older unit a moment ago.
     # Outer joins keep their order, so neither database starts from a whole table.
-    joined = wanted.outerjoin(aliases, aliases.c.root == wanted.c.root).outerjoin(
-        decisions, _decision_of(wanted.c.experiment_id, aliases.c.unit)
+    joined = (
+        wanted.outerjoin(own, own.c.unit == wanted.c.root)
+        .outerjoin(other, other.c.root == own.c.root)
+        .outerjoin(decisions, _decision_of(wanted.c.experiment_id, other.c.unit))
     )
     return (
         select(wanted.c.position, *decisions.c[Decision.__struct_fields__])

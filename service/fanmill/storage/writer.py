@@ -4,6 +4,7 @@ A request whose items turn out to be much work, such as events with many listene
 committed a slice at a time, and all other requests go ahead of each slice.
 """
 
+import logging
 import queue
 import threading
 import time
@@ -19,6 +20,7 @@ from sqlalchemy import Connection
 from fanmill.domain.errors import Overloaded, Unavailable
 from fanmill.storage.database import UNREACHABLE, URGENT_SECONDS, Database
 
+log = logging.getLogger(__name__)
 Context = TypeVar("Context")
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -39,6 +41,14 @@ GATHER_REQUESTS = 32
 GATHER_TURNS = 4
 _EVEN_WHEN_BUSY = 2
 TOO_MANY = "The service has more requests than it can take. Try again shortly."
+
+
+class PartlyStored(Unavailable):
+    """A heavy request broke off. `results` are those of its first items, which are committed."""
+
+    def __init__(self, results: Sequence[Any]) -> None:
+        super().__init__("The database took only the items before this one. Send it again.")
+        self.results = results
 
 
 class _Heavier(Exception):
@@ -138,11 +148,25 @@ class Writer(Generic[Context]):
             # Only before its first slice: a refusal must mean that nothing was stored.
             if not job.heavy and sum(self._waiting_heavy.values()) >= MAX_WAITING_ITEMS:
                 raise Overloaded(TOO_MANY)
-            slices = _sliced(job, job.result.weights[job])
-            return [result for one in slices for result in self._await(one)]
+            return self._await_each(_sliced(job, job.result.weights[job]))
         if isinstance(job.result, Exception):
             raise job.result
         return job.result
+
+    def _await_each(self, slices: Iterator[_Job]) -> Sequence[Any]:
+        results: list[Any] = []
+        try:
+            for one in slices:
+                results += self._await(one)
+        except PartlyStored as partly:
+            raise PartlyStored([*results, *partly.results]) from partly
+        except Exception as error:
+            if not results:
+                raise
+            if not isinstance(error, Unavailable):
+                log.exception("A heavy request failed part of the way through.")
+            raise PartlyStored(results) from error
+        return results
 
     def _drain(self) -> None:
         while (jobs := self._next_group()) is not None:

@@ -3,7 +3,8 @@
 import pytest
 from sqlalchemy import event
 
-from fanmill.app.deciding import recording
+from fanmill.app.deciding import choose, recording
+from fanmill.domain.errors import Unavailable
 from fanmill.storage import decisions, writer
 from tests.faults.audit import Stored, recount
 
@@ -116,3 +117,60 @@ def test_the_first_look_at_a_wide_unit_takes_turns_and_ends_even_if_nothing_is_r
     assert [one["status"] for one in api.track("tap", "id-7")] == ["recorded"] * 4
     # The first call only finds out that it is heavy.
     assert len(calls) == 1 + turns
+
+
+def fail_on_the_second_call(monkeypatch, module, name, error):
+    calls, real = [], getattr(module, name)
+
+    def failing(*given, **named):
+        calls.append(None)
+        if len(calls) == 2:
+            raise error
+        return real(*given, **named)
+
+    monkeypatch.setattr(module, name, failing)
+
+
+@pytest.mark.parametrize("error", [Unavailable("gone"), RuntimeError("permission denied")])
+def test_a_batch_that_breaks_off_says_which_items_to_send_again(quick_api, monkeypatch, error):
+    monkeypatch.setattr(writer, "SLICE_WORK", 20)
+    api = quick_api
+    for key in ("test", "other"):
+        api.create(key, reward=SPEND | {"event": "purchase"})
+        api.choose("unit", key)
+    fail_on_the_second_call(monkeypatch, recording, "_settle", error)
+    sent = {"event": "purchase", "unit": "unit", "value": 1}
+    answers = api.batch("reward", [sent] * 30)
+    assert [one.get("error", {}).get("status") for one in answers] == [None] * 10 + [503] * 20
+    api.batch("reward", [sent] * 20)
+    assert sum(arm["rewards"] for arm in api.status()["arms"]) == 30
+
+
+def test_choices_that_break_off_are_degraded_only_from_there_on(quick_api, monkeypatch):
+    monkeypatch.setattr(decisions, "IDS_PER_LOOK_UP", 1)
+    monkeypatch.setattr(writer, "SLICE_WORK", 20)
+    api = quick_api
+    api.create()
+    api.create("other")
+    join(api, [f"id-{number}" for number in range(20)])
+    fail_on_the_second_call(monkeypatch, choose, "_enrol", Unavailable("gone"))
+    answers = api.batch("choose", [{"experiment": e, "unit": "id-3"} for e in ("test", "other")])
+    assert [one["reason"] for one in answers] == ["assigned", "degraded"]
+
+
+def test_a_wide_unit_that_is_joined_to_an_older_one_during_a_look_up_keeps_its_decision(
+    api, open_api, database_url, monkeypatch
+):
+    api.create()
+    api.alias("older", "older too")
+    api.clock.advance(1)
+    api.choose("id-3")
+    join(api, [f"id-{number}" for number in range(decisions.FEW_IDS + 1)])
+    other_worker, read = open_api(database_url), decisions._read_former
+
+    def joined_meanwhile(*given):
+        other_worker.alias("older", "id-0")
+        return read(*given)
+
+    monkeypatch.setattr(decisions, "_read_former", joined_meanwhile)
+    assert api.reward("id-5")["status"] == "recorded"

@@ -22,7 +22,7 @@ from fanmill.storage import counts, decisions, experiments
 from fanmill.storage.decisions import NewDecision
 from fanmill.storage.dialect import Lock, take_lock, transaction
 from fanmill.storage.json_text import dump
-from fanmill.storage.writer import weigh
+from fanmill.storage.writer import PartlyStored, weigh
 
 
 class Choice(Struct):
@@ -87,6 +87,8 @@ def choose_many(call: Call, requests: Sequence[ChooseRequest]) -> list[Choice | 
 def _with_database(service: Service, questions: list[_Question]) -> Sequence[Choice]:
     try:
         return service.writer.submit(_decide, questions) if questions else ()
+    except PartlyStored as partly:
+        return [*partly.results, *map(_without_database, questions[len(partly.results) :])]
     except Unavailable:
         return [_without_database(question) for question in questions]
 

@@ -12,13 +12,11 @@ from fanmill.app.deciding.recording import Receipt, RewardResult, new_token, rec
 from fanmill.app.deciding.requests import RewardRequest
 from fanmill.app.service import Service
 from fanmill.domain.errors import Overloaded, Refusal, Unavailable
-from fanmill.domain.rewards import (
-    Reward,
-    addressed_value,
-)
+from fanmill.domain.rewards import Reward, addressed_value
 from fanmill.domain.values import Millis
 from fanmill.storage import decisions
 from fanmill.storage.redis_link import RedisDown
+from fanmill.storage.writer import PartlyStored
 
 log = logging.getLogger(__name__)
 
@@ -31,18 +29,24 @@ def reward(call: Call, request: RewardRequest) -> Receipt:
 
 
 def reward_many(call: Call, requests: Sequence[RewardRequest]) -> Sequence[Receipt | Refusal]:
-    """A receipt for each request, in order, once the database or Redis holds them all."""
+    """For each request, in order, a refusal or, once the database or Redis holds it, a receipt."""
     service, now = call.service, call.service.clock.now()
     arrived = [_arrival(request, now) for request in requests]
     try:
-        receipts = service.writer.submit(record, arrived)
+        stored = receipts = service.writer.submit(record, arrived)
+    except PartlyStored as partly:
+        stored, rest = partly.results, arrived[len(partly.results) :]
+        try:
+            receipts = [*stored, *_queue(call, rest)]
+        except Unavailable:
+            # An error for the whole would have the sender repeat what is stored.
+            receipts = [*stored, *[partly] * len(rest)]
     except Unavailable:
         if service.spool is None:
             raise
-        receipts = _queue(call, arrived)
-    else:
-        if not pass_on(service, arrived):
-            log.error("An event could not be kept for an experiment that is unreadable here.")
+        stored, receipts = [], _queue(call, arrived)
+    if not pass_on(service, arrived[: len(stored)]):
+        log.error("An event could not be kept for an experiment that is unreadable here.")
     count(receipts)
     return receipts
 
