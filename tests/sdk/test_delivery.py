@@ -94,6 +94,20 @@ def test_a_batch_that_is_refused_whole_is_split_to_save_the_rest(stub, connect):
     assert counts(client) == {"delivered": 39, "refused": 1}
 
 
+def test_a_batch_that_takes_the_service_too_long_is_sent_in_smaller_ones(
+    stub, connect, monkeypatch
+):
+    monkeypatch.setattr("fanmill_client._outbox._ATTEMPT_SECONDS", 0.2)
+    stub.behaviour = lambda path, body: (hangs if len(body["requests"]) > 5 else healthy)(
+        path, body
+    )
+    client = connect(stub.url)
+    for unit in range(10):
+        client.track("purchase", unit)
+    assert client.flush(10)
+    assert counts(client) == {"delivered": 10}
+
+
 def test_batches_stay_within_the_services_limits(stub, connect):
     sizes = []
 

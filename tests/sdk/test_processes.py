@@ -122,9 +122,21 @@ def test_os_exit_gets_out_even_if_the_flush_is_stuck(run):
     run("""
         import threading
         from fanmill_client._process import at_exit
-        at_exit(threading.Event().wait, seconds=-0.9)
+        at_exit(threading.Event().wait, seconds=-0.9, needed=lambda: True)
         os._exit(0)
     """)
+
+
+def test_with_nothing_to_send_os_exit_is_as_it_was(run):
+    printed = run("""
+        import gevent.monkey, pickle
+        gevent.monkey.patch_all()
+        client.reward("button", "u")
+        assert client.flush() and pickle.loads(pickle.dumps(os._exit)) is os._exit
+        gevent.spawn(print, "ran on", flush=True)
+        os._exit(0)
+    """)
+    assert printed == ""
 
 
 def test_the_workers_of_a_pool_deliver_before_they_are_killed(stub, run):

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import msgspec
 
 from fanmill_client import _wire
-from fanmill_client._errors import FanmillError, Invalid, Refused, Unavailable
+from fanmill_client._errors import DeadlineExceeded, FanmillError, Invalid, Refused, Unavailable
 from fanmill_client._held import Held, passes_with_an_upgrade
 from fanmill_client._log import QuietLog
 from fanmill_client._transport import MAX_ANSWER_BYTES, Poster, bad_answer, decode
@@ -242,9 +242,15 @@ class Outbox:
         if not batch:
             return
         errors: list[FanmillError | None]
+        allowed = deadline - time.monotonic()
         try:
             errors = self._post_rewards(batch, deadline)
-            self._batch_items = min(2 * self._batch_items, _wire.BATCH_ITEMS)
+            if deadline - time.monotonic() > allowed / 2:
+                self._batch_items = min(2 * self._batch_items, _wire.BATCH_ITEMS)
+        except DeadlineExceeded:
+            # Events with many listeners may take the service too long however often they are sent.
+            self._batch_items = max(1, len(batch) // 2)
+            raise
         except Refused as refusal:
             if isinstance(refusal, Invalid) and len(batch) > 1:
                 # Too large for a proxy, or spoilt by one item: smaller batches save the rest.

@@ -35,11 +35,12 @@ class PerProcess(Generic[T]):
         return value
 
 
-def at_exit(action: Callable[[], object], *, seconds: float) -> None:
+def at_exit(action: Callable[[], object], *, seconds: float, needed: Callable[[], object]) -> None:
     """Run `action`, which takes up to `seconds`, when this process ends, but not a fork of it.
 
     The workers of RQ, Celery, multiprocessing and forking servers leave through `os._exit`,
-    which runs no hooks. So that function is wrapped, in a process that has used a client.
+    which runs no hooks. So that function is wrapped, in a process that has used a client. Unless
+    the action is `needed`, it leaves at once, and lets no other thread or greenlet run on.
     """
     pid, leave = os.getpid(), os._exit
 
@@ -49,7 +50,7 @@ def at_exit(action: Callable[[], object], *, seconds: float) -> None:
 
     def run_and_leave(status: int) -> NoReturn:
         try:
-            if os.getpid() == pid:
+            if os.getpid() == pid and needed():
                 # In a thread, because a watchdog must get out even if a lock is held for good.
                 last = threading.Thread(target=action, name="fanmill-exit", daemon=True)
                 last.start()
@@ -58,4 +59,6 @@ def at_exit(action: Callable[[], object], *, seconds: float) -> None:
             leave(status)
 
     atexit.register(run)
+    # Pickle finds a function by its name, as for `pool.submit(os._exit, 1)`.
+    run_and_leave.__module__, run_and_leave.__qualname__ = "os", "_exit"
     os._exit = run_and_leave

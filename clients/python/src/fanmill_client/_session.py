@@ -194,7 +194,7 @@ class _Process:
         self.has_ended = False
         self._kept: set[Outbox] = set()
         self._has_said = False
-        at_exit(self._end, seconds=FLUSH_SECONDS)
+        at_exit(self._end, seconds=FLUSH_SECONDS, needed=self._waiting)
 
     def keep(self, outbox: Outbox) -> None:
         """An outbox with work to do must outlive its client. Elsewhere its thread sees to that."""
@@ -213,11 +213,16 @@ class _Process:
         for outbox in filter(len, self._kept):
             outbox.drain(time.monotonic() + self.outboxes[outbox], insist=False)
 
+    def _waiting(self) -> list[Outbox]:
+        # `keyrefs` copies in one step, while other threads may still be making clients.
+        alive = (ref() for ref in self.outboxes.keyrefs())
+        return [outbox for outbox in alive if outbox is not None and len(outbox)]
+
     def _end(self) -> None:
         """One allowance of time serves all the clients."""
         self.has_ended = True
         deadline = time.monotonic() + FLUSH_SECONDS
-        waiting = [outbox for outbox in self.outboxes if len(outbox)]
+        waiting = self._waiting()
         for done, outbox in enumerate(waiting):
             now = time.monotonic()
             if not outbox.drain(now + (deadline - now) / (len(waiting) - done), insist=True):
