@@ -1,4 +1,4 @@
-"""Creating experiments and steering them through their life."""
+"""Creating experiments and changing them through their life."""
 
 import secrets
 from collections.abc import Callable
@@ -109,20 +109,20 @@ def change(
             edit.require("running", "paused", to="be ended")
             edit.changed = edit.expires = True
 
-    return _steer(call, key, apply)
+    return _edit(call, key, apply)
 
 
 def pause(call: Call, key: str) -> Experiment:
-    return _steer(call, key, lambda d: d.move("paused", audit.Paused(), since=("running",)))
+    return _edit(call, key, lambda d: d.move("paused", audit.Paused(), since=("running",)))
 
 
 def resume(call: Call, key: str) -> Experiment:
-    return _steer(call, key, lambda d: d.move("running", audit.Resumed(), since=("paused",)))
+    return _edit(call, key, lambda d: d.move("running", audit.Resumed(), since=("paused",)))
 
 
 def archive(call: Call, key: str) -> Experiment:
     since: tuple[State, ...] = ("running", "paused", "concluded")
-    return _steer(call, key, lambda d: d.move("archived", audit.Archived(), since=since))
+    return _edit(call, key, lambda d: d.move("archived", audit.Archived(), since=since))
 
 
 def conclude(call: Call, key: str, winner: str, *, note: str | None = None) -> Experiment:
@@ -135,7 +135,7 @@ def conclude(call: Call, key: str, winner: str, *, note: str | None = None) -> E
             edit.analysis.conclude(arm, now=edit.audit_trail.now, note=(note or "").strip() or None)
             edit.changed = True
 
-    return _steer(call, key, apply)
+    return _edit(call, key, apply)
 
 
 def send_to_control(call: Call, key: str) -> Experiment:
@@ -151,7 +151,7 @@ def send_to_control(call: Call, key: str) -> Experiment:
             edit.redefine(structs.replace(definition, traffic=0.0))
             edit.note(audit.Changed(changes.differences(definition, edit.experiment.definition)))
 
-    return _steer(call, key, apply)
+    return _edit(call, key, apply)
 
 
 def add_arm(call: Call, key: str, arm: NewArm) -> Experiment:
@@ -166,7 +166,7 @@ def add_arm(call: Call, key: str, arm: NewArm) -> Experiment:
         edit.redefine(structs.replace(definition, arms=arms, policy=policy))
         edit.note(audit.ArmAdded(arm.key, arm.weight))
 
-    return _steer(call, key, apply)
+    return _edit(call, key, apply)
 
 
 def remove_arm(call: Call, key: str, arm_key: str) -> Experiment:
@@ -180,7 +180,7 @@ def remove_arm(call: Call, key: str, arm_key: str) -> Experiment:
             edit.analysis.remove_arm(arm, now=edit.audit_trail.now)
             edit.note(audit.ArmRemoved(arm_key))
 
-    return _steer(call, key, apply)
+    return _edit(call, key, apply)
 
 
 def delete(call: Call, key: str) -> None:
@@ -197,7 +197,7 @@ def delete(call: Call, key: str) -> None:
     _commit(call.service, write)
 
 
-def _steer(call: Call, key: str, apply: Callable[[_Edit], None]) -> Experiment:
+def _edit(call: Call, key: str, apply: Callable[[_Edit], None]) -> Experiment:
     def write(connection: Connection) -> Experiment:
         before = _claim(call, connection, key)
         analysis = Analysis.load(before.definition, analyses.load(connection, before.id).dumped)
