@@ -18,6 +18,8 @@ PAGE_ENTRIES = 500
 
 # A set-aside entry keeps its own fields byte for byte, and gains this one.
 _NOTE = b"set-aside"
+# In msgspec 0.20, its errors are no ValueErrors. Bad UTF-8 is one.
+UNREADABLE = (msgspec.DecodeError, ValueError)
 
 # MAXLEN would make room by dropping the oldest, which were acknowledged.
 _ADD_IF_ROOM = """
@@ -68,11 +70,11 @@ class Entry(Struct, frozen=True):
     note: Note | None = None
 
     def reward(self) -> Reward:
-        """Raises ValueError where this release cannot read it."""
+        """Raises one of `UNREADABLE` where this release cannot read it."""
         return msgspec.json.decode(self.data, type=_Known)
 
     def address(self) -> Address:
-        with suppress(ValueError):
+        with suppress(*UNREADABLE):
             return msgspec.json.decode(self.data, type=Address)
         return Address()
 
@@ -149,6 +151,6 @@ def _entries(stream: str, read: Any) -> list[Entry]:
 
 def _note(fields: dict[bytes, bytes]) -> Note | None:
     if _NOTE in fields:
-        with suppress(ValueError):
+        with suppress(*UNREADABLE):
             return msgspec.json.decode(fields[_NOTE], type=Note)
     return None

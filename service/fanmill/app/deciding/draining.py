@@ -26,7 +26,7 @@ from fanmill.storage import schedule
 from fanmill.storage.database import cause, is_outage, probe
 from fanmill.storage.dialect import time_limit
 from fanmill.storage.redis_link import RedisDown
-from fanmill.storage.spool import SET_ASIDE, STREAM, Address, Entry, Note, Spool
+from fanmill.storage.spool import SET_ASIDE, STREAM, UNREADABLE, Address, Entry, Note, Spool
 
 log = logging.getLogger(__name__)
 
@@ -154,7 +154,7 @@ class _Pass:
         for entry in entries:
             try:
                 readable[entry.id] = entry.reward()
-            except ValueError as error:
+            except UNREADABLE as error:
                 errors[entry.id] = ValueError(f"this release cannot read the entry: {error}")
         together = self._attempt(list(readable.values())) if readable else []
         if not isinstance(together, Exception):
