@@ -191,7 +191,13 @@ def test_refused_rewards_are_kept_within_the_limit_until_an_admin_gives_them_up(
     assert node.call("DELETE", ROUTE, id=ids[1]) == {"discarded": 1}
     assert node.call("DELETE", ROUTE, id=ids[2], through=True) == {"discarded": 2}
     assert node.http.delete(ROUTE, params={"id": "all"}).status_code == 422
+    assert node.call("DELETE", ROUTE, id=ids[1]) == {"discarded": 0}
     assert [one["id"] for one in aside(node)] == ids[3:]
+    events = node.call("GET", "/admin/events")["events"]
+    assert [(e["actor"], e["detail"]) for e in events if e["type"] == "rewards_discarded"] == [
+        ("admin", {"rewards": 1}),
+        ("admin", {"rewards": 2}),
+    ]
 
 
 def test_every_page_of_those_set_aside_gets_its_turn(node, monkeypatch):

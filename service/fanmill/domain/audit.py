@@ -118,6 +118,10 @@ class UnitErased(_Entry, frozen=True, kw_only=True, tag="unit_erased"):
     decisions: int
 
 
+class RewardsDiscarded(_Entry, frozen=True, tag="rewards_discarded"):
+    rewards: int
+
+
 class KeyCreated(_Entry, frozen=True, tag="key_created"):
     name: str
     role: str
@@ -146,6 +150,7 @@ Entry = (
     | Warned
     | Purged
     | UnitErased
+    | RewardsDiscarded
     | KeyCreated
     | KeyRevoked
 )

@@ -1,22 +1,21 @@
 """What an operator can do with the rewards that are set aside: see them, and give them up."""
 
-import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import datetime
 from typing import Annotated
 
 from msgspec import Meta, Struct
+from sqlalchemy import Connection
 
 from fanmill.app.call import Call
 from fanmill.app.data import units
+from fanmill.domain.audit import RewardsDiscarded
 from fanmill.domain.errors import Unavailable
 from fanmill.domain.values import Input, to_datetime
 from fanmill.storage import units as stored_units
 from fanmill.storage.redis_link import RedisDown
 from fanmill.storage.spool import SET_ASIDE, STREAM, Entry, Spool
-
-log = logging.getLogger(__name__)
 
 EntryId = Annotated[str, Meta(pattern=r"^[0-9]{1,18}-[0-9]{1,18}$(?!\n)")]
 
@@ -70,15 +69,18 @@ def list_rewards(call: Call, page: SetAsidePage) -> SetAsideList:
 def discard(call: Call, query: Discarding) -> Discarded:
     if (spool := call.service.spool) is None:
         return Discarded(0)
+
+    def write(connection: Connection) -> Discarded:
+        # The event comes first, so that nothing is given up while it cannot be recorded.
+        call.audit_trail(connection).add(None, RewardsDiscarded(len(ids)))
+        with _needing_redis():
+            return Discarded(spool.remove(SET_ASIDE, ids))
+
     last = _position(query.id)
+    first = (0, 0) if query.through else last
     with _needing_redis():
-        if query.through:
-            number = _remove(spool, SET_ASIDE, lambda entry: _position(entry.id) <= last)
-        else:
-            number = spool.remove(SET_ASIDE, [query.id])
-    if number and call.caller:
-        log.warning("The key `%s` discarded %d set-aside reward(s).", call.caller.name, number)
-    return Discarded(number)
+        ids = _ids(spool, SET_ASIDE, lambda entry: first <= _position(entry.id) <= last)
+    return call.service.database.write(write) if ids else Discarded(0)
 
 
 def erase_unit(call: Call, query: units.UnitQuery) -> units.Erasure:
@@ -88,7 +90,7 @@ def erase_unit(call: Call, query: units.UnitQuery) -> units.Erasure:
         with _needing_redis():
             # In the direction in which entries move, so that none slips between the two.
             for stream in (STREAM, SET_ASIDE):
-                _remove(spool, stream, lambda entry: entry.address().unit in ids)
+                spool.remove(stream, _ids(spool, stream, lambda entry: entry.address().unit in ids))
     return units.erase(call, query)
 
 
@@ -103,8 +105,8 @@ def _needing_redis() -> Iterator[None]:
         ) from down
 
 
-def _remove(spool: Spool, stream: str, chosen: Callable[[Entry], bool]) -> int:
-    return spool.remove(stream, [one.id for one in spool.everything(stream) if chosen(one)])
+def _ids(spool: Spool, stream: str, chosen: Callable[[Entry], bool]) -> list[str]:
+    return [one.id for one in spool.everything(stream) if chosen(one)]
 
 
 def _position(entry_id: str) -> tuple[int, ...]:
