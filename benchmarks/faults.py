@@ -16,8 +16,8 @@ import numpy as np
 import psutil
 
 from fanmill.cli.terminal import print_table, say
-from tests.faults import drills, half_working
-from tests.faults.installation import Installation, Size, installation
+from testbed.faults import drills, half_working
+from testbed.faults.installation import Installation, Size, installation
 
 
 class Scenario(NamedTuple):

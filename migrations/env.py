@@ -1,8 +1,8 @@
-"""Alembic's entry point. `fanmill.storage.migrate` supplies the connection and the transaction."""
+"""Alembic's entry point. The service supplies the connection and the transaction."""
 
 from alembic import context
 
-from fanmill.storage.migrate import VERSION_TABLE
+from fanmill.storage.maintenance.migration import VERSION_TABLE
 
 context.configure(connection=context.config.attributes["connection"], version_table=VERSION_TABLE)
 context.run_migrations()

@@ -18,14 +18,13 @@ from hypothesis import settings
 from sqlalchemy import make_url
 from werkzeug.routing import Rule
 
-from fanmill.app.managing import starting
+from fanmill.app.management import starting
 from fanmill.app.service import Service
 from fanmill.app.settings import Settings
-from fanmill.storage.database import open_engine
-from fanmill.storage.migrate import migrate
-from tests.support.api import ADMIN_KEY, CLIENT_KEY, FakeClock, LocalApi
+from testbed.api import ADMIN_KEY, CLIENT_KEY, FakeClock, LocalApi
+from testbed.databases import migrated
+from testbed.processes import Postgres, Redis, Server
 from tests.support.command import route
-from tests.support.processes import Postgres, Redis, Server
 from tests.support.receiver import Receiver
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
@@ -64,13 +63,6 @@ def pytest_sessionfinish(session):
     reporter = session.config.pluginmanager.get_plugin("terminalreporter")
     if os.environ.get("FANMILL_TEST_NO_SKIPS") and reporter and reporter.stats.get("skipped"):
         session.exitstatus = pytest.ExitCode.TESTS_FAILED
-
-
-def migrated(url):
-    engine = open_engine(url)
-    migrate(engine)
-    engine.dispose()
-    return url
 
 
 @pytest.fixture(scope="session")

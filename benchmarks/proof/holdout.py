@@ -11,13 +11,13 @@ from harness import flags, head, mean, repeat, row, share
 
 sys.path.insert(0, str(Path(__file__).parents[2]))
 
-from fanmill.app.deciding.choose import choose_many
-from fanmill.app.deciding.requests import ChooseRequest
-from fanmill.app.managing import starting
+from fanmill.app.decisions.choose import choose_many
+from fanmill.app.decisions.requests import ChooseRequest
+from fanmill.app.management import starting
 from fanmill.app.service import Service
 from fanmill.app.settings import Settings
-from tests.conftest import migrated
-from tests.support.api import ADMIN_KEY, FakeClock, LocalApi
+from testbed.api import ADMIN_KEY, FakeClock, LocalApi
+from testbed.databases import migrated
 
 BASE, GAINS = 0.2, {"one": 0.06, "two": 0.08, "three": 0.1}
 WAVES, VISITORS = 40, 500

@@ -17,9 +17,9 @@ from benchmarks.speed import load
 from benchmarks.speed.load import FOLDING, spread, wrk
 from fanmill.app.service import Service
 from fanmill.app.settings import Settings
-from tests.conftest import migrated
-from tests.support.api import ADMIN_KEY, FakeClock, LocalApi
-from tests.support.processes import Server, wait_for
+from testbed.api import ADMIN_KEY, FakeClock, LocalApi
+from testbed.databases import migrated
+from testbed.processes import Server, wait_for
 
 SMALL, LARGE = 20_000, 2_000_000
 # From this many decisions on, the analyser's batches are at their largest.

@@ -13,8 +13,8 @@ import httpx
 import numpy as np
 
 from benchmarks.speed import load
-from tests.support.api import Api
-from tests.support.processes import Server, wait_for
+from testbed.api import Api
+from testbed.processes import Server, wait_for
 
 PAUSE_SECONDS = 0.005
 

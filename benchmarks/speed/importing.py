@@ -12,8 +12,8 @@ import click
 import psutil
 
 from benchmarks.speed import load
-from tests.support.api import CLIENT_KEY
-from tests.support.processes import Server
+from testbed.api import CLIENT_KEY
+from testbed.processes import Server
 
 GOAL_ROWS_A_SECOND = 5000
 REWARD = {"type": "bounded", "min": 0, "max": 500, "aggregation": "sum", "event": "purchase"}

@@ -13,9 +13,9 @@ from typing import Any
 import httpx
 import msgspec
 
-from tests.support.api import CLIENT_KEY
-from tests.support.processes import Postgres, Process, Redis, Server, free_port, wait_for
-from tests.support.scraping import scrape
+from testbed.api import CLIENT_KEY
+from testbed.processes import Postgres, Process, Redis, Server, free_port, wait_for
+from testbed.scraping import scrape
 
 CONNECTIONS = 32
 # Decisions settle within seconds, so the analyser folds them as fast as they are made.

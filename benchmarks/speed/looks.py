@@ -6,13 +6,13 @@ import time
 from contextlib import closing
 from statistics import median
 
-from fanmill.app.analysis.analyse import analyse
-from fanmill.app.deciding.choose import choose_many
-from fanmill.app.deciding.requests import ChooseRequest
+from fanmill.app.analysis.analyser import analyse
+from fanmill.app.decisions.choose import choose_many
+from fanmill.app.decisions.requests import ChooseRequest
 from fanmill.app.service import Service
 from fanmill.app.settings import Settings
-from tests.conftest import migrated
-from tests.support.api import ADMIN_KEY, FakeClock, LocalApi
+from testbed.api import ADMIN_KEY, FakeClock, LocalApi
+from testbed.databases import migrated
 
 SIZES = (200_000, 2_000_000)
 # Arms that are tied keep the policy moving, so it opens as many epochs as it may.

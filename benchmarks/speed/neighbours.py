@@ -12,8 +12,8 @@ import msgspec
 import numpy as np
 
 from benchmarks.speed import load
-from tests.support.api import Api
-from tests.support.processes import Server
+from testbed.api import Api
+from testbed.processes import Server
 
 PAUSE_SECONDS = 0.005
 UNITS = 1000

@@ -10,7 +10,7 @@ import click
 
 from benchmarks.speed import load
 from benchmarks.speed.neighbours import probe
-from tests.support.processes import Server, wait_for
+from testbed.processes import Server, wait_for
 
 PATH = "/admin/experiments/test/analyses"
 # One unit in so many has an event.

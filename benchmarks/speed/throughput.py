@@ -10,7 +10,7 @@ import click
 
 from benchmarks.speed import load
 from benchmarks.speed.load import FOLDING, Run, spread, wrk
-from tests.support.processes import Server
+from testbed.processes import Server
 
 # Makes one run of so many seconds, and leaves the machine idle again.
 Work = Callable[[int], Run]

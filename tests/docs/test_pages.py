@@ -7,7 +7,7 @@ from typing import get_args
 
 import pytest
 
-from fanmill.app.reporting.answers import WarningCode
+from fanmill.app.reports.answers import WarningCode
 from fanmill.domain import audit
 
 ROOT = Path(__file__).parents[2]

@@ -7,7 +7,7 @@ import pytest
 
 from fanmill_client import AdminClient
 from fanmill_client.testing import FakeClient, SentReward
-from tests.support.api import ADMIN_KEY
+from testbed.api import ADMIN_KEY
 
 SHOP = Path(__file__).parents[2] / "examples" / "shop"
 

@@ -5,8 +5,8 @@ from contextlib import closing
 
 import pytest
 
-from tests.faults.audit import Stored, audit
-from tests.faults.traffic import METRICS, Ledger, Sent, create_experiments
+from testbed.faults.audit import Stored, audit
+from testbed.faults.traffic import METRICS, Ledger, Sent, create_experiments
 
 DAMAGES = {
     "DELETE FROM decisions WHERE id = 1": "told",

@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.faults import drills
-from tests.faults.installation import Size, installation
+from testbed.faults import drills
+from testbed.faults.installation import Size, installation
 
 
 def survive(*faults, sqlite_workers=1, **parts):

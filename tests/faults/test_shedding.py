@@ -1,7 +1,7 @@
 import gevent
 import httpx
 
-from fanmill.web import shedding
+from fanmill.web import overload
 
 
 def served(environ, start_response):
@@ -11,7 +11,7 @@ def served(environ, start_response):
 
 def test_a_full_writer_turns_away_only_what_would_wait_for_it():
     full = []
-    transport = httpx.WSGITransport(app=shedding.shed(served, lambda: bool(full)))
+    transport = httpx.WSGITransport(app=overload.shed(served, lambda: bool(full)))
     http = httpx.Client(transport=transport, base_url="http://fanmill.test")
     assert http.post("/choose").status_code == 200
     full.append(True)
@@ -24,13 +24,13 @@ def test_a_full_writer_turns_away_only_what_would_wait_for_it():
 
 
 def test_the_writer_gets_its_turns_while_a_crowd_is_being_refused():
-    guarded = shedding.shed(served, lambda: True)
+    guarded = overload.shed(served, lambda: True)
     refused, seen = [], [0]
     request = {"REQUEST_METHOD": "POST", "PATH_INFO": "/choose"}
-    crowd = 10 * shedding.REFUSALS
+    crowd = 10 * overload.REFUSALS
     for _ in range(crowd):
         gevent.spawn(guarded, request, lambda status, headers: refused.append(status))
     while seen[-1] < crowd:
-        gevent.sleep(shedding.PAUSE_SECONDS / 10)
+        gevent.sleep(overload.PAUSE_SECONDS / 10)
         seen.append(len(refused))
     assert len(set(seen)) >= 5

@@ -2,8 +2,8 @@ import json
 import socket
 from http.client import HTTPConnection, HTTPResponse
 
-from tests.faults.audit import Stored
-from tests.support.api import CLIENT_KEY
+from testbed.api import CLIENT_KEY
+from testbed.faults.audit import Stored
 
 
 def test_sigterm_hangs_up_idle_connections_and_lets_requests_in_flight_finish(

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.processes import Server, find_program
+from testbed.processes import Server, find_program
 
 ROOT = Path(__file__).parents[2]
 PACKAGE = ROOT / "clients/js"

@@ -10,8 +10,8 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.support.api import CLIENT_KEY, arms_by_key
-from tests.support.processes import find_program, free_port, wait_for
+from testbed.api import CLIENT_KEY, arms_by_key
+from testbed.processes import find_program, free_port, wait_for
 
 PATIENCE_MILLIS = 60_000
 JSX = "--jsx=automatic"

@@ -3,8 +3,8 @@ import json
 
 import pytest
 
-from tests.support.api import ADMIN_KEY, CLIENT_KEY, arms_by_key
-from tests.support.processes import free_port
+from testbed.api import ADMIN_KEY, CLIENT_KEY, arms_by_key
+from testbed.processes import free_port
 
 OPENING = """
 import { Client } from "fanmill-client";

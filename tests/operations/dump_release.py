@@ -15,9 +15,9 @@ from sqlalchemy import MetaData, select
 
 from fanmill.app.service import Service
 from fanmill.app.settings import Settings
-from fanmill.storage.migrate import VERSION_TABLE
-from tests.conftest import migrated
-from tests.support.api import ADMIN_KEY, FakeClock, LocalApi, only
+from fanmill.storage.maintenance.migration import VERSION_TABLE
+from testbed.api import ADMIN_KEY, FakeClock, LocalApi, only
+from testbed.databases import migrated
 
 RELEASES = Path(__file__).with_name("releases")
 WEBHOOK = {"webhook_url": "http://receiver.invalid", "webhook_secret": "c2VjcmV0" * 4}

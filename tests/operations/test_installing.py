@@ -19,8 +19,8 @@ import pytest
 from dotenv import dotenv_values
 from packaging.requirements import Requirement
 
-from tests.support.api import only
-from tests.support.processes import Server, find_program, wait_for
+from testbed.api import only
+from testbed.processes import Server, find_program, wait_for
 
 CHECKOUT = Path(__file__).parents[2]
 PROJECT = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())

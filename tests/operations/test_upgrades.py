@@ -10,13 +10,14 @@ from alembic.runtime.migration import MigrationContext
 from sqlalchemy import LargeBinary, MetaData, func, inspect, select
 
 from fanmill.app.operations.webhooks import notification
-from fanmill.storage import outbox, tables
-from fanmill.storage.database import open_engine
-from fanmill.storage.dialect import is_postgres, transaction
-from fanmill.storage.migrate import VERSION_TABLE
-from tests.conftest import migrated
+from fanmill.storage.maintenance.migration import VERSION_TABLE
+from fanmill.storage.sql import tables
+from fanmill.storage.sql.database import open_engine
+from fanmill.storage.sql.dialect import is_postgres, transaction
+from fanmill.storage.state import outbox
+from testbed.api import only
+from testbed.databases import migrated
 from tests.operations.dump_release import POLICIES, RELEASES
-from tests.support.api import only
 
 MIGRATIONS = Path(__file__).parents[2] / "migrations"
 DUMPS = sorted(RELEASES.glob("*.json"))

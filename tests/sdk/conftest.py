@@ -5,13 +5,13 @@ from contextlib import closing, suppress
 
 import pytest
 
-from fanmill.app.managing import starting
+from fanmill.app.management import starting
 from fanmill.app.service import Service
 from fanmill.app.settings import Settings
-from fanmill.storage import tables
+from fanmill.storage.sql import tables
 from fanmill_client import Client, FanmillError, _revisions
+from testbed.api import ADMIN_KEY, CLIENT_KEY, FakeClock, LocalApi
 from tests.sdk.stubs import Clock, Stub, relays_to
-from tests.support.api import ADMIN_KEY, CLIENT_KEY, FakeClock, LocalApi
 
 
 @pytest.fixture

@@ -11,8 +11,8 @@ import pytest
 
 from fanmill.app.access import keys
 from fanmill.app.data import units
-from fanmill.app.reporting import answers, listing
-from fanmill.storage.audit import Event
+from fanmill.app.reports import answers, listing
+from fanmill.storage.state.audit import Event
 from fanmill_client import (
     AdminClient,
     Conflict,
@@ -22,8 +22,8 @@ from fanmill_client import (
     Unavailable,
     results,
 )
+from testbed.api import ADMIN_KEY, CLIENT_KEY, only
 from tests.sdk.stubs import hangs_up, http, says
-from tests.support.api import ADMIN_KEY, CLIENT_KEY, only
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.api import ADMIN_KEY, CLIENT_KEY
+from testbed.api import ADMIN_KEY, CLIENT_KEY
 
 DOCS = Path(__file__).parents[2] / "docs"
 

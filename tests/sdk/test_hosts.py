@@ -13,8 +13,8 @@ import httpx
 import pytest
 
 import fanmill_client
+from testbed.processes import Process, find_program, free_port, wait_for
 from tests.sdk.stubs import eventually, hangs, healthy
-from tests.support.processes import Process, find_program, free_port, wait_for
 
 JOBS = """
     from fanmill_client import Client

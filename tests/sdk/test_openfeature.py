@@ -10,8 +10,8 @@ from openfeature.track import TrackingEventDetails
 
 from fanmill_client.openfeature import FanmillProvider
 from fanmill_client.testing import FakeClient, SentReward
+from testbed.api import CLIENT_KEY
 from tests.sdk.stubs import eventually, hangs, hangs_up, http, says
-from tests.support.api import CLIENT_KEY
 
 USER = EvaluationContext("user-42", {"country": "DE", "since": datetime(2020, 1, 1), "x": object()})
 

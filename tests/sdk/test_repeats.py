@@ -7,9 +7,9 @@ from types import SimpleNamespace
 import pytest
 
 from fanmill_client import AsyncClient, ChoiceRequest, Invalid, _async_client, _revisions
+from testbed.api import units_on
 from tests.sdk.kinds import both_clients
 from tests.sdk.stubs import hangs_up, http, problem, says
-from tests.support.api import units_on
 
 pytestmark = pytest.mark.usefixtures("clock")
 

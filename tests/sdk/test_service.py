@@ -11,9 +11,9 @@ import pytest
 
 from fanmill.storage.clock import Clock
 from fanmill_client import ChoiceRequest, Invalid, NotFound, Unauthorized
+from testbed.api import CLIENT_KEY
 from tests.sdk.kinds import both_clients
 from tests.sdk.stubs import Stub, eventually, hangs_up, relays_to
-from tests.support.api import CLIENT_KEY
 
 ARMS = [
     {"key": "blue", "payload": {"color": "#06c"}},

@@ -3,9 +3,9 @@
 import pytest
 
 from fanmill_client import ChoiceRequest, Invalid
+from testbed.api import units_on
 from tests.sdk.kinds import both_clients
 from tests.sdk.stubs import hangs_up, http, problem, sound
-from tests.support.api import units_on
 
 GERMAN, FRENCH = {"country": "DE"}, {"country": "FR"}
 

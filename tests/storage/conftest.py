@@ -3,7 +3,7 @@ from threading import Barrier
 
 import pytest
 
-from fanmill.storage import redis_link
+from fanmill.storage.redis import link
 from tests.storage.spooling import SPEND
 
 
@@ -27,8 +27,8 @@ def together():
 @pytest.fixture
 def patience(monkeypatch):
     """A slow machine must not pass for a silent Redis."""
-    monkeypatch.setattr(redis_link, "TIMEOUT_SECONDS", 5)
-    monkeypatch.setattr(redis_link, "REST_SECONDS", 0)
+    monkeypatch.setattr(link, "TIMEOUT_SECONDS", 5)
+    monkeypatch.setattr(link, "REST_SECONDS", 0)
 
 
 @pytest.fixture

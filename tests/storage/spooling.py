@@ -1,6 +1,6 @@
 """Queueing rewards as in an outage, and seeing what became of them."""
 
-from tests.faults.audit import Stored
+from testbed.faults.audit import Stored
 
 SPEND = {"type": "bounded", "min": 0, "max": 100, "aggregation": "sum", "window_seconds": 60}
 

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 from sqlalchemy.exc import IntegrityError
 
-from fanmill.storage import analyses
-from fanmill.storage.dialect import transaction
+from fanmill.storage.sql.dialect import transaction
+from fanmill.storage.state import evidence
 
 MEGABYTE = 2**20
 
@@ -20,7 +20,7 @@ def connection(quick_api):
 
 def save(connection, analysis):
     with transaction(connection):
-        analyses.save(connection, 1, analysis, analyses.findings(connection, 1))
+        evidence.save(connection, 1, analysis, evidence.findings(connection, 1))
 
 
 def test_new_evidence_costs_its_own_size_and_not_the_old_ones_too(connection, sqlite_url):

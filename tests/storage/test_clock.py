@@ -4,13 +4,13 @@ from types import SimpleNamespace
 import psycopg
 import pytest
 
-from fanmill.app.analysis.analyse import analyse
+from fanmill.app.analysis.analyser import analyse
 from fanmill.app.service import Service
 from fanmill.app.settings import Settings
 from fanmill.storage import clock
-from tests.faults.audit import Stored
-from tests.support.api import ADMIN_KEY, LocalApi
-from tests.support.scraping import scrape
+from testbed.api import ADMIN_KEY, LocalApi
+from testbed.faults.audit import Stored
+from testbed.scraping import scrape
 
 
 @pytest.mark.parametrize("skew", [-3600, 3600])

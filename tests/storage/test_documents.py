@@ -16,13 +16,14 @@ from fanmill.domain.findings import Findings
 from fanmill.domain.stop import StopRules
 from fanmill.engine.experiment import Definition
 from fanmill.engine.history import Point
-from fanmill.storage import audit, tables
-from fanmill.storage.experiments import raise_revision
+from fanmill.storage.sql import tables
+from fanmill.storage.state import audit
+from fanmill.storage.state.experiments import raise_revision
 from fanmill.web.operations.schemas import _structs_in
-from tests.support.api import only
+from testbed.api import only
 from tests.web.dashboard.visitor import Visitor
 
-EXPERIMENTS, ANALYSES = tables.experiments, tables.analyses
+EXPERIMENTS, ANALYSES = tables.experiments, tables.evidence
 NEWER = {
     "a policy": ("definition", {"policy": {"type": "ucb"}}),
     "a field": ("definition", {"colour": "red"}),

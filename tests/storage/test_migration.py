@@ -6,9 +6,9 @@ import pytest
 from sqlalchemy import event, inspect, text
 
 from fanmill.domain.errors import Conflict, Unavailable
-from fanmill.storage.database import open_engine
-from fanmill.storage.migrate import VERSION_TABLE, migrate
-from fanmill.storage.tables import metadata
+from fanmill.storage.maintenance.migration import VERSION_TABLE, migrate
+from fanmill.storage.sql.database import open_engine
+from fanmill.storage.sql.tables import metadata
 
 
 @pytest.fixture(params=["sqlite", "postgres"])

@@ -9,7 +9,8 @@ import pytest
 from psycopg.sql import SQL, Identifier
 from sqlalchemy import event, make_url
 
-from fanmill.storage import database, event_log, records, tables
+from fanmill.storage.sql import database, tables
+from fanmill.storage.traffic import event_log, records
 
 # Enough for psycopg to prepare every statement.
 ROUNDS = 7

@@ -7,10 +7,10 @@ import pytest
 from sqlalchemy import exc, make_url
 
 from fanmill.domain.errors import Unavailable
-from fanmill.storage.database import probe
-from tests.conftest import migrated
-from tests.faults.audit import Stored, recount
-from tests.support.processes import PgBouncer, wait_for
+from fanmill.storage.sql.database import probe
+from testbed.databases import migrated
+from testbed.faults.audit import Stored, recount
+from testbed.processes import PgBouncer, wait_for
 
 SPEND = {"type": "bounded", "min": 0, "max": 100, "aggregation": "sum", "window_seconds": 60}
 SETTINGS = "SELECT name, setting FROM pg_settings WHERE name <> 'application_name'"

@@ -9,14 +9,14 @@ import psycopg
 import pytest
 from sqlalchemy import event, make_url
 
-from fanmill.app.analysis.analyse import analyse
-from fanmill.storage import database, writer
-from fanmill.storage.outcomes import OutcomeTable
-from tests.conftest import migrated
-from tests.faults.audit import Stored, recount
-from tests.faults.traffic import METRICS, create_experiments
-from tests.support.api import FakeClock
-from tests.support.processes import wait_for
+from fanmill.app.analysis.analyser import analyse
+from fanmill.storage.sql import database, writer
+from fanmill.storage.traffic.outcomes import OutcomeTable
+from testbed.api import FakeClock
+from testbed.databases import migrated
+from testbed.faults.audit import Stored, recount
+from testbed.faults.traffic import METRICS, create_experiments
+from testbed.processes import wait_for
 
 WINDOW = 60
 
@@ -56,7 +56,7 @@ def test_a_group_commit_takes_as_many_statements_whatever_its_size(
     postgres_url, open_nodes, monkeypatch
 ):
     # Or these events, which have several listeners, would be cut into several commits.
-    monkeypatch.setattr("fanmill.storage.writer.SPARE_WORK", 10_000)
+    monkeypatch.setattr("fanmill.storage.sql.writer.SPARE_WORK", 10_000)
     (node,) = open_nodes(postgres_url, 1)
     sent = []
 

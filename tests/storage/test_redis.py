@@ -7,14 +7,15 @@ import redis
 from sqlalchemy import event
 
 from fanmill.app import service
-from fanmill.app.analysis.analyse import analyse
-from fanmill.app.deciding import draining
+from fanmill.app.analysis.analyser import analyse
+from fanmill.app.decisions import spool_drain
 from fanmill.domain.errors import Unavailable
-from fanmill.storage import redis_link, writer
-from fanmill.storage.spool import SET_ASIDE, STREAM
-from tests.faults.audit import Stored, recount
+from fanmill.storage.redis import link
+from fanmill.storage.redis.spool import SET_ASIDE, STREAM
+from fanmill.storage.sql import writer
+from testbed.faults.audit import Stored, recount
+from testbed.processes import Redis, wait_for
 from tests.storage.spooling import SPEND, queue, settled, stored_rewards
-from tests.support.processes import Redis, wait_for
 
 pytestmark = pytest.mark.usefixtures("patience")
 
@@ -24,7 +25,7 @@ def test_a_change_reaches_another_node_without_polling(
     by, open_api, postgres_url, redis_url, monkeypatch
 ):
     monkeypatch.setattr(service, "POLL_SECONDS", 3600)
-    monkeypatch.setattr(redis_link, "TIMEOUT_SECONDS", 0.5)
+    monkeypatch.setattr(link, "TIMEOUT_SECONDS", 0.5)
     one = open_api(postgres_url, redis_url=redis_url)
     one.create(stop={"max_seconds": 10})
     other = open_api(postgres_url, redis_url=redis_url)
@@ -32,7 +33,7 @@ def test_a_change_reaches_another_node_without_polling(
     other.service.watch()
     watchers = set(threading.enumerate()) - before
     with redis.Redis.from_url(redis_url) as client:
-        wait_for(lambda: client.pubsub_numsub(redis_link.CHANGES)[0][1])
+        wait_for(lambda: client.pubsub_numsub(link.CHANGES)[0][1])
     if by == "a person":
         one.steer("conclude", winner="a")
     else:
@@ -124,7 +125,7 @@ def test_a_full_stream_refuses_new_rewards_and_keeps_the_old(open_node, postgres
 
 
 def test_a_window_is_not_settled_while_its_rewards_are_still_draining(open_node, monkeypatch):
-    monkeypatch.setattr(draining, "DRAIN_ITEMS", 1)
+    monkeypatch.setattr(spool_drain, "DRAIN_ITEMS", 1)
     node = open_node()
     for value in (1, 2, 4):
         queue(node, value)
@@ -150,7 +151,7 @@ def test_the_analyser_waits_for_redis_only_briefly(
         with pytest.raises(Unavailable):
             analyse(node.service)
     else:
-        monkeypatch.setattr(draining, "BRIEF_SECONDS", 0)
+        monkeypatch.setattr(spool_drain, "BRIEF_SECONDS", 0)
         analyse(node.service)
     assert settled(node) == ([] if silence == "brief" else [(1, 0)])
     own.start()
@@ -172,13 +173,13 @@ def test_an_unreadable_entry_does_not_block_the_stream(open_node, postgres_url, 
 
 
 def test_a_crowd_of_callers_shares_a_few_connections(redis_url, together, monkeypatch):
-    monkeypatch.setattr(redis_link, "QUEUE_SECONDS", 60)
-    link = redis_link.RedisLink(redis_url)
+    monkeypatch.setattr(link, "QUEUE_SECONDS", 60)
+    shared = link.RedisLink(redis_url)
 
     def slowly(client):
         client.blpop(["nothing"], 0.01)
         return client.client_id()
 
-    used = together(*[lambda: link.call(slowly)] * (3 * redis_link.CONNECTIONS))
-    link.close()
-    assert 1 < len(set(used)) <= redis_link.CONNECTIONS
+    used = together(*[lambda: shared.call(slowly)] * (3 * link.CONNECTIONS))
+    shared.close()
+    assert 1 < len(set(used)) <= link.CONNECTIONS

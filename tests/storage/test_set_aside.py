@@ -11,13 +11,13 @@ import pytest
 import redis
 from sqlalchemy import make_url
 
-from fanmill.app.deciding import draining
+from fanmill.app.decisions import spool_drain
 from fanmill.domain.errors import Unavailable
-from fanmill.storage.spool import SET_ASIDE, STREAM
-from tests.faults.audit import Stored, recount
+from fanmill.storage.redis.spool import SET_ASIDE, STREAM
+from testbed.faults.audit import Stored, recount
+from testbed.processes import Redis, free_port
+from testbed.scraping import scrape
 from tests.storage.spooling import SPEND, queue, settled, stored_rewards
-from tests.support.processes import Redis, free_port
-from tests.support.scraping import scrape
 from tests.web.dashboard.visitor import Visitor
 
 pytestmark = pytest.mark.usefixtures("patience")
@@ -87,7 +87,7 @@ def test_rewards_outlast_a_revoked_right_and_their_window_waits_for_them(
     assert sum(arm["settled"] for arm in node.status("other")["arms"]) == 1
 
     sql(f"GRANT INSERT ON rewards TO {role}")
-    node.analyse(after=draining.RETRY_MILLIS / 1000)
+    node.analyse(after=spool_drain.RETRY_MILLIS / 1000)
 
     assert (settled(node), aside(node), codes(node)) == ([(1, pytest.approx(20))], [], set())
     recount(Stored(postgres_url), node)
@@ -105,13 +105,13 @@ def test_rewards_outlast_a_revoked_right_and_their_window_waits_for_them(
 def test_one_bad_reward_holds_up_no_other_and_its_window_only_for_a_while(
     fault, node, postgres_url, sql, monkeypatch
 ):
-    monkeypatch.setattr(draining, "WRITE_SECONDS", 0.3)
+    monkeypatch.setattr(spool_drain, "WRITE_SECONDS", 0.3)
     for value in (1, 13, 2):
         queue(node, value)
     sql(TRAP.format(fault))
     node.analyse(after=120)
     assert (len(aside(node)), settled(node)) == (1, [])
-    node.analyse(after=draining.HOLD_MILLIS / 1000 + 1)
+    node.analyse(after=spool_drain.HOLD_MILLIS / 1000 + 1)
     assert (settled(node), codes(node)) == ([(1, pytest.approx(3))], {"rewards_set_aside"})
     sql("DROP TRIGGER trap ON rewards")
     node.analyse(after=60)
@@ -121,7 +121,7 @@ def test_one_bad_reward_holds_up_no_other_and_its_window_only_for_a_while(
 def test_a_reward_that_is_too_slow_is_set_aside_on_sqlite_too(
     open_api, sqlite_url, redis_url, monkeypatch
 ):
-    monkeypatch.setattr(draining, "WRITE_SECONDS", 0.1)
+    monkeypatch.setattr(spool_drain, "WRITE_SECONDS", 0.1)
     node = open_api(sqlite_url, redis_url=redis_url)
     node.create(reward=SPEND)
     node.choose("unit")
@@ -201,7 +201,7 @@ def test_refused_rewards_are_kept_within_the_limit_until_an_admin_gives_them_up(
 
 
 def test_every_page_of_those_set_aside_gets_its_turn(node, monkeypatch):
-    monkeypatch.setattr(draining, "DRAIN_ITEMS", 2)
+    monkeypatch.setattr(spool_drain, "DRAIN_ITEMS", 2)
     for key in ("never", "never", "never", "never", "later"):
         queue(node, 1, experiment=key)
     node.analyse()
@@ -249,7 +249,7 @@ def start_redis(tmp_path_factory, request):
 def test_a_redis_that_refuses_writes_reads_as_down_and_stops_no_folding(
     refuse, mend, open_node, start_redis, postgres_url, monkeypatch
 ):
-    monkeypatch.setattr(draining, "DRAIN_ITEMS", 2)
+    monkeypatch.setattr(spool_drain, "DRAIN_ITEMS", 2)
     server, client = start_redis()
     node = open_node(redis_url=server.url)
     queue(node, 8, experiment="mistyped")

@@ -4,8 +4,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from fanmill.domain.errors import Overloaded
-from fanmill.storage import writer as writing
-from tests.support.processes import wait_for
+from fanmill.storage.sql import writer as writing
+from testbed.processes import wait_for
 
 
 @pytest.fixture

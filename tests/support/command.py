@@ -6,7 +6,7 @@ import httpx
 from click.testing import CliRunner
 
 from fanmill.cli import main
-from tests.support.api import ADMIN_KEY
+from testbed.api import ADMIN_KEY
 
 LOCAL_URL = "http://fanmill.test"
 

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from tests.support.api import CLIENT_KEY
+from testbed.api import CLIENT_KEY
 
 NEW = "/admin/experiments"
 CHOOSE = {"experiment": "test", "unit": "u"}

@@ -9,8 +9,8 @@ from contextlib import ExitStack, suppress
 
 import pytest
 
-from tests.support.api import ADMIN_KEY
-from tests.support.processes import Server, wait_for
+from testbed.api import ADMIN_KEY
+from testbed.processes import Server, wait_for
 
 IMPATIENT = """
 import sys

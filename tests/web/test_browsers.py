@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.api import ADMIN_KEY, only, units_on
+from testbed.api import ADMIN_KEY, only, units_on
 
 FIXED = {"policy": {"type": "fixed"}}
 

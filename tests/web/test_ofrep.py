@@ -7,7 +7,7 @@ from openfeature.contrib.provider.ofrep import OFREPProvider
 from openfeature.evaluation_context import EvaluationContext
 from openfeature.exception import ErrorCode
 
-from tests.support.api import CLIENT_KEY
+from testbed.api import CLIENT_KEY
 
 FLAGS = "/ofrep/v1/evaluate/flags"
 

@@ -8,8 +8,8 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from fanmill_client import Client
-from tests.support.api import ADMIN_KEY, CLIENT_KEY
-from tests.support.processes import Process, find_program, free_port, wait_for
+from testbed.api import ADMIN_KEY, CLIENT_KEY
+from testbed.processes import Process, find_program, free_port, wait_for
 
 MANUAL = Path(__file__).parents[2] / "docs" / "deployment.md"
 NGINX = """

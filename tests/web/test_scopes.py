@@ -5,7 +5,7 @@ import re
 import pytest
 
 from fanmill.app.access import sessions
-from fanmill.web.dashboard.pages import SESSION_COOKIE, csrf_token
+from fanmill.web.dashboard.routing import SESSION_COOKIE, csrf_token
 
 SCOPE = {"experiments": ["ours-*", "exact"]}
 UNIT = {"unit": "u"}

@@ -10,9 +10,9 @@ import httpx
 from standardwebhooks import Webhook
 
 from fanmill.app.operations import background
-from tests.support.api import ADMIN_KEY, CLIENT_KEY, only
-from tests.support.processes import wait_for
-from tests.support.scraping import scrape
+from testbed.api import ADMIN_KEY, CLIENT_KEY, only
+from testbed.processes import wait_for
+from testbed.scraping import scrape
 
 SECRET = "whsec_" + "c2VjcmV0" * 4
 

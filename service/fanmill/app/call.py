@@ -8,8 +8,8 @@ from fanmill.app.service import Service
 from fanmill.domain.access import Caller, covers
 from fanmill.domain.errors import Forbidden, NotFound, Unreadable
 from fanmill.engine.experiment import Experiment, UnreadableExperiment
-from fanmill.storage import experiments
-from fanmill.storage.audit import AuditTrail
+from fanmill.storage.state import experiments
+from fanmill.storage.state.audit import AuditTrail
 
 
 class Call(Struct, frozen=True):

@@ -10,8 +10,9 @@ from sqlalchemy import Connection
 from fanmill.domain.access import KEY_PREFIX, Caller, Scope, covers, hash_key
 from fanmill.domain.errors import Unavailable
 from fanmill.engine.experiment import Experiment, UnreadableExperiment
-from fanmill.storage import experiments, keys
-from fanmill.storage.database import Database
+from fanmill.storage.access import key_hashes
+from fanmill.storage.sql.database import Database
+from fanmill.storage.state import experiments
 
 
 class View(Struct, frozen=True):
@@ -96,7 +97,7 @@ class Catalog:
         by_id |= {one.id: one for one in experiments.entries(connection, stale)}
         present = [by_id[experiment_id] for experiment_id in sorted(by_id)]
         live = [one for one in present if isinstance(one, Experiment) and not one.ended]
-        named = keys.everyone(connection)
+        named = key_hashes.everyone(connection)
         return View(
             revision=revision,
             entries={one.key: one for one in present},

@@ -13,12 +13,12 @@ from fanmill.app.settings import Settings
 from fanmill.app.wording import duration
 from fanmill.domain.access import Caller, Role, hash_key
 from fanmill.domain.errors import Refusal
-from fanmill.storage.audit import AuditTrail
 from fanmill.storage.clock import Clock
-from fanmill.storage.database import Database, open_engine
-from fanmill.storage.redis_link import RedisLink
-from fanmill.storage.spool import Spool
-from fanmill.storage.writer import Writer
+from fanmill.storage.redis.link import RedisLink
+from fanmill.storage.redis.spool import Spool
+from fanmill.storage.sql.database import Database, open_engine
+from fanmill.storage.sql.writer import Writer
+from fanmill.storage.state.audit import AuditTrail
 
 log = logging.getLogger(__name__)
 

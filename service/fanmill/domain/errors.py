@@ -1,17 +1,44 @@
 """The ways in which Fanmill says no."""
 
+from collections.abc import Iterable
+from typing import Self
+
+from msgspec import Struct
+
+
+class FieldError(Struct, frozen=True):
+    """What is wrong with the field at `path`, such as `arms[1].key`."""
+
+    path: str
+    message: str
+
 
 class Refusal(Exception):
-    """A stable `code`, and a `detail` that names what was wrong and what would be right."""
+    """A stable `code`, and a `detail` that names what was wrong and what would be right.
+
+    `errors` lists the fields at fault, where the refusal is about fields.
+    """
 
     status = 400
     code = "bad_request"
+    errors: tuple[FieldError, ...] = ()
 
     def __init__(self, detail: str, *, code: str | None = None) -> None:
         super().__init__(detail)
         self.detail = detail
         if code is not None:
             self.code = code
+
+    @classmethod
+    def at(cls, path: str, message: str, *, code: str | None = None) -> Self:
+        return cls.of([FieldError(path, message)], code=code)
+
+    @classmethod
+    def of(cls, errors: Iterable[FieldError], *, code: str | None = None) -> Self:
+        errors = tuple(errors)
+        refusal = cls(" ".join(f"`{one.path}`: {one.message}" for one in errors), code=code)
+        refusal.errors = errors
+        return refusal
 
 
 class Unauthorized(Refusal):

@@ -11,9 +11,9 @@ from fanmill.domain.metrics import Metric
 from fanmill.inference import checks
 from fanmill.inference.aggregates import Totals
 from fanmill.inference.arrays import Flags, Floats, Packed, pack, unpack
+from fanmill.inference.cuped import Moments, regress
 from fanmill.inference.figures import compare, figures
 from fanmill.inference.kinds import HoldsEvidence, evidence_for
-from fanmill.inference.regression import Moments, regress
 from fanmill.inference.scale import Scale
 from fanmill.inference.scaled_evidence import ScaledEvidence
 from fanmill.inference.sides import log_alphas

@@ -11,7 +11,7 @@ from fanmill.domain.metrics import Metric
 from fanmill.domain.values import Millis
 from fanmill.inference.aggregates import NumericTotals, Totals
 from fanmill.inference.arrays import Flags, Floats, ratio
-from fanmill.inference.regression import Moments
+from fanmill.inference.cuped import Moments
 from fanmill.inference.scale import Scale
 
 Integers = NDArray[np.integer[Any]]

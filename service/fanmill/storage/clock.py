@@ -12,9 +12,9 @@ from msgspec import Struct
 from sqlalchemy import Connection, select
 
 from fanmill.domain.values import Millis
-from fanmill.storage.dialect import database_time, transaction
-from fanmill.storage.json_text import dump, load
-from fanmill.storage.tables import decisions, deltas, installation, outcomes
+from fanmill.storage.sql.dialect import database_time, transaction
+from fanmill.storage.sql.json_text import dump, load
+from fanmill.storage.sql.tables import decisions, deltas, installation, outcomes
 
 # A smaller difference is drift, and is followed at once.
 JUMP_MILLIS = 1000

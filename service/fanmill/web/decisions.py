@@ -7,15 +7,15 @@ from flask import Blueprint, Response
 from msgspec import Meta, Raw, Struct
 
 from fanmill.app.call import Call
-from fanmill.app.deciding import alias, choose, reward
-from fanmill.app.deciding.recording import Receipt
-from fanmill.app.deciding.requests import (
+from fanmill.app.decisions import alias, choose, reward
+from fanmill.app.decisions.requests import (
     MAX_BATCH_ITEMS,
     AliasRequest,
     ChooseRequest,
     RewardRequest,
 )
-from fanmill.app.deciding.revisions import Revisions, RevisionsQuery, revisions
+from fanmill.app.decisions.revisions import Revisions, RevisionsQuery, revisions
+from fanmill.app.decisions.reward_records import Receipt
 from fanmill.app.parsing import parse
 from fanmill.domain.errors import Refusal
 from fanmill.domain.values import Input

@@ -7,16 +7,16 @@ from typing import Any
 from flask import Blueprint, Response, request
 
 from fanmill.app.call import Call
-from fanmill.app.managing import manage, restart
-from fanmill.app.managing.specs import Change, ExperimentSpec, NewArm, Restart, Verdict
-from fanmill.app.managing.versions import Conditional, version_of
-from fanmill.app.reanalysis import asking
+from fanmill.app.management import lifecycle, restart
+from fanmill.app.management.specs import Change, ExperimentSpec, NewArm, Restart, Verdict
+from fanmill.app.management.versions import Conditional, version_of
+from fanmill.app.reanalysis import requests
 from fanmill.app.reanalysis.questions import Reanalysis, ReanalysisList, ReanalysisRequest
-from fanmill.app.reporting import history, listing, report
-from fanmill.app.reporting.answers import EventList, ExperimentList, ExperimentView, History, Report
-from fanmill.app.reporting.builder import describe
-from fanmill.app.reporting.listing import ExperimentQuery, LayerList
-from fanmill.app.reporting.report import Page
+from fanmill.app.reports import history, listing, report
+from fanmill.app.reports.answers import EventList, ExperimentList, ExperimentView, History, Report
+from fanmill.app.reports.builder import describe
+from fanmill.app.reports.listing import ExperimentQuery, LayerList
+from fanmill.app.reports.report import Page
 from fanmill.domain.access import Role
 from fanmill.domain.arms import ArmKey
 from fanmill.domain.values import Input
@@ -75,7 +75,7 @@ def list_layers(call: Call) -> LayerList:
 @versioned("POST", "/experiments", body=ExperimentSpec, status=201)
 def create_experiment(call: Call, body: ExperimentSpec) -> Experiment:
     """Create an experiment. It runs at once, unless it is a `draft` or has a `start_at`."""
-    return manage.create(call, body)
+    return lifecycle.create(call, body)
 
 
 @versioned("GET", "/experiments/<key>", role="viewer")
@@ -87,43 +87,43 @@ def get_experiment(call: Call, key: str) -> Experiment:
 @versioned("PATCH", "/experiments/<key>", body=Change)
 def change_experiment(call: Call, key: str, body: Change) -> Experiment:
     """Change what may change while it runs, or anything in a draft."""
-    return manage.change(call, key, body)
+    return lifecycle.change(call, key, body)
 
 
 @versioned("DELETE", "/experiments/<key>", answer=None, status=204)
 def delete_experiment(call: Call, key: str) -> None:
     """Delete a draft, or an archived experiment with its decisions and rewards."""
-    manage.delete(call, key)
+    lifecycle.delete(call, key)
 
 
 @versioned("POST", "/experiments/<key>/start")
 def start(call: Call, key: str) -> Experiment:
     """Start a draft: now, or at its `start_at` if that is still to come."""
-    return manage.start(call, key)
+    return lifecycle.start(call, key)
 
 
 @versioned("POST", "/experiments/<key>/pause")
 def pause(call: Call, key: str) -> Experiment:
     """Stop enrolment and the policy. Known units keep their arms."""
-    return manage.pause(call, key)
+    return lifecycle.pause(call, key)
 
 
 @versioned("POST", "/experiments/<key>/resume")
 def resume(call: Call, key: str) -> Experiment:
     """Resume a paused experiment."""
-    return manage.resume(call, key)
+    return lifecycle.resume(call, key)
 
 
 @versioned("POST", "/experiments/<key>/conclude", body=Verdict)
 def conclude(call: Call, key: str, body: Verdict) -> Experiment:
     """Name the winner, accept a proposal or overrule one. On the control, it is the kill switch."""
-    return manage.conclude(call, key, body.winner, note=body.note)
+    return lifecycle.conclude(call, key, body.winner, note=body.note)
 
 
 @versioned("POST", "/experiments/<key>/archive")
 def archive(call: Call, key: str) -> Experiment:
     """Archive an experiment. Its winner, if it has one, is still served."""
-    return manage.archive(call, key)
+    return lifecycle.archive(call, key)
 
 
 @versioned("POST", "/experiments/<key>/restart", body=Restart)
@@ -135,13 +135,13 @@ def restart_experiment(call: Call, key: str, body: Restart) -> Experiment:
 @versioned("POST", "/experiments/<key>/arms", body=NewArm | ArmKey, status=201)
 def add_arm(call: Call, key: str, body: NewArm | str) -> Experiment:
     """Add an arm. No known unit moves."""
-    return manage.add_arm(call, key, NewArm(body) if isinstance(body, str) else body)
+    return lifecycle.add_arm(call, key, NewArm(body) if isinstance(body, str) else body)
 
 
 @versioned("DELETE", "/experiments/<key>/arms/<arm>")
 def remove_arm(call: Call, key: str, arm: str) -> Experiment:
     """Remove an arm. Only its own units move."""
-    return manage.remove_arm(call, key, arm)
+    return lifecycle.remove_arm(call, key, arm)
 
 
 @reads("/experiments/<key>/status", query=StatusQuery, answer=Report)
@@ -168,19 +168,19 @@ def get_history(call: Call, key: str) -> History:
 )
 def start_reanalysis(call: Call, key: str, body: ReanalysisRequest) -> Reanalysis:
     """Work the report out again in the background, with other metrics or without some spans."""
-    return asking.start(call, key, body)
+    return requests.start(call, key, body)
 
 
 @reads("/experiments/<key>/analyses", answer=ReanalysisList)
 def list_reanalyses(call: Call, key: str) -> ReanalysisList:
     """List an experiment's latest re-analyses, newest first."""
-    return asking.latest(call, key)
+    return requests.latest(call, key)
 
 
 @reads("/experiments/<key>/analyses/<id>", query=StatusQuery, answer=Reanalysis)
 def get_reanalysis(call: Call, key: str, id: str, query: StatusQuery) -> Reanalysis:
     """Give a re-analysis's progress, and then its report."""
-    return asking.read(call, key, id, segment=query.segment)
+    return requests.read(call, key, id, segment=query.segment)
 
 
 @reads("/experiments/<key>/events", query=Page, answer=EventList)

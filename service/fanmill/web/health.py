@@ -5,7 +5,7 @@ from msgspec import Struct
 
 from fanmill.app.call import Call
 from fanmill.domain.errors import Unavailable
-from fanmill.storage.database import UNREACHABLE
+from fanmill.storage.sql.database import UNREACHABLE
 from fanmill.web.api import endpoint
 
 blueprint = Blueprint("health", __name__)

@@ -11,8 +11,8 @@ from msgspec import Struct, field, json, structs
 
 from fanmill.app.call import Call
 from fanmill.app.catalog import View
-from fanmill.app.deciding import choose
-from fanmill.app.deciding.requests import Attribute, ChooseRequest
+from fanmill.app.decisions import choose
+from fanmill.app.decisions.requests import Attribute, ChooseRequest
 from fanmill.app.parsing import convert
 from fanmill.domain.arms import payload_type
 from fanmill.domain.errors import Invalid, Refusal

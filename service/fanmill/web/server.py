@@ -118,8 +118,8 @@ class _Application(BaseApplication):  # type: ignore[misc]
     def load(self) -> WSGIApplication:
         from fanmill.app.service import Service
         from fanmill.web.factory import create_app
+        from fanmill.web.overload import shed
         from fanmill.web.proxies import mount
-        from fanmill.web.shedding import shed
 
         service = Service(self._settings, cooperative=True)
         service.watch()

@@ -4,7 +4,7 @@ import re
 import pytest
 from sqlalchemy import event, select
 
-from fanmill.storage import tables
+from fanmill.storage.sql import tables
 from tests.support.command import cells, fanmill
 
 

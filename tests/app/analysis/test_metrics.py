@@ -3,7 +3,7 @@ from statistics import fmean
 
 import pytest
 
-from tests.support.api import arms_by_key, only
+from testbed.api import arms_by_key, only
 
 FIXED = {"type": "fixed"}
 ERRORS = {"event": "error", "goal": "minimize", "guardrail": {"margin": 0.2}}

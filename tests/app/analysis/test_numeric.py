@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from fanmill.domain.metrics import REWARD
-from fanmill.storage import covariates
-from fanmill.storage.outcomes import OutcomeTable
-from tests.support.api import arms_by_key, units_on
+from fanmill.storage.traffic import covariate_values
+from fanmill.storage.traffic.outcomes import OutcomeTable
+from testbed.api import arms_by_key, units_on
 from tests.support.command import fanmill
 
 DAY = 86400
@@ -94,7 +94,7 @@ def test_a_covariate_counts_only_what_had_arrived_under_ids_joined_an_hour_befor
     def read(connection):
         metric = api.as_admin.stored(connection, "test").definition.reward
         rows = OutcomeTable(1, REWARD).unfolded(connection, after=0, limit=10)
-        return covariates.attach(connection, metric, rows, scopes={0}).covariates
+        return covariate_values.attach(connection, metric, rows, scopes={0}).covariates
 
     np.testing.assert_equal(api.service.database.read(read), [[320, 1, 7], [0, 0, np.nan]])
 

@@ -7,10 +7,11 @@ import pytest
 from sqlalchemy import func, select
 
 from fanmill.domain.values import to_datetime
-from fanmill.storage import pending, tables
-from fanmill.storage.pending import PendingTotals
-from tests.support.api import arms_by_key
-from tests.support.processes import wait_for
+from fanmill.storage.sql import tables
+from fanmill.storage.traffic import pending
+from fanmill.storage.traffic.pending import PendingTotals
+from testbed.api import arms_by_key
+from testbed.processes import wait_for
 
 WEEK = 7 * 86400
 ERRORS = {"event": "error", "goal": "minimize", "guardrail": {"margin": 0.02}}

@@ -3,7 +3,7 @@ import json
 
 from fanmill.app.data import retention
 from fanmill.app.data.event_names import count_events
-from fanmill.storage import event_counts, event_log
+from fanmill.storage.traffic import event_counts, event_log
 
 DAY = 86400
 

@@ -12,8 +12,8 @@ import pytest
 from fanmill.app.data import export
 from fanmill.app.data.export import ExportQuery
 from fanmill.domain.errors import Conflict
+from testbed.processes import free_port
 from tests.support.command import fanmill, route
-from tests.support.processes import free_port
 
 PATH = "/admin/experiments/test/export"
 RATING = {"type": "bounded", "min": -2, "max": 5, "aggregation": "last", "window_seconds": 60}

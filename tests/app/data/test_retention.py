@@ -5,7 +5,8 @@ import pytest
 from sqlalchemy import func, select
 
 from fanmill.app.data import retention
-from fanmill.storage import purge, tables
+from fanmill.storage.maintenance import purge
+from fanmill.storage.sql import tables
 
 DAY = 86400
 RAW = ("decisions", "outcomes", "rewards")

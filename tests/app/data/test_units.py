@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 from sqlalchemy import select
 
-from fanmill.storage import decisions, outcomes, tables
+from fanmill.storage.sql import tables
+from fanmill.storage.traffic import decisions, outcomes
 
 ERRORS = [{"event": "error", "goal": "minimize"}]
 REVENUE = {"type": "bounded", "min": 0, "max": 100, "aggregation": "sum", "window_seconds": 60}
@@ -150,7 +151,7 @@ def overtake(api, monkeypatch, request):
         return units
 
     monkeypatch.setattr(decisions, "find", held_up)
-    monkeypatch.setattr("fanmill.storage.writer.URGENT_SECONDS", 60)
+    monkeypatch.setattr("fanmill.storage.sql.writer.URGENT_SECONDS", 60)
     with ThreadPoolExecutor() as pool:
         answer = pool.submit(request)
         assert found.wait(30)

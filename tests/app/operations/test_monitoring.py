@@ -1,5 +1,5 @@
-from tests.support.processes import free_port
-from tests.support.scraping import scrape
+from testbed.processes import free_port
+from testbed.scraping import scrape
 
 
 def test_requests_decisions_and_rewards_are_counted_with_no_users_text_in_a_label(quick_api):

@@ -7,7 +7,7 @@ from standardwebhooks import Webhook, WebhookVerificationError
 
 from fanmill.app.operations import webhooks
 from fanmill.app.operations.webhooks import WebhookSender
-from tests.support.api import only
+from testbed.api import only
 
 SECRET = "whsec_" + "c2VjcmV0" * 5 + "cw"
 

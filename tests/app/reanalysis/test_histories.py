@@ -4,10 +4,12 @@ import random
 
 import pytest
 
-from fanmill.app.reanalysis import recomputing
-from fanmill.app.reanalysis.batching import exits
+from fanmill.app.reanalysis import computation
+from fanmill.app.reanalysis.batches import exits
 from fanmill.app.reanalysis.from_log import LoggedRewards
-from fanmill.storage import experiments, records, tables
+from fanmill.storage.sql import tables
+from fanmill.storage.state import experiments
+from fanmill.storage.traffic import records
 
 AMOUNT = {"type": "bounded", "min": 0, "max": 10, "event": "order"}
 FIGURES = ("decisions", "rewards", "settled", "total", "mean", "observed_mean", "interval")
@@ -111,7 +113,7 @@ def compare_outcomes(api, connection):
 def test_an_empty_body_gives_the_live_report_and_the_log_gives_the_stored_outcomes(
     request, open_api, monkeypatch, seed, kind
 ):
-    monkeypatch.setattr(recomputing, "FIRST_PAGE", 7)
+    monkeypatch.setattr(computation, "FIRST_PAGE", 7)
     api = open_api(request.getfixturevalue(f"{kind}_url"))
     play(api, seed)
     live, again = api.status(segment="plan"), api.reanalyse()

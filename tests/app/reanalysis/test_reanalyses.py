@@ -5,10 +5,10 @@ from unittest.mock import patch
 import pytest
 
 from fanmill.app.data import retention
-from fanmill.app.reanalysis import running
-from fanmill.app.reanalysis.recomputing import Recomputation
+from fanmill.app.reanalysis import runner
+from fanmill.app.reanalysis.computation import Recomputation
 from fanmill.domain.errors import Unavailable
-from tests.support.api import arms_by_key, only
+from testbed.api import arms_by_key, only
 from tests.support.command import fanmill
 
 PATH = "/admin/experiments/test/analyses"
@@ -169,12 +169,12 @@ def test_one_whose_analyser_dies_is_taken_up_again_when_its_lease_ends(api):
         raise Unavailable("gone")
 
     with patch.object(Recomputation, "result", dying), pytest.raises(Unavailable):
-        running.reanalyse(api.service)
+        runner.reanalyse(api.service)
 
     states = []
     for seconds in (10, 11):
         api.clock.advance(seconds)
-        running.reanalyse(api.service)
+        runner.reanalyse(api.service)
         states.append(api.call("GET", PATH)["analyses"][0]["state"])
     assert states == ["running", "done"]
 
@@ -213,11 +213,11 @@ def test_a_wrong_body_is_refused_by_its_place(quick_api, body, words):
 
 def test_the_command_asks_waits_and_prints(commanded, monkeypatch):
     monkeypatch.setattr("fanmill.cli.admin.reanalyse.time.sleep", lambda _: None)
-    monkeypatch.setattr(running, "throttled", iter)
+    monkeypatch.setattr(runner, "throttled", iter)
     commanded.create(**FIXED, metrics=[{"event": "error"}])
     commanded.visit(range(100), only("b"))
     commanded.analyse(after=7200)
-    commanded.app.before_request_funcs[None] = [lambda: running.reanalyse(commanded.service)]
+    commanded.app.before_request_funcs[None] = [lambda: runner.reanalyse(commanded.service)]
 
     asked = [
         "--window",

@@ -8,8 +8,8 @@ from types import SimpleNamespace
 import httpx
 import pytest
 
-from fanmill.cli.admin.importing import sending
-from tests.support.api import CLIENT_KEY
+from fanmill.cli.admin.upload import sender
+from testbed.api import CLIENT_KEY
 from tests.support.command import cells, fanmill, route
 
 REVENUE = {"type": "bounded", "min": 0, "max": 10_000, "aggregation": "sum", "event": "purchase"}
@@ -43,7 +43,7 @@ def wire(monkeypatch):
 
     route(monkeypatch, httpx.MockTransport(answer))
     clock = SimpleNamespace(sleep=wire.pauses.append, monotonic=lambda: 1 + sum(wire.pauses))
-    monkeypatch.setattr(sending, "time", clock)
+    monkeypatch.setattr(sender, "time", clock)
     return wire
 
 
@@ -83,8 +83,8 @@ def test_a_nightly_file_counts_by_its_own_times_and_only_once(commanded, run):
 def test_an_import_that_is_killed_and_run_again_counts_each_row_once(commanded, run, monkeypatch):
     at = shop(commanded)
     rows = "unit,value,at\n" + "".join(f"a,{2**n},{at}\n" for n in range(6))
-    monkeypatch.setattr(sending, "MAX_BATCH_ITEMS", 2)
-    post = sending._post
+    monkeypatch.setattr(sender, "MAX_BATCH_ITEMS", 2)
+    post = sender._post
 
     def killed_before_the_second_answer(remote, batch):
         answers = post(remote, batch)
@@ -92,9 +92,9 @@ def test_an_import_that_is_killed_and_run_again_counts_each_row_once(commanded, 
             raise KeyboardInterrupt
         return answers
 
-    monkeypatch.setattr(sending, "_post", killed_before_the_second_answer)
+    monkeypatch.setattr(sender, "_post", killed_before_the_second_answer)
     run(rows, "--experiment", "test", code=1)
-    monkeypatch.setattr(sending, "_post", post)
+    monkeypatch.setattr(sender, "_post", post)
     assert statuses(run(rows, "--experiment", "test", "--json")) == {"recorded": 2, "duplicate": 4}
     assert revenue(commanded) == 63
 

@@ -4,7 +4,7 @@ import socket
 import httpx
 import pytest
 
-from tests.support.api import ADMIN_KEY, CLIENT_KEY
+from testbed.api import ADMIN_KEY, CLIENT_KEY
 from tests.support.command import LOCAL_URL, cells, fanmill, route
 
 

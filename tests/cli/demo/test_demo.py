@@ -9,8 +9,8 @@ from click.testing import CliRunner
 
 from fanmill.cli import main
 from fanmill.cli.demo.visitors import STORIES, Visitors, arrivals
-from fanmill.web.dashboard.words import POLICIES
-from tests.support.processes import Process, free_port, wait_for
+from fanmill.web.dashboard.display.words import POLICIES
+from testbed.processes import Process, free_port, wait_for
 
 
 def test_an_arm_goes_within_half_a_minute_and_a_winner_follows_within_one(quick_api):

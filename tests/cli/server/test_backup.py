@@ -8,8 +8,8 @@ from itertools import count
 
 import pytest
 
-from tests.conftest import migrated
-from tests.support.api import only
+from testbed.api import only
+from testbed.databases import migrated
 from tests.support.command import fanmill
 
 

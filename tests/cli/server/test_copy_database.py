@@ -4,12 +4,13 @@ from contextlib import closing
 import pytest
 from sqlalchemy import inspect
 
-from fanmill.storage import copy, database
-from fanmill.storage.database import open_engine
-from tests.faults.audit import Stored, recount
-from tests.faults.traffic import METRICS, create_experiments
+from fanmill.storage.maintenance import transfer
+from fanmill.storage.sql import database
+from fanmill.storage.sql.database import open_engine
+from testbed.faults.audit import Stored, recount
+from testbed.faults.traffic import METRICS, create_experiments
+from testbed.processes import free_port
 from tests.support.command import cells, fanmill
-from tests.support.processes import free_port
 
 AWKWARD = ["tab\there", "line\nbreak\r", "back\\slash", "\\N", "\\.", "ユーザー🙂", " padded "]
 
@@ -112,7 +113,7 @@ def test_a_source_that_a_server_has_open_is_refused(
 
 
 def test_nobody_can_write_to_the_source_during_the_copy(small_source):
-    with copy.sole_use(open_engine(small_source)), on_file(small_source) as file:  # noqa: SIM117
+    with transfer.sole_use(open_engine(small_source)), on_file(small_source) as file:  # noqa: SIM117
         with pytest.raises(sqlite3.OperationalError, match="locked"):
             file.execute("DELETE FROM decisions")
 

@@ -8,7 +8,7 @@ from itertools import count
 
 from dotenv import dotenv_values
 
-from tests.support.processes import Server, is_alive, wait_for
+from testbed.processes import Server, is_alive, wait_for
 
 RATES = {"a": 0.1, "b": 0.8, "c": 0.3}
 

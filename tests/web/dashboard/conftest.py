@@ -7,9 +7,9 @@ from playwright.sync_api import expect, sync_playwright
 from fanmill.app.access import sessions
 from fanmill.app.service import Service
 from fanmill.app.settings import Settings
-from fanmill.web.dashboard.pages import SESSION_COOKIE
-from tests.support.api import ADMIN_KEY, CLIENT_KEY, FakeClock, LocalApi
-from tests.support.processes import find_program
+from fanmill.web.dashboard.routing import SESSION_COOKIE
+from testbed.api import ADMIN_KEY, CLIENT_KEY, FakeClock, LocalApi
+from testbed.processes import find_program
 from tests.web.dashboard.visitor import Visitor
 
 PATIENCE_MILLIS = 60_000

@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 
 from fanmill.engine.audience import Audience
 from fanmill.inference.segments import label
-from fanmill.web.dashboard import audiences, lists
-from fanmill.web.dashboard.audiences import Condition
-from fanmill.web.dashboard.checking import WrongFields
+from fanmill.web.dashboard.forms import audiences, lists
+from fanmill.web.dashboard.forms.audiences import Condition
+from fanmill.web.dashboard.forms.validation import WrongFields
 
 TEXT = st.text(' ,"“\\\n\r\ta1.é\u00a0\u2028', max_size=6)
 SCALARS = st.one_of(TEXT, st.booleans(), st.integers(), st.floats(-1e300, 1e300))

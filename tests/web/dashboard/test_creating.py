@@ -4,12 +4,12 @@ from collections import Counter
 import pytest
 from werkzeug.datastructures import MultiDict
 
-from fanmill.app.managing.versions import digest
+from fanmill.app.management.versions import digest
 from fanmill.engine.analysis import Analysis
-from fanmill.web.dashboard import words
-from fanmill.web.dashboard.checking import WrongFields
-from fanmill.web.dashboard.forms import ExperimentForm
-from fanmill.web.dashboard.settings import STOP_RULES
+from fanmill.web.dashboard.display import words
+from fanmill.web.dashboard.forms.experiment_form import ExperimentForm
+from fanmill.web.dashboard.forms.settings import STOP_RULES
+from fanmill.web.dashboard.forms.validation import WrongFields
 
 TWO_ARMS = {"key": "test", "arms.key": ["a", "b"]}
 FIXED = {"policy.type": "fixed"}

@@ -5,7 +5,7 @@ from itertools import cycle
 import pytest
 
 from fanmill.lab.plan import PlanRequest, plan
-from fanmill.web.dashboard import words
+from fanmill.web.dashboard.display import words
 from tests.support.command import fanmill
 from tests.web.dashboard.visitor import Page
 

@@ -3,8 +3,8 @@
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.api import ADMIN_KEY
-from tests.support.processes import wait_for
+from testbed.api import ADMIN_KEY
+from testbed.processes import wait_for
 
 MARKUP = "<img src=x onerror=alert(1)>"
 SPILLING = """[...document.querySelectorAll(".top a, .heading .button, tbody td, .events li")]

@@ -2,7 +2,7 @@
 
 import csv
 
-from fanmill.web.dashboard.audiences import Condition
+from fanmill.web.dashboard.forms.audiences import Condition
 from tests.web.dashboard.visitor import Visitor
 
 PAGE = "/experiments/test"

@@ -6,11 +6,11 @@ import pytest
 from sqlalchemy import event
 
 from fanmill.app import figures
-from fanmill.app.reporting import overview
+from fanmill.app.reports import overview
 from fanmill.domain.findings import Comparison
 from fanmill.domain.metrics import Metric
-from fanmill.web.dashboard import words
-from fanmill.web.dashboard.results import Axis
+from fanmill.web.dashboard.display import words
+from fanmill.web.dashboard.display.results import Axis
 from tests.web.dashboard.visitor import Visitor, run_until_settled
 
 PAGE = "/experiments/test"

@@ -1,5 +1,5 @@
-from fanmill.app.reanalysis import running
-from tests.support.api import only
+from fanmill.app.reanalysis import runner
+from testbed.api import only
 from tests.web.dashboard.visitor import Visitor, new_key
 
 TAB, RESTART = "/experiments/test/reanalyses", "/experiments/test/restart"
@@ -25,7 +25,7 @@ def test_a_span_is_read_in_the_forms_time_zone_and_a_viewer_can_read_the_result(
     span = {"exclude.start": "2027-01-15T09:00", "exclude.end": "2027-01-15T09:01"}
 
     asked = admin.send(TAB, "/reanalyses", span | {"zone": "Europe/Berlin", "segments": "<b>"})
-    running.reanalyse(quick_api.service)
+    runner.reanalyse(quick_api.service)
 
     viewer = Visitor(quick_api)
     viewer.sign_in(new_key(quick_api, "viewer"))

@@ -5,8 +5,8 @@ import pytest
 
 from fanmill.app.access import sessions, sign_in_limits
 from fanmill.app.access.sign_in_limits import MOST_FAILURES, PERIOD_SECONDS
-from tests.support.api import ADMIN_KEY, CLIENT_KEY
-from tests.support.processes import Redis
+from testbed.api import ADMIN_KEY, CLIENT_KEY
+from testbed.processes import Redis
 from tests.web.dashboard.visitor import Visitor, new_key
 
 OPEN_TO_ALL = ("static", "sign_in", "sign_in_form", "follow_link")

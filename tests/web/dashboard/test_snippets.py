@@ -10,8 +10,8 @@ import pytest
 
 import fanmill_client
 from fanmill.app.settings import prepare_data_dir
-from tests.support.api import CLIENT_KEY
-from tests.support.processes import find_program
+from testbed.api import CLIENT_KEY
+from testbed.processes import find_program
 from tests.web.dashboard.visitor import Visitor
 
 AMOUNT = {"type": "bounded", "min": 0, "max": 500, "aggregation": "sum"}

@@ -7,7 +7,7 @@ from html.parser import HTMLParser
 
 import httpx
 
-from tests.support.api import ADMIN_KEY
+from testbed.api import ADMIN_KEY
 
 
 class Form:

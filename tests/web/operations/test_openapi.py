@@ -7,8 +7,8 @@ import jsonschema_rs
 import pytest
 import schemathesis
 
-from tests.support.api import ADMIN_KEY, only
-from tests.support.scraping import scrape
+from testbed.api import ADMIN_KEY, only
+from testbed.scraping import scrape
 
 HERE = Path(__file__).parent
 # For a longer search, set this to such as "--phases coverage,fuzzing --max-examples 200".

@@ -8,13 +8,14 @@ from msgspec import Meta, Struct, structs
 from sqlalchemy import Connection
 
 from fanmill.app.call import Call
-from fanmill.app.reporting.report import Page
+from fanmill.app.reports.report import Page
 from fanmill.domain.access import KEY_PREFIX, Caller, KeyPattern, Role, hash_key
 from fanmill.domain.audit import KeyCreated, KeyRevoked
 from fanmill.domain.errors import Conflict, Invalid, NotFound
 from fanmill.domain.values import Input, Key, to_datetime
-from fanmill.storage import experiments, keys
-from fanmill.storage.keys import StoredKey
+from fanmill.storage.access import key_hashes
+from fanmill.storage.access.key_hashes import StoredKey
+from fanmill.storage.state import experiments
 
 # The names under which the keys from the environment appear in the audit trail.
 _CONFIGURED = {"admin": "FANMILL_ADMIN_KEY", "client": "FANMILL_CLIENT_KEY"}
@@ -67,7 +68,7 @@ def create(call: Call, spec: KeySpec) -> NewKey:
     def write(connection: Connection) -> StoredKey:
         # This also makes whoever else is creating a key wait, so the name stays free.
         experiments.raise_revision(connection)
-        if spec.name in _CONFIGURED or keys.named(connection, spec.name):
+        if spec.name in _CONFIGURED or key_hashes.named(connection, spec.name):
             raise Conflict(
                 f"There is or was a key `{spec.name}`, and the audit trail must tell keys apart."
                 " Choose another `name`.",
@@ -75,7 +76,7 @@ def create(call: Call, spec: KeySpec) -> NewKey:
             )
         audit_trail = call.audit_trail(connection)
         audit_trail.add(None, KeyCreated(**structs.asdict(spec)))
-        return keys.add(connection, holder, now=audit_trail.now)
+        return key_hashes.add(connection, holder, now=audit_trail.now)
 
     stored = call.service.database.write(write)
     call.service.announce_change()
@@ -85,7 +86,7 @@ def create(call: Call, spec: KeySpec) -> NewKey:
 def list_keys(call: Call, page: Page) -> KeyList:
     """Oldest first, with the revoked ones."""
     after, limit = page.cursor or 0, page.limit
-    found = call.service.database.run(lambda db: keys.page(db, after=after, limit=limit + 1))
+    found = call.service.database.run(lambda db: key_hashes.page(db, after=after, limit=limit + 1))
     cursor = str(found[limit - 1].id) if len(found) > limit else None
     return KeyList(keys=[_view(one) for one in found[:limit]], next_cursor=cursor)
 
@@ -97,7 +98,7 @@ def revoke(call: Call, name: str) -> KeyView:
 
     def write(connection: Connection) -> StoredKey:
         experiments.raise_revision(connection)
-        found = keys.named(connection, name)
+        found = key_hashes.named(connection, name)
         if found is None:
             detail = f"There is no key `{name}`. They are listed at /admin/keys."
             raise NotFound(detail, code="unknown_key")
@@ -105,7 +106,7 @@ def revoke(call: Call, name: str) -> KeyView:
             return found
         audit_trail = call.audit_trail(connection)
         audit_trail.add(None, KeyRevoked(name, found.role))
-        return keys.revoke(connection, name, now=audit_trail.now)
+        return key_hashes.revoke(connection, name, now=audit_trail.now)
 
     stored = call.service.database.write(write)
     call.service.announce_change()

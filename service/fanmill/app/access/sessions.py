@@ -7,7 +7,7 @@ from sqlalchemy import Connection
 from fanmill.app.service import Service
 from fanmill.domain.access import Caller, hash_key
 from fanmill.domain.errors import Forbidden, Unauthorized
-from fanmill.storage import sessions
+from fanmill.storage.access import sessions
 
 SESSION_SECONDS = 7 * 86400
 # Hashed with a link's token, so that a session's token never passes for a link's.

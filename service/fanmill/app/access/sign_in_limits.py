@@ -11,7 +11,7 @@ from redis import Redis
 from fanmill.app.service import Service
 from fanmill.app.wording import duration
 from fanmill.domain.errors import Forbidden, TooMany, Unauthorized
-from fanmill.storage.redis_link import RedisDown
+from fanmill.storage.redis.link import RedisDown
 
 MOST_FAILURES = 10
 PERIOD_SECONDS = 300

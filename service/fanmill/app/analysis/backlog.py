@@ -14,9 +14,10 @@ from fanmill.engine.experiment import Experiment
 from fanmill.engine.folding import Folding
 from fanmill.inference.segments import SegmentEvidence
 from fanmill.inference.totals import Batch
-from fanmill.storage import analyses, covariates, experiments, outcomes
-from fanmill.storage.outcomes import Folded, OutcomeTable
-from fanmill.storage.pending import PendingTotals
+from fanmill.storage.state import evidence, experiments
+from fanmill.storage.traffic import covariate_values, outcomes
+from fanmill.storage.traffic.outcomes import Folded, OutcomeTable
+from fanmill.storage.traffic.pending import PendingTotals
 
 # These bound a pass, so that its transaction is short and other experiments get their turn.
 PASS_ROWS = LARGEST_BATCH
@@ -97,7 +98,9 @@ class Backlog:
         self._left_out += read[out]
         self.taken += int(out.sum())
         metric = self._experiment.definition.metric(self._number)
-        self._rows += covariates.attach(self._connection, metric, read[~out], scopes=self._scopes)
+        self._rows += covariate_values.attach(
+            self._connection, metric, read[~out], scopes=self._scopes
+        )
 
     def _take(self, folding: Folding, size: int) -> Batch:
         rows = self._rows[:size]
@@ -120,7 +123,7 @@ class Backlog:
     def _read_segments(self, folding: Folding, *, last: int) -> None:
         for number, name in enumerate(self._experiment.definition.segments):
             if name not in folding.segments:
-                stored = analyses.segment_evidence(self._connection, self._experiment.id, number)
+                stored = evidence.segment_evidence(self._connection, self._experiment.id, number)
                 folding.segments[name] = SegmentEvidence.load(stored)
         if last > self._attributes_until:
             # Of all the rows at hand, which saves a young experiment a query for each tiny batch.

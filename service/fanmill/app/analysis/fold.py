@@ -16,8 +16,9 @@ from fanmill.domain.values import Millis
 from fanmill.engine.analysis import Analysis
 from fanmill.engine.experiment import UnreadableExperiment
 from fanmill.engine.folding import Folding
-from fanmill.storage import analyses, experiments, pending
-from fanmill.storage.dialect import snapshot, transaction
+from fanmill.storage.sql.dialect import snapshot, transaction
+from fanmill.storage.state import evidence, experiments
+from fanmill.storage.traffic import pending
 
 
 class FoldResult(Struct, frozen=True, kw_only=True):
@@ -40,7 +41,7 @@ def fold(
             raise Unreadable(experiment.cause)
         if experiment is None or experiment.ended:
             return FoldResult(wake_at=None)
-        stored = analyses.load(connection, experiment_id)
+        stored = evidence.load(connection, experiment_id)
         change = pending.correction(connection, experiment, stored.findings)
     analysis, now = Analysis.load(experiment.definition, stored.dumped), service.clock.now()
     folding = Folding(analysis, now=now, steer=experiment.state == "running", history=True)
@@ -70,12 +71,12 @@ def fold(
     )
     segments = [segment.dump() for segment in folding.segments.values()]
     with transaction(connection):
-        analyses.claim(connection, experiment_id, version=stored.version)
+        evidence.claim(connection, experiment_id, version=stored.version)
         for backlog in backlogs:
             backlog.stamp()
         change.append(connection, now=now)
         for segment, data in enumerate(segments):
-            analyses.save_segment(connection, experiment_id, segment, data)
+            evidence.save_segment(connection, experiment_id, segment, data)
         store(service.audit_trail(connection), revision)
     if revision.after.allocation.active != experiment.allocation.active:
         # Another metric may have been waiting for a decision of the arm that went out.

@@ -2,15 +2,15 @@
 
 from msgspec import Struct, structs
 
-from fanmill.app.analysis.verdicts import verdicts
+from fanmill.app.analysis.announcements import verdicts
 from fanmill.domain.allocation import AllocationState, ArmState
 from fanmill.domain.findings import Findings
 from fanmill.domain.values import Millis
 from fanmill.engine.analysis import Analysis
 from fanmill.engine.experiment import Experiment
 from fanmill.engine.history import Point, deserves_point, point
-from fanmill.storage import analyses, experiments
-from fanmill.storage.audit import AuditTrail
+from fanmill.storage.state import evidence, experiments
+from fanmill.storage.state.audit import AuditTrail
 
 
 class Revision(Struct, frozen=True, kw_only=True):
@@ -57,8 +57,8 @@ def _roles(allocation: AllocationState) -> list[tuple[ArmState, bool]]:
 def store(audit_trail: AuditTrail, revision: Revision) -> None:
     """The caller has claimed the experiment's analysis, in the audit trail's transaction."""
     connection, before, after = audit_trail.connection, revision.before, revision.after
-    analyses.save(connection, after.id, revision.analysis, revision.findings)
-    analyses.add_points(connection, after.id, revision.points)
+    evidence.save(connection, after.id, revision.analysis, revision.findings)
+    evidence.add_points(connection, after.id, revision.points)
     if after.definition is not before.definition or after != before:
         experiments.save(connection, after, now=audit_trail.now)
     if after.allocation.epoch != before.allocation.epoch:

@@ -10,8 +10,8 @@ from sqlalchemy import Connection
 from fanmill.app.call import Call
 from fanmill.app.service import Service
 from fanmill.domain.values import DAY_MILLIS, Millis, to_datetime
-from fanmill.storage import event_counts
-from fanmill.storage.event_counts import MAX_NAMES, Hour
+from fanmill.storage.traffic import event_counts
+from fanmill.storage.traffic.event_counts import MAX_NAMES, Hour
 
 # On PostgreSQL, a row this young may yet be followed by one with a lower id.
 SETTLE_MILLIS = 5000

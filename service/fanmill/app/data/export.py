@@ -29,9 +29,9 @@ from fanmill.app.data.records import (
 )
 from fanmill.domain.values import Input
 from fanmill.engine.experiment import Definition, Experiment
-from fanmill.storage import event_log, records
-from fanmill.storage.json_text import dump
-from fanmill.storage.records import StoredDecision
+from fanmill.storage.sql.json_text import dump
+from fanmill.storage.traffic import event_log, records
+from fanmill.storage.traffic.records import StoredDecision
 
 T = TypeVar("T")
 Format = Literal["csv", "jsonl"]

@@ -14,11 +14,12 @@ from fanmill.domain.metrics import Metric
 from fanmill.domain.rewards import RewardStatus
 from fanmill.domain.values import to_datetime
 from fanmill.engine.experiment import Definition, Experiment
-from fanmill.storage import experiments, records
-from fanmill.storage.event_log import Logged
-from fanmill.storage.json_text import load
-from fanmill.storage.records import StoredDecision, StoredOutcome, StoredReward
-from fanmill.storage.tables import LEFT_OUT
+from fanmill.storage.sql.json_text import load
+from fanmill.storage.sql.tables import LEFT_OUT
+from fanmill.storage.state import experiments
+from fanmill.storage.traffic import records
+from fanmill.storage.traffic.event_log import Logged
+from fanmill.storage.traffic.records import StoredDecision, StoredOutcome, StoredReward
 
 OutcomeStatus = Literal["counted", "pending", "left_out"]
 

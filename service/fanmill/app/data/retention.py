@@ -9,7 +9,9 @@ from fanmill.app.data.pacing import throttled
 from fanmill.app.service import Service
 from fanmill.domain.audit import Purged
 from fanmill.domain.values import DAY_MILLIS
-from fanmill.storage import event_log, experiments, purge
+from fanmill.storage.maintenance import purge
+from fanmill.storage.state import experiments
+from fanmill.storage.traffic import event_log
 
 # A worker that has yet to hear of an experiment's end may still be writing to it.
 SETTLE_MILLIS = 10_000

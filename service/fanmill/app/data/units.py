@@ -16,18 +16,19 @@ from fanmill.app.data.records import (
     logged_records,
     reward_records,
 )
-from fanmill.app.deciding import placing
+from fanmill.app.decisions import placement
 from fanmill.domain.audit import UnitErased
 from fanmill.domain.errors import Unreadable
 from fanmill.domain.values import Identifier, Input, Millis
 from fanmill.engine.experiment import Experiment
 from fanmill.engine.participation import Visitor
 from fanmill.inference.segments import SegmentEvidence, label
-from fanmill.storage import analyses, event_log, experiments, reanalyses, records, units
-from fanmill.storage.dialect import Lock, take_lock, transaction
-from fanmill.storage.json_text import load
-from fanmill.storage.records import StoredDecision
-from fanmill.storage.tables import LEFT_OUT
+from fanmill.storage.sql.dialect import Lock, take_lock, transaction
+from fanmill.storage.sql.json_text import load
+from fanmill.storage.sql.tables import LEFT_OUT
+from fanmill.storage.state import evidence, experiments, reanalyses
+from fanmill.storage.traffic import event_log, records, units
+from fanmill.storage.traffic.records import StoredDecision
 
 MOST_EVENTS = 1000
 
@@ -131,7 +132,7 @@ def _forget_segments(connection: Connection, ids: list[str], experiment_ids: set
     """An attribute's value names a segment's row, until the last unit to have it is erased."""
     found = experiments.with_ids(connection, experiment_ids)
     named = {one.id: one.definition.segments for one in found if one.definition.segments}
-    analyses.outdate(connection, named)
+    evidence.outdate(connection, named)
     # Read again, since an analyser may have folded one while we waited for the claims.
     for made in units.decisions_of(connection, ids):
         if made.batch in (None, LEFT_OUT) or not made.attributes:
@@ -142,10 +143,10 @@ def _forget_segments(connection: Connection, ids: list[str], experiment_ids: set
                 continue
             # A newer release's evidence must not stand in the way of the rest of the erasure.
             with suppress(Unreadable):
-                stored = analyses.segment_evidence(connection, made.experiment_id, number)
-                evidence = SegmentEvidence.load(stored)
-                evidence.forget(value)
-                analyses.save_segment(connection, made.experiment_id, number, evidence.dump())
+                stored = evidence.segment_evidence(connection, made.experiment_id, number)
+                segment = SegmentEvidence.load(stored)
+                segment.forget(value)
+                evidence.save_segment(connection, made.experiment_id, number, segment.dump())
 
 
 def _enrolment(
@@ -158,8 +159,8 @@ def _enrolment(
     now: Millis,
 ) -> Enrolment:
     (decision,) = decision_records(connection, experiment, [made])
-    case = placing.Case.of(view, experiment, Visitor(unit, decision.attributes))
-    placing.look_up(connection, view, [case])
+    case = placement.Case.of(view, experiment, Visitor(unit, decision.attributes))
+    placement.look_up(connection, view, [case])
     current = experiment.definition.arms[case.place(now).arm]
     stored = sorted(records.rewards_of(connection, [made.id]), key=lambda reward: reward.at)
     rewards = reward_records(experiment.definition, stored, {made.id: made})

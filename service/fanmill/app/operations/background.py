@@ -14,12 +14,12 @@ from collections.abc import Callable
 from functools import partial
 from typing import NoReturn
 
-from fanmill.app.analysis.analyse import analyse
+from fanmill.app.analysis.analyser import analyse
 from fanmill.app.data.event_names import count_events
 from fanmill.app.data.retention import apply_retention
 from fanmill.app.operations.logs import configure_logs
 from fanmill.app.operations.webhooks import WebhookSender
-from fanmill.app.reanalysis.running import reanalyse
+from fanmill.app.reanalysis.runner import reanalyse
 from fanmill.app.service import Service
 from fanmill.app.settings import read_settings
 from fanmill.domain.errors import Overloaded, Unavailable

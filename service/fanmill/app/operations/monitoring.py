@@ -18,9 +18,9 @@ from fanmill.domain.errors import Overloaded, Unavailable
 from fanmill.domain.rewards import RewardStatus
 from fanmill.engine.experiment import Experiment
 from fanmill.engine.participation import Reason
-from fanmill.storage import backlog
-from fanmill.storage.redis_link import RedisDown
-from fanmill.storage.spool import SET_ASIDE, STREAM
+from fanmill.storage.redis.link import RedisDown
+from fanmill.storage.redis.spool import SET_ASIDE, STREAM
+from fanmill.storage.state import backlog
 
 
 def exposition(service: Service) -> bytes:

@@ -13,9 +13,9 @@ from fanmill.app.data import units
 from fanmill.domain.audit import RewardsDiscarded
 from fanmill.domain.errors import Unavailable
 from fanmill.domain.values import Input, to_datetime
-from fanmill.storage import units as stored_units
-from fanmill.storage.redis_link import RedisDown
-from fanmill.storage.spool import SET_ASIDE, STREAM, Entry, Spool
+from fanmill.storage.redis.link import RedisDown
+from fanmill.storage.redis.spool import SET_ASIDE, STREAM, Entry, Spool
+from fanmill.storage.traffic import units as stored_units
 
 EntryId = Annotated[str, Meta(pattern=r"^[0-9]{1,18}-[0-9]{1,18}$(?!\n)")]
 

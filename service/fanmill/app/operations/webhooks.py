@@ -14,13 +14,13 @@ import httpx
 import msgspec
 from msgspec import Struct
 
-from fanmill.app.reporting.summary import ended_after, ready_sentence
+from fanmill.app.reports.summary import ended_after, ready_sentence
 from fanmill.app.service import Service
 from fanmill.app.wording import counted, duration, named
 from fanmill.domain.audit import Concluded, Eliminated, HeldBack, Ready, Warned
-from fanmill.storage import outbox
-from fanmill.storage.audit import Event
-from fanmill.storage.outbox import Delivery
+from fanmill.storage.state import outbox
+from fanmill.storage.state.audit import Event
+from fanmill.storage.state.outbox import Delivery
 
 log = logging.getLogger(__name__)
 

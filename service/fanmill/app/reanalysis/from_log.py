@@ -18,9 +18,9 @@ from fanmill.domain.rewards import (
     rewarded,
 )
 from fanmill.engine.experiment import Experiment
-from fanmill.storage import aliases, decisions, event_log
-from fanmill.storage.event_log import BY_EVENT, Logged
-from fanmill.storage.records import StoredDecision
+from fanmill.storage.traffic import aliases, decisions, event_log
+from fanmill.storage.traffic.event_log import BY_EVENT, Logged
+from fanmill.storage.traffic.records import StoredDecision
 
 
 class LoggedRewards:

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 
 from fanmill.app.figures import Units
 from fanmill.app.reanalysis.questions import Source
-from fanmill.app.reporting import claims
-from fanmill.app.reporting.answers import MeasuredArm, Report
+from fanmill.app.reports import claims
+from fanmill.app.reports.answers import MeasuredArm, Report
 from fanmill.app.wording import counted, duration, listed, named
 from fanmill.engine.experiment import Definition
 

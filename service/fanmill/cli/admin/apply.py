@@ -4,11 +4,11 @@ from pathlib import Path
 
 import click
 
-from fanmill.app.managing import reconcile
-from fanmill.app.managing.experiment_file import read_experiments
-from fanmill.app.managing.reconcile import PlannedRequest
-from fanmill.app.managing.specs import ExperimentSpec
-from fanmill.app.reporting.answers import ExperimentView, Report
+from fanmill.app.management import reconcile
+from fanmill.app.management.experiment_file import read_experiments
+from fanmill.app.management.reconcile import PlannedRequest
+from fanmill.app.management.specs import ExperimentSpec
+from fanmill.app.reports.answers import ExperimentView, Report
 from fanmill.cli.admin.remote import Refused, Remote, experiment_path, url_option
 from fanmill.cli.terminal import printable, say, warn
 from fanmill.domain.errors import Conflict, Invalid, Refusal

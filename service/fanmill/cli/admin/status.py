@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 import click
 from msgspec import Struct
 
-from fanmill.app.reporting import claims, summary
-from fanmill.app.reporting.answers import (
+from fanmill.app.reports import claims, summary
+from fanmill.app.reports.answers import (
     ArmReport,
     MeasuredArm,
     MetricReport,

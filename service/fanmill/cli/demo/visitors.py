@@ -9,9 +9,9 @@ import httpx
 import msgspec
 from msgspec import Struct
 
-from fanmill.app.deciding.requests import MAX_BATCH_ITEMS
-from fanmill.app.reporting.answers import EventList
-from fanmill.web.dashboard.words import happened
+from fanmill.app.decisions.requests import MAX_BATCH_ITEMS
+from fanmill.app.reports.answers import EventList
+from fanmill.web.dashboard.display.words import happened
 
 # Visitors a second: a slow start leaves time to open the link, and a trickle follows the rush.
 FIRST_RATE, RATE_GROWTH, RUSH_SECONDS, LAST_RATE = 60, 9, 60, 10

@@ -8,7 +8,7 @@ import numpy as np
 from click.core import ParameterSource
 from msgspec.structs import replace
 
-from fanmill.app.managing.specs import Delta
+from fanmill.app.management.specs import Delta
 from fanmill.cli.admin.remote import Remote
 from fanmill.cli.admin.status import show_report
 from fanmill.cli.lab import replay_live, replay_offline

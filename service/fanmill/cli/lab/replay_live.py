@@ -9,7 +9,7 @@ from itertools import count
 import msgspec
 from msgspec import Struct
 
-from fanmill.app.reporting.answers import Report
+from fanmill.app.reports.answers import Report
 from fanmill.cli.admin.remote import Problem, Refused, Remote
 from fanmill.cli.admin.status import fetch_report
 from fanmill.domain.errors import Conflict, Invalid, Unavailable

@@ -8,7 +8,7 @@ import click
 from fanmill.app.settings import read_settings
 from fanmill.cli.terminal import say
 from fanmill.domain.errors import Conflict, Invalid, NotFound
-from fanmill.storage.backup import back_up
+from fanmill.storage.maintenance.backup import back_up
 
 
 @click.command()

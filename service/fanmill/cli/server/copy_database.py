@@ -10,8 +10,8 @@ from sqlalchemy import URL, exc, make_url
 from fanmill.app.settings import ENCODED, POSTGRES_URL, read_settings
 from fanmill.cli.terminal import print_table, progress, say
 from fanmill.domain.errors import Invalid
-from fanmill.storage.copy import copy_all, row_counts, sole_use
-from fanmill.storage.database import open_engine
+from fanmill.storage.maintenance.transfer import copy_all, row_counts, sole_use
+from fanmill.storage.sql.database import open_engine
 
 
 @click.command()

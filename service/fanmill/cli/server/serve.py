@@ -8,9 +8,9 @@ from redis import RedisError
 
 from fanmill.app.settings import KEY_VARIABLES, keys_file, prepare_data_dir
 from fanmill.domain.errors import Invalid
-from fanmill.storage.database import open_engine
-from fanmill.storage.migrate import migrate
-from fanmill.storage.redis_link import open_pool
+from fanmill.storage.maintenance.migration import migrate
+from fanmill.storage.redis.link import open_pool
+from fanmill.storage.sql.database import open_engine
 
 MOST_DEFAULT_WORKERS = 4
 

@@ -1,33 +1,13 @@
 """The pages for people."""
 
-from fanmill.web.dashboard import (
-    actions,
-    creating,
-    editing,
-    estimating,
-    keys,
-    programme,
-    reading,
-    reanalysing,
-    records,
-    reference,
-    signing_in,
-    trying,
-)
-from fanmill.web.dashboard.pages import blueprint
+from importlib import import_module
+from pkgutil import iter_modules
 
-__all__ = [
-    "actions",
-    "blueprint",
-    "creating",
-    "editing",
-    "estimating",
-    "keys",
-    "programme",
-    "reading",
-    "reanalysing",
-    "records",
-    "reference",
-    "signing_in",
-    "trying",
-]
+from fanmill.web.dashboard import pages
+from fanmill.web.dashboard.routing import blueprint
+
+# Importing a page's module adds its routes to the blueprint.
+for _module in iter_modules(pages.__path__):
+    import_module(f"{pages.__name__}.{_module.name}")
+
+__all__ = ["blueprint"]

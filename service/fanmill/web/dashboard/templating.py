@@ -10,9 +10,10 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
 from fanmill.app import figures, wording
-from fanmill.app.managing.versions import version
-from fanmill.web.dashboard import audiences, fields, overrides, words
-from fanmill.web.dashboard.checking import blamed
+from fanmill.app.management.versions import version
+from fanmill.web.dashboard.display import words
+from fanmill.web.dashboard.forms import audiences, fields, overrides
+from fanmill.web.dashboard.forms.validation import blamed
 
 
 def with_code(text: str) -> Markup:

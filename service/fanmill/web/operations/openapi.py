@@ -12,9 +12,9 @@ from flask import Flask
 from msgspec import Struct
 from werkzeug.routing import Rule
 
-from fanmill.app.deciding.choose import Choice
-from fanmill.app.deciding.recording import Receipt
-from fanmill.app.deciding.requests import MAX_BATCH_ITEMS, ChooseRequest, RewardRequest
+from fanmill.app.decisions.choose import Choice
+from fanmill.app.decisions.requests import MAX_BATCH_ITEMS, ChooseRequest, RewardRequest
+from fanmill.app.decisions.reward_records import Receipt
 from fanmill.domain.arms import ArmKey
 from fanmill.domain.values import Key
 from fanmill.web import ofrep

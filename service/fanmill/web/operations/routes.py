@@ -15,7 +15,7 @@ from fanmill.app.data.export import ExportQuery
 from fanmill.app.data.units import Erasure, UnitQuery, UnitReport
 from fanmill.app.operations import monitoring, set_aside
 from fanmill.app.operations.set_aside import Discarded, Discarding, SetAsideList, SetAsidePage
-from fanmill.app.reporting.report import Page
+from fanmill.app.reports.report import Page
 from fanmill.web.api import download, endpoint, respond
 from fanmill.web.operations.openapi import Download, specification
 

@@ -6,6 +6,8 @@ from typing import Any
 import msgspec
 from msgspec import Struct, inspect, structs
 
+from fanmill.domain.field_docs import field_docs
+
 Schema = dict[str, Any]
 
 _PLACE = "#/components/schemas/"
@@ -41,7 +43,12 @@ def _generate(kinds: Iterable[Any]) -> tuple[dict[Any, Schema], dict[str, Schema
     given = list(kinds)
     every = list(dict.fromkeys([*given, *_structs_in(inspect.multi_type_info(given), set())]))
     schemas, components = msgspec.json.schema_components(every, ref_template=_PLACE + "{name}")
-    return dict(zip(every, schemas, strict=True)), components
+    by_type = dict(zip(every, schemas, strict=True))
+    for struct, name in _struct_names(by_type):
+        for field in structs.fields(struct):
+            if text := field_docs(struct).get(field.name):
+                components[name]["properties"][field.encode_name]["description"] = text
+    return by_type, components
 
 
 def _structs_in(node: object, seen: set[int]) -> Iterator[Any]:

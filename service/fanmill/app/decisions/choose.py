@@ -1,0 +1,243 @@
+"""Choosing an arm for a unit."""
+
+import secrets
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from copy import copy
+from functools import partial
+from typing import Any, cast
+
+from msgspec import Struct
+from sqlalchemy import Connection
+
+from fanmill.app import telemetry
+from fanmill.app.call import Call
+from fanmill.app.catalog import View
+from fanmill.app.decisions import tickets
+from fanmill.app.decisions.placement import Case, look_up
+from fanmill.app.decisions.requests import ChooseRequest
+from fanmill.app.service import Service
+from fanmill.domain.errors import Forbidden, Refusal, Unavailable
+from fanmill.domain.metrics import REWARD
+from fanmill.domain.values import Millis
+from fanmill.engine.experiment import Experiment
+from fanmill.engine.participation import Placement, Previewed, Reason, Visitor, Why, needs_look_up
+from fanmill.storage.sql.dialect import Lock, take_lock, transaction
+from fanmill.storage.sql.json_text import dump
+from fanmill.storage.sql.writer import PartlyStored, weigh
+from fanmill.storage.state import experiments
+from fanmill.storage.traffic import counts, decisions
+from fanmill.storage.traffic.decisions import NewDecision
+
+
+class Choice(Struct):
+    """`probability`, `epoch` and `revision` are there for `assigned` and `sticky`, else null.
+
+    `why` says what kept out a unit that is `not_enrolled`. A preview that would store a decision
+    has a `ticket`. The answer holds for as long as /revisions gives the same `revision`.
+    """
+
+    experiment: str
+    unit: str
+    arm: str
+    payload: Any
+    reason: Reason
+    probability: float | None = None
+    epoch: int | None = None
+    why: Why | None = None
+    ticket: str | None = None
+    revision: str | None = None
+
+
+class _Question(Struct):
+    request: ChooseRequest
+    case: Case
+
+
+# An experiment's probabilities in a past epoch, by its id and that epoch.
+_Earlier = dict[tuple[int, int], list[float]]
+
+
+def choose(call: Call, request: ChooseRequest) -> Choice:
+    (result,) = choose_many(call, [request])
+    if isinstance(result, Refusal):
+        raise result
+    return result
+
+
+def choose_many(call: Call, requests: Sequence[ChooseRequest]) -> list[Choice | Refusal]:
+    """An answer for each request, in order. New decisions are committed before it returns."""
+    service, outage = call.service, None
+    try:
+        view = service.catalog.covering(request.experiment for request in requests)
+    except Refusal as refusal:
+        view, outage = service.catalog.view, refusal
+    now = service.clock.now()
+    results: list[Choice | Refusal | None] = []
+    waiting: list[_Question] = []
+    for request in requests:
+        try:
+            question = _question(call, view, request, now)
+            case = question.case
+            if needs_look_up(case.experiment, case.holdout, case.visitor, now=now):
+                results.append(None)
+                waiting.append(question)
+            else:
+                results.append(_choice(view, question, case.place(now), {}, now=now))
+        except Refusal as refusal:
+            results.append(outage if outage and refusal.status == 404 else refusal)
+    decided = iter(_with_database(service, waiting))
+    answers = [next(decided) if result is None else result for result in results]
+    for reason, count in Counter(a.reason for a in answers if isinstance(a, Choice)).items():
+        telemetry.decisions(reason).inc(count)
+    return answers
+
+
+def _question(call: Call, view: View, request: ChooseRequest, now: Millis) -> _Question:
+    if request.force is not None and call.caller and call.caller.role == "browser":
+        raise Forbidden("A browser key cannot `force` an arm. Add the unit to `overrides` instead.")
+    experiment = call.cached(view, request.experiment)
+    unit = secrets.token_hex(16) if request.unit is None else str(request.unit)
+    if request.ticket is None:
+        visitor = Visitor(unit, request.attributes or {}, request.force)
+    else:
+        try:
+            ticket = tickets.read(view.ticket_secret, experiment, unit, request.ticket, now=now)
+        except Refusal:
+            # The worker that issued it may have heard of a restart before this one.
+            latest = _refreshed(call.service)
+            if latest.revision <= view.revision:
+                raise
+            return _question(call, latest, request, now)
+        visitor = Visitor(unit, ticket.attributes, None, ticket.decisions)
+    return _Question(request, Case.of(view, experiment, visitor))
+
+
+def _refreshed(service: Service) -> View:
+    try:
+        return service.catalog.refresh()
+    except Refusal:
+        return service.catalog.view
+
+
+def _with_database(service: Service, questions: list[_Question]) -> Sequence[Choice]:
+    try:
+        return service.writer.submit(_decide, questions) if questions else ()
+    except PartlyStored as partly:
+        rest = questions[len(partly.results) :]
+        return [*partly.results, *(_degraded(service, question) for question in rest)]
+    except Unavailable:
+        return [_degraded(service, question) for question in questions]
+
+
+def _degraded(service: Service, question: _Question) -> Choice:
+    """By the same steps, as for a unit with no decisions. A ticket's arm is the one it showed."""
+    view, now, case = service.catalog.view, service.clock.now(), question.case
+    arms = len(case.experiment.allocation.arms)
+    if any(one.arm >= arms for one in case.visitor.previewed or ()):
+        case.visitor = Visitor(case.visitor.id, case.visitor.attributes)
+    placement = case.place(now)
+    if not question.request.preview and (case.holdout or not case.experiment.ended):
+        placement = Placement(placement.arm, "degraded", placement.step)
+    return _choice(view, question, placement, {}, now=now)
+
+
+def _choice(
+    view: View, question: _Question, placement: Placement, earlier: _Earlier, *, now: Millis
+) -> Choice:
+    case = question.case
+    experiment, unit, epoch = case.experiment, case.visitor.id, placement.epoch
+    arm = experiment.definition.arms[placement.arm]
+    choice = Choice(experiment.key, unit, arm.key, arm.payload, placement.reason)
+    if question.request.preview and placement.step != "force":
+        choice.reason = "preview"
+        if shown := tuple(
+            Previewed(e.id, p.arm, p.epoch or 0) for e, _, p in case.enrolments(placement)
+        ):
+            attributes = dict(case.visitor.attributes)
+            choice.ticket = tickets.issue(
+                view.ticket_secret, experiment, unit, shown, attributes, now=now
+            )
+    elif epoch is not None:
+        allocation = experiment.allocation
+        shares = (
+            allocation.probabilities if epoch == allocation.epoch else earlier[experiment.id, epoch]
+        )
+        choice.probability, choice.epoch = shares[placement.arm], epoch
+        choice.revision = experiment.revision
+    elif placement.reason == "not_enrolled":
+        choice.why = cast(Why, placement.step)
+    return choice
+
+
+def _decide(service: Service, connection: Connection, asked: list[_Question]) -> list[Choice]:
+    """The writer's work for one group. Returning units cost two reads and no lock."""
+    view = service.catalog.view
+    # Copies, since a request that has timed out answers from its own while we go on.
+    questions = [_Question(one.request, copy(one.case)) for one in asked]
+    for question in questions:
+        question.case.catch_up(view)
+    placements: dict[int, Placement] = {}
+    open_questions, weighing = list(range(len(questions))), partial(weigh, connection)
+    while open_questions:
+        cases = [questions[n].case for n in open_questions]
+        # Once some are stored, the group can no longer be begun anew.
+        look_up(connection, view, cases, None if placements else weighing)
+        # After the look-up, so that it knows every arm that another worker has served.
+        before, view, now = view, service.catalog.sync(connection), service.clock.now()
+        if view is not before and sum(case.catch_up(view) for case in cases):
+            continue
+        new: dict[int, list[tuple[Experiment, NewDecision]]] = {}
+        for n in open_questions:
+            case = questions[n].case
+            placements[n] = placement = case.place(now)
+            if not questions[n].request.preview and (made := _decisions(case, placement, now)):
+                new[n] = made
+        # Whoever lost a race, to another request or to an alias, is looked up again.
+        open_questions = _enrol(connection, new, now=now) if new else []
+    past = {
+        (question.case.experiment.id, epoch)
+        for n, question in enumerate(questions)
+        if (epoch := placements[n].epoch) and epoch != question.case.experiment.allocation.epoch
+    }
+    earlier = experiments.allocations(connection, past) if past else {}
+    return [_choice(view, one, placements[n], earlier, now=now) for n, one in enumerate(questions)]
+
+
+def _decisions(
+    case: Case, placement: Placement, now: Millis
+) -> list[tuple[Experiment, NewDecision]]:
+    if not (enrolments := case.enrolments(placement)):
+        return []
+    attributes = dump(case.visitor.attributes) if case.visitor.attributes else None
+    return [
+        (e, NewDecision(e.id, unit.root, unit.ids, own.arm, own.epoch or 0, now, attributes))
+        for e, unit, own in enrolments
+    ]
+
+
+def _enrol(
+    connection: Connection, new: dict[int, list[tuple[Experiment, NewDecision]]], *, now: Millis
+) -> list[int]:
+    """Store the first decision for each unit, and give the questions whose last was not stored."""
+    added: counts.Deltas = defaultdict(counts.Delta)
+    first = {one[:2]: one for made in reversed(new.values()) for _, one in made}
+    lost, opened = [], []
+    with transaction(connection):
+        take_lock(connection, Lock.ALIASES, shared=True)
+        stored = decisions.add(connection, list(first.values()))
+        for n, made in new.items():
+            if made[-1][1][:2] not in stored:
+                lost.append(n)
+            for experiment, decision in made:
+                if (row_id := stored.pop(decision[:2], None)) is None:
+                    continue
+                change = added[decision.experiment_id, REWARD, decision.arm, decision.epoch]
+                change.decisions += 1
+                change.pending += 1
+                for number in range(1, 1 + len(experiment.definition.metrics)):
+                    added[decision.experiment_id, number, decision.arm, decision.epoch].pending += 1
+                    opened.append((row_id, number, decision))
+        decisions.add_outcomes(connection, opened)
+        counts.add(connection, added, now=now)
+    return lost

@@ -1,0 +1,281 @@
+"""Storing a group of rewards: in the log, and in the outcome of the decision that each is for."""
+
+import secrets
+from collections import Counter, defaultdict
+from functools import partial
+
+from msgspec import Struct
+from sqlalchemy import Connection
+
+from fanmill.app.call import Call
+from fanmill.app.catalog import View
+from fanmill.app.decisions.placement import Case
+from fanmill.app.service import Service
+from fanmill.domain.access import covers
+from fanmill.domain.errors import Refusal
+from fanmill.domain.metrics import REWARD, Metric
+from fanmill.domain.rewards import (
+    Decision,
+    Outcome,
+    Reward,
+    RewardStatus,
+    addressed_value,
+    aggregate,
+    event_value,
+    judge,
+    rewarded,
+)
+from fanmill.domain.values import Millis
+from fanmill.engine.experiment import Experiment
+from fanmill.engine.participation import Unit, Visitor
+from fanmill.inference.scale import Scale
+from fanmill.storage.sql.dialect import transaction
+from fanmill.storage.sql.tables import MISSPELT, NO_ARM
+from fanmill.storage.sql.writer import weigh
+from fanmill.storage.traffic import counts, decisions, event_log, rewards, units
+from fanmill.storage.traffic.event_log import BY_EVENT, Logged
+
+# So many of a group's rewards that found no decision are checked for a misspelt unit.
+MISSES_CHECKED = 10
+# How far apart two nodes' readings of the database's clock may be.
+CLOCK_SLACK_MILLIS = 1000
+# Locking a unit's first few decisions is enough to make its rewards take turns.
+LOCKED_DECISIONS = 3
+
+
+class RewardResult(Struct, omit_defaults=True, gc=False):
+    """`metric` is there only for a further metric. A queued event has no `experiment` yet."""
+
+    experiment: str | None
+    arm: str | None
+    status: RewardStatus
+    metric: str | None = None
+
+
+class Receipt(Struct):
+    results: list[RewardResult]
+
+
+class _Arrival(Struct):
+    """One reward, and what has become of it. `event` is None for one that is not to be logged."""
+
+    reward: Reward
+    results: list[RewardResult]
+    # Never before a decision that it found, so that the log tells which ones it could find.
+    at: Millis
+    event: str | None = None
+    experiment_id: int = BY_EVENT
+    matched: bool = False
+
+    def logged(self, event: str) -> Logged:
+        one, value = self.reward, self.reward.value
+        sent = None if value is None else float(value), isinstance(value, bool)
+        whose = one.unit, event, self.experiment_id, one.token, one.scope, one.keyed
+        return Logged(*whose, *sent, one.at, self.at, self.matched)
+
+
+class _Claim(Struct):
+    """One reward's claim on one metric of one experiment."""
+
+    arrival: _Arrival
+    experiment: Experiment
+    metric: int
+    value: float | None
+
+    @property
+    def reward(self) -> Reward:
+        return self.arrival.reward
+
+
+def record(
+    service: Service, connection: Connection, arrived: list[Reward]
+) -> list[Receipt | Refusal]:
+    """The writer's work for one group."""
+    receipts: list[Receipt | Refusal] = []
+    claims: list[_Claim] = []
+    view = service.catalog.sync(connection)
+    weigh(connection, [len(view.listeners.get(one.event or "", ())) or 1 for one in arrived])
+    accepted: list[_Arrival] = []
+    for one in arrived:
+        arrival = _Arrival(one, [], one.arrived_at)
+        try:
+            claims += _claims(Call(service, None), view, arrival)
+        except Refusal as refusal:
+            receipts.append(refusal)
+        else:
+            receipts.append(Receipt(arrival.results))
+            accepted.append(arrival)
+    wanted = [(claim.experiment.id, claim.reward.unit) for claim in claims]
+    weighing = partial(_weigh, connection, arrived, claims)
+    found = decisions.find(connection, wanted, weighing) if claims else []
+    changes: counts.Deltas = defaultdict(counts.Delta)
+    matched = _match(connection, view, list(zip(claims, found, strict=True)), changes)
+    to_log = accepted if service.settings.event_days else []
+    if matched or changes or to_log:
+        with transaction(connection):
+            _apply(connection, matched, changes)
+            counts.add(connection, changes, now=service.clock.now())
+            event_log.append(connection, [one.logged(one.event) for one in to_log if one.event])
+    return receipts
+
+
+def _weigh(
+    connection: Connection, arrived: list[Reward], claims: list[_Claim], work: list[int]
+) -> None:
+    totals: Counter[int] = Counter()
+    for claim, weight in zip(claims, work, strict=True):
+        totals[id(claim.reward)] += weight
+    weigh(connection, [totals[id(one)] or 1 for one in arrived])
+
+
+def _claims(call: Call, view: View, arrival: _Arrival) -> list[_Claim]:
+    """An event that names an experiment too is a copy that `pass_on` made for it alone."""
+    one = arrival.reward
+    if one.event is not None:
+        listeners = view.listeners.get(one.event, [])
+        if one.scope:
+            listeners = [
+                (e, n) for e, n in listeners if covers(view.scopes.get(one.scope, ()), e.key)
+            ]
+        if one.experiment is None:
+            arrival.event = one.event
+        else:
+            named = call.cached(view, one.experiment)
+            listeners = [(e, n) for e, n in listeners if e.id == named.id]
+        return [
+            _Claim(arrival, e, n, event_value(e.definition.metric(n), one.value))
+            for e, n in listeners
+        ]
+    experiment = call.cached(view, one.experiment or "")
+    value = addressed_value(experiment.definition.reward, one.value)
+    arrival.event, arrival.experiment_id = experiment.definition.reward.event, experiment.id
+    return [_Claim(arrival, experiment, REWARD, value)]
+
+
+def _match(
+    connection: Connection, view: View, claims: list[tuple[_Claim, Unit]], changes: counts.Deltas
+) -> list[tuple[_Claim, list[Decision]]]:
+    """The claims that have decisions. The others are answered and counted here."""
+    matched: list[tuple[_Claim, list[Decision]]] = []
+    missed: list[_Claim] = []
+    for claim, unit in claims:
+        # A decision made after the reward arrived is not its decision, nor one for an arm so new.
+        arms = len(claim.experiment.allocation.arms)
+        latest = claim.reward.arrived_at + CLOCK_SLACK_MILLIS if claim.reward.queued else None
+        made = [d for d in unit.decisions if d.arm < arms and (latest is None or d.at <= latest)]
+        if made:
+            matched.append((claim, made))
+            claim.arrival.at = max(claim.arrival.at, made[-1].at)
+        else:
+            _miss(view, claim, unit, changes)
+            missed += [claim] if claim.metric == REWARD and not unit.decisions else []
+    _count_misspelt(connection, missed[:MISSES_CHECKED], changes)
+    return matched
+
+
+def _miss(view: View, claim: _Claim, unit: Unit, changes: counts.Deltas) -> None:
+    """Count a reward with no decision where one was to be expected: ids may be mixed up."""
+    experiment, one = claim.experiment, claim.reward
+    if one.experiment is not None:
+        claim.arrival.results.append(RewardResult(experiment.key, None, "not_enrolled"))
+    if claim.metric != REWARD or experiment.key not in (one.experiment, one.event):
+        return
+    case = Case.of(view, experiment, Visitor(one.unit))
+    case.unit = case.in_holdout = Unit(unit.root)
+    # A reward has no attributes, so its unit may lie outside any audience.
+    aimed = any(e and e.definition.audience for e in (experiment, case.holdout))
+    if not aimed and case.place(one.arrived_at).enrols:
+        changes[experiment.id, REWARD, NO_ARM, 0].unmatched += 1
+
+
+def _count_misspelt(connection: Connection, missed: list[_Claim], changes: counts.Deltas) -> None:
+    """Look for their units in another case and without spaces, as two systems may write one id."""
+    wanted = [
+        (claim.experiment.id, spelling)
+        for claim in missed
+        for unit in [claim.reward.unit]
+        for spelling in {unit.strip(), unit.lower(), unit.upper()} - {unit}
+    ]
+    found = decisions.find(connection, wanted) if wanted else []
+    for (experiment_id, _), other in zip(wanted, found, strict=True):
+        if other.decisions:
+            changes[experiment_id, REWARD, MISSPELT, 0].unmatched += 1
+
+
+def _apply(
+    connection: Connection, matched: list[tuple[_Claim, list[Decision]]], changes: counts.Deltas
+) -> None:
+    chosen = [rewarded(c.experiment.definition.reward, made, c.reward.at) for c, made in matched]
+    slots: set[rewards.Slot] = set()
+    tokens: dict[rewards.Token, list[int]] = {}
+    for (claim, made), decision in zip(matched, chosen, strict=True):
+        slots.update((claim.metric, d.id) for d in (decision, *made[:LOCKED_DECISIONS]))
+        tokens.setdefault((claim.metric, claim.reward.token), []).extend([d.id for d in made])
+    outcomes = rewards.lock_outcomes(connection, slots)
+    seen = rewards.seen(connection, tokens)
+    erased = units.erased(connection, {decision.id for decision in chosen})
+    new: list[rewards.NewReward] = []
+    changed: dict[rewards.Slot, Outcome] = {}
+    late: dict[rewards.Slot, tuple[int, int, int, int]] = {}
+    for (claim, made), decision in zip(matched, chosen, strict=True):
+        experiment, one, number = claim.experiment, claim.reward, claim.metric
+        metric = experiment.definition.metric(number)
+        slot = (number, decision.id)
+        status: RewardStatus = "ignored"
+        token = one.token, one.keyed
+        if decision.id in erased:
+            # The unit was erased a moment ago. The log would name it, and so may a key.
+            claim.arrival.event, token = None, (new_token(), False)
+        if (outcome := outcomes.get(slot)) is None:
+            # Retention has just dropped it.
+            status = "closed"
+        elif claim.value is not None:
+            stored = seen[number, one.token]
+            status = judge(
+                metric,
+                decision,
+                outcome,
+                at=one.at,
+                arrived_at=one.arrived_at,
+                seen=bool(stored) and any(d.id in stored for d in made),
+                closed=experiment.ended
+                or experiment.allocation.arms[decision.arm].state != "active",
+            )
+            claim.arrival.matched |= status != "ignored"
+            if status not in ("duplicate", "ignored"):
+                stored.add(decision.id)
+                sent = None if one.value is None else float(one.value)
+                row = (*slot, *token, one.at, metric.event, sent, status)
+                new.append(rewards.NewReward(*row))
+            if status == "late":
+                late[slot] = (experiment.id, number, decision.arm, decision.epoch)
+            elif status == "recorded":
+                change = changes[experiment.id, number, decision.arm, decision.epoch]
+                _tally(metric, outcome, change, -1)
+                aggregate(metric, outcome, claim.value, at=one.at)
+                _tally(metric, outcome, change, +1)
+                changed[slot] = outcome
+        arm, name = experiment.arm_key(decision.arm), experiment.definition.metric_key(number)
+        claim.arrival.results.append(RewardResult(experiment.key, arm, status, name))
+    for slot in late.keys() - rewards.with_a_late_one(connection, late):
+        changes[late[slot]].late += 1
+    rewards.add(connection, new, changed)
+
+
+def _tally(metric: Metric, outcome: Outcome, change: counts.Delta, sign: int) -> None:
+    """Put an outcome into the live counts, or take it out before it changes."""
+    if outcome.value is not None:
+        counted = metric.outcome(outcome.value, outcome.rewards) or 0.0
+        change.rewards += sign * outcome.rewards
+        change.tallied += sign * outcome.rewards
+        change.answered += sign
+        change.clipped += sign * metric.clips(outcome.value, outcome.rewards)
+        change.total += sign * counted
+        scaled = Scale.of(metric).of_one(counted)
+        change.pending_answered += sign
+        change.pending_total += sign * scaled
+        change.pending_squares += sign * scaled * scaled
+
+
+def new_token() -> str:
+    return secrets.token_urlsafe(12)

@@ -1,0 +1,79 @@
+"""Reading experiments from a TOML file: each `[[experiments]]` table is what the API takes."""
+
+import math
+import re
+import tomllib
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from fanmill.app.management.specs import ExperimentSpec
+from fanmill.app.parsing import parse
+from fanmill.domain.errors import Invalid, Refusal
+from fanmill.engine.analysis import Analysis
+
+# TOML has no null, and a metric's `default` is the one field where null is not the default.
+NULL = "null"
+
+
+def read_experiments(file: Path) -> list[ExperimentSpec]:
+    """Raises Invalid, with a line for each experiment that is wrong."""
+    specs, faults = [], []
+    for number, table in enumerate(_tables(file), 1):
+        try:
+            specs.append(_spec(table))
+        except Refusal as refusal:
+            name = f" ({table['key']})" if table.get("key") else ""
+            faults.append(f"{file}, experiment {number}{name}: {refusal.detail}")
+    for key, count in Counter(spec.key for spec in specs).items():
+        if count > 1:
+            faults.append(f"{file}: {count} experiments have the key `{key}`. Rename or drop one.")
+    if faults:
+        raise Invalid("\n".join(faults))
+    return specs
+
+
+def _tables(file: Path) -> list[dict[str, Any]]:
+    try:
+        text = file.read_text(encoding="utf-8-sig")
+        document = tomllib.loads(text, parse_float=_finite)
+    except OSError as error:
+        raise Invalid(f"Cannot read {file}: {error.strerror}.") from error
+    except UnicodeDecodeError as error:
+        raise Invalid(f"{file} is not in UTF-8, as TOML must be. Save it as UTF-8.") from error
+    except (ValueError, RecursionError) as error:
+        raise Invalid(f"{file} cannot be read as TOML: {error}.{_quote(text, error)}") from error
+    tables = document.pop("experiments", None)
+    shape = "Begin each experiment with the line [[experiments]]."
+    if document:
+        raise Invalid(f"{file}: `{next(iter(document))}` stands outside any experiment. {shape}")
+    if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
+        raise Invalid(f"{file} holds no list of experiments. {shape}")
+    return tables
+
+
+def _quote(text: str, error: Exception) -> str:
+    """The line at fault, with what cannot be seen spelt out, such as a no-break space."""
+    found = re.search(r"at line (\d+)", str(error))
+    line = text.split("\n")[int(found[1]) - 1] if found else None
+    return "" if line is None else f" The line reads {line[:200]!r}."
+
+
+def _finite(text: str) -> float:
+    if not math.isfinite(number := float(text)):
+        raise ValueError(f"{text} is no number that JSON can hold; write a finite one")
+    return number
+
+
+def _spec(table: dict[str, Any]) -> ExperimentSpec:
+    further = table.get("metrics")
+    for metric in [table.get("reward"), *(further if isinstance(further, list) else ())]:
+        if isinstance(metric, dict) and metric.get("default") == NULL:
+            metric["default"] = None
+    # By way of JSON, so that a date in a payload is the string that the service will hold.
+    spec = parse(msgspec.json.encode(table), ExperimentSpec)
+    definition = spec.resolve()
+    Analysis.start(definition, [arm.key for arm in definition.arms])
+    return spec

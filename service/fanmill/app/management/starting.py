@@ -1,0 +1,160 @@
+"""Giving a definition its place among the others: a key, a holdout and a part of its layer.
+
+Whoever calls these has raised the revision, which makes every other change wait until the commit.
+"""
+
+import secrets
+
+from msgspec import structs
+from sqlalchemy import Connection
+
+from fanmill.app.call import Call
+from fanmill.app.management.changes import differences
+from fanmill.domain import audit, layers
+from fanmill.domain.errors import Conflict, Forbidden, Invalid
+from fanmill.domain.layers import Part
+from fanmill.domain.values import Millis, to_millis
+from fanmill.engine.analysis import Analysis
+from fanmill.engine.experiment import Definition, Experiment
+from fanmill.engine.history import point
+from fanmill.storage.state import evidence, experiments, schedule
+from fanmill.storage.state.audit import AuditTrail
+
+_NOTED = ("overrides", "start_at", "holdout", "audience", "layer", "tags", "hypothesis", "learning")
+
+
+def new_salt() -> str:
+    return secrets.token_hex(8)
+
+
+def start_time(definition: Definition, now: Millis) -> Millis:
+    return max(now, to_millis(definition.start_at or 0))
+
+
+def add(
+    call: Call,
+    audit_trail: AuditTrail,
+    definition: Definition,
+    *,
+    draft: bool = False,
+    after: Experiment | None = None,
+) -> Experiment:
+    """A new experiment or, `after` a run that has just been archived, the next."""
+    connection, now = audit_trail.connection, audit_trail.now
+    analysis = Analysis.start(definition, [arm.key for arm in definition.arms])
+    _require_free(call, connection, definition.key)
+    if not (after and after.definition.holdout == definition.holdout):
+        _require_holdout(call, connection, definition, may_be_draft=draft)
+    if after:
+        require_still_holdout(connection, definition)
+    made = experiments.add(
+        connection,
+        definition,
+        analysis.allocation,
+        salt=new_salt(),
+        run=after.run + 1 if after else 1,
+        started_at=None if draft else start_time(definition, now),
+        part=_part(connection, definition, owner=None),
+        now=now,
+    )
+    findings = analysis.findings()
+    evidence.add(connection, made.id, analysis.dump(), findings)
+    evidence.add_points(
+        connection, made.id, [point(made.allocation, findings, at=now, pinned=True)]
+    )
+    schedule.add(connection, made.id, now=now)
+    settings = {name: value for name in _NOTED if (value := getattr(definition, name))}
+    keys = [arm.key for arm in definition.arms]
+    audit_trail.add(
+        made, audit.Created(keys, definition.policy, settings | ({"draft": True} if draft else {}))
+    )
+    return made
+
+
+def redraft(
+    call: Call, connection: Connection, draft: Experiment, definition: Definition, *, start: bool
+) -> Experiment:
+    """A draft has no decisions, so its analysis begins anew with each change, and at its start."""
+    changed = differences(draft.definition, definition)
+    if not (changed or start):
+        return draft
+    analysis = Analysis.start(definition, [arm.key for arm in definition.arms])
+    experiments.raise_revision(connection)
+    if "key" in changed:
+        _require_free(call, connection, definition.key)
+        if experiments.is_holdout(connection, draft.key):
+            raise Conflict("Other experiments name it as their holdout, so it must keep its `key`.")
+    if start or "holdout" in changed:
+        _require_holdout(call, connection, definition, may_be_draft=not start)
+    require_still_holdout(connection, definition)
+    audit_trail = call.audit_trail(connection)
+    now, findings = audit_trail.now, analysis.findings()
+    after = structs.replace(
+        draft,
+        state="running" if start else "draft",
+        started_at=start_time(definition, now),
+        definition=definition,
+        allocation=analysis.allocation,
+        layer_part=_part(connection, definition, owner=draft.id),
+    )
+    experiments.save(connection, after, now=now)
+    experiments.forget_past(connection, after.id)
+    experiments.add_epoch(connection, after, now=now)
+    evidence.save(connection, after.id, analysis.dump(), findings)
+    evidence.add_points(
+        connection, after.id, [point(after.allocation, findings, at=now, pinned=True)]
+    )
+    schedule.mark_due(connection, [after.id], now=now)
+    audit_trail.add(after, audit.Started() if start else audit.Changed(changed))
+    return after
+
+
+def require_still_holdout(connection: Connection, definition: Definition) -> None:
+    if (why := definition.why_no_holdout) and experiments.is_holdout(connection, definition.key):
+        raise Conflict(
+            f"`{definition.key}` is a holdout, and could not stay one if {why}. To release its"
+            " units, conclude it.",
+            code="not_a_holdout",
+        )
+
+
+def _require_free(call: Call, connection: Connection, key: str) -> None:
+    if not call.sees(key):
+        own = ", ".join(f"`{one}`" for one in (call.caller and call.caller.experiments) or ())
+        raise Forbidden(
+            f"`key`: your API key is only for the experiments {own}.", code="scoped_key"
+        )
+    if experiments.is_taken(connection, key):
+        detail = f"There is already an experiment `{key}`. Choose another `key`."
+        raise Conflict(detail, code="experiment_exists")
+
+
+def _require_holdout(
+    call: Call, connection: Connection, definition: Definition, *, may_be_draft: bool
+) -> None:
+    if (key := definition.holdout) is None:
+        return
+    found = experiments.with_key(connection, key) if call.sees(key) else None
+    if not isinstance(found, Experiment) or key == definition.key:
+        raise Invalid(f"`holdout`: there is no other experiment `{key}`. Create the holdout first.")
+    if why := found.definition.why_no_holdout:
+        raise Invalid(
+            f"`holdout`: `{key}` cannot be one, because {why}. A holdout has the `fixed` policy,"
+            " two arms, and no guardrail or stop rule."
+        )
+    if found.ended or (found.state == "draft" and not may_be_draft):
+        state = "has ended" if found.ended else "is still a draft"
+        raise Invalid(f"`holdout`: `{key}` {state}, so it would hold nobody out.")
+
+
+def _part(connection: Connection, definition: Definition, *, owner: int | None) -> Part:
+    if (layer := definition.layer) is None:
+        return ()
+    free = layers.free_part(experiments.taken_parts(connection, layer.key, but=owner))
+    if (room := layers.size(free)) < layer.slots:
+        raise Conflict(
+            f"`layer.share`: the layer `{layer.key}` has {room / layers.SLOTS:.2%} free, and this"
+            f" asks for {layer.share:.2%}. Ask for less, or end one of its experiments.",
+            code="layer_full",
+        )
+    return layers.first_slots(free, layer.slots)

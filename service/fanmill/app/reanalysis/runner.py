@@ -1,0 +1,65 @@
+"""Working through the re-analyses that wait. One whose analyser dies is begun again by another."""
+
+import logging
+import time
+from functools import partial
+
+from fanmill.app.data.pacing import throttled
+from fanmill.app.reanalysis.computation import Recomputation
+from fanmill.app.reanalysis.questions import Question, Result
+from fanmill.app.service import Service
+from fanmill.domain.documents import REANALYSIS
+from fanmill.domain.errors import Conflict, Overloaded, Unavailable
+from fanmill.storage.state import reanalyses
+from fanmill.storage.state.reanalyses import StoredReanalysis
+
+log = logging.getLogger(__name__)
+
+LEASE_MILLIS = 20_000
+PROGRESS_SECONDS = 0.5
+# Or one that kills its analyser would go on doing so.
+MAX_ATTEMPTS = 10
+
+
+def reanalyse(service: Service) -> None:
+    """Do all that are due, throttled. Any number of nodes may do so at once."""
+    while leased := _claim(service):
+        try:
+            _run(service, leased)
+        except Conflict as refusal:
+            _fail(service, leased, refusal.detail)
+        except (Unavailable, Overloaded):
+            # It is due again when the lease ends.
+            raise
+        except Exception:
+            log.exception("Re-analysis %d failed.", leased.id)
+            _fail(service, leased, "Fanmill failed. The cause is in its log.")
+
+
+def _claim(service: Service) -> StoredReanalysis | None:
+    now = service.clock.now()
+    return service.database.run(partial(reanalyses.claim, now=now, until=now + LEASE_MILLIS))
+
+
+def _run(service: Service, leased: StoredReanalysis) -> None:
+    if leased.attempts > MAX_ATTEMPTS:
+        raise Conflict(f"It was interrupted {MAX_ATTEMPTS} times. Look in the service's log.")
+    work = Recomputation(service, leased.experiment_id, REANALYSIS.read(leased.question, Question))
+    told = time.monotonic()
+    for progress in throttled(work.steps()):
+        if time.monotonic() - told > PROGRESS_SECONDS:
+            told, until = time.monotonic(), service.clock.now() + LEASE_MILLIS
+            if not _update(service, leased, progress=progress, due_at=until):
+                return
+    result, breakdowns = work.result()
+    segments = REANALYSIS.text(breakdowns) if breakdowns.segments else None
+    text = REANALYSIS.text(result)
+    _update(service, leased, state="done", progress=1, result=text, segments=segments)
+
+
+def _fail(service: Service, leased: StoredReanalysis, why: str) -> None:
+    _update(service, leased, state="failed", result=REANALYSIS.text(Result(error=why)))
+
+
+def _update(service: Service, leased: StoredReanalysis, **values: object) -> bool:
+    return service.database.run(lambda connection: reanalyses.update(connection, leased, **values))

@@ -1,0 +1,252 @@
+"""From what is known of an experiment to the API's answers. It reads nothing itself."""
+
+from math import inf
+from typing import Any
+
+from msgspec import Struct, structs
+
+from fanmill.app.reports import answers, claims, warnings
+from fanmill.app.reports.forecast import forecast
+from fanmill.app.reports.observation import Observation, Timing
+from fanmill.app.reports.summary import summarise
+from fanmill.app.wording import counted
+from fanmill.domain.allocation import CONTROL, AllocationState, Conclusion, Elimination
+from fanmill.domain.findings import Figures, SegmentValue
+from fanmill.domain.metrics import REWARD
+from fanmill.domain.values import to_datetime
+from fanmill.engine.experiment import Definition, Experiment
+from fanmill.inference.segments import SegmentEvidence
+
+# Differences and gains below this share of the reward's σ are the arithmetic's own rounding.
+# Where no σ is declared, a thousandth of the mean stands in.
+_NOISE = 1e-9
+
+
+def describe(found: Experiment) -> answers.ExperimentView:
+    return answers.ExperimentView(
+        **structs.asdict(found.definition),
+        draft=found.state == "draft",
+        run=found.run,
+        state=found.state,
+        winner=found.arm_key(found.allocation.winner),
+        created_at=to_datetime(found.created_at),
+        started_at=None if found.state == "draft" else to_datetime(found.started_at),
+    )
+
+
+def elimination_report(
+    found: Experiment, elimination: Elimination | None
+) -> answers.EliminationReport | None:
+    if elimination is None:
+        return None
+    return answers.EliminationReport(**_named(elimination, by=found.arm_key(elimination.by)))
+
+
+def conclusion_report(conclusion: Conclusion | None) -> answers.ConclusionReport | None:
+    if conclusion is None:
+        return None
+    return answers.ConclusionReport(**_named(conclusion))
+
+
+def build_report(
+    observed: Observation, timing: Timing, segment: answers.SegmentReport | None = None
+) -> answers.Report:
+    found, findings = observed.experiment, observed.findings
+    allocation, definition = found.allocation, found.definition
+    arms = [_arm(observed, arm) for arm in range(len(allocation.arms))]
+    dropped = [(a.elimination.decisions, a) for a in arms if a.elimination and a.state != "active"]
+    reached, gain = allocation.target_reached, findings.gain
+    largest = max(abs(arm.mean or 0) for arm in arms)
+    noise = _NOISE * (definition.reward.spread or largest / 1000)
+    front = findings.leader if allocation.winner is None else allocation.winner
+    comparable = claims.can_name_leader(findings, allocation, arms, findings.leader)
+    margin = claims.margin(found, findings, findings.leader) if comparable else None
+    level = margin is not None and abs(margin.difference) <= noise
+    if gain and any(arm.too_few_settled for arm in arms):
+        gain = None
+    effect = None
+    if front is not None and (allocation.conclusion or allocation.proposal or reached):
+        effect = claims.shrunk_effect(arms[front], arms[CONTROL], definition.reward.goal)
+    report = answers.Report(
+        experiment=found.key,
+        state=found.state,
+        epoch=allocation.epoch,
+        decisions=observed.decisions,
+        summary="",
+        leader=found.arm_key(findings.leader),
+        early_leader=found.arm_key(findings.early_leader),
+        ahead=found.arm_key(findings.leader) if comparable and not level else None,
+        winner=found.arm_key(allocation.winner),
+        proposal=_proposal(found),
+        conclusion=conclusion_report(allocation.conclusion),
+        eliminated=[arm.key for _, arm in sorted(dropped, key=lambda pair: pair[0])],
+        confidence=claims.confidence_of(findings, allocation),
+        target_reached=answers.MilestoneReport(**_named(reached)) if reached else None,
+        margin=margin,
+        shrunk_effect=effect,
+        pending=_pending(observed, timing),
+        progress=findings.progress,
+        forecast=forecast(observed, timing),
+        estimated_gain=0.0 if gain and abs(gain) < noise else gain,
+        **_method(observed, REWARD),
+        arms=arms,
+        metrics=[_metric(observed, number + 1) for number in range(len(definition.metrics))],
+        segment=segment,
+        warnings=warnings.find(observed),
+    )
+    return structs.replace(report, summary=summarise(report, observed, timing))
+
+
+def _method(observed: Observation, number: int) -> dict[str, Any]:
+    return {
+        "approximate": observed.experiment.definition.metric(number).type == "numeric",
+        "variance_reduction": observed.findings.metrics[number].variance_reduction,
+    }
+
+
+def _pending(observed: Observation, timing: Timing) -> answers.Pending:
+    oldest, wait = timing.oldest_pending, observed.experiment.definition.reward.wait_millis
+    ends = 0 if oldest is None else oldest + wait
+    settles = to_datetime(ends) if ends > observed.now else None
+    return answers.Pending(decisions=observed.pending, next_settles_at=settles)
+
+
+def _named(stored: Struct, **arms: str | None) -> dict[str, Any]:
+    """A struct's fields, with its time as a date and its arms by key."""
+    fields = structs.asdict(stored)
+    return fields | arms | {"at": to_datetime(fields["at"])}
+
+
+def _proposal(found: Experiment) -> answers.ProposalReport | None:
+    proposal = found.allocation.proposal
+    if proposal is None or found.ended:
+        return None
+    return answers.ProposalReport(**_named(proposal, winner=found.arm_key(proposal.winner)))
+
+
+def _hold(found: Experiment, arm: int) -> answers.HoldReport | None:
+    hold = found.allocation.arms[arm].held_back
+    if hold is None or found.ended:
+        return None
+    return answers.HoldReport(**_named(hold, by=found.arm_key(hold.by)))
+
+
+def settled_fields(key: str, figures: Figures) -> dict[str, Any]:
+    fields = structs.asdict(figures)
+    del fields["folded"]
+    # Twelve digits undo the rounding of the division that made the mean.
+    total = None if figures.mean is None else float(f"{figures.mean * figures.settled:.12g}")
+    return {"key": key, "total": total, **fields}
+
+
+def _measured(observed: Observation, number: int, arm: int) -> dict[str, Any]:
+    found = observed.findings.metrics[number]
+    figures, mean = found.arms[arm], observed.mean_so_far(number, arm)
+    outcomes, total = observed.so_far(number, arm)
+    early, needed = None, min(claims.FEW_OUTCOMES, outcomes / 2)
+    # A mean per event is not its total over its outcomes, which count units.
+    per_event = observed.experiment.definition.metric(number).aggregation == "per_event"
+    if mean is not None and outcomes > figures.settled and not per_event:
+        # The comparison leaves out what was pending for an arm that went out. The counts do not.
+        states = (observed.experiment.allocation.arms[n].state for n in (arm, CONTROL))
+        both_in = all(state in claims.STILL_IN for state in states)
+        versus = found.early[arm] if found.early and both_in else None
+        early = answers.EarlyFigures(
+            outcomes=outcomes, total=total, mean=mean, versus_control=versus
+        )
+    return {
+        **settled_fields(observed.experiment.definition.arms[arm].key, figures),
+        **({"total": None} if per_event else {}),
+        "too_few_settled": claims.too_few_settled(found.arms, arm, needed=needed),
+        "decisions": observed.made(number, arm),
+        "rewards": observed.live[number, arm].rewards,
+        "observed_mean": mean,
+        "early": early,
+    }
+
+
+def _share(found: Experiment, arm: int) -> float:
+    if found.state == "running" or found.allocation.winner is not None:
+        return found.allocation.probabilities[arm]
+    return float(arm == found.allocation.control)
+
+
+def _span(allocation: AllocationState, arm: int) -> str | None:
+    """A comparison covers only the time when both arms were served."""
+    if arm == CONTROL:
+        return None
+    control = "the control" if allocation.control == CONTROL else "the first control"
+    pair = {"it": allocation.arms[arm], control: allocation.arms[CONTROL]}
+    removed = [who for who, one in pair.items() if one.state == "removed"]
+    end = allocation.conclusion.decisions if allocation.conclusion else inf
+    exits = [(why.decisions, who) for who, one in pair.items() if (why := one.elimination)]
+    decisions, who = min(exits, default=(end, ""))
+    parts = ["since it was added"] if allocation.arms[arm].first_epoch > 1 else []
+    if removed:
+        # A removal keeps no count of decisions, to tell which of two went first.
+        alone = len(removed) == 1 and not exits
+        parts.append(f"until {removed[0]} was removed" if alone else "until one of them went out")
+    elif decisions < end:
+        parts.append(f"until {who} went out, after {counted(int(decisions), 'decision')}")
+    return " and ".join(parts) or None
+
+
+def _arm(observed: Observation, arm: int) -> answers.ArmReport:
+    allocation = observed.experiment.allocation
+    guardrails = [metric.guardrail[arm] for metric in observed.findings.metrics if metric.guardrail]
+    return answers.ArmReport(
+        **_measured(observed, REWARD, arm),
+        state=allocation.arms[arm].state,
+        probability=allocation.probabilities[arm],
+        share=_share(observed.experiment, arm),
+        span=_span(allocation, arm),
+        p_value_best=observed.findings.p_values[arm],
+        cleared=set(guardrails) == {"cleared"} if guardrails else None,
+        elimination=elimination_report(observed.experiment, allocation.arms[arm].elimination),
+        held_back=_hold(observed.experiment, arm),
+    )
+
+
+def _metric(observed: Observation, number: int) -> answers.MetricReport:
+    metric, findings = (
+        observed.experiment.definition.metrics[number - 1],
+        observed.findings.metrics[number],
+    )
+    states = findings.guardrail or [None] * len(findings.arms)
+    return answers.MetricReport(
+        key=metric.key,
+        event=metric.event,
+        goal=metric.goal,
+        margin=metric.guardrail.margin if metric.guardrail else None,
+        **_method(observed, number),
+        arms=[
+            answers.MetricArm(**_measured(observed, number, arm), guardrail=state)
+            for arm, state in enumerate(states)
+        ],
+    )
+
+
+def segment_report(
+    definition: Definition, name: str, evidence: SegmentEvidence
+) -> answers.SegmentReport:
+    shown = evidence.findings(definition.reward, arms=len(definition.arms), delta=definition.delta)
+
+    def row(one: SegmentValue) -> answers.SegmentRow:
+        pairs = zip(definition.arms, one.arms, strict=True)
+        return answers.SegmentRow(
+            value="other" if one.value is None else one.value,
+            decisions=one.decisions,
+            arms=[
+                answers.ShownArm(
+                    **settled_fields(arm.key, figures),
+                    too_few_settled=claims.too_few_settled(one.arms, n),
+                )
+                for n, (arm, figures) in enumerate(pairs)
+            ],
+        )
+
+    return answers.SegmentReport(
+        attribute=name,
+        values=[row(one) for one in shown.values],
+        other=row(shown.other) if shown.other else None,
+    )

@@ -1,0 +1,219 @@
+"""What is safe to say of a report's figures. The summary, the page and the terminal ask here."""
+
+from collections.abc import Sequence
+
+from msgspec import structs
+
+from fanmill.app.reports.answers import (
+    ArmReport,
+    EarlyFigures,
+    Effect,
+    MarginReport,
+    MeasuredArm,
+    Report,
+    ShownArm,
+)
+from fanmill.domain.allocation import CONTROL, AllocationState
+from fanmill.domain.findings import Comparison, Confidence, Figures, Findings, Margin
+from fanmill.domain.metrics import REWARD, Goal
+from fanmill.domain.values import Interval
+from fanmill.engine.experiment import Experiment
+from fanmill.inference.shrinkage import shrunk_share
+
+# A reward settles sooner than none, so the first few settled outcomes are no sample of the rest.
+FEW_OUTCOMES = 20
+# Early figures are worth a line of their own from this share of unsettled outcomes up.
+MANY_UNSETTLED = 0.1
+# A retired arm was in to the end.
+STILL_IN = ("active", "retired")
+
+
+def is_unopposed(allocation: AllocationState) -> bool:
+    """Whether people and guardrails have left the reward nothing to compare."""
+    return len(allocation.candidates) < 2
+
+
+def confidence_of(findings: Findings, allocation: AllocationState) -> Confidence:
+    if is_unopposed(allocation):
+        return structs.replace(findings.confidence, status="collecting", reached=0.0)
+    return findings.confidence
+
+
+def too_few_settled(arms: Sequence[Figures], arm: int, *, needed: float = FEW_OUTCOMES) -> bool:
+    """However few they are, outcomes that prove a difference from the control are enough."""
+    compared = (one.versus_control for one in (arms if arm == CONTROL else [arms[arm]]))
+    intervals = (one.interval for one in compared if one and one.interval)
+    return arms[arm].settled < needed and all(low <= 0 <= high for low, high in intervals)
+
+
+def shown_early(report: Report, arms: Sequence[ShownArm]) -> list[EarlyFigures | None]:
+    """The early figures that are worth a line, by arm.
+
+    Once an arm that is still in has one, all do: or its early rate would be read against another's
+    settled one.
+    """
+    early = [arm.early if isinstance(arm, MeasuredArm) else None for arm in arms]
+    many = [
+        one is not None
+        and (arm.too_few_settled or one.outcomes - arm.settled >= MANY_UNSETTLED * one.outcomes)
+        for arm, one in zip(arms, early, strict=True)
+    ]
+    for_all = any(
+        own and main.state in STILL_IN for own, main in zip(many, report.arms, strict=True)
+    )
+    return [one if for_all or own else None for one, own in zip(early, many, strict=True)]
+
+
+def early_leader(report: Report) -> str | None:
+    """The arm that the early figures put ahead, where the settled ones do not."""
+    shown = shown_early(report, report.arms)
+    compared = (one.versus_control for one in shown if one and one.outcomes >= FEW_OUTCOMES)
+    differ = any(one and one.difference for one in compared)
+    return report.early_leader if differ and report.early_leader != report.ahead else None
+
+
+def favours(interval: Interval | None, goal: Goal) -> bool:
+    """Whether a difference is shown to be for the better."""
+    return interval is not None and (interval[0] > 0 if goal == "maximize" else interval[1] < 0)
+
+
+def comparison(arm: ShownArm, control: ShownArm) -> Comparison | None:
+    """Its settled comparison with the control, unless either has too few outcomes for one."""
+    return None if arm.too_few_settled or control.too_few_settled else arm.versus_control
+
+
+def lead_of(findings: Findings, allocation: AllocationState, front: int | None) -> Margin | None:
+    """Over its closest rival that is still in.
+
+    The first release stored none, and an experiment that has ended is not analysed again. Its
+    comparisons with the control give the same, where the control is one of the two.
+    """
+    rivals = [n for n, arm in enumerate(allocation.arms) if n != front and arm.state in STILL_IN]
+    if findings.margin or front is None or (front != CONTROL and rivals != [CONTROL]):
+        return findings.margin
+    sign, leads = -1 if front == CONTROL else 1, []
+    for rival in rivals:
+        found = findings.metrics[REWARD].arms[max(front, rival)].versus_control
+        if found and found.difference is not None and found.interval:
+            low, high = sorted(sign * end for end in found.interval)
+            leads.append(
+                Margin(over=rival, difference=sign * found.difference + 0.0, interval=(low, high))
+            )
+    return min(leads, key=lambda lead: abs(lead.difference), default=None)
+
+
+def can_name_leader(
+    findings: Findings, allocation: AllocationState, arms: Sequence[ShownArm], front: int | None
+) -> bool:
+    """Not without a rival, nor while the front arm or its closest rival has too few outcomes."""
+    if front is None or is_unopposed(allocation):
+        return False
+    lead = lead_of(findings, allocation, front)
+    scant = any(arms[n].too_few_settled for n in (front, lead.over if lead else front))
+    return findings.confidence.status != "collecting" or not scant
+
+
+def margin(experiment: Experiment, findings: Findings, front: int | None) -> MarginReport | None:
+    """Over the closest rival that is still in or, failing that, the last one that it beat."""
+    arms = experiment.allocation.arms
+    if front is None:
+        return None
+    if found := lead_of(findings, experiment.allocation, front):
+        over, difference, interval = arms[found.over].key, found.difference, found.interval
+        return MarginReport(
+            arm=arms[front].key, over=over, difference=difference, interval=interval
+        )
+    beaten = [
+        (why.decisions, arm.key, why.comparison.difference, why.comparison.interval)
+        for arm in arms
+        if arm.state == "eliminated" and (why := arm.elimination) and why.by == front
+        if not why.metric and why.comparison.difference and why.comparison.interval
+    ]
+    if not beaten or len(experiment.allocation.active) > 1:
+        return None
+    _, over, behind, (low, high) = max(beaten)
+    return MarginReport(arm=arms[front].key, over=over, difference=-behind, interval=(-high, -low))
+
+
+def shrunk_effect(arm: ArmReport, control: ArmReport, goal: Goal) -> Effect | None:
+    """Only for an arm that is shown to beat the control."""
+    found = comparison(arm, control)
+    kept = shrunk_share(found) if found and favours(found.interval, goal) else None
+    if found is None or kept is None or found.difference is None:
+        return None
+    return Effect(
+        arm=arm.key, difference=kept * found.difference, lift=found.lift and kept * found.lift
+    )
+
+
+def has_narrowed(report: Report, goal: Goal) -> bool:
+    """Whether the target was reached at an earlier look, and today's interval holds 0."""
+    found = report.margin
+    confident = report.confidence.status == "confident"
+    return (
+        confident
+        and found is not None
+        and found.arm == report.leader
+        and not favours(found.interval, goal)
+    )
+
+
+def has_turned(report: Report) -> bool:
+    """Whether the arm that leads now was itself shown to be beaten at an earlier look."""
+    return any(
+        arm.key == report.ahead and arm.p_value_best <= 1 - report.confidence.target
+        for arm in report.arms
+        if arm.p_value_best is not None
+    )
+
+
+def is_tie(report: Report) -> bool:
+    """Whether it ended, or would, by tolerance with no arm shown to be the best."""
+    ending = report.conclusion or report.proposal
+    return bool(ending and ending.basis == "tolerance" and report.confidence.status != "confident")
+
+
+def ties_with_control(report: Report, arm: ArmReport) -> bool:
+    """Such an arm has no lift. Two arms that tie with each other may both have beaten it."""
+    found, control = arm.versus_control, report.arms[CONTROL]
+    apart = found and found.interval and not found.interval[0] <= 0 <= found.interval[1]
+    return is_tie(report) and arm.state in STILL_IN and control.state in STILL_IN and not apart
+
+
+def rates_mislead(report: Report, *tables: Sequence[ShownArm]) -> bool:
+    return any(gap_misleads(report, arms, n) for arms in tables for n in range(1, len(arms)))
+
+
+def gap_misleads(report: Report, arms: Sequence[ShownArm], arm: int) -> bool:
+    """Whether the gap between its own mean and the control's is far from their difference."""
+    found = comparison(arms[arm], arms[CONTROL])
+    if found and found.interval and found.difference is not None:
+        gap = (arms[arm].mean or 0) - (arms[CONTROL].mean or 0)
+        if abs(gap - found.difference) > (found.interval[1] - found.interval[0]) / 10:
+            return True
+    pair = (arms[arm], arms[CONTROL])
+    own, base = (one.early if isinstance(one, MeasuredArm) else None for one in pair)
+    # Under one split throughout, an early difference is off only by being a moment older.
+    if not (own and base and own.versus_control and report.epoch > 1):
+        return False
+    difference = own.versus_control.difference
+    return abs(own.mean - base.mean - difference) > max(abs(difference) / 2, abs(base.mean) / 10)
+
+
+def why_rates_mislead(variance_reduction: float | None = None) -> str:
+    if variance_reduction is not None:
+        return (
+            "The differences allow for the covariates, and the arms' overall figures do not, so"
+            " the gap between those is less precise. Go by the differences."
+        )
+    return (
+        "The arms had different shares of the traffic at different times, so the gap between their"
+        " overall figures is not a fair one. The differences compare them at the same times: go by"
+        " those."
+    )
+
+
+APPROXIMATE = (
+    "For a number with no range, the guarantee is exact while the arms make no difference, and"
+    " approximate once they do: prefer a cap if one arm's mean may rest on a few huge values."
+)

@@ -1,0 +1,214 @@
+"""Finding experiments, and the record of their results as CSV."""
+
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
+from functools import partial
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct, structs
+from sqlalchemy import Connection
+
+from fanmill.app.call import Call
+from fanmill.app.data.export import MEDIA_TYPES, Export, csv_chunks
+from fanmill.app.data.pacing import throttled
+from fanmill.app.reports import answers, claims
+from fanmill.app.reports.builder import build_report, describe
+from fanmill.app.reports.observation import Timing, observe
+from fanmill.app.reports.report import Page, next_cursor
+from fanmill.domain import layers
+from fanmill.domain.allocation import CONTROL, State
+from fanmill.domain.errors import Invalid, Unreadable
+from fanmill.domain.values import Input, Millis, to_datetime, to_millis
+from fanmill.engine.experiment import Experiment, UnreadableExperiment
+from fanmill.storage.state import experiments
+
+PAGE_ROWS = 10
+Text = Annotated[str, Meta(max_length=200)]
+
+
+class Filter(Input, frozen=True, kw_only=True):
+    """Each word of `q` must be in the key, an arm's key, a tag or one of the notes.
+
+    `since` is a date, or a time with its offset: it keeps those that started then or later. Drafts
+    are left out unless `state` or `drafts` asks for them.
+    """
+
+    state: State | None = None
+    drafts: bool = False
+    q: Text = ""
+    tag: Text | None = None
+    since: Text | None = None
+    holdout: Text | None = None
+    layer: Text | None = None
+
+    def apply(self, among: Sequence[Experiment]) -> list[Experiment]:
+        words, since = self.q.casefold().split(), _moment(self.since)
+        states = (self.state,) if self.state else None
+        return [
+            one
+            for one in among
+            if (one.state in states if states else self.drafts or one.state != "draft")
+            and one.started_at >= since
+            and (self.tag is None or self.tag in one.definition.tags)
+            and self.holdout in (None, one.definition.holdout)
+            and self.layer in (None, one.definition.layer and one.definition.layer.key)
+            and all(word in one.definition.searched for word in words)
+        ]
+
+
+class ExperimentQuery(Filter, frozen=True, kw_only=True):
+    """With `format=csv`, all that match come in one file, with their results."""
+
+    limit: Annotated[int, Meta(ge=1, le=1000)] = 100
+    cursor: Annotated[int, Meta(ge=0, le=10**15)] | None = None
+    format: Literal["json", "csv"] = "json"
+
+
+class _Row(Struct, frozen=True, kw_only=True):
+    """The figures are the winner's against the control. `shrunk_lift` is the one to quote."""
+
+    key: str
+    state: str
+    started_at: datetime | None
+    ended_at: datetime | None
+    tags: str
+    description: str
+    hypothesis: str
+    learning: str
+    holdout: str | None
+    layer: str | None
+    event: str
+    goal: str
+    decisions: int
+    control: str
+    winner: str | None
+    basis: str | None
+    confidence: str
+    difference: float | None = None
+    difference_low: float | None = None
+    difference_high: float | None = None
+    lift: float | None = None
+    lift_low: float | None = None
+    lift_high: float | None = None
+    shrunk_lift: float | None
+    summary: str
+
+
+class Member(Struct, frozen=True, kw_only=True):
+    experiment: str
+    state: State
+    share: float
+
+
+class LayerView(Struct, frozen=True, kw_only=True):
+    """`free` is the share that a new experiment could have."""
+
+    key: str
+    free: float
+    experiments: list[Member]
+
+
+class LayerList(Struct, frozen=True, kw_only=True):
+    layers: list[LayerView]
+    next_cursor: None = None
+
+
+def list_experiments(call: Call, query: ExperimentQuery) -> answers.ExperimentList:
+    """Oldest first, so that pages stay put while experiments are being created."""
+    view = call.service.catalog.refresh()
+    found: list[Experiment | UnreadableExperiment] = [*query.apply(call.readable(view))]
+    if not (query.state or query.q or query.tag or query.since or query.holdout or query.layer):
+        found += [one for one in view.unreadable if call.sees(one.key)]
+    found = sorted((one for one in found if one.id > (query.cursor or 0)), key=lambda one: one.id)
+    shown = found[: query.limit]
+    return answers.ExperimentList(
+        experiments=[describe(one) for one in shown if isinstance(one, Experiment)],
+        unreadable=[
+            answers.UnreadableView(key=one.key, detail=Unreadable(one.cause).detail)
+            for one in shown
+            if isinstance(one, UnreadableExperiment)
+        ],
+        next_cursor=next_cursor([one.id for one in found], Page(limit=query.limit)),
+    )
+
+
+def record(call: Call, wanted: Filter) -> Export:
+    service = call.service
+    ids = [one.id for one in wanted.apply(call.readable(service.catalog.refresh()))]
+
+    def rows(some: list[int], connection: Connection) -> list[_Row]:
+        found = sorted(experiments.with_ids(connection, some), key=lambda one: one.id)
+        return [_row(connection, one, now=service.clock.now()) for one in found]
+
+    def pages() -> Iterator[list[_Row]]:
+        for start in range(0, len(ids), PAGE_ROWS):
+            yield service.database.read(partial(rows, ids[start : start + PAGE_ROWS]))
+
+    chunks = throttled(csv_chunks(_Row.__struct_fields__, structs.astuple, pages()))
+    return Export(filename="experiments.csv", media_type=MEDIA_TYPES["csv"], chunks=chunks)
+
+
+def list_layers(call: Call) -> LayerList:
+    """Those that have a draft, or an experiment that has not ended."""
+    found = []
+    for key, members in sorted(call.service.catalog.refresh().layers.items()):
+        own = [
+            Member(experiment=e.key, state=e.state, share=layers.size(e.layer_part) / layers.SLOTS)
+            for e in members
+            if call.sees(e.key)
+        ]
+        free = layers.size(layers.free_part(one.layer_part for one in members)) / layers.SLOTS
+        found += [LayerView(key=key, free=free, experiments=own)] if own else []
+    return LayerList(layers=found)
+
+
+def _moment(text: str | None) -> Millis:
+    if not text:
+        return 0
+    try:
+        moment = datetime.fromisoformat(text.strip())
+    except ValueError:
+        raise Invalid(
+            "`since`: expected a date such as 2026-01-31, or a time such as 2026-01-31T09:00:00Z."
+        ) from None
+    return to_millis(moment if moment.tzinfo else moment.replace(tzinfo=UTC))
+
+
+def _row(connection: Connection, experiment: Experiment, *, now: Millis) -> _Row:
+    report = build_report(observe(connection, experiment, now=now), Timing())
+    definition, control = experiment.definition, report.arms[CONTROL]
+    winner = next((arm for arm in report.arms if arm.key == report.winner), None)
+    figures = {}
+    if winner and (found := claims.comparison(winner, control)):
+        figures = _with_ends("difference", found.difference, found.interval)
+        if not claims.ties_with_control(report, winner):
+            figures |= _with_ends("lift", found.lift, found.lift_interval)
+    return _Row(
+        key=experiment.key,
+        state=experiment.state,
+        started_at=describe(experiment).started_at,
+        ended_at=None if experiment.ended_at is None else to_datetime(experiment.ended_at),
+        tags=", ".join(definition.tags),
+        description=definition.description,
+        hypothesis=definition.hypothesis,
+        learning=definition.learning,
+        holdout=definition.holdout,
+        layer=definition.layer.key if definition.layer else None,
+        event=definition.reward.event,
+        goal=definition.reward.goal,
+        decisions=report.decisions,
+        control=control.key,
+        winner=report.winner,
+        basis=report.conclusion.basis if report.conclusion else None,
+        confidence=report.confidence.status,
+        shrunk_lift=report.shrunk_effect.lift if report.shrunk_effect and winner else None,
+        summary=report.summary,
+        **figures,
+    )
+
+
+def _with_ends(
+    name: str, value: float | None, interval: tuple[float, float] | None
+) -> dict[str, float | None]:
+    low, high = interval or (None, None)
+    return {name: value, f"{name}_low": low, f"{name}_high": high}

@@ -1,0 +1,156 @@
+"""Signs that an experiment is not measuring what its owners think, each with what to do."""
+
+from collections.abc import Iterator
+from math import inf
+
+from fanmill.app.reports.answers import Alert, WarningCode
+from fanmill.app.reports.observation import Observation
+from fanmill.app.service import jump_warning
+from fanmill.app.wording import counted, duration, listed, named
+from fanmill.domain.allocation import CONTROL
+from fanmill.domain.metrics import REWARD
+from fanmill.storage.sql.tables import MISSPELT, NO_ARM
+
+LATE_SHARE = 0.05
+CLIPPED_SHARE = 0.01
+# So many folded decisions with no reward are unlikely (under 1%) even at a rate of 0.5%.
+SILENT_DECISIONS = 1000
+# Fewer will do once the experiment has run for several windows, and ten minutes.
+SILENT_DECISIONS_LATER = 100
+UNMATCHED_REWARDS, UNMATCHED_SHARE = 20, 0.2
+# Far fewer will do where another spelling of the unit is known to have a decision.
+MISSPELT_REWARDS, MISSPELT_SHARE = 5, 0.005
+BEHIND_MILLIS = 30_000
+
+Found = Iterator[tuple[WarningCode, str]]
+
+
+def find(observed: Observation) -> list[Alert]:
+    definition = observed.experiment.definition
+    alerts = [Alert(code=code, message=message) for code, message in _of_experiment(observed)]
+    for number in range(1 + len(definition.metrics)):
+        name = definition.metric_key(number)
+        alerts += [
+            Alert(code=code, message=f"On {name}: {message}" if name else message, metric=name)
+            for code, message in _of_metric(observed, number)
+        ]
+    return alerts
+
+
+def _mismatched(observed: Observation) -> Found:
+    unmatched = observed.live[REWARD, NO_ARM].unmatched
+    misspelt = observed.live[REWARD, MISSPELT].unmatched
+    matched = observed.total(REWARD, "rewards") + observed.total(REWARD, "late")
+    if misspelt >= max(MISSPELT_REWARDS, MISSPELT_SHARE * matched):
+        yield (
+            "unmatched_rewards",
+            "Some rewards found no decision because their unit differs from the one that /choose"
+            " got only in upper and lower case, or in spaces around it. So the means read low."
+            " Write each id one way in both calls.",
+        )
+    elif unmatched >= max(UNMATCHED_REWARDS, UNMATCHED_SHARE * (unmatched + matched)):
+        yield (
+            "unmatched_rewards",
+            f"{unmatched / (unmatched + matched):.0%} of this experiment's rewards found no"
+            " decision. Unless those visitors never met it, check that /choose and /reward get the"
+            " same unit, and call /alias when a visitor's id changes, as at log-in.",
+        )
+
+
+def _of_experiment(observed: Observation) -> Found:
+    yield from _mismatched(observed)
+    if observed.placeholders:
+        yield (
+            "placeholder_unit",
+            f"The id {listed([f'`{unit}`' for unit in observed.placeholders])} was given as a unit."
+            " It looks like a missing value, so many visitors may be sharing one arm and counting"
+            " as one. Send each visitor's own id. Erasing that unit clears this warning.",
+        )
+    if observed.lag > BEHIND_MILLIS and not observed.experiment.ended:
+        yield (
+            "analyser_behind",
+            f"The analyser is {duration(observed.lag / 1000)} behind, so eliminations are delayed."
+            " Nothing is lost. Look for errors in the service's log.",
+        )
+    if observed.rewards_set_aside:
+        yield (
+            "rewards_set_aside",
+            "Some rewards that were queued could not be stored, and are not counted yet. They are"
+            " kept and tried again. GET /admin/set-aside-rewards shows them, and the cause.",
+        )
+    if observed.clock_skew and not observed.experiment.ended:
+        yield "clock_jumped", jump_warning(observed.clock_skew)
+
+
+def _of_metric(observed: Observation, number: int) -> Found:
+    metric, findings = (
+        observed.experiment.definition.metric(number),
+        observed.findings.metrics[number],
+    )
+    rewards, late = observed.total(number, "rewards"), observed.total(number, "late")
+    answered, clipped = observed.total(number, "answered"), observed.total(number, "clipped")
+    window = duration(metric.window_seconds)
+    if late > LATE_SHARE * (answered + late):
+        yield (
+            "late_rewards",
+            f"{late / (answered + late):.0%} of rewards came after the {window} window, counting"
+            " each unit once. Those are left out. If they should count, re-analyse or restart"
+            " with a longer `window_seconds` or, if they were only sent late, with their `at` and"
+            " a longer `grace_seconds`.",
+        )
+    if clipped > CLIPPED_SHARE * answered:
+        low, high = metric.bounds
+        ends = {-inf: f"above {high:g}", inf: f"below {low:g}"}
+        where = ends.get(low) or ends.get(high) or f"outside {low:g} to {high:g}"
+        yield (
+            "clipped_rewards",
+            f"{clipped / answered:.0%} of rewarded outcomes lie {where}, and"
+            " count as the nearest bound. Check the values' units, or start a new experiment with"
+            " a wider range.",
+        )
+    folded = sum(arm.folded for arm in findings.arms)
+    age = observed.now - observed.experiment.started_at
+    overdue = folded >= SILENT_DECISIONS_LATER and age > max(2 * metric.window_millis, 600_000)
+    # Rewards that come late, or for another id, have their own warning.
+    arriving = rewards or late or (number == REWARD and any(_mismatched(observed)))
+    if not arriving and (folded >= SILENT_DECISIONS or overdue):
+        yield (
+            "no_rewards",
+            f"No reward has been recorded, though the {window} window has ended for"
+            f" {counted(folded, 'decision')}. Check that your app sends the event"
+            f" `{metric.event}` to /reward, with the unit that it gave to /choose.",
+        )
+    if findings.at_risk and not observed.experiment.ended:
+        yield "guardrail_at_risk", _at_risk(observed, number)
+    if findings.sample_ratio_mismatch:
+        yield (
+            "sample_ratio_mismatch",
+            "The arms' shares of the outcomes do not match their probabilities, so the comparison"
+            " may be biased. Look for an arm that fails, or is answered less often, before its"
+            " reward is sent. Do not act on the result until you know the cause.",
+        )
+    if findings.excess_sigma is not None:
+        yield (
+            "sigma_too_small",
+            f"The outcomes' standard deviation is about {findings.excess_sigma:.3g}, above `sigma`"
+            f" ({metric.sigma:g}), so the guarantee does not hold. Start a new experiment with a"
+            " larger `sigma`, or a bounded reward.",
+        )
+
+
+def _at_risk(observed: Observation, number: int) -> str:
+    arms, at_risk = observed.experiment.allocation.arms, observed.findings.metrics[number].at_risk
+    is_rate = observed.experiment.definition.metric(number).type == "binary"
+
+    def so_far(arm: int) -> str:
+        mean = observed.mean_so_far(number, arm) or 0
+        return f"{named(arms[arm].key)} ({mean:{'.1%' if is_rate else '.4g'}})"
+
+    one = len(at_risk) == 1
+    held = all(arms[arm].held_back for arm in at_risk)
+    meanwhile = "It is held back meanwhile." if one else "They are held back meanwhile."
+    return (
+        f"{listed([so_far(arm) for arm in at_risk])} {'looks' if one else 'look'} worse than"
+        f" {so_far(CONTROL)} so far. That is no proof until the windows have ended."
+        f" {meanwhile if held else 'If the harm is real, do not wait: remove the arm.'}"
+    )

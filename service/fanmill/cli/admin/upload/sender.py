@@ -1,0 +1,123 @@
+"""Sending rows in batches. Each has an idempotency key, so any in doubt are sent again."""
+
+import time
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+from msgspec import Struct
+
+from fanmill.app.decisions.requests import MAX_BATCH_ITEMS
+from fanmill.cli.admin.remote import Remote, Unreachable
+from fanmill.cli.admin.upload.reader import Row
+from fanmill.cli.terminal import warn
+from fanmill.domain.errors import Invalid, Refusal, Unreadable
+
+# Well inside the limit of the service, and the usual one of a proxy.
+BATCH_BYTES = 256 * 1024
+FIRST_PAUSE_SECONDS = 0.25
+LONGEST_PAUSE_SECONDS = 5.0
+
+
+class Result(Struct, frozen=True):
+    status: str
+    experiment: str | None = None
+    metric: str | None = None
+
+
+class Problem(Struct, frozen=True):
+    status: int
+    code: str
+    detail: str
+
+
+class Answer(Struct, frozen=True):
+    """For one row: a result for each metric that it reached, or an error."""
+
+    results: tuple[Result, ...] = ()
+    error: Problem | None = None
+
+
+class _Answers(Struct, frozen=True):
+    results: list[Answer]
+
+
+Answered = list[tuple[Row, Answer]]
+
+
+def send(remote: Remote, rows: Iterable[Row], *, patience: float) -> Iterator[tuple[Row, Answer]]:
+    """One batch at a time, so that the service sees the rows in the file's order."""
+    batches = _batches(rows)
+    batch = next(batches, None)
+    with ThreadPoolExecutor(1) as thread:
+        while batch:
+            # The next batch is read while the service works on this one.
+            first_try = thread.submit(_post, remote, batch)
+            following = next(batches, None)
+            yield from _deliver(remote, batch, first_try.result, patience)
+            batch = following
+
+
+def _batches(rows: Iterable[Row]) -> Iterator[list[Row]]:
+    batch, size = [], 0
+    for row in rows:
+        batch.append(row)
+        size += len(row.reward)
+        if len(batch) == MAX_BATCH_ITEMS or size >= BATCH_BYTES:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
+
+
+def _deliver(
+    remote: Remote, batch: list[Row], attempt: Callable[[], Answered], patience: float
+) -> Iterator[tuple[Row, Answer]]:
+    """Gives up once `patience` seconds have passed since the batch first failed."""
+    pause, deadline = FIRST_PAUSE_SECONDS, None
+    while True:
+        try:
+            answered = attempt()
+        except Refusal as refusal:
+            if not _may_pass(refusal):
+                raise
+            cause = refusal.detail
+        else:
+            batch = []
+            for row, answer in answered:
+                if answer.error and _may_pass(answer.error):
+                    batch.append(row)
+                    cause = answer.error.detail
+                else:
+                    yield row, answer
+            if not batch:
+                return
+        if deadline is None and patience:
+            warn(f"{cause} Trying again for up to {patience:g} s.")
+        deadline = deadline or time.monotonic() + patience
+        if time.monotonic() >= deadline:
+            raise Unreachable(
+                f"{cause} The import stopped at line {batch[0].line:,}. "
+                "Run the same command again: no row will count twice."
+            )
+        time.sleep(pause)
+        pause = min(2 * pause, LONGEST_PAUSE_SECONDS)
+        attempt = partial(_post, remote, batch)
+
+
+def _post(remote: Remote, batch: list[Row]) -> Answered:
+    body = {"requests": [row.reward for row in batch]}
+    answers = remote.send("POST", "/reward/batch", _Answers, body=body).results
+    if len(answers) != len(batch):
+        raise Unreachable(f"{remote.url} did not answer for each row. Check --url.")
+    if any(answer.error and answer.error.code == "unknown_field" for answer in answers):
+        raise Invalid(
+            f"{remote.url} runs a release of Fanmill that does not take a reward's time. "
+            "Upgrade it, or give --time '' to count every row as happening now."
+        )
+    return list(zip(batch, answers, strict=True))
+
+
+def _may_pass(problem: Refusal | Problem) -> bool:
+    # In a rolling upgrade, the next node may be able to read the experiment.
+    return problem.status in (408, 429) or problem.status >= 500 or problem.code == Unreadable.code

@@ -1,0 +1,121 @@
+"""What became of a file's rows, and what to do about it."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+
+from msgspec import Struct
+
+from fanmill.cli.admin.upload.sender import Answer, Result
+from fanmill.files.sheet import BadRow
+
+# An event may reach several metrics. Its row counts under the first of these that any of them gave.
+MEANINGS = {
+    "recorded": "counted",
+    "queued": "held by the service until its database is back",
+    "duplicate": "sent before, or the unit has its reward already",
+    "late": "outside the window, or sent after the grace",
+    "closed": "the arm is out, or the experiment has ended",
+    "ignored": "before the unit's decision, or with no value that the metric can use",
+    "not_enrolled": "the unit has no decision, or nothing listens for the event",
+    "readable": "would be sent",
+    "skipped": "left out by --where or --blank, or a repeated header",
+    "bad": "unreadable, or refused by the service",
+}
+_RANKS = {status: rank for rank, status in enumerate(MEANINGS)}
+
+
+class Listed(Struct, frozen=True, order=True):
+    line: int
+    reason: str
+
+
+class Advice(Struct, frozen=True):
+    code: str
+    message: str
+
+
+class Summary(Struct, frozen=True, kw_only=True):
+    rows: int
+    statuses: dict[str, int]
+    bad_rows: list[Listed]
+    warnings: list[Advice]
+
+
+class Tally:
+    """It keeps the reasons of the first `listed` bad rows, and only counts the rest."""
+
+    def __init__(self, *, listed: int, advance: Callable[[int], None]) -> None:
+        self.statuses: Counter[str] = Counter()
+        self._listed = listed
+        self._advance = advance
+        self._bad_rows: list[Listed] = []
+        self._results: Counter[Result] = Counter()
+
+    def count(self, status: str) -> None:
+        self.statuses[status] += 1
+        self._advance(1)
+
+    def bad(self, row: BadRow) -> None:
+        self.count("bad")
+        if len(self._bad_rows) < self._listed:
+            self._bad_rows.append(Listed(row.line, row.reason))
+
+    def answered(self, line: int, answer: Answer) -> None:
+        if answer.error:
+            self.bad(BadRow(line, answer.error.detail))
+            return
+        self._results.update(answer.results)
+        statuses = (result.status for result in answer.results)
+        self.count(min(statuses, key=_rank, default="not_enrolled"))
+
+    def summary(self, *, has_keys: bool) -> Summary:
+        return Summary(
+            rows=self.statuses.total(),
+            statuses={status: self.statuses[status] for status in sorted(self.statuses, key=_rank)},
+            bad_rows=sorted(self._bad_rows),
+            warnings=list(self._advice(has_keys)),
+        )
+
+    def _advice(self, has_keys: bool) -> Iterator[Advice]:
+        statuses = self.statuses
+        sent = statuses.total() - statuses["bad"] - statuses["skipped"] - statuses["readable"]
+        if late := self._mostly("late"):
+            yield Advice(
+                "mostly_late",
+                f"Most rows were late for {late}. If they happened inside the window, the metric's "
+                "`grace_seconds` must be longer than the wait for an upload, such as 172800 for a "
+                "nightly one. Restart the experiment to change it. `fanmill reanalyse` with a "
+                "longer one counts what has been sent.",
+            )
+        if ignored := self._mostly("ignored"):
+            yield Advice(
+                "mostly_ignored",
+                f"Most rows were ignored by {ignored}: they happened before the unit's decision, "
+                "or have no value that it can use. Check --timezone and --value.",
+            )
+        if 2 * statuses["not_enrolled"] > sent:
+            yield Advice(
+                "mostly_not_enrolled",
+                "Most rows found no decision, which is normal if few users are in a test. "
+                "Otherwise check the event's name, and that the units are the ids that /choose "
+                "got: in the same case, with their leading zeros and all their digits.",
+            )
+        if statuses["bad"] and sent and not has_keys:
+            yield Advice(
+                "no_keys",
+                "Put corrected rows in a file of their own. This file has no idempotency keys, "
+                "so once it is edited, all its rows would count again. Other flags are safe.",
+            )
+
+    def _mostly(self, status: str) -> str:
+        """The metrics that gave this status to most of their own units' rows."""
+        lead: Counter[str] = Counter()
+        for result, rows in self._results.items():
+            if result.status != "not_enrolled":
+                name = f"{result.experiment}" + (f" ({result.metric})" if result.metric else "")
+                lead[name] += rows if result.status == status else -rows
+        return ", ".join(sorted(+lead))
+
+
+def _rank(status: str) -> int:
+    return _RANKS.get(status, len(_RANKS))

@@ -1,0 +1,69 @@
+"""Folding an experiment's decisions again, under any metrics. It judges no arm and moves none."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from msgspec.structs import replace
+
+from fanmill.domain.allocation import AllocationState, ArmStatus
+from fanmill.domain.batches import Rows
+from fanmill.domain.findings import Findings
+from fanmill.engine.analysis import Analysis
+from fanmill.engine.experiment import Definition
+from fanmill.engine.findings import report
+from fanmill.engine.folding import Folding
+from fanmill.engine.provisional import OpenDecisions, Provisional
+from fanmill.engine.state import AnalysisState
+from fanmill.inference.segments import SegmentEvidence
+
+
+class Refold:
+    """`live` is the allocation that the experiment came to, and `shares` is by epoch."""
+
+    def __init__(
+        self, definition: Definition, live: AllocationState, shares: Mapping[int, Sequence[float]]
+    ) -> None:
+        first = [arm.key for arm in live.arms if arm.first_epoch == 1]
+        self._live, self._shares = live, shares
+        self._state = AnalysisState.start(definition, first)
+        self._state.grow(len(live.arms))
+        self._only(range(len(live.arms)))
+        self._folding = Folding(Analysis(self._state), now=0, steer=False)
+        self.segments = self._folding.segments
+        self.segments |= {name: SegmentEvidence.start() for name in definition.segments}
+
+    def fold(
+        self,
+        number: int,
+        rows: Rows,
+        *,
+        active: Sequence[int],
+        attributes: Mapping[int, Mapping[str, Any]],
+    ) -> None:
+        """One batch. The other arms have no rows in it, and their probability is taken as 0."""
+        if list(active) != self._state.active:
+            self._only(active)
+        batch = self._folding.total(number, rows, allocations=self._shares, attributes=attributes)
+        self._folding.analysis.fold(number, batch, now=0, steer=False)
+
+    def findings(self, pending: OpenDecisions) -> Findings:
+        """An arm that was eliminated may lead, unless a guardrail still shows it to be harmful."""
+        state, arms = self._state, self._live.arms
+        state.set_allocation(self._live)
+        provisional = Provisional(state, pending)
+        kept = [n for n, arm in enumerate(arms) if arm.state != "removed"]
+        harmful = {arm for one in state.guardrails.values() for arm, _ in one.harmful(kept)}
+        banned = {n for n in harmful if (why := arms[n].elimination) and why.metric}
+        self._only([arm for arm in kept if arm not in banned] or kept)
+        return report(state, provisional, with_forecast=False)
+
+    def _only(self, active: Sequence[int]) -> None:
+        def status(position: int, arm: ArmStatus) -> ArmStatus:
+            if position in active:
+                return ArmStatus(key=arm.key, first_epoch=arm.first_epoch)
+            return arm if arm.state in ("eliminated", "removed") else replace(arm, state="retired")
+
+        arms = tuple(status(position, arm) for position, arm in enumerate(self._live.arms))
+        self._state.set_allocation(
+            AllocationState(arms=arms, epoch=1, probabilities=self._live.probabilities)
+        )

@@ -1,0 +1,68 @@
+"""Named keys, of which only the hashes are kept."""
+
+from typing import Any
+
+from msgspec import Struct
+from sqlalchemy import BigInteger, Connection, Row, literal, select
+
+from fanmill.domain.access import Caller, Role, Scope
+from fanmill.domain.values import Millis
+from fanmill.storage.sql.json_text import dump, load
+from fanmill.storage.sql.tables import keys
+
+
+class StoredKey(Struct, frozen=True):
+    id: int
+    name: str
+    role: Role
+    created_at: Millis
+    revoked_at: Millis | None
+    hash: str
+    experiments: Scope
+    events: tuple[str, ...]
+
+    @classmethod
+    def of(cls, row: Row[Any]) -> "StoredKey":
+        scope = tuple(load(row.experiments, list)) if row.experiments else None
+        events = tuple(load(row.events or "[]", list))
+        return cls(**{**row._mapping, "experiments": scope, "events": events})
+
+    @property
+    def caller(self) -> Caller:
+        return Caller(
+            name=self.name,
+            role=self.role,
+            key_hash=self.hash,
+            experiments=self.experiments,
+            scope_id=self.id if self.experiments else 0,
+            events=self.events,
+        )
+
+
+def everyone(connection: Connection) -> list[StoredKey]:
+    """With the revoked ones."""
+    return [StoredKey.of(row) for row in connection.execute(select(keys))]
+
+
+def add(connection: Connection, caller: Caller, *, now: Millis) -> StoredKey:
+    row = {"name": caller.name, "role": caller.role, "hash": caller.key_hash, "created_at": now}
+    if caller.experiments:
+        row |= {"experiments": dump(caller.experiments), "events": dump(caller.events)}
+    return StoredKey.of(connection.execute(keys.insert().values(row).returning(keys)).one())
+
+
+def named(connection: Connection, name: str) -> StoredKey | None:
+    found = None if "\0" in name else connection.execute(select(keys).filter_by(name=name)).first()
+    return StoredKey.of(found) if found else None
+
+
+def page(connection: Connection, *, after: int, limit: int) -> list[StoredKey]:
+    # Ids are 32 bits wide, and a cursor may be wider.
+    later = keys.c.id > literal(after, BigInteger)
+    rows = connection.execute(select(keys).where(later).order_by(keys.c.id).limit(limit))
+    return [StoredKey.of(row) for row in rows]
+
+
+def revoke(connection: Connection, name: str, *, now: Millis) -> StoredKey:
+    revoking = keys.update().filter_by(name=name).values(revoked_at=now)
+    return StoredKey.of(connection.execute(revoking.returning(keys)).one())

@@ -1,0 +1,1 @@
+"""Work on a whole database: migration, backup, transfer to PostgreSQL, and purging."""

@@ -1,0 +1,101 @@
+"""Bringing a database up to this release's schema."""
+
+import sqlite3
+import time
+from pathlib import Path
+
+from alembic import command
+from alembic.config import Config
+from alembic.runtime.migration import MigrationContext
+from alembic.script import ScriptDirectory
+from sqlalchemy import Connection, Engine, exc
+
+from fanmill.domain.errors import Conflict, Unavailable
+from fanmill.storage.sql.database import cause
+from fanmill.storage.sql.dialect import Lock, is_postgres, take_lock, transaction
+
+VERSION_TABLE = "fanmill_version"
+SETTING = "FANMILL_DATABASE_URL"
+# How long a node waits while another migrates the same SQLite file.
+WAIT_SECONDS = 600
+OLDEST_SQLITE = (3, 35)
+
+# A connection is tuned for requests. Work on whole tables needs time, and the usual plans.
+_BULK_SETTINGS = (
+    "SET LOCAL lock_timeout = 0; SET LOCAL statement_timeout = 0;"
+    "SET LOCAL idle_in_transaction_session_timeout = '5min';"
+    "SET LOCAL enable_seqscan = on; SET LOCAL enable_hashjoin = on; SET LOCAL enable_mergejoin = on"
+)
+
+
+def migrate(engine: Engine) -> None:
+    """Migrate in one transaction, under a lock, so that nodes which start together do it once."""
+    if engine.dialect.name == "sqlite" and sqlite3.sqlite_version_info < OLDEST_SQLITE:
+        raise Conflict(
+            f"Fanmill needs SQLite {'.'.join(map(str, OLDEST_SQLITE))} or later, for its RETURNING"
+            f" clause, and this Python has {sqlite3.sqlite_version}. Use a Python with a newer"
+            f" SQLite, or set {SETTING} to a PostgreSQL database."
+        )
+    deadline = time.monotonic() + WAIT_SECONDS
+    while True:
+        try:
+            with engine.connect() as connection:
+                return _migrate(connection)
+        except exc.DBAPIError as error:
+            # SQLite does not wait by itself where two connections both switch on its log.
+            if not is_busy(error) or time.monotonic() > deadline:
+                raise Unavailable(f"{SETTING}: cannot open the database: {cause(error)}") from error
+            time.sleep(0.05)
+
+
+def upgrade(connection: Connection, *, name: str = SETTING) -> None:
+    """Migrate within the caller's transaction. `name` is how a refusal speaks of the database."""
+    if is_postgres(connection):
+        if connection.exec_driver_sql("SHOW server_encoding").scalar() != "UTF8":
+            raise Conflict(f"{name}: the database must have the encoding UTF8.")
+        connection.exec_driver_sql(_BULK_SETTINGS)
+    take_lock(connection, Lock.MIGRATION)
+    if not is_current(connection, name=name):
+        command.upgrade(_config(connection), "head")
+
+
+def is_current(connection: Connection, *, name: str = SETTING) -> bool:
+    """False for an empty or older database. A newer one is refused."""
+    scripts = ScriptDirectory.from_config(_config(connection))
+    known = [script.revision for script in scripts.walk_revisions()]
+    context = MigrationContext.configure(connection, opts={"version_table": VERSION_TABLE})
+    found = context.get_current_revision()
+    if found is not None and found not in known:
+        raise Conflict(
+            f"{name}: a newer release of Fanmill wrote this database (schema {found};"
+            f" this one knows {known[0]}). Upgrade Fanmill. Nothing was changed."
+        )
+    return found == known[0]
+
+
+def is_busy(error: exc.DBAPIError) -> bool:
+    """Whether another connection to a SQLite file stood in the way."""
+    return getattr(error.orig, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_BUSY
+
+
+def _migrate(connection: Connection) -> None:
+    current = is_current(connection)
+    if not is_postgres(connection):
+        # For a current file too: one restored from a backup comes without its log.
+        connection.exec_driver_sql("PRAGMA journal_mode = WAL").all()
+    if not current:
+        with transaction(connection):
+            upgrade(connection)
+
+
+def _config(connection: Connection) -> Config:
+    config = Config(attributes={"connection": connection})
+    config.set_main_option("script_location", str(_scripts()).replace("%", "%%"))
+    return config
+
+
+def _scripts() -> Path:
+    """Inside the package when installed from a wheel; at the top of a checkout."""
+    package = Path(__file__).parents[2]
+    installed = package / "migrations"
+    return installed if installed.is_dir() else package.parents[1] / "migrations"

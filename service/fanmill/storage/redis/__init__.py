@@ -1,0 +1,1 @@
+"""Redis, and the spool in which rewards wait while the database is unreachable."""

@@ -1,0 +1,156 @@
+"""Two Redis streams: rewards that wait for the database, and those that it would not take."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from operator import methodcaller
+from typing import Any
+
+import msgspec
+from msgspec import Struct, structs
+
+from fanmill.domain.rewards import Reward
+from fanmill.domain.values import Millis
+from fanmill.storage.redis.link import RedisLink
+
+STREAM = "fanmill:rewards"
+SET_ASIDE = "fanmill:rewards:set-aside"
+PAGE_ENTRIES = 500
+
+# A set-aside entry keeps its own fields byte for byte, and gains this one.
+_NOTE = b"set-aside"
+# In msgspec 0.20, its errors are no ValueErrors. Bad UTF-8 is one.
+UNREADABLE = (msgspec.DecodeError, ValueError)
+
+# MAXLEN would make room by dropping the oldest, which were acknowledged.
+_ADD_IF_ROOM = """
+local held = redis.call('XLEN', KEYS[1]) + redis.call('XLEN', KEYS[2])
+if held + #ARGV - 1 > tonumber(ARGV[1]) then return 0 end
+for i = 2, #ARGV do redis.call('XADD', KEYS[1], '*', 'reward', ARGV[i]) end
+return 1
+"""
+# A script that fails is not rolled back, so the copy is made before the original goes.
+_MOVE = """
+local moved = 0
+for i = 2, #ARGV, 2 do
+    local entry = redis.call('XRANGE', KEYS[1], ARGV[i], ARGV[i])[1]
+    if entry then
+        redis.call('XADD', KEYS[2], '*', ARGV[1], ARGV[i + 1], unpack(entry[2]))
+        moved = moved + redis.call('XDEL', KEYS[1], ARGV[i])
+    end
+end
+return moved
+"""
+
+
+class _Known(Reward, frozen=True, forbid_unknown_fields=True):
+    """A field that only a newer release knows may change what the reward means."""
+
+
+class Address(Struct, frozen=True):
+    """Whose a reward is, as far as that can be told of one that cannot be read in full."""
+
+    unit: str | None = None
+    experiment: str | None = None
+    event: str | None = None
+    at: Millis | None = None
+
+
+class Note(Struct, frozen=True, kw_only=True):
+    """When and why a reward was set aside. `refused` where the fault is its sender's."""
+
+    since: Millis
+    cause: str
+    refused: bool = False
+
+
+class Entry(Struct, frozen=True):
+    stream: str
+    id: str
+    data: bytes
+    note: Note | None = None
+
+    def reward(self) -> Reward:
+        """Raises one of `UNREADABLE` where this release cannot read it."""
+        return msgspec.json.decode(self.data, type=_Known)
+
+    def address(self) -> Address:
+        with suppress(*UNREADABLE):
+            return msgspec.json.decode(self.data, type=Address)
+        return Address()
+
+
+class Spool:
+    """Every method may raise RedisDown. Entries stay until removed, so a crash loses none."""
+
+    def __init__(self, link: RedisLink, limit: int) -> None:
+        self._link = link
+        self._limit = limit
+
+    def add(self, rewards: Sequence[Reward]) -> bool:
+        """Hold all of them, or, where there is no room, none."""
+        queued = [structs.replace(reward, queued=True) for reward in rewards]
+        return bool(self._run(_ADD_IF_ROOM, self._limit, *map(msgspec.json.encode, queued)))
+
+    def page(self, stream: str, *, after: str | None = None, count: int) -> list[Entry]:
+        """Oldest first."""
+        start = "-" if after is None else _next_id(after)
+        return _entries(stream, self._link.call(lambda r: r.xrange(stream, start, count=count)))
+
+    def everything(self, stream: str) -> Iterator[Entry]:
+        after = None
+        while entries := self.page(stream, after=after, count=PAGE_ENTRIES):
+            yield from entries
+            after = entries[-1].id
+
+    def set_aside_since(self, moment: Millis) -> list[Entry]:
+        """Newest first. The entries' ids go by Redis's clock, so their notes decide."""
+        found: dict[str, Entry] = {}
+        while True:
+            end = next(reversed(found), "+")
+            read = self._link.call(methodcaller("xrevrange", SET_ASIDE, end, count=PAGE_ENTRIES))
+            entries = _entries(SET_ASIDE, read)
+            recent = {one.id: one for one in entries if one.note and one.note.since >= moment}
+            found |= recent
+            if len(recent) < PAGE_ENTRIES:
+                return list(found.values())
+
+    def set_aside(self, noted: Sequence[Entry]) -> int:
+        """Move queued entries, each with its note. Counts those that nobody else had taken."""
+        pairs = [part for one in noted for part in (one.id, msgspec.json.encode(one.note))]
+        return sum(self._run(_MOVE, _NOTE, *some) for some in _pages(pairs))
+
+    def remove(self, stream: str, ids: Sequence[str]) -> int:
+        return sum(self._link.call(methodcaller("xdel", stream, *some)) for some in _pages(ids))
+
+    def depth(self, stream: str = STREAM) -> int:
+        return self._link.call(lambda redis: redis.xlen(stream))
+
+    def _run(self, script: str, *arguments: Any) -> int:
+        answer: Any = self._link.call(lambda r: r.eval(script, 2, STREAM, SET_ASIDE, *arguments))
+        return int(answer)
+
+
+def _pages(arguments: Sequence[Any]) -> Iterator[Sequence[Any]]:
+    """An even number at a time, so that pairs stay together."""
+    size = 2 * PAGE_ENTRIES
+    return (arguments[start : start + size] for start in range(0, len(arguments), size))
+
+
+def _next_id(entry_id: str) -> str:
+    """Redis has exclusive ranges only from 6.2."""
+    millis, sequence = entry_id.split("-")
+    return f"{millis}-{int(sequence) + 1}"
+
+
+def _entries(stream: str, read: Any) -> list[Entry]:
+    return [
+        Entry(stream, entry_id.decode(), fields.get(b"reward", b""), _note(fields))
+        for entry_id, fields in read
+    ]
+
+
+def _note(fields: dict[bytes, bytes]) -> Note | None:
+    if _NOTE in fields:
+        with suppress(*UNREADABLE):
+            return msgspec.json.decode(fields[_NOTE], type=Note)
+    return None

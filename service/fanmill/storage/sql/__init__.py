@@ -1,0 +1,1 @@
+"""The tables, connections and the group commit, on SQLite and PostgreSQL."""

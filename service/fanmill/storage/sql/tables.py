@@ -1,0 +1,390 @@
+"""The tables. Times are milliseconds since 1970, arms are positions, and documents are JSON text.
+
+There are no foreign keys: they would cost every decision a look-up, and ids are never reused.
+"""
+
+from typing import Any
+
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    ColumnElement,
+    Double,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    SmallInteger,
+    Table,
+    Text,
+    false,
+    literal_column,
+    text,
+)
+
+from fanmill.storage.sql.dialect import on_postgres
+
+metadata = MetaData(naming_convention={"pk": "%(table_name)s_pk"})
+
+# Only a column of type INTEGER becomes SQLite's row id.
+Id = BigInteger().with_variant(Integer, "sqlite")
+Exact = Text().with_variant(Text(collation="C"), "postgresql")
+_NAMED, _NUMBERED = text("unit IS NOT NULL"), text("id > 0")
+_UNFOLDED: dict[str, Any] = {
+    "sqlite_where": text("batch IS NULL"),
+    "postgresql_where": text("batch IS NULL"),
+}
+
+# The `batch` of a decision whose arm went out before it was folded. Real batches count from 1.
+LEFT_OUT = 0
+# The `arm` under which rewards that found no decision are counted.
+NO_ARM = -1
+# And under which a sample of them is counted again, if another spelling of the unit has one.
+MISSPELT = -2
+# The `state` of an experiment that is gone for its users, while its rows are being dropped.
+DELETED = "deleted"
+
+
+def _part(name: str, kind: Any = Integer) -> Column[Any]:
+    """A part of a primary key that the database does not number by itself."""
+    return Column(name, kind, primary_key=True, autoincrement=False)
+
+
+def _required(name: str, kind: Any) -> Column[Any]:
+    return Column(name, kind, nullable=False)
+
+
+def _outcome_columns() -> list[Column[Any]]:
+    return [
+        _required("at", BigInteger),
+        Column("value", Double),
+        Column("rewarded_at", BigInteger),
+        _required("experiment_id", Integer),
+        _required("epoch", Integer),
+        Column("batch", Integer),
+        Column("rewards", Integer, nullable=False, server_default=text("0")),
+        _required("arm", SmallInteger),
+    ]
+
+
+def _count_columns() -> list[Column[Any]]:
+    whole = ("decisions", "rewards", "answered", "late", "clipped", "unmatched")
+    # How many of the rewards have reached the pending totals: all, but for the first release's.
+    tallied = Column("tallied", BigInteger, nullable=False, server_default=text("0"))
+    return [*(_required(name, BigInteger) for name in whole), _required("total", Double), tallied]
+
+
+def _pending_columns(**options: Any) -> list[Column[Any]]:
+    kinds: dict[str, Any] = {
+        "pending": BigInteger,
+        "pending_answered": BigInteger,
+        "pending_total": Double,
+        "pending_squares": Double,
+    }
+    return [Column(name, kind, nullable=False, **options) for name, kind in kinds.items()]
+
+
+# One row. `revision` rises with each change that workers must learn of.
+installation = Table(
+    "installation",
+    metadata,
+    _part("id"),
+    _required("revision", BigInteger),
+    _required("probes", BigInteger),
+    # How far the installation's time is from its source's, once that has jumped.
+    Column("clock_note", Text),
+    # The event log holds all that has arrived since then. Null while it is switched off.
+    Column("log_since", BigInteger),
+    # The id of its latest row that `event_counts` has counted.
+    Column("log_counted", BigInteger, nullable=False, server_default=text("0")),
+    Column("ticket_secret", Text),
+)
+
+experiments = Table(
+    "experiments",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("key", Exact),
+    _required("revision", BigInteger),
+    _required("state", Text),
+    _required("salt", Text),
+    _required("created_at", BigInteger),
+    Column("ended_at", BigInteger),
+    # When retention began to drop its decisions and rewards.
+    Column("purged_at", BigInteger),
+    # The `AllocationState`.
+    _required("standing", Text),
+    _required("definition", Text),
+    Column("run", Integer, nullable=False, server_default=text("1")),
+    # When it began or will begin to enrol. Null where that is `created_at`, and for a draft.
+    Column("started_at", BigInteger),
+    # As in the definition, so that a change can check the others without reading them.
+    Column("holdout", Exact),
+    Column("layer", Exact),
+    Column("layer_part", Text),
+    Index("experiments_by_key", "key", unique=True),
+    sqlite_autoincrement=True,
+)
+
+# `course` holds the dumped `Analysis`, and `findings` what it shows. Every write raises `version`.
+# The name in SQL is `analyses`, which nodes of the previous release use during an upgrade.
+evidence = Table(
+    "analyses",
+    metadata,
+    _part("experiment_id"),
+    _required("version", BigInteger),
+    _required("findings", Text),
+    _required("course", LargeBinary),
+)
+
+# When the analyser should next look. `pokes` counts the marks, so a look erases no new one.
+schedule = Table(
+    "schedule",
+    metadata,
+    _part("experiment_id"),
+    Column("due_at", BigInteger),
+    _required("pokes", BigInteger),
+    # The codes of the warnings that have been announced.
+    _required("warned", Text),
+    Column("rewards_set_aside", Boolean, nullable=False, server_default=false()),
+)
+
+epochs = Table(
+    "epochs",
+    metadata,
+    _part("experiment_id"),
+    _part("number"),
+    _required("at", BigInteger),
+    _required("allocation", Text),
+)
+
+# A decision, with its outcome on the reward. `unit` is null once it has been erased.
+decisions = Table(
+    "decisions",
+    metadata,
+    Column("id", Id, primary_key=True),
+    *_outcome_columns(),
+    Column("unit", Exact),
+    Column("attributes", Text),
+    # Each has a condition that only its own statements imply. On a small table PostgreSQL finds
+    # all three equally good, and would go on scanning the wrong one as the table grows.
+    Index("decisions_by_unit", "experiment_id", "unit", unique=True, postgresql_where=_NAMED),
+    Index("decisions_in_order", "experiment_id", "id", postgresql_where=_NUMBERED),
+    Index("decisions_unfolded", "experiment_id", "id", **_UNFOLDED),
+    sqlite_autoincrement=True,
+)
+
+
+def in_order(experiment_id: int | ColumnElement[int]) -> ColumnElement[bool]:
+    """The condition that finds an experiment's decisions through `decisions_in_order`."""
+    # SQLite would seek to this bound in place of a page's own, and scan from there.
+    numbered = on_postgres(decisions.c.id > literal_column("0"))
+    return (decisions.c.experiment_id == experiment_id) & numbered
+
+
+# The outcome of decision `id` on a further metric, in the same columns. The key must come first:
+# SQLite 3.40's integrity check misreads a table without row ids otherwise.
+outcomes = Table(
+    "outcomes",
+    metadata,
+    _part("id", BigInteger),
+    _part("metric", SmallInteger),
+    *_outcome_columns(),
+    Index("outcomes_unfolded", "experiment_id", "metric", "id", **_UNFOLDED),
+    sqlite_with_rowid=False,
+)
+
+# Callbacks that were `recorded`, `late` or `closed`, with their values as sent.
+rewards = Table(
+    "rewards",
+    metadata,
+    _part("decision_id", BigInteger),
+    _part("metric", SmallInteger),
+    _part("token", Exact),
+    _required("keyed", Boolean),
+    _required("at", BigInteger),
+    _required("event", Text),
+    Column("value", Double),
+    _required("status", Text),
+    sqlite_with_rowid=False,
+)
+
+# Every reward that was accepted, whether or not it found a decision. One that was sent to an
+# experiment has that one's id, and its reward's event. Any other has the id 0.
+event_log = Table(
+    "event_log",
+    metadata,
+    Column("id", Id, primary_key=True),
+    _required("unit", Exact),
+    _required("event", Exact),
+    _required("experiment_id", Integer),
+    _required("token", Exact),
+    # The id of the key that sent it, if that key is for some experiments only; else 0.
+    _required("scope", Integer),
+    _required("keyed", Boolean),
+    Column("value", Double),
+    _required("is_boolean", Boolean),
+    _required("at", BigInteger),
+    _required("arrived_at", BigInteger),
+    _required("matched", Boolean),
+    Index("event_log_by_unit", "unit", "event", "experiment_id", "token", "scope", unique=True),
+    sqlite_autoincrement=True,
+)
+
+# How many events of each name arrived in each hour of the last day, and in the name's latest hour.
+event_counts = Table(
+    "event_counts",
+    metadata,
+    _part("event", Exact),
+    _part("scope"),
+    _part("hour", BigInteger),
+    _required("events", BigInteger),
+    _required("last_at", BigInteger),
+)
+
+# One that is running is due again when its analyser's lease ends. `attempts` counts the leases.
+reanalyses = Table(
+    "reanalyses",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    _required("experiment_id", Integer),
+    _required("created_at", BigInteger),
+    Column("actor", Text),
+    _required("question", Text),
+    _required("state", Text),
+    _required("attempts", Integer),
+    _required("due_at", BigInteger),
+    _required("progress", Double),
+    Column("result", Text),
+    # Apart from the result, since they name the values of attributes, which an erasure drops.
+    # Null where none was asked for, and empty where they are not yet there or were dropped.
+    Column("segments", Text),
+    Index("reanalyses_in_order", "experiment_id", "id"),
+    sqlite_autoincrement=True,
+)
+
+# Every id of a unit that has several, `root` among them. New decisions are stored under the root.
+aliases = Table(
+    "aliases",
+    metadata,
+    _part("unit", Exact),
+    _required("root", Exact),
+    _required("size", Integer),
+    _required("at", BigInteger),
+    # The root that took this id's place as a root, and when. Null for the present root.
+    Column("joined_to", Exact),
+    Column("joined_at", BigInteger),
+    Index("aliases_by_root", "root"),
+    sqlite_with_rowid=False,
+)
+
+# Live counts are `counts` plus `deltas`, which writers append so that they never share a row.
+counts = Table(
+    "counts",
+    metadata,
+    _part("experiment_id"),
+    _part("metric", SmallInteger),
+    _part("arm", SmallInteger),
+    *_count_columns(),
+)
+
+deltas = Table(
+    "deltas",
+    metadata,
+    Column("id", Id, primary_key=True),
+    _required("at", BigInteger),
+    _required("experiment_id", Integer),
+    _required("metric", SmallInteger),
+    _required("arm", SmallInteger),
+    *_count_columns(),
+    # With defaults, since a node of the first release may still be writing during an upgrade.
+    Column("epoch", Integer, nullable=False, server_default=text("0")),
+    *_pending_columns(server_default=text("0")),
+)
+
+# The unfolded decisions are `pending` plus `deltas`. A row goes once all of its own are folded.
+pending = Table(
+    "pending",
+    metadata,
+    _part("experiment_id"),
+    _part("metric", SmallInteger),
+    _part("arm", SmallInteger),
+    _part("epoch"),
+    *_pending_columns(),
+)
+
+batches = Table(
+    "batches",
+    metadata,
+    _part("experiment_id"),
+    _part("metric", SmallInteger),
+    _part("number"),
+    _required("totals", Text),
+    # The arms that were in when it was folded. The first release did not record them.
+    Column("active", Text),
+)
+
+breakdowns = Table(
+    "breakdowns",
+    metadata,
+    _part("experiment_id"),
+    _part("segment", SmallInteger),
+    _required("evidence", LargeBinary),
+)
+
+history = Table(
+    "history",
+    metadata,
+    Column("id", Id, primary_key=True),
+    _required("experiment_id", Integer),
+    _required("pinned", Boolean),
+    _required("point", Text),
+    Index("history_in_order", "experiment_id", "id"),
+)
+
+# The audit trail, which outlives its experiments. Changes to keys belong to none.
+events = Table(
+    "events",
+    metadata,
+    Column("id", Id, primary_key=True),
+    Column("experiment_id", Integer),
+    Column("experiment", Text),
+    _required("at", BigInteger),
+    _required("type", Text),
+    Column("actor", Text),
+    _required("detail", Text),
+    Index("events_in_order", "experiment_id", "id"),
+)
+
+outbox = Table(
+    "outbox",
+    metadata,
+    _part("event_id", BigInteger),
+    _required("token", Text),
+    _required("attempts", Integer),
+    _required("due_at", BigInteger),
+)
+
+keys = Table(
+    "keys",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    _required("name", Exact),
+    _required("role", Text),
+    _required("hash", Exact),
+    _required("created_at", BigInteger),
+    Column("revoked_at", BigInteger),
+    # The patterns of the experiments that it is for; null for all.
+    Column("experiments", Text),
+    Column("events", Text),
+    Index("keys_by_name", "name", unique=True),
+)
+
+sessions = Table(
+    "sessions",
+    metadata,
+    _part("hash", Exact),
+    _required("key_hash", Exact),
+    _required("expires_at", BigInteger),
+)

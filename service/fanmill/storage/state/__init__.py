@@ -1,0 +1,1 @@
+"""What is stored once for each experiment: its definition, evidence, events and schedule."""

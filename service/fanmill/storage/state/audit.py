@@ -1,0 +1,83 @@
+"""The audit trail: who changed what, and what the policy decided."""
+
+import secrets
+from collections.abc import Collection
+from datetime import datetime
+from typing import Annotated, Any
+
+from msgspec import Meta, Struct
+from sqlalchemy import Connection, Row, select
+
+from fanmill.domain import audit
+from fanmill.domain.audit import Entry
+from fanmill.domain.values import Millis, to_datetime
+from fanmill.engine.experiment import Experiment
+from fanmill.storage.sql.json_text import dump, load
+from fanmill.storage.sql.tables import events, outbox
+
+
+class Event(Struct, frozen=True, kw_only=True):
+    """`actor` is the name of the key that made the change; null for Fanmill's own doing."""
+
+    id: int
+    at: datetime
+    type: Annotated[str, Meta(extra_json_schema={"enum": audit.TYPES})]
+    experiment: str | None
+    actor: str | None
+    detail: dict[str, Any]
+
+    @property
+    def entry(self) -> Entry | None:
+        return audit.entry_of(self.type, self.detail)
+
+
+class AuditTrail(Struct, frozen=True, kw_only=True):
+    """Writes events in one actor's name. With `webhooks`, those to `notify` enter the outbox."""
+
+    connection: Connection
+    now: Millis
+    actor: str | None
+    webhooks: bool
+
+    def add(self, experiment: Experiment | None, entry: Entry, *, notify: bool = False) -> None:
+        kind, detail = audit.flatten(entry)
+        adding = events.insert().values(
+            experiment_id=experiment.id if experiment else None,
+            experiment=experiment.key if experiment else None,
+            at=self.now,
+            type=kind,
+            actor=self.actor,
+            detail=dump(detail),
+        )
+        event_id = self.connection.execute(adding.returning(events.c.id)).scalar_one()
+        if self.webhooks and notify:
+            row = {"event_id": event_id, "token": secrets.token_hex(16), "due_at": self.now}
+            self.connection.execute(outbox.insert().values(**row, attempts=0))
+
+
+def page(
+    connection: Connection,
+    experiment_ids: Collection[int] | None,
+    *,
+    after: int | None,
+    limit: int,
+    newest_first: bool = False,
+) -> list[Event]:
+    """The events that follow the one with id `after`: these experiments', or with None all."""
+    found = select(events).order_by(events.c.id.desc() if newest_first else events.c.id)
+    if experiment_ids is not None:
+        found = found.where(events.c.experiment_id.in_(experiment_ids))
+    if after is not None:
+        found = found.where(events.c.id < after if newest_first else events.c.id > after)
+    return [from_row(row) for row in connection.execute(found.limit(limit))]
+
+
+def from_row(row: Row[Any]) -> Event:
+    return Event(
+        id=row.id,
+        at=to_datetime(row.at),
+        type=row.type,
+        experiment=row.experiment,
+        actor=row.actor,
+        detail=load(row.detail, dict[str, Any]),
+    )

@@ -1,0 +1,99 @@
+"""An experiment's evidence and policy state, what they show, and how that grew."""
+
+from collections.abc import Collection, Sequence
+
+from msgspec import Struct
+from sqlalchemy import Connection, select
+
+from fanmill.domain.documents import FINDINGS, HISTORY_POINT
+from fanmill.domain.findings import Findings
+from fanmill.engine.history import Point
+from fanmill.storage.sql.dialect import among, insert_rows, upsert, without_wiping
+from fanmill.storage.sql.tables import breakdowns, evidence, history
+from fanmill.storage.traffic.outcomes import Raced
+
+
+class StoredAnalysis(Struct, frozen=True):
+    version: int
+    dumped: bytes
+    findings: Findings
+
+
+def add(connection: Connection, experiment_id: int, analysis: bytes, findings: Findings) -> None:
+    row = {"experiment_id": experiment_id, "version": 1, "course": analysis}
+    connection.execute(evidence.insert().values(**row, findings=FINDINGS.text(findings)))
+
+
+def load(connection: Connection, experiment_id: int) -> StoredAnalysis:
+    found = select(evidence.c.version, evidence.c.course, evidence.c.findings)
+    version, dumped, shown = connection.execute(found.filter_by(experiment_id=experiment_id)).one()
+    return StoredAnalysis(version, dumped, FINDINGS.read(shown, Findings))
+
+
+def findings(connection: Connection, experiment_id: int) -> Findings:
+    found = select(evidence.c.findings).filter_by(experiment_id=experiment_id)
+    return FINDINGS.read(connection.execute(found).scalar_one(), Findings)
+
+
+def claim(connection: Connection, experiment_id: int, *, version: int | None = None) -> None:
+    """Become the experiment's only writer until the commit, if `version` is still the latest."""
+    found = select(evidence.c.version).filter_by(experiment_id=experiment_id).with_for_update()
+    latest = connection.execute(found).scalar()
+    if version is not None and latest != version:
+        raise Raced
+
+
+def outdate(connection: Connection, experiment_ids: Collection[int]) -> None:
+    """Hold up their analysers until the commit, and make one that has begun start again."""
+    raising = evidence.update().values(version=evidence.c.version + 1)
+    for experiment_id in sorted(experiment_ids):
+        connection.execute(raising.filter_by(experiment_id=experiment_id))
+
+
+def save(
+    connection: Connection, experiment_id: int, analysis: bytes | None, findings: Findings
+) -> None:
+    """With None, the analysis stays as it is."""
+    changes: dict[str, object] = {"findings": FINDINGS.text(findings)}
+    changes |= {} if analysis is None else {"course": analysis}
+    # It holds only sums by arm, but megabytes of them for many arms, and requests wait meanwhile.
+    with without_wiping(connection):
+        connection.execute(
+            evidence.update()
+            .filter_by(experiment_id=experiment_id)
+            .values(version=evidence.c.version + 1, **changes)
+        )
+
+
+def segment_evidence(connection: Connection, experiment_id: int, segment: int) -> bytes | None:
+    found = select(breakdowns.c.evidence).filter_by(experiment_id=experiment_id, segment=segment)
+    return connection.execute(found).scalar()
+
+
+def save_segment(connection: Connection, experiment_id: int, segment: int, data: bytes) -> None:
+    adding = upsert(connection.dialect.name, breakdowns).values(
+        experiment_id=experiment_id, segment=segment, evidence=data
+    )
+    key = list(breakdowns.primary_key)
+    replacing = {"evidence": adding.excluded.evidence}
+    connection.execute(adding.on_conflict_do_update(index_elements=key, set_=replacing))
+
+
+def add_points(connection: Connection, experiment_id: int, points: Sequence[Point]) -> None:
+    rows = [(experiment_id, point.pinned, HISTORY_POINT.text(point)) for point in points]
+    insert_rows(connection, history, ("experiment_id", "pinned", "point"), rows)
+
+
+def points(connection: Connection, experiment_id: int, *, most: int) -> list[Point]:
+    """At most `most` points, evenly thinned, with the pinned ones kept where they fit."""
+    listed = select(history.c.id, history.c.pinned).filter_by(experiment_id=experiment_id)
+    rows = connection.execute(listed.order_by(history.c.id)).all()
+    pinned = _thin([row.id for row in rows if row.pinned], most // 2)
+    kept = pinned + _thin([row.id for row in rows if not row.pinned], most - len(pinned))
+    found = select(history.c.point).where(among(connection, history.c.id, kept))
+    stored = connection.scalars(found.order_by(history.c.id))
+    return [HISTORY_POINT.read(point, Point) for point in stored]
+
+
+def _thin(ids: list[int], most: int) -> list[int]:
+    return ids if len(ids) <= most else [ids[n * len(ids) // most] for n in range(most)]

@@ -1,0 +1,210 @@
+"""Experiments, their epochs, and the revision by which workers learn of changes."""
+
+from collections.abc import Collection
+from functools import cache
+from typing import Any, get_args
+
+from sqlalchemy import ColumnElement, Connection, Executable, Integer, Row, func, select
+
+from fanmill.domain.allocation import AllocationState, State
+from fanmill.domain.documents import ALLOCATION, DEFINITION
+from fanmill.domain.errors import Invalid, Unreadable
+from fanmill.domain.layers import Part
+from fanmill.domain.values import Millis
+from fanmill.engine.experiment import Definition, Experiment, UnreadableExperiment
+from fanmill.storage.sql.dialect import among, given, matching, pack
+from fanmill.storage.sql.json_text import dump, load
+from fanmill.storage.sql.tables import DELETED, epochs, experiments, history, installation
+
+_REVISION = select(installation.c.revision)
+_PRESENT = experiments.c.state != DELETED
+
+
+def revision(connection: Connection) -> int:
+    found: int = connection.execute(_REVISION).scalar_one()
+    return found
+
+
+def raise_revision(connection: Connection) -> int:
+    """The row stays locked until the commit, so revisions become visible in their order."""
+    raised = installation.update().values(revision=installation.c.revision + 1)
+    found: int = connection.execute(raised.returning(installation.c.revision)).scalar_one()
+    return found
+
+
+def revisions(connection: Connection) -> dict[int, int]:
+    """Each experiment's latest revision, by id."""
+    rows = connection.execute(select(experiments.c.id, experiments.c.revision).where(_PRESENT))
+    return {row.id: row.revision for row in rows}
+
+
+def entries(
+    connection: Connection, ids: Collection[int]
+) -> list[Experiment | UnreadableExperiment]:
+    return _select(connection, among(connection, experiments.c.id, ids))
+
+
+def with_ids(connection: Connection, ids: Collection[int]) -> list[Experiment]:
+    """Those that this release can read."""
+    return [one for one in entries(connection, ids) if isinstance(one, Experiment)]
+
+
+def with_key(connection: Connection, key: str) -> Experiment | UnreadableExperiment | None:
+    found = [] if "\0" in key else _select(connection, experiments.c.key == key)
+    return found[0] if found else None
+
+
+def is_taken(connection: Connection, key: str) -> bool:
+    return connection.execute(select(experiments.c.id).filter_by(key=key)).first() is not None
+
+
+def add(
+    connection: Connection,
+    definition: Definition,
+    allocation: AllocationState,
+    *,
+    salt: str,
+    run: int,
+    started_at: Millis | None,
+    part: Part,
+    now: Millis,
+) -> Experiment:
+    """The caller has raised the revision, and found the key free. With no start it is a draft."""
+    statement = experiments.insert().values(
+        revision=_REVISION.scalar_subquery(),
+        state="draft" if started_at is None else "running",
+        started_at=started_at,
+        salt=salt,
+        run=run,
+        created_at=now,
+        **_documents(definition, allocation, part),
+    )
+    experiment = _experiment(connection.execute(statement.returning(experiments)).one())
+    add_epoch(connection, experiment, now=now)
+    return experiment
+
+
+def save(connection: Connection, experiment: Experiment, *, now: Millis) -> None:
+    connection.execute(
+        experiments.update()
+        .filter_by(id=experiment.id)
+        .values(
+            revision=raise_revision(connection),
+            state=experiment.state,
+            ended_at=func.coalesce(experiments.c.ended_at, now) if experiment.ended else None,
+            started_at=None if experiment.state == "draft" else experiment.started_at,
+            **_documents(experiment.definition, experiment.allocation, experiment.layer_part),
+        )
+    )
+
+
+def _documents(definition: Definition, allocation: AllocationState, part: Part) -> dict[str, Any]:
+    return {
+        "key": definition.key,
+        "holdout": definition.holdout,
+        "layer": definition.layer and definition.layer.key,
+        "layer_part": dump(part) if part else None,
+        "definition": DEFINITION.text(definition),
+        "standing": ALLOCATION.text(allocation),
+    }
+
+
+def taken_parts(connection: Connection, layer: str, *, but: int | None) -> list[Part]:
+    """Those of the layer's experiments that have not ended."""
+    found = select(experiments.c.id, experiments.c.layer_part).filter_by(layer=layer, ended_at=None)
+    return [_part(text) for i, text in connection.execute(found) if i != but]
+
+
+def is_holdout(connection: Connection, key: str) -> bool:
+    """Whether any experiment names it as its holdout."""
+    naming = select(experiments.c.id).filter_by(holdout=key).where(_PRESENT)
+    return connection.execute(naming.limit(1)).first() is not None
+
+
+def ticket_secret(connection: Connection) -> bytes:
+    return bytes.fromhex(connection.execute(select(installation.c.ticket_secret)).scalar_one())
+
+
+def _part(text: str | None) -> Part:
+    return tuple(map(tuple, load(text, list))) if text else ()
+
+
+def mark_deleted(connection: Connection, experiment: Experiment, *, now: Millis) -> None:
+    """Free the key at once. The rows are dropped in the background, a few at a time."""
+    gone = {"key": None, "state": DELETED, "ended_at": now, "revision": raise_revision(connection)}
+    connection.execute(experiments.update().filter_by(id=experiment.id).values(gone))
+
+
+def forget_past(connection: Connection, experiment_id: int) -> None:
+    """Drop the epochs and the history of a draft, which begins anew at each change."""
+    for table in (epochs, history):
+        connection.execute(table.delete().filter_by(experiment_id=experiment_id))
+
+
+def add_epoch(connection: Connection, experiment: Experiment, *, now: Millis) -> None:
+    allocation = experiment.allocation
+    connection.execute(
+        epochs.insert().values(
+            experiment_id=experiment.id,
+            number=allocation.epoch,
+            at=now,
+            allocation=dump(allocation.probabilities),
+        )
+    )
+
+
+def allocations(
+    connection: Connection, wanted: Collection[tuple[int, int]]
+) -> dict[tuple[int, int], list[float]]:
+    """The probabilities by arm in each (experiment id, epoch)."""
+    rows = connection.execute(_allocations(connection.dialect.name), pack(list(wanted))).all()
+    return {(owner, epoch): load(allocation, list[float]) for owner, epoch, allocation in rows}
+
+
+def all_epochs(connection: Connection, experiment_id: int) -> list[tuple[Millis, list[float]]]:
+    """When each began, and its probabilities by arm. The first is epoch 1."""
+    own = select(epochs.c.at, epochs.c.allocation).filter_by(experiment_id=experiment_id)
+    rows = connection.execute(own.order_by(epochs.c.number))
+    return [(at, load(allocation, list[float])) for at, allocation in rows]
+
+
+@cache
+def _allocations(dialect: str) -> Executable:
+    wanted = given(dialect, experiment_id=Integer(), number=Integer())
+    return select(wanted, epochs.c.allocation).join(epochs, matching(epochs, wanted))
+
+
+def _select(
+    connection: Connection, condition: ColumnElement[bool]
+) -> list[Experiment | UnreadableExperiment]:
+    rows = connection.execute(select(experiments).where(condition, _PRESENT))
+    return [_entry(row) for row in rows]
+
+
+def _entry(row: Row[Any]) -> Experiment | UnreadableExperiment:
+    try:
+        return _experiment(row)
+    except Unreadable as unreadable:
+        return UnreadableExperiment(id=row.id, key=row.key, cause=unreadable.cause)
+
+
+def _experiment(row: Row[Any]) -> Experiment:
+    if row.state not in get_args(State):
+        raise Unreadable(f"its state is `{row.state}`")
+    definition = DEFINITION.read(row.definition, Definition)
+    try:
+        definition.checked()
+    except Invalid as invalid:
+        raise Unreadable(f"in its definition: {invalid.detail.rstrip('.')}") from invalid
+    return Experiment(
+        id=row.id,
+        salt=row.salt,
+        state=row.state,
+        created_at=row.created_at,
+        started_at=row.started_at or row.created_at,
+        ended_at=row.ended_at,
+        layer_part=_part(row.layer_part),
+        run=row.run,
+        definition=definition,
+        allocation=ALLOCATION.read(row.standing, AllocationState),
+    )

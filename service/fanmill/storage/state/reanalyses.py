@@ -1,0 +1,90 @@
+"""Re-analyses: a queue of those that wait, and the results of the latest."""
+
+from collections.abc import Collection
+from typing import Literal, NamedTuple
+
+from sqlalchemy import BigInteger, Connection, Update, literal, select
+
+from fanmill.domain.values import Millis
+from fanmill.storage.sql.dialect import among
+from fanmill.storage.sql.tables import reanalyses
+
+# Of one experiment.
+KEPT = 20
+
+ReanalysisState = Literal["running", "done", "failed"]
+
+
+class StoredReanalysis(NamedTuple):
+    id: int
+    experiment_id: int
+    created_at: Millis
+    actor: str | None
+    question: str
+    state: ReanalysisState
+    attempts: int
+    progress: float
+    result: str | None
+    segments: str | None
+
+
+_COLUMNS = tuple(reanalyses.c[StoredReanalysis._fields])
+
+
+def add(
+    connection: Connection,
+    experiment_id: int,
+    question: str,
+    *,
+    segmented: bool,
+    actor: str | None,
+    now: Millis,
+) -> StoredReanalysis:
+    """The oldest make room."""
+    row = {"experiment_id": experiment_id, "created_at": now, "actor": actor, "question": question}
+    row |= {"segments": "" if segmented else None}
+    adding = reanalyses.insert().values(**row, state="running", attempts=0, due_at=0, progress=0)
+    added = StoredReanalysis(*connection.execute(adding.returning(*_COLUMNS)).one())
+    own = select(reanalyses.c.id).filter_by(experiment_id=experiment_id)
+    old = connection.scalars(own.order_by(reanalyses.c.id.desc()).offset(KEPT)).all()
+    connection.execute(reanalyses.delete().where(among(connection, reanalyses.c.id, old)))
+    return added
+
+
+def of_experiment(connection: Connection, experiment_id: int) -> list[StoredReanalysis]:
+    """Newest first."""
+    own = select(*_COLUMNS).filter_by(experiment_id=experiment_id)
+    return [StoredReanalysis(*r) for r in connection.execute(own.order_by(reanalyses.c.id.desc()))]
+
+
+def find(connection: Connection, experiment_id: int, number: int) -> StoredReanalysis | None:
+    own = select(*_COLUMNS).filter_by(experiment_id=experiment_id)
+    row = connection.execute(own.where(reanalyses.c.id == literal(number, BigInteger))).first()
+    return StoredReanalysis(*row) if row else None
+
+
+def claim(connection: Connection, *, now: Millis, until: Millis) -> StoredReanalysis | None:
+    """Lease the oldest that is due."""
+    due = select(*_COLUMNS).filter_by(state="running").where(reanalyses.c.due_at <= now)
+    if (row := connection.execute(due.order_by(reanalyses.c.id).limit(1)).first()) is None:
+        return None
+    taking = _leased(StoredReanalysis(*row)).values(attempts=row.attempts + 1, due_at=until)
+    taken = connection.execute(taking.returning(*_COLUMNS)).first()
+    return StoredReanalysis(*taken) if taken else None
+
+
+def update(connection: Connection, leased: StoredReanalysis, **values: object) -> bool:
+    """False where the lease has passed to another analyser, or the re-analysis is gone."""
+    return connection.execute(_leased(leased).values(**values)).rowcount > 0
+
+
+def forget_segments(connection: Connection, experiment_ids: Collection[int]) -> None:
+    """One that is running begins again, since it may have read what is being erased."""
+    theirs = among(connection, reanalyses.c.experiment_id, experiment_ids)
+    anew = {"segments": "", "attempts": reanalyses.c.attempts + 1, "due_at": 0}
+    segmented = reanalyses.update().where(theirs, reanalyses.c.segments.is_not(None))
+    connection.execute(segmented.values(anew))
+
+
+def _leased(one: StoredReanalysis) -> Update:
+    return reanalyses.update().filter_by(id=one.id, state="running", attempts=one.attempts)

@@ -1,0 +1,69 @@
+"""The sets of ids that are one unit."""
+
+from collections.abc import Collection, Iterable, Sequence
+from functools import cache
+from typing import Any
+
+from msgspec import Struct
+from sqlalchemy import Connection, Executable, Row, Text, select
+
+from fanmill.domain.identity import Join, Joins
+from fanmill.domain.values import Millis
+from fanmill.storage.sql.dialect import among, given, insert_rows, pack, update_rows
+from fanmill.storage.sql.tables import aliases
+
+
+class Identity(Struct, frozen=True):
+    """All the ids of one unit. `since` is when it first had two."""
+
+    root: str
+    ids: frozenset[str]
+    since: Millis
+
+
+def find(connection: Connection, ids: Collection[str]) -> dict[str, Identity]:
+    """The identities that any of `ids` belongs to, by each of their ids."""
+    members: dict[tuple[str, Millis], set[str]] = {}
+    for row in _with_their_aliases(connection, ids):
+        members.setdefault((row.root, row.at), set()).add(row.unit)
+    found = (Identity(root, frozenset(units), at) for (root, at), units in members.items())
+    return {unit: identity for identity in found for unit in identity.ids}
+
+
+def joins(connection: Connection, ids: Collection[str]) -> Joins:
+    """How those of `ids` that have aliases came by them."""
+    # A node of the first release notes no join. The unit's own first one then stands in.
+    return Joins(
+        Join(row.unit, row.joined_to or row.root, row.joined_at or row.at)
+        for row in _with_their_aliases(connection, ids)
+        if row.unit != row.root
+    )
+
+
+def _with_their_aliases(connection: Connection, ids: Collection[str]) -> Sequence[Row[Any]]:
+    rows = connection.execute(_finding(connection.dialect.name), pack([[unit] for unit in ids]))
+    return [row for row in rows if row.unit is not None]
+
+
+@cache
+def _finding(dialect: str) -> Executable:
+    # A subquery must probe by the id. Given a list, PostgreSQL may walk the index of roots instead.
+    wanted, own = given(dialect, unit=Text()), aliases.alias("own")
+    root = select(own.c.root).where(own.c.unit == wanted.c.unit).scalar_subquery()
+    roots = select(root.label("root")).select_from(wanted).distinct().subquery()
+    return select(aliases).join_from(roots, aliases, aliases.c.root == roots.c.root, isouter=True)
+
+
+def save(connection: Connection, identities: Iterable[Identity], made: Iterable[Join]) -> None:
+    """The caller holds Lock.ALIASES."""
+    rows = [(one.root, len(one.ids), one.since, unit) for one in identities for unit in one.ids]
+    if rows:
+        listed = among(connection, aliases.c.unit, [row[-1] for row in rows])
+        stored = set(connection.scalars(select(aliases.c.unit).where(listed)))
+        columns = ("root", "size", "at")
+        # In place, or each join would leave PostgreSQL a dead index entry for every id.
+        update_rows(connection, aliases, columns, [row for row in rows if row[-1] in stored])
+        joined, noted = ("joined_to", "joined_at"), {one.unit: (one.to, one.at) for one in made}
+        update_rows(connection, aliases, joined, [(*noted[u], u) for u in noted.keys() & stored])
+        new = [(*noted.get(row[-1], (None, None)), *row) for row in rows if row[-1] not in stored]
+        insert_rows(connection, aliases, (*joined, *columns, "unit"), new)

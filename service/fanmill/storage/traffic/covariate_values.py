@@ -1,0 +1,91 @@
+"""Reading some decisions' covariates: from their attributes, and from the event log."""
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import numpy as np
+from sqlalchemy import ColumnElement, Connection, func, null, select
+
+from fanmill.domain.batches import Rows
+from fanmill.domain.covariates import Covariate, covariate_value
+from fanmill.domain.identity import Joins
+from fanmill.domain.metrics import Metric
+from fanmill.domain.values import DAY_MILLIS, Millis
+from fanmill.storage.sql import tables
+from fanmill.storage.sql.dialect import among
+from fanmill.storage.sql.json_text import load
+from fanmill.storage.sql.tables import decisions
+from fanmill.storage.traffic import aliases, event_log
+from fanmill.storage.traffic.event_log import BY_EVENT, Logged
+
+# Longer than a ticket lasts, so that no arm can have been seen by then.
+BEFORE_MILLIS = 3_600_000
+
+
+def attach(connection: Connection, metric: Metric, rows: Rows, *, scopes: Collection[int]) -> Rows:
+    """`scopes` are the senders whose events the experiment may see."""
+    if not (metric.covariates and rows):
+        return rows
+    events, ids = {one.event for one in metric.covariates if one.event}, rows.id.tolist()
+    wanted = select(decisions.c.id, _to_look_up(events), decisions.c.attributes)
+    found = connection.execute(wanted.where(among(connection, decisions.c.id, ids)))
+    stored = {row_id: (unit, text) for row_id, unit, text in found.all()}
+    units, texts = zip(*(stored.get(i, (None, None)) for i in ids), strict=True)
+    attributes: list[dict[str, Any]] = []
+    if any(one.attribute for one in metric.covariates):
+        attributes = load(f"[{','.join(text or '{}' for text in texts)}]", list)
+    history = _History(connection, units, events, scopes) if events else None
+    columns = [
+        history.totals(one, rows.at.tolist())
+        if history and one.event
+        else [covariate_value(own.get(one.attribute or "")) for own in attributes]
+        for one in metric.covariates
+    ]
+    return rows.with_covariates(np.array(columns, dtype=np.float64).T)
+
+
+def _to_look_up(events: Collection[str]) -> ColumnElement[Any]:
+    """A decision's unit. It is empty where there is plainly nothing to find, as for most."""
+    if not events:
+        return null()
+    unit, log, joined = decisions.c.unit, tables.event_log.c, tables.aliases.c
+    # Unlike EXISTS, which PostgreSQL may answer from a hash of the whole table.
+    logged = select(log.unit).where(log.unit == unit, log.event.in_(events)).limit(1)
+    aliased = select(joined.unit).where(joined.unit == unit)
+    found = (logged.scalar_subquery(), aliased.scalar_subquery())
+    return func.coalesce(*found, func.substr(unit, 1, 0))
+
+
+class _History:
+    """What the log holds of some units. An erased one is None."""
+
+    def __init__(
+        self,
+        connection: Connection,
+        units: Sequence[str | None],
+        events: Collection[str],
+        scopes: Collection[int],
+    ) -> None:
+        named = set(filter(None, units))
+        self._units = units
+        self._joins: Joins = aliases.joins(connection, named)
+        self._rows: dict[str, list[Logged]] = {}
+        for row in event_log.of_units(connection, named | self._joins.ids, events, scopes=scopes):
+            if row.experiment_id == BY_EVENT:
+                self._rows.setdefault(self._joins.root(row.unit), []).append(row)
+        roots = [self._joins.root(u) if u in self._joins.ids else u for u in units]
+        self._own = [(n, self._rows[root]) for n, root in enumerate(roots) if root in self._rows]
+
+    def totals(self, covariate: Covariate, times: Sequence[Millis]) -> list[float]:
+        """An event with no value counts as 1, and one that was sent twice counts once."""
+        totals = [np.nan if unit is None else 0.0 for unit in self._units]
+        for n, rows in self._own:
+            since, until = times[n] - (covariate.days or 0) * DAY_MILLIS, times[n] - BEFORE_MILLIS
+            values = {
+                row.token: 1.0 if row.value is None else row.value
+                for row in rows
+                if row.event == covariate.event and row.at >= since and row.arrived_at <= until
+                if self._joins.were_one(self._units[n] or "", row.unit, until)
+            }
+            totals[n] = covariate_value(sum(values.values()))
+        return totals

@@ -1,0 +1,146 @@
+"""Totals of the unfolded decisions, by epoch and arm. Reading them costs a row for each."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+from sqlalchemy import Connection
+
+from fanmill.domain.batches import Rows
+from fanmill.domain.findings import Findings
+from fanmill.domain.metrics import REWARD, Metric
+from fanmill.domain.values import Millis
+from fanmill.engine.experiment import Experiment
+from fanmill.engine.provisional import OpenDecisions
+from fanmill.inference.aggregates import Totals
+from fanmill.inference.arrays import Floats
+from fanmill.inference.scale import Scale
+from fanmill.inference.totals import PendingEpoch, sum_by
+from fanmill.storage.sql import tables
+from fanmill.storage.state import experiments
+from fanmill.storage.traffic import counts, outcomes
+from fanmill.storage.traffic.outcomes import OutcomeTable
+
+RECOUNT_ROWS = 20_000
+
+
+class PendingTotals:
+    """One experiment's, by metric and epoch. It may also stand for a change to them."""
+
+    def __init__(self, experiment: Experiment) -> None:
+        self._experiment = experiment
+        self._arms = arms = len(experiment.allocation.arms)
+        self.totals: defaultdict[tuple[int, int], Totals] = defaultdict(lambda: Totals.zeros(arms))
+        # By metric and arm: the rewards that a recount has taken in.
+        self.tallied: dict[tuple[int, int], int] = {}
+
+    def add_stored(self, connection: Connection, sign: int = 1) -> "PendingTotals":
+        for metric, arm, epoch, *sums in counts.summed(
+            connection, tables.pending, self._experiment.id
+        ):
+            # An arm that is newer than our copy of the experiment makes this pass lose its race.
+            if 0 <= arm < self._arms and any(sums):
+                self.totals[metric, epoch].rows[:, arm] += np.multiply(sums, sign)
+        return self
+
+    def add_rows(self, number: int, rows: Rows, sign: int = 1) -> None:
+        rows = rows[rows.arm < self._arms]
+        scaled = _scaled(self._experiment.definition.metric(number), rows)
+        for epoch in np.unique(rows.epoch).tolist():
+            own = rows.epoch == epoch
+            added = sum_by(rows.arm[own], scaled[own], size=self._arms)
+            self.totals[number, epoch].rows += sign * added.rows
+
+    def add_recount(self, connection: Connection) -> "PendingTotals":
+        """From the rows themselves, a page at a time."""
+        for number in range(1 + len(self._experiment.definition.metrics)):
+            for rows in _pages(connection, OutcomeTable(self._experiment.id, number)):
+                self.add_rows(number, rows)
+        return self
+
+    def decisions(self, number: int) -> list[float]:
+        """By arm, over all epochs."""
+        own = (one.decisions for (metric, _), one in self.totals.items() if metric == number)
+        by_arm: list[float] = sum(own, np.zeros(self._arms)).tolist()
+        return by_arm
+
+    def by_epoch(self, shares: Mapping[int, Sequence[float]]) -> list[list[PendingEpoch]]:
+        """By metric, in the order of the epochs. `shares` are the epochs' probabilities."""
+        epochs: list[list[PendingEpoch]] = [[], *([] for _ in self._experiment.definition.metrics)]
+        for metric, epoch in self.left():
+            probability = shares[epoch][: self._arms]
+            sums = self.totals[metric, epoch].at(list(range(len(probability))))
+            # A pass that will lose its race may have subtracted more than there is.
+            sums.rows *= (sums.count >= 0) & (sums.count <= sums.decisions)
+            epochs[metric].append(PendingEpoch(epoch, probability, sums))
+        return epochs
+
+    def left(self) -> list[tuple[int, int]]:
+        """The metrics and epochs that have any decision."""
+        return sorted(key for key, one in self.totals.items() if one.decisions.any())
+
+    def append(self, connection: Connection, *, now: Millis) -> None:
+        """Store these as a change."""
+        changes: counts.Deltas = defaultdict(counts.Delta)
+        for (metric, epoch), totals in self.totals.items():
+            for arm in np.flatnonzero(totals.rows.any(axis=0)).tolist():
+                own = totals.at(arm)
+                changes[self._experiment.id, metric, arm, epoch] = counts.Delta(
+                    pending=round(float(own.decisions)),
+                    pending_answered=round(float(own.count)),
+                    pending_total=float(own.total),
+                    pending_squares=float(own.squares),
+                )
+        for (metric, arm), rewards in self.tallied.items():
+            changes[self._experiment.id, metric, arm, 0].tallied = rewards
+        counts.add(connection, changes, now=now)
+
+
+def correction(connection: Connection, experiment: Experiment, findings: Findings) -> PendingTotals:
+    """What the stored totals lack. Only a node of the first release leaves them short."""
+    stored, lacking = PendingTotals(experiment).add_stored(connection), PendingTotals(experiment)
+    live = counts.live(connection, experiment.id)
+    lacking.tallied = {k: c.rewards - c.tallied for k, c in live.items() if c.rewards != c.tallied}
+    unfolded = [stored.decisions(number) for number in range(len(findings.metrics))]
+    agree = all(
+        own[arm] + metric.arms[arm].folded == live[REWARD, arm].decisions
+        for own, metric in zip(unfolded, findings.metrics, strict=True)
+        for arm in experiment.allocation.active
+    )
+    if lacking.tallied or not agree:
+        lacking.add_recount(connection).add_stored(connection, -1)
+    return lacking
+
+
+def read(
+    connection: Connection, experiment: Experiment, change: PendingTotals | None = None
+) -> OpenDecisions:
+    """The unfolded decisions, once a `change` that is about to be stored has been made."""
+    stored = PendingTotals(experiment).add_stored(connection)
+    for key, changed in change.totals.items() if change else ():
+        stored.totals[key] += changed
+    shares = experiments.allocations(connection, {(experiment.id, e) for _, e in stored.left()})
+    epochs = stored.by_epoch({epoch: one for (_, epoch), one in shares.items()})
+    made = counts.decisions(counts.live(connection, experiment.id))
+    return OpenDecisions(epochs=epochs, decisions=made, span=_span(connection, experiment))
+
+
+def _span(connection: Connection, experiment: Experiment) -> tuple[Millis, Millis] | None:
+    if experiment.definition.stop.min_seconds is None:
+        return None
+    first = OutcomeTable(experiment.id, REWARD).oldest_unfolded(connection)
+    last = outcomes.nth_latest(connection, experiment.id, 1)
+    return None if first is None or last is None else (first, last)
+
+
+def _scaled(metric: Metric, rows: Rows) -> Floats:
+    """NaN where no reward has come."""
+    outcomes = metric.outcomes(rows.value, rows.rewards)
+    return Scale.of(metric).scaled(np.where(rows.rewards > 0, outcomes, np.nan))
+
+
+def _pages(connection: Connection, table: OutcomeTable) -> Iterator[Rows]:
+    after = 0
+    while rows := table.unfolded(connection, after=after, limit=RECOUNT_ROWS):
+        after = int(rows.id[-1])
+        yield rows

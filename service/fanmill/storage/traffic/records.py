@@ -1,0 +1,109 @@
+"""Decisions, outcomes and rewards as they are stored, a page at a time."""
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+from sqlalchemy import Connection, select, tuple_
+
+from fanmill.domain.rewards import RewardStatus
+from fanmill.domain.values import Millis
+from fanmill.storage.sql.dialect import among
+from fanmill.storage.sql.tables import DELETED, decisions, experiments, in_order, outcomes, rewards
+
+
+class StoredDecision(NamedTuple):
+    id: int
+    experiment_id: int
+    unit: str | None
+    arm: int
+    epoch: int
+    at: Millis
+    attributes: str | None
+    value: float | None
+    rewards: int
+    rewarded_at: Millis | None
+    batch: int | None
+
+
+class StoredOutcome(NamedTuple):
+    id: int
+    metric: int
+    value: float | None
+    rewards: int
+    rewarded_at: Millis | None
+    batch: int | None
+
+
+class StoredReward(NamedTuple):
+    decision_id: int
+    metric: int
+    token: str
+    keyed: bool
+    at: Millis
+    event: str
+    value: float | None
+    status: RewardStatus
+
+
+DECISIONS = select(*decisions.c[StoredDecision._fields])
+
+
+def are_whole(connection: Connection, experiment_id: int) -> bool:
+    """False once retention or a deletion has begun to drop the experiment's rows."""
+    whole = select(experiments.c.id).filter_by(id=experiment_id, purged_at=None)
+    return connection.execute(whole.where(experiments.c.state != DELETED)).first() is not None
+
+
+def latest_id(connection: Connection, experiment_id: int) -> int:
+    latest = select(decisions.c.id).where(in_order(experiment_id)).order_by(decisions.c.id.desc())
+    return connection.execute(latest.limit(1)).scalar() or 0
+
+
+def id_ahead(connection: Connection, experiment_id: int, *, after: int, by: int) -> int | None:
+    """The id that lies so many of the experiment's decisions further on, if it has that many."""
+    later = select(decisions.c.id).where(in_order(experiment_id), decisions.c.id > after)
+    return connection.execute(later.order_by(decisions.c.id).offset(by - 1).limit(1)).scalar()
+
+
+def decisions_page(
+    connection: Connection,
+    experiment_id: int,
+    *,
+    after: int,
+    through: int = 2**62,
+    limit: int,
+    only_rewarded: bool = False,
+) -> list[StoredDecision]:
+    found = DECISIONS.where(
+        in_order(experiment_id), decisions.c.id > after, decisions.c.id <= through
+    )
+    if only_rewarded:
+        # PostgreSQL may turn an EXISTS into a join that reads every reward.
+        any_one = select(rewards.c.decision_id).filter_by(decision_id=decisions.c.id).limit(1)
+        found = found.where(any_one.scalar_subquery().is_not(None))
+    rows = connection.execute(found.order_by(decisions.c.id).limit(limit))
+    return [StoredDecision(*row) for row in rows]
+
+
+def outcomes_of(connection: Connection, ids: Collection[int]) -> list[StoredOutcome]:
+    """These decisions' outcomes on the further metrics."""
+    found = select(*outcomes.c[StoredOutcome._fields]).where(among(connection, outcomes.c.id, ids))
+    rows = connection.execute(found.order_by(*outcomes.primary_key))
+    return [StoredOutcome(*row) for row in rows]
+
+
+def rewards_of(
+    connection: Connection,
+    ids: Collection[int],
+    *,
+    after: StoredReward | None = None,
+    limit: int | None = None,
+) -> list[StoredReward]:
+    """These decisions' rewards, by decision. One decision may have any number."""
+    key = tuple(rewards.primary_key)
+    found = select(*rewards.c[StoredReward._fields])
+    if after is not None:
+        ids = [one for one in ids if one >= after.decision_id]
+        found = found.where(tuple_(*key) > after[: len(key)])
+    found = found.where(among(connection, rewards.c.decision_id, ids)).order_by(*key).limit(limit)
+    return [StoredReward(*row) for row in connection.execute(found)]

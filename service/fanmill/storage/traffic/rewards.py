@@ -1,0 +1,113 @@
+"""Reward rows, and the outcomes that they change."""
+
+from collections.abc import Collection, Mapping, Sequence
+from functools import cache
+from typing import NamedTuple
+
+from sqlalchemy import BigInteger, Connection, Executable, Integer, Text, select
+
+from fanmill.domain.metrics import REWARD
+from fanmill.domain.rewards import Outcome, RewardStatus
+from fanmill.domain.values import Millis
+from fanmill.storage.sql.dialect import among, given, insert_rows, matching, pack, update_rows
+from fanmill.storage.sql.tables import decisions, outcomes, rewards
+
+# A metric and a decision's id. Sorted, these give the order in which everyone locks outcomes.
+Slot = tuple[int, int]
+
+# A metric and a reward's token.
+Token = tuple[int, str]
+
+# From so many for one token, a statement of its own is quicker than a row of parameters for each.
+MANY_DECISIONS = 1000
+
+_AGGREGATE = ("value", "rewards", "rewarded_at")
+
+
+class NewReward(NamedTuple):
+    metric: int
+    decision_id: int
+    token: str
+    keyed: bool
+    at: Millis
+    event: str
+    value: float | None
+    status: RewardStatus
+
+
+def lock_outcomes(connection: Connection, slots: Collection[Slot]) -> dict[Slot, Outcome]:
+    """Lock and read outcomes. A fold takes the same locks, so a reward is counted or late."""
+    found = {}
+    for further in (False, True):
+        if wanted := [slot for slot in slots if (slot[0] != REWARD) == further]:
+            rows = connection.execute(_locking(connection.dialect.name, further), pack(wanted))
+            for metric, row_id, value, count, rewarded_at, batch in rows.all():
+                found[metric, row_id] = Outcome(
+                    value=value, rewards=count, rewarded_at=rewarded_at, folded=batch is not None
+                )
+    return found
+
+
+def seen(connection: Connection, asked: Mapping[Token, Sequence[int]]) -> dict[Token, set[int]]:
+    """For each token, those of the decisions' ids under which it is stored.
+
+    This must follow the locks in a statement of its own: on PostgreSQL, the statement that waits
+    for a lock does not see the rows that its holder added.
+    """
+    found: dict[Token, set[int]] = {token: set() for token in asked}
+    few = []
+    for (metric, token), ids in asked.items():
+        if len(ids) < MANY_DECISIONS:
+            few += [(metric, decision_id, token) for decision_id in ids]
+        else:
+            stored = select(rewards.c.decision_id).filter_by(metric=metric, token=token)
+            theirs = stored.where(among(connection, rewards.c.decision_id, ids))
+            found[metric, token].update(connection.scalars(theirs))
+    if few:
+        rows = connection.execute(_seeing(connection.dialect.name), pack(few))
+        for metric, decision_id, token in rows.all():
+            found[metric, token].add(decision_id)
+    return found
+
+
+def with_a_late_one(connection: Connection, slots: Collection[Slot]) -> set[Slot]:
+    """Which of these outcomes have had a late reward before."""
+    if not slots:
+        return set()
+    rows = connection.execute(_finding_late(connection.dialect.name), pack(list(slots)))
+    return {(metric, decision_id) for metric, decision_id in rows}
+
+
+def add(connection: Connection, new: Sequence[NewReward], changed: Mapping[Slot, Outcome]) -> None:
+    insert_rows(connection, rewards, NewReward._fields, new)
+    rows = [
+        (outcome.value, outcome.rewards, outcome.rewarded_at, row_id, metric)
+        for (metric, row_id), outcome in changed.items()
+    ]
+    update_rows(connection, decisions, _AGGREGATE, [row[:-1] for row in rows if row[-1] == REWARD])
+    update_rows(connection, outcomes, _AGGREGATE, [row for row in rows if row[-1] != REWARD])
+
+
+@cache
+def _locking(dialect: str, further: bool) -> Executable:
+    wanted = given(dialect, metric=Integer(), id=BigInteger())
+    table = outcomes if further else decisions
+    return (
+        select(wanted.c.metric, table.c.id, *table.c[_AGGREGATE], table.c.batch)
+        .select_from(wanted.join(table, matching(table, wanted)))
+        .order_by(wanted.c.metric, wanted.c.id)
+        .with_for_update(of=table)
+    )
+
+
+@cache
+def _seeing(dialect: str) -> Executable:
+    wanted = given(dialect, metric=Integer(), decision_id=BigInteger(), token=Text())
+    return select(wanted).join(rewards, matching(rewards, wanted))
+
+
+@cache
+def _finding_late(dialect: str) -> Executable:
+    wanted = given(dialect, metric=Integer(), decision_id=BigInteger())
+    own = select(rewards.c.metric).filter_by(**wanted.c, status="late").limit(1)
+    return select(wanted).where(own.correlate(wanted).scalar_subquery().is_not(None))

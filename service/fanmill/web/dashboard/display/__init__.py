@@ -1,0 +1,1 @@
+"""Turning reports and events into what a template shows."""

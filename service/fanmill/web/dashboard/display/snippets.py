@@ -1,0 +1,205 @@
+"""Code to copy. Users' text is quoted for each language, and no key is ever filled in."""
+
+import shlex
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from math import isfinite
+from typing import Any
+
+from msgspec import Struct
+
+from fanmill.app.catalog import View
+from fanmill.app.decisions.placement import Case
+from fanmill.domain.metrics import Metric
+from fanmill.domain.values import Millis
+from fanmill.engine.experiment import Definition, Experiment
+from fanmill.engine.participation import Visitor
+from fanmill.web.dashboard.forms import audiences
+from fanmill.web.dashboard.forms.fields import typed_json
+
+# The sample visitors are looked for among these. Two for each language are enough.
+CANDIDATES = range(42, 10_000)
+LANGUAGES = 3
+VISITORS = 2 * LANGUAGES
+# Where nothing says what an amount is like.
+AMOUNT = 25.0
+
+
+class Sample(Struct, frozen=True, kw_only=True):
+    """Each language has visitors of its own, so that trying them all counts nothing twice."""
+
+    curl: str
+    python: str
+    javascript: str
+    # Whether its visitors would take part now.
+    enrols: bool
+    reports_no: bool
+
+
+class _Choose(Struct, frozen=True):
+    why: str
+    unit: str
+    # Empty, or `attributes` by that name.
+    more: dict[str, Any]
+
+
+class _Report(Struct, frozen=True):
+    """Without an `event`, it is sent to the experiment."""
+
+    why: str
+    unit: str
+    event: str | None
+    value: float | None
+
+
+def first_experiment(url: str) -> str:
+    body = {"key": "checkout-button", "arms": ["blue", "green"]}
+    return _request(f"{url}/admin/experiments", body, key="FANMILL_ADMIN_KEY")
+
+
+def sample(view: View, experiment: Experiment, url: str, *, now: Millis) -> Sample:
+    definition = experiment.definition
+    names = [f"user-{number}" for number in CANDIDATES]
+    attributes = _attributes(definition)
+    cases = (Case.of(view, experiment, Visitor(name, attributes)) for name in names)
+    enrolled = (case.visitor.id for case in cases if case.place(now).enrols)
+    found = list(islice(enrolled, VISITORS)) if experiment.state == "running" else []
+    enrols = len(found) == VISITORS
+    units = found if enrols else names[:VISITORS]
+    control = definition.arms[experiment.allocation.control].key
+    more = {"attributes": attributes} if attributes else {}
+    steps = [list(_steps(definition, more, *units[n::LANGUAGES])) for n in range(LANGUAGES)]
+    return Sample(
+        curl=_curl(definition, steps[0], url),
+        python=_python(definition, steps[1], url, control=control),
+        javascript=_javascript(definition, steps[2], url, control=control),
+        enrols=enrols,
+        reports_no=any(map(_needs_no, (definition.reward, *definition.metrics))),
+    )
+
+
+def _steps(
+    definition: Definition, more: dict[str, Any], unit: str, other: str
+) -> Iterator[_Choose | _Report]:
+    """One call for each event, since it reaches every metric that listens to it."""
+    listening: defaultdict[str, dict[str, Metric]] = defaultdict(dict)
+    listening[definition.reward.event]["the reward"] = definition.reward
+    for metric in definition.metrics:
+        listening[metric.event][metric.key] = metric
+    yield _Choose("Ask which arm to show.", unit, more)
+    noes = []
+    for name, metrics in listening.items():
+        alone = name == definition.key and list(metrics) == ["the reward"]
+        event, measured = None if alone else name, list(metrics.values())
+        why = f"Report {' and '.join(metrics)}{', in one call' if len(metrics) > 1 else ''}."
+        yield _Report(why, unit, event, _value(measured))
+        if silent := [key for key, metric in metrics.items() if _needs_no(metric)]:
+            noes.append(_Report(f"Report a no for {' and '.join(silent)}.", other, event, 0))
+    if noes:
+        yield _Choose("Another visitor, for whom it does not happen.", other, more)
+        yield from noes
+
+
+def _needs_no(metric: Metric) -> bool:
+    """Whether every arm would read 100% if only the yeses were sent."""
+    return metric.type == "binary" and metric.default != 0
+
+
+def _value(metrics: Sequence[Metric]) -> float | None:
+    """An amount that none of them clips, where there is one, and that is a yes to a binary one."""
+    amounts = [metric for metric in metrics if metric.type != "binary"]
+    if not amounts:
+        return None
+    low, high = max(one.bounds[0] for one in amounts), min(one.bounds[1] for one in amounts)
+    usual = AMOUNT if any(metric.type == "numeric" for metric in amounts) else 1.0
+    middle = (low + high) / 2 if isfinite(high - low) else min(max(usual, low), high)
+    if middle > 0 or len(amounts) == len(metrics):
+        return middle
+    return high / 2 if high > 0 else 1.0
+
+
+def _curl(definition: Definition, steps: Sequence[_Choose | _Report], url: str) -> str:
+    def command(step: _Choose | _Report) -> str:
+        to: dict[str, Any] = {"experiment": definition.key}
+        if isinstance(step, _Choose):
+            return _request(f"{url}/choose", to | {"unit": step.unit} | step.more)
+        to = {"event": step.event} if step.event else to
+        value = {} if step.value is None else {"value": step.value}
+        return _request(f"{url}/reward", to | {"unit": step.unit} | value)
+
+    return "\n\n".join(f"# {step.why}\n{command(step)}" for step in steps)
+
+
+def _python(
+    definition: Definition, steps: Sequence[_Choose | _Report], url: str, *, control: str
+) -> str:
+    def call(step: _Choose | _Report) -> str:
+        method, first, named = _call(step, definition.key, control)
+        arguments = "".join(f", {name}={_in_python(value)}" for name, value in named.items())
+        made = f"client.{method}({typed_json(first)}{arguments})"
+        shown = f"choice = {made}\nprint(choice.arm, choice.payload, choice.reason)"
+        return shown if method == "choose" else made
+
+    return "\n\n".join(
+        [
+            "from fanmill_client import Client",
+            f"client = Client({typed_json(url)})  # reads FANMILL_CLIENT_KEY",
+            *(f"# {step.why}\n{call(step)}" for step in steps),
+            "client.close()  # sends what is still queued",
+        ]
+    )
+
+
+def _javascript(
+    definition: Definition, steps: Sequence[_Choose | _Report], url: str, *, control: str
+) -> str:
+    def call(step: _Choose | _Report) -> str:
+        method, first, named = _call(step, definition.key, control)
+        options = ", ".join(f"{name}: {typed_json(value)}" for name, value in named.items())
+        made = f"client.{method}({typed_json(first)}, {{ {options} }});"
+        name = "choice" if step is steps[0] else "other"
+        shown = f"console.log({name}.arm, {name}.payload, {name}.reason);"
+        return f"const {name} = await {made}\n{shown}" if method == "choose" else made
+
+    options = f"url: {typed_json(url)}, key: process.env.FANMILL_CLIENT_KEY"
+    return "\n\n".join(
+        [
+            'import { Client } from "fanmill-client";',
+            f"const client = new Client({{ {options} }});",
+            *(f"// {step.why}\n{call(step)}" for step in steps),
+            "await client.close(); // sends what is still queued",
+        ]
+    )
+
+
+def _call(step: _Choose | _Report, key: str, control: str) -> tuple[str, str, dict[str, Any]]:
+    """The SDKs' method, its first argument, and the named ones."""
+    if isinstance(step, _Choose):
+        return "choose", key, {"unit": step.unit, "default": control} | step.more
+    named = {"unit": step.unit} | ({} if step.value is None else {"value": step.value})
+    return ("track", step.event, named) if step.event else ("reward", key, named)
+
+
+def _in_python(value: Any) -> str:
+    """Strings and numbers are the same as in JSON."""
+    if isinstance(value, dict):
+        return f"{{{', '.join(f'{typed_json(k)}: {_in_python(v)}' for k, v in value.items())}}}"
+    return repr(value) if isinstance(value, bool) else typed_json(value)
+
+
+def _request(url: str, body: dict[str, Any], *, key: str = "FANMILL_CLIENT_KEY") -> str:
+    return (
+        f"curl {shlex.quote(url)} -w '\\n' \\\n"
+        f'  -H "Authorization: Bearer ${key}" \\\n'
+        f"  -d {shlex.quote(typed_json(body))}"
+    )
+
+
+def _attributes(definition: Definition) -> dict[str, Any]:
+    """One for each segment and covariate, and those that get a visitor into the audience."""
+    metrics = (definition.reward, *definition.metrics)
+    numbers = (one.attribute for m in metrics for one in m.covariates or () if one.attribute)
+    found = dict.fromkeys(definition.segments, "example") | dict.fromkeys(numbers, AMOUNT)
+    found |= audiences.passing(definition.audience)
+    return {name: value for name, value in found.items() if value is not None}

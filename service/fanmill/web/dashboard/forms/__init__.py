@@ -1,0 +1,1 @@
+"""Converting between what people type and the API's values."""

@@ -1,0 +1,322 @@
+"""The fields that may change while an experiment runs.
+
+A line in one of the groups at the end puts a field in New experiment, Clone, Settings and Events.
+"""
+
+from collections.abc import Callable, Iterable, Mapping
+from datetime import datetime
+from typing import Any, ClassVar, Self
+
+from msgspec import Struct, convert, json, structs
+
+from fanmill.app.wording import listed
+from fanmill.domain.metrics import Metric
+from fanmill.engine.design import why_not_steer_early
+from fanmill.policies import AnyPolicy
+from fanmill.web.dashboard.forms import audiences, fields, lists, overrides
+from fanmill.web.dashboard.forms.fields import Form
+from fanmill.web.dashboard.forms.validation import Check
+
+# What the controls hold, by their names.
+Texts = Mapping[str, str]
+# An experiment, or a part of one, as the API's JSON.
+Plain = Mapping[str, Any]
+
+
+class Setting(Struct, frozen=True):
+    """`path` is the field's in the API, and its control's name. Empty, it is None, which is off."""
+
+    path: str
+    label: str
+    hint: str = ""
+    default: Any = None
+    # Whether an experiment can have it, and the class that hides it in a new one that cannot.
+    fits: Callable[[Plain], bool] = lambda experiment: True
+    css: str = ""
+
+    control: ClassVar[str] = "number"
+
+    @property
+    def name(self) -> str:
+        return self.path.split(".", 1)[-1]
+
+    @property
+    def controls(self) -> list[str]:
+        return list(self.show(self.default, is_rate=False))
+
+    def value_in(self, experiment: Plain) -> Any:
+        table = experiment[self.path.partition(".")[0]] if "." in self.path else experiment
+        return table.get(self.name, self.default)
+
+    def sent_in(self, form: Form) -> Texts:
+        return {name: form[name] for name in self.controls if name in form}
+
+    def show(self, value: Any, *, is_rate: bool) -> Texts:
+        return {self.path: fields.typed(value)}
+
+    def read(self, texts: Texts, *, is_rate: bool) -> Any:
+        return fields.whole(texts[self.path], self.path)
+
+    def say(self, value: Any, *, is_rate: bool) -> str:
+        return "off" if value is None else fields.said(value)
+
+
+class Weight(Setting, frozen=True):
+    def read(self, texts: Texts, *, is_rate: bool) -> Any:
+        return fields.weight(texts[self.path], self.path)
+
+
+class Percentage(Setting, frozen=True):
+    control = "percentage"
+
+    def show(self, value: Any, *, is_rate: bool) -> Texts:
+        return {self.path: fields.typed(value, percent=True)}
+
+    def read(self, texts: Texts, *, is_rate: bool) -> Any:
+        value = fields.percentage(texts[self.path], self.path)
+        return value if self.default is None else fields.required(value, self.path)
+
+    def say(self, value: Any, *, is_rate: bool) -> str:
+        return "off" if value is None else f"{fields.said(value, percent=True)}%"
+
+
+class Amount(Setting, frozen=True):
+    """In the reward's own units, which for a rate are percentage points."""
+
+    control = "amount"
+
+    def show(self, value: Any, *, is_rate: bool) -> Texts:
+        return {self.path: fields.typed(value, percent=is_rate)}
+
+    def read(self, texts: Texts, *, is_rate: bool) -> Any:
+        return fields.amount(texts[self.path], self.path, is_rate=is_rate)
+
+    def say(self, value: Any, *, is_rate: bool) -> str:
+        return "off" if value is None else fields.said(value, percent=is_rate) + " pp" * is_rate
+
+
+class Time(Setting, frozen=True):
+    control = "time"
+
+    @property
+    def unit(self) -> str:
+        return self.path.replace("seconds", "unit")
+
+    def show(self, value: Any, *, is_rate: bool) -> Texts:
+        return dict(zip((self.path, self.unit), fields.typed_time(value), strict=True))
+
+    def read(self, texts: Texts, *, is_rate: bool) -> Any:
+        return fields.seconds(texts[self.path], texts[self.unit], self.path)
+
+    def say(self, value: Any, *, is_rate: bool) -> str:
+        return "off" if value is None else fields.said_time(value)
+
+
+class Switch(Setting, frozen=True):
+    control = "switch"
+
+    def show(self, value: Any, *, is_rate: bool) -> Texts:
+        return {self.path: self.say(value, is_rate=is_rate)}
+
+    def read(self, texts: Texts, *, is_rate: bool) -> Any:
+        return texts[self.path] == "on"
+
+    def say(self, value: Any, *, is_rate: bool) -> str:
+        return "on" if value else "off"
+
+
+class Prose(Setting, frozen=True):
+    control = "prose"
+
+    def show(self, value: Any, *, is_rate: bool) -> Texts:
+        return {self.path: fields.lines(value)}
+
+    def read(self, texts: Texts, *, is_rate: bool) -> Any:
+        return fields.prose(texts[self.path], self.path)
+
+    def say(self, value: Any, *, is_rate: bool) -> str:
+        return f"“{value}”" if value else "empty"
+
+
+class Tags(Setting, frozen=True):
+    control = "list"
+
+    def show(self, value: Any, *, is_rate: bool) -> Texts:
+        return {self.path: lists.typed(value)}
+
+    def read(self, texts: Texts, *, is_rate: bool) -> Any:
+        tags = list(dict.fromkeys(lists.texts(texts[self.path], self.path, longest=50)))
+        if len(tags) > 20:
+            raise fields.wrong(self.path, f"expected at most 20 tags, got {len(tags)}.")
+        return tags
+
+    def say(self, value: Any, *, is_rate: bool) -> str:
+        return listed([f"“{tag}”" for tag in value], most=20) or "none"
+
+
+class Start(Setting, frozen=True):
+    control = "moment"
+
+    def show(self, value: Any, *, is_rate: bool) -> Texts:
+        if value is None:
+            return {self.path: "", "zone": ""}
+        return {self.path: fields.typed_moment(datetime.fromisoformat(value)), "zone": "UTC"}
+
+    def read(self, texts: Texts, *, is_rate: bool) -> Any:
+        if not texts[self.path].strip():
+            return None
+        return fields.moment(texts[self.path], fields.zone(texts["zone"]), self.path)
+
+    def say(self, value: Any, *, is_rate: bool) -> str:
+        return f"{datetime.fromisoformat(value):%d %b %Y, %H:%M} UTC" if value else "at once"
+
+
+class Rows(Setting, frozen=True):
+    """Its text is the JSON of all its rows, so that they are compared and saved as one field."""
+
+    row: ClassVar[type[Struct]]
+
+    def rows(self, texts: Texts) -> list[Any]:
+        return [self.row(**cells) for cells in json.decode(texts[self.path])]
+
+    def filled_in(self, rows: list[Any]) -> list[Any]:
+        return [row for row in rows if "".join(structs.astuple(row)).strip()]
+
+    def sent_in(self, form: Form) -> Texts:
+        # A form with no rows left differs by this mark from one that never had the field.
+        if f"{self.path}.rows" not in form:
+            return {}
+        rows = fields.read_rows(self.row, form, f"{self.path}.")
+        return {self.path: fields.typed_json(self.filled_in(rows))}
+
+
+class Audience(Rows, frozen=True):
+    control = "audience"
+    row = audiences.Condition
+
+    def filled_in(self, rows: list[Any]) -> list[Any]:
+        return audiences.filled_in(rows)
+
+    def show(self, value: Any, *, is_rate: bool) -> Texts:
+        return {self.path: fields.typed_json(audiences.rows_of(value))}
+
+    def read(self, texts: Texts, *, is_rate: bool) -> Any:
+        return audiences.rules_of(self.rows(texts))
+
+    def say(self, value: Any, *, is_rate: bool) -> str:
+        return f"“{audiences.sentence(value)}”" if value else "everyone"
+
+
+class Overrides(Rows, frozen=True):
+    arms: tuple[str, ...] = ()
+
+    control = "overrides"
+    row = overrides.Pin
+
+    def among(self, arms: Iterable[str]) -> Self:
+        return structs.replace(self, arms=tuple(arms))
+
+    def show(self, value: Any, *, is_rate: bool) -> Texts:
+        return {self.path: fields.typed_json(overrides.rows_of(value or {}))}
+
+    def read(self, texts: Texts, *, is_rate: bool) -> Any:
+        return overrides.overrides_of(self.rows(texts), self.arms)
+
+    def say(self, value: Any, *, is_rate: bool) -> str:
+        return overrides.sentence(value)
+
+
+class Group(Struct, frozen=True):
+    """Settings of one table of the API, and what their controls hold."""
+
+    settings: tuple[Setting, ...]
+    texts: Texts
+
+    @classmethod
+    def of(cls, settings: tuple[Setting, ...], experiment: Plain | None = None) -> Self:
+        """As an experiment has them. Those that it cannot have, or with None all, are defaults."""
+        texts: dict[str, str] = {}
+        for one in settings:
+            if experiment and one.fits(experiment):
+                texts |= one.show(one.value_in(experiment), is_rate=has_rate(experiment))
+            else:
+                texts |= one.show(one.default, is_rate=False)
+        return cls(settings, texts)
+
+    def filled(self, sent: Texts, *, prefix: str = "") -> "Group":
+        """A control that was not sent keeps what it holds."""
+        texts = {name: sent.get(prefix + name, text) for name, text in self.texts.items()}
+        return Group(self.settings, {name: fields.lines(text) for name, text in texts.items()})
+
+    def read(self, form: Form) -> "Group":
+        return self.filled({k: v for one in self.settings for k, v in one.sent_in(form).items()})
+
+    @property
+    def is_blank(self) -> bool:
+        blank = Group.of(self.settings)
+        return all(self.texts[one.path] == blank.texts[one.path] for one in self.settings)
+
+    def fitting(self, experiment: Plain) -> "Group":
+        return Group(tuple(one for one in self.settings if one.fits(experiment)), self.texts)
+
+    def differs(self, other: "Group", setting: Setting) -> bool:
+        return any(self.texts[name] != other.texts[name] for name in setting.controls)
+
+    def value(self, *, is_rate: bool) -> dict[str, Any]:
+        check = Check()
+        found = {one.name: check(one.read, self.texts, is_rate=is_rate) for one in self.settings}
+        shortest, longest = found.get("min_seconds"), found.get("max_seconds")
+        if shortest and longest and shortest > longest:
+            most = fields.said_time(longest)
+            check.fail("stop.min_seconds", f"expected at most the longest run, {most}.")
+        return check.done(found)
+
+
+def has_rate(experiment: Plain) -> bool:
+    return bool(experiment["reward"]["type"] == "binary")
+
+
+def _steers(experiment: Plain) -> bool:
+    policy, kind = experiment["policy"], experiment["reward"]["type"]
+    return why_not_steer_early(convert(policy, AnyPolicy), Metric(type=kind)) is None
+
+
+_EARLY = "While windows are open, send fewer new units to an arm that looks worse."
+_THIN = "Then end on the leader, however thin the evidence."
+
+DESCRIPTION = Prose("description", "Description", default="")
+TRAFFIC = Percentage("traffic", "Traffic", default=1.0)
+STOP_RULES: tuple[Setting, ...] = (
+    Amount("stop.tolerance", "Tolerance", "End once no arm can beat the leader by more than this."),
+    Percentage(
+        "stop.relative_tolerance", "Relative tolerance", "The same, as a share of that arm’s mean."
+    ),
+    Time(
+        "stop.min_seconds",
+        "Shortest run",
+        "Delay eliminations. Seven days cover every weekday.",
+    ),
+    Time("stop.max_seconds", "Longest run", _THIN),
+    Setting("stop.max_decisions", "Most decisions", _THIN),
+    Switch(
+        "stop.sign_off",
+        "Sign-off",
+        "Propose the winner, and wait for a person to conclude.",
+        default=False,
+    ),
+)
+STEERING: tuple[Setting, ...] = (
+    Switch("steer_early", "Early steering", _EARLY, default=True, fits=_steers, css="if-steers"),
+)
+AUDIENCE = Audience("audience", "Audience")
+OVERRIDES = Overrides("overrides", "Overrides")
+START = Start("start_at", "Start time", "If this is empty or has passed, it starts at once.")
+RECORD: tuple[Setting, ...] = (
+    Tags("tags", "Tags", "With commas between them. The list can be filtered by these.", ()),
+    Prose("hypothesis", "Hypothesis", "What you expect to happen, and why.", default=""),
+    Prose("learning", "Learning", "What the result taught you.", default=""),
+)
+BY_PATH = {
+    one.path: one
+    for one in (DESCRIPTION, TRAFFIC, *STEERING, *STOP_RULES, AUDIENCE, OVERRIDES, START, *RECORD)
+}

@@ -1,0 +1,110 @@
+"""The steps that steer an experiment, most of which ask first."""
+
+from collections.abc import Callable
+from contextlib import suppress
+
+from flask import Response, request
+from msgspec import Struct
+from werkzeug.wrappers import Response as AnyResponse
+
+from fanmill.app.call import Call
+from fanmill.app.management import lifecycle
+from fanmill.app.management.specs import Verdict
+from fanmill.app.reports import overview, report
+from fanmill.app.reports.answers import Report
+from fanmill.domain.errors import NotFound, Refusal, Stale
+from fanmill.web.dashboard.forms import fields
+from fanmill.web.dashboard.forms.conflicts import Overtaken, only_at
+from fanmill.web.dashboard.pages.experiments import render_experiment
+from fanmill.web.dashboard.routing import Visit, from_htmx, go_to, page
+
+
+class Action(Struct, frozen=True):
+    """`done` names the message that follows it.
+
+    One with `reached` is taken only on the experiment as it was seen. If that has changed,
+    `reached` says whether to what was asked for, as after a double click. The steps that take
+    units away from the variants have none: nobody's edit may stand in their way.
+    """
+
+    take: Callable[[Call, str], object]
+    done: str
+    reached: Callable[[Report], bool] | None = None
+
+
+def _conclude(call: Call, key: str) -> None:
+    winner, note = request.form.get("winner", ""), _note()
+    conclusion = lifecycle.conclude(call, key, winner, note=note).allocation.conclusion
+    if note and conclusion and conclusion.note != note:
+        raise fields.wrong(
+            "note", "that arm has won already, and a note is kept only with a new winner."
+        )
+
+
+def _note() -> str:
+    return fields.prose(fields.lines(request.form.get("note", "")), "note", kind=Verdict)
+
+
+def _has_won(status: Report) -> bool:
+    noted = status.conclusion and status.conclusion.note
+    return status.winner == request.form.get("winner", "") and _note() in ("", noted)
+
+
+def _remove_arm(call: Call, key: str) -> None:
+    lifecycle.remove_arm(call, key, request.values.get("arm", ""))
+
+
+def _is_removed(status: Report) -> bool:
+    return any(a.key == request.values.get("arm") and a.state == "removed" for a in status.arms)
+
+
+def _delete(call: Call, key: str) -> None:
+    if request.form.get("confirm", "").strip() != key:
+        raise fields.wrong("confirm", f"type `{key}` to delete it.")
+    # It is gone already after a double click.
+    with suppress(NotFound):
+        lifecycle.delete(call, key)
+
+
+ACTIONS = {
+    "start": Action(lifecycle.start, "started", lambda status: status.state == "running"),
+    "pause": Action(lifecycle.pause, "paused"),
+    "stop": Action(lifecycle.send_to_control, "stopped"),
+    "resume": Action(lifecycle.resume, "resumed", lambda status: status.state == "running"),
+    "conclude": Action(_conclude, "concluded", _has_won),
+    "remove_arm": Action(_remove_arm, "removed", _is_removed),
+    "archive": Action(lifecycle.archive, "archived", lambda status: status.state == "archived"),
+    "delete": Action(_delete, "deleted", lambda status: False),
+}
+_ACTION_PATH = f"/experiments/<key>/<any({', '.join(ACTIONS)}):step>"
+
+
+@page("GET", _ACTION_PATH, role="editor")
+def ask(visit: Visit, key: str, step: str) -> Response:
+    return _question(visit, key, step)
+
+
+@page("POST", _ACTION_PATH, role="editor")
+def take(visit: Visit, key: str, step: str) -> AnyResponse:
+    action = ACTIONS[step]
+    try:
+        action.take(only_at(visit, request.form.get("seen", "")) if action.reached else visit, key)
+    except Stale:
+        if not (action.reached and action.reached(report.status(visit, key))):
+            return _question(visit, key, step, Overtaken(visit, key))
+    except Refusal as refusal:
+        return _question(visit, key, step, refusal)
+    if step == "delete":
+        return go_to(".experiments", done=action.done)
+    return go_to(".settings" if step == "remove_arm" else ".results", key=key, done=action.done)
+
+
+def _question(visit: Visit, key: str, step: str, refusal: Refusal | None = None) -> Response:
+    return render_experiment(
+        "question.html",
+        overview.detail(visit, key),
+        refusal.status if refusal else 200,
+        step=step,
+        error=refusal,
+        in_dialog=from_htmx(),
+    )

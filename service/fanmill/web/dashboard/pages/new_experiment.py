@@ -1,0 +1,223 @@
+"""The one form for a new experiment or holdout, for a draft, and for an experiment's next run."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Literal
+
+from flask import Response, request
+from msgspec import structs
+from werkzeug.wrappers import Response as AnyResponse
+
+from fanmill.app.call import Call
+from fanmill.app.data.event_names import event_names
+from fanmill.app.management import lifecycle, restart, versions
+from fanmill.app.management.specs import ExperimentSpec
+from fanmill.app.reports import overview, report
+from fanmill.app.reports.overview import Detail
+from fanmill.domain.errors import Conflict, Invalid, NotFound, Refusal, Stale
+from fanmill.domain.values import Millis
+from fanmill.engine.experiment import Experiment
+from fanmill.web.dashboard.display import words
+from fanmill.web.dashboard.forms import fields
+from fanmill.web.dashboard.forms.conflicts import Overtaken, only_at
+from fanmill.web.dashboard.forms.experiment_form import ArmFields, ExperimentForm, PolicyFields
+from fanmill.web.dashboard.forms.metric_fields import MetricFields
+from fanmill.web.dashboard.forms.settings import RECORD, Group
+from fanmill.web.dashboard.forms.validation import Check, WrongFields, blamed
+from fanmill.web.dashboard.pages import layers_and_holdouts
+from fanmill.web.dashboard.routing import Visit, go_to, page, render
+
+Purpose = Literal["new", "holdout", "draft", "restart"]
+
+# The same experiment, sent again within this time, is a double click.
+REPEAT_MILLIS = 60_000
+_TAKEN = "there is already an experiment with this key. Choose another."
+_GONE = (
+    "The draft has been deleted or given another key, so nothing was saved."
+    " What you typed is below, and can be saved as a new draft."
+)
+# Stands in the form for a holdout that the visitor's key is not for.
+_UNSEEN = "*"
+# Whether these will do depends on the other experiments, so the API alone can say.
+_CONTESTED = {"key", "holdout", "layer.share"}
+_HOLDOUT = ExperimentForm(
+    arms=(ArmFields(key="held-out", weight="5"), ArmFields(key="everyone-else", weight="95")),
+    policy=PolicyFields(type="fixed"),
+    reward=MetricFields(goal="maximize", window_seconds="90", window_unit="days"),
+    record=Group.of(RECORD).filled({"tags": layers_and_holdouts.HOLDOUT_TAG}),
+)
+
+
+@page("GET", "/new", role="editor")
+def new_form(visit: Visit) -> Response:
+    if key := request.args.get("clone"):
+        return _form(visit, "new", _copy(visit, overview.detail(visit, key), f"{key[:95]}-copy"))
+    return _form(visit, "new", ExperimentForm())
+
+
+@page("POST", "/new", role="editor")
+def create(visit: Visit) -> AnyResponse:
+    return _create(visit, "new")
+
+
+@page("GET", "/holdouts/new", role="editor")
+def holdout_form(visit: Visit) -> Response:
+    return _form(visit, "holdout", _HOLDOUT)
+
+
+@page("POST", "/holdouts/new", role="editor")
+def create_holdout(visit: Visit) -> AnyResponse:
+    return _create(visit, "holdout")
+
+
+@page("GET", "/experiments/<key>/edit", role="editor")
+def draft_form(visit: Visit, key: str) -> AnyResponse:
+    detail = overview.detail(visit, key)
+    if not detail.experiment.draft:
+        return go_to(".settings", key=key)
+    form = _copy(visit, detail, key)
+    if form.reward.event == key:
+        # Left empty, it follows the key if that is changed.
+        form = structs.replace(form, reward=structs.replace(form.reward, event=""))
+    return _form(visit, "draft", form, changing=detail)
+
+
+@page("POST", "/experiments/<key>/edit", role="editor")
+def save_draft(visit: Visit, key: str) -> AnyResponse:
+    def write(call: Call, spec: ExperimentSpec) -> None:
+        lifecycle.redraft(call, key, spec.resolve())
+
+    try:
+        return _replace(visit, key, "draft", write, since=0)
+    except NotFound as missing:
+        if missing.code != "unknown_experiment":
+            raise
+    form = ExperimentForm.read(request.form)
+    with suppress(Refusal):
+        # A form that gives the draft another key may be sent twice.
+        if found := _already(visit, form.spec(), since=0):
+            return go_to(".results", key=found.definition.key, done="saved")
+    return _form(visit, "new", form, NotFound(_GONE))
+
+
+@page("GET", "/experiments/<key>/restart", role="editor")
+def restart_form(visit: Visit, key: str) -> AnyResponse:
+    detail = overview.detail(visit, key)
+    if detail.experiment.draft:
+        return go_to(".draft_form", key=key)
+    return _form(visit, "restart", _copy(visit, detail, key), changing=detail)
+
+
+@page("POST", "/experiments/<key>/restart", role="editor")
+def restart_run(visit: Visit, key: str) -> AnyResponse:
+    run = overview.detail(visit, key).experiment.run
+
+    def write(call: Call, spec: ExperimentSpec) -> None:
+        restart.restart_as(call, key, run, lambda _: spec.resolve())
+
+    return _replace(visit, key, "restart", write, since=request.form.get("since", 0, type=int))
+
+
+def _create(visit: Visit, purpose: Purpose) -> AnyResponse:
+    form = ExperimentForm.read(request.form)
+    key, check = form.basics.key.strip(), Check()
+    if purpose == "holdout" and not form.reward.event.strip():
+        check.fail("reward.event", "name the event that your app reports, such as purchase.")
+    if form.holdout == _UNSEEN:
+        check.fail("holdout", "your key cannot put a new test under it. Choose another, or none.")
+    try:
+        spec = check(form.spec)
+        if spec is None or check.wrong:
+            if any(one.key == key for one in visit.listed(visit.service.catalog.refresh())):
+                check.fail("key", _TAKEN)
+            raise WrongFields(check.wrong)
+        if purpose == "holdout" and (why := spec.resolve().why_no_holdout):
+            raise Invalid(f"This cannot be a holdout, because {why}.")
+        made = _add(visit, structs.replace(spec, draft="draft" in request.form))
+    except Refusal as refusal:
+        return _form(visit, purpose, form, refusal)
+    waits = "drafted" if made.state == "draft" else "scheduled"
+    done = "created" if made.has_begun(visit.service.clock.now()) else waits
+    return go_to(".results", key=key, done=done)
+
+
+def _add(visit: Visit, spec: ExperimentSpec) -> Experiment:
+    try:
+        return lifecycle.create(visit, spec)
+    except Conflict as conflict:
+        if conflict.code != "experiment_exists":
+            raise
+        found = _already(visit, spec, since=visit.service.clock.now() - REPEAT_MILLIS)
+        if not found or (found.state == "draft") != spec.draft:
+            raise fields.wrong("key", _TAKEN) from None
+        return found
+
+
+def _replace(
+    visit: Visit,
+    key: str,
+    purpose: Purpose,
+    write: Callable[[Call, ExperimentSpec], None],
+    *,
+    since: Millis,
+) -> AnyResponse:
+    """Write the whole form over the experiment, if that is still as it was seen."""
+    form = ExperimentForm.read(request.form)
+    present = report.experiment(visit, key).holdout or ""
+    try:
+        spec = (structs.replace(form, holdout=present) if form.holdout == _UNSEEN else form).spec()
+        try:
+            write(only_at(visit, request.form.get("seen", "")), spec)
+        except Stale:
+            if spec.key != key or not _already(visit, spec, since=since):
+                raise Overtaken(visit, key) from None
+    except Refusal as refusal:
+        is_taken = purpose == "draft" and refusal.code == "experiment_exists"
+        said = fields.wrong("key", _TAKEN) if is_taken else refusal
+        return _form(visit, purpose, form, said, changing=overview.detail(visit, key))
+    return go_to(".results", key=spec.key, done="saved" if purpose == "draft" else "restarted")
+
+
+def _already(visit: Visit, spec: ExperimentSpec, *, since: Millis) -> Experiment | None:
+    """The experiment, if it was made since then and is just as the form asks."""
+    found = visit.service.database.run(lambda connection: visit.stored(connection, spec.key))
+    return found if found.created_at > since and found.definition == spec.resolve() else None
+
+
+def _copy(visit: Visit, detail: Detail, key: str) -> ExperimentForm:
+    removed = {arm.key for arm in detail.report.arms if arm.state == "removed"}
+    form = ExperimentForm.of(detail.experiment, key=key, without=removed)
+    is_unseen = form.holdout and not visit.sees(form.holdout)
+    return structs.replace(form, holdout=_UNSEEN) if is_unseen else form
+
+
+def _form(
+    visit: Visit,
+    purpose: Purpose,
+    form: ExperimentForm,
+    refusal: Refusal | None = None,
+    *,
+    changing: Detail | None = None,
+) -> Response:
+    own = changing.experiment.key if changing else None
+    guard = {"seen": versions.version(changing.experiment, changing.report) if changing else ""}
+    if changing and refusal and not isinstance(refusal, Overtaken):
+        # A colleague's change has yet to be shown, so the form is as old as it was.
+        guard = {"seen": request.form.get("seen", ""), "asked_at": request.form.get("since", "")}
+    if (said := blamed(refusal)) and said.keys() <= _CONTESTED:
+        refusal = WrongFields(said)
+    offered = filter(None, (*layers_and_holdouts.possible_holdouts(visit, but=own), form.holdout))
+    return render(
+        "new.html",
+        refusal.status if refusal else 200,
+        purpose=purpose,
+        form=form,
+        error=refusal,
+        experiment=changing and changing.experiment,
+        **guard,
+        event_names=event_names(visit).event_names,
+        holdouts={"": "None"} | {k: words.UNSEEN if k == _UNSEEN else k for k in offered},
+        layers=layers_and_holdouts.free_room(visit, but=own),
+        blank_arm=ArmFields(),
+        blank_metric=MetricFields(),
+    )

@@ -1,0 +1,258 @@
+"""The Settings tab. Each card saves only the fields that were edited in it.
+
+Each field comes with what it `was` when shown, which tells an edit from a colleague's change.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+from flask import Response, request
+from msgspec import Struct
+from werkzeug.wrappers import Response as AnyResponse
+
+from fanmill.app.management import lifecycle, versions
+from fanmill.app.management.lifecycle import WouldEnd
+from fanmill.app.management.specs import Change, NewArm
+from fanmill.app.parsing import convert
+from fanmill.app.reports import overview
+from fanmill.app.reports.overview import Detail
+from fanmill.app.wording import counted
+from fanmill.domain.arms import Arm, payload_type
+from fanmill.domain.errors import Conflict, Refusal, Stale
+from fanmill.domain.values import to_datetime
+from fanmill.engine.experiment import Experiment
+from fanmill.policies import Fixed
+from fanmill.web.dashboard.forms import fields
+from fanmill.web.dashboard.forms.conflicts import Overtaken, only_at
+from fanmill.web.dashboard.forms.experiment_form import ArmFields
+from fanmill.web.dashboard.forms.settings import (
+    AUDIENCE,
+    DESCRIPTION,
+    OVERRIDES,
+    RECORD,
+    START,
+    STEERING,
+    STOP_RULES,
+    TRAFFIC,
+    Group,
+    Plain,
+    Setting,
+    Weight,
+    has_rate,
+)
+from fanmill.web.dashboard.forms.validation import Check
+from fanmill.web.dashboard.pages.experiments import render_experiment
+from fanmill.web.dashboard.routing import Visit, go_to, page
+
+# A change may land between our reading the experiment and our writing it. We then look again.
+ATTEMPTS = 3
+
+
+class Card(Struct, frozen=True):
+    """`relies_on` gives what else must be as it was seen, for the fields to mean the same."""
+
+    settings: Callable[[Detail], tuple[Setting, ...]]
+    relies_on: Callable[[Detail], object]
+
+    def seen(self, detail: Detail) -> str:
+        return versions.digest(self.relies_on(detail))
+
+    def stored(self, detail: Detail) -> Group:
+        experiment = _plain(detail)
+        return Group.of(self.settings(detail), experiment).fitting(experiment)
+
+
+def _is_open(detail: Detail) -> bool:
+    return detail.report.state in ("running", "paused")
+
+
+def _weights(detail: Detail) -> dict[str, float]:
+    """The active arms', under a fixed policy."""
+    policy, active = detail.experiment.policy, _active(detail)
+    return policy.weights_of(active) if isinstance(policy, Fixed) else {}
+
+
+def _active(detail: Detail) -> list[str]:
+    return [arm.key for arm in detail.report.arms if arm.state == "active"]
+
+
+def _split(detail: Detail) -> object:
+    """A weight is a share only beside all the others."""
+    return _is_open(detail), _active(detail), _weights(detail)
+
+
+def _contest(detail: Detail) -> object:
+    """A new arm takes a share of the split, and withdraws a proposal."""
+    return _split(detail), detail.report.proposal
+
+
+def _served(detail: Detail) -> object:
+    return _is_open(detail), detail.report.winner, detail.control
+
+
+def _weight_settings(detail: Detail) -> tuple[Setting, ...]:
+    return tuple(Weight(f"weights.{key}", key, default=1.0) for key in _weights(detail))
+
+
+def _override_settings(detail: Detail) -> tuple[Setting, ...]:
+    return (OVERRIDES.among(arm.key for arm in detail.experiment.arms),)
+
+
+CARDS = {
+    "traffic": Card(lambda _: (TRAFFIC, *STEERING), relies_on=_served),
+    "stop": Card(lambda _: STOP_RULES, relies_on=_is_open),
+    "weights": Card(_weight_settings, relies_on=_split),
+    "arm": Card(lambda _: (), relies_on=_contest),
+    "audience": Card(lambda _: (AUDIENCE,), relies_on=_served),
+    "overrides": Card(_override_settings, relies_on=lambda _: None),
+    "start": Card(lambda _: (START,), relies_on=lambda detail: detail.report.state),
+    "description": Card(lambda _: (DESCRIPTION, *RECORD), relies_on=lambda _: None),
+}
+
+
+@page("GET", "/experiments/<key>/settings")
+def settings(visit: Visit, key: str) -> Response:
+    return _page(overview.detail(visit, key))
+
+
+@page("POST", f"/experiments/<key>/settings/<any({', '.join(CARDS)}):part>", role="editor")
+def save(visit: Visit, key: str, part: str) -> AnyResponse:
+    for _ in range(ATTEMPTS):
+        detail = overview.detail(visit, key)
+        try:
+            done = _add_arm(visit, detail) if part == "arm" else _change(visit, detail, part)
+        except Stale:
+            continue
+        except Refusal as refusal:
+            return _page(detail, part, refusal)
+        if done == "concluded":
+            return go_to(".results", key=key, done=done)
+        return go_to(".settings", key=key, done=done, _anchor=part)
+    return _page(overview.detail(visit, key), part, Overtaken(visit, key))
+
+
+def _change(visit: Visit, detail: Detail, part: str) -> str:
+    """Gives the name of the message that follows."""
+    key, experiment = detail.experiment.key, _plain(detail)
+    is_rate, stored = has_rate(experiment), CARDS[part].stored(detail)
+    was, typed = _was(stored), _typed(stored)
+    edited = [one for one in stored.settings if typed.differs(stored, one)]
+    check = Check()
+    values = check(typed.value, is_rate=is_rate) or {}
+    changed = [one for one in edited if check.wrong or _is_new(values[one.name], one, experiment)]
+    if not (changed or check.wrong) and was.read(request.form) != was:
+        # What was edited is already so, as after a double click.
+        return "saved"
+    clashes = {one.path: _clash(one, experiment) for one in changed if was.differs(stored, one)}
+    if clashes or request.form.get("seen") != CARDS[part].seen(detail):
+        raise Overtaken(visit, key, clashes | check.wrong)
+    if not check.done(changed):
+        return "unchanged"
+    if part in ("stop", "weights") and not _is_open(detail):
+        raise Conflict(f"The experiment is {detail.report.state}, so this would have no effect.")
+    body: dict[str, Any] = {}
+    for one in changed:
+        table = body.setdefault(one.path.partition(".")[0], {}) if "." in one.path else body
+        table[one.name] = values[one.name]
+    after = _patch(visit, detail, body)
+    return "concluded" if after.ended and _is_open(detail) else "saved"
+
+
+def _is_new(value: object, setting: Setting, experiment: Plain) -> bool:
+    """As JSON, since in Python `True == 1`."""
+    return fields.typed_json(value) != fields.typed_json(setting.value_in(experiment))
+
+
+def _clash(setting: Setting, experiment: Plain) -> str:
+    present = setting.say(setting.value_in(experiment), is_rate=has_rate(experiment))
+    return f"someone has changed this to {present}. Save again to replace it."
+
+
+def _was(stored: Group) -> Group:
+    return stored.filled(request.form, prefix="was.")
+
+
+def _typed(stored: Group) -> Group:
+    """The fields that were edited, over the others as they are now."""
+    was = _was(stored)
+    sent = was.read(request.form)
+    edited = (one for one in stored.settings if sent.differs(was, one))
+    names = (name for one in edited for name in one.controls)
+    return stored.filled({name: sent.texts[name] for name in names})
+
+
+def _patch(visit: Visit, detail: Detail, body: Plain) -> Experiment:
+    """A slip in a stop rule would end the experiment for good, so that takes a tick."""
+    call, report = _as_read(visit, detail), detail.report
+    spent = _is_spent(visit, detail, body.get("stop", {}))
+    may_end = "stop" not in body or "end" in request.form
+    try:
+        change = convert(body, Change)
+        return lifecycle.change(call, report.experiment, change, expire=spent, may_end=may_end)
+    except WouldEnd:
+        why = "waits only for sign-off" if report.proposal else "already meets these rules"
+        why = "is already past that limit" if spent else why
+        words = f"The experiment {why}, so it would end now, and this run could not go on."
+        if pending := report.pending.decisions:
+            words += f" It would not wait for {counted(pending, 'pending outcome')}."
+        raise WouldEnd(words) from None
+
+
+def _is_spent(visit: Visit, detail: Detail, edits: Plain) -> bool:
+    """Whether a budget among the edits is to end the experiment at once."""
+    experiment = detail.experiment
+    if edits.get("sign_off", experiment.stop.sign_off):
+        return False
+    now = to_datetime(visit.service.clock.now())
+    age = now - (experiment.started_at or now)
+    used = {"max_decisions": detail.report.decisions, "max_seconds": age.total_seconds()}
+    return any(edits.get(rule) and edits[rule] <= used[rule] for rule in used)
+
+
+def _add_arm(visit: Visit, detail: Detail) -> str:
+    experiment, typed, check = detail.experiment, fields.read(ArmFields, request.form), Check()
+    key = check(fields.name, typed.key, "arms[0].key")
+    payload = check(fields.payload, typed.payload, "arms[0].payload")
+    weight, weights = None, _weights(detail)
+    if typed.weight.strip() or len(set(weights.values())) > 1:
+        weight = check(fields.weight, typed.weight, "arms[0].weight")
+    elif getattr(experiment.policy, "weights", None):
+        # The API's default is a mean that counts the arms that are out, and so may not be even.
+        weight = weights[_active(detail)[0]]
+    arm = Arm(key or "", payload)
+    if request.form.get("seen") != CARDS["arm"].seen(detail):
+        if not check.wrong and arm in experiment.arms and weight in (None, weights.get(arm.key)):
+            # It is already there, as after a double click.
+            return "added"
+        raise Overtaken(visit, experiment.key, check.wrong)
+    if any(other.key == key for other in experiment.arms):
+        check.fail("arms[0].key", "the experiment has had an arm of this name. Choose another.")
+    if (kind := payload_type(experiment.arms)) and kind != payload_type((*experiment.arms, arm)):
+        check.fail("arms[0].payload", f"expected a JSON {kind}, as the other arms have.")
+    new = check.done(NewArm(arm.key, payload, weight))
+    lifecycle.add_arm(_as_read(visit, detail), experiment.key, new)
+    return "added"
+
+
+def _as_read(visit: Visit, detail: Detail) -> versions.Conditional:
+    return only_at(visit, versions.version(detail.experiment, detail.report))
+
+
+def _plain(detail: Detail) -> Plain:
+    return {**msgspec.to_builtins(detail.experiment), "weights": _weights(detail)}
+
+
+def _page(detail: Detail, refused: str | None = None, refusal: Refusal | None = None) -> Response:
+    stored = {part: card.stored(detail) for part, card in CARDS.items()}
+    return render_experiment(
+        "settings.html",
+        detail,
+        refusal.status if refusal else 200,
+        stored=stored,
+        typed=stored | ({refused: _typed(stored[refused])} if refused else {}),
+        seen={part: card.seen(detail) for part, card in CARDS.items()},
+        new_arm=fields.read(ArmFields, request.form) if refused == "arm" else ArmFields(),
+        weights=_weights(detail),
+        errors={refused: refusal},
+    )

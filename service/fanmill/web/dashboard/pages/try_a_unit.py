@@ -1,0 +1,116 @@
+"""Trying a unit: where /choose would put it now, and which step decides. Nothing is stored."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from flask import Response, request
+from msgspec import Struct, structs
+
+from fanmill.app.decisions.placement import Case, try_unit
+from fanmill.app.decisions.requests import MAX_ATTRIBUTES
+from fanmill.app.reports import overview
+from fanmill.app.reports.answers import ExperimentView
+from fanmill.domain.errors import Refusal
+from fanmill.engine.audience import LONGEST_NAME
+from fanmill.engine.participation import Placement
+from fanmill.web.dashboard.forms import audiences, fields, lists
+from fanmill.web.dashboard.forms.validation import Check
+from fanmill.web.dashboard.pages.experiments import render_experiment
+from fanmill.web.dashboard.routing import Visit, page
+
+# In the order in which they are asked: a name, what it says if it decides, and if it does not.
+STEPS = {
+    "override": ("Override", "It is pinned to this arm, and is not counted.", "It is not pinned."),
+    "not_started": ("Start", "The experiment has not started.", "The experiment has started."),
+    "decision": ("Earlier decision", "It was enrolled earlier.", "No earlier decision applies."),
+    "holdout": ("Holdout", "It is held out.", "It is not held out."),
+    "audience": ("Audience", "It is outside the audience.", "It is in the audience."),
+    "layer": ("Layer", "It is outside this test’s part of the layer.", "No layer keeps it out."),
+    "paused": ("Pause", "The experiment is paused.", "The experiment is not paused."),
+    "ended": ("End", "The experiment ended with no winner.", "The experiment still serves arms."),
+    "traffic": ("Traffic", "It is outside the traffic.", "It is within the traffic."),
+    "winner": ("Winner", "It gets the winner.", "There is no winner yet."),
+    "draw": ("Draw", "It would be enrolled, with an arm drawn at the present split.", ""),
+}
+
+
+class Attribute(Struct, frozen=True, kw_only=True):
+    """One that is left empty is not sent."""
+
+    name: str = ""
+    value: str = ""
+    kind: str = "text"
+
+
+class Trial(Struct, frozen=True, kw_only=True):
+    attributes: dict[str, Any]
+    placement: Placement
+    # For an experiment that has not started: the unit's place if it had.
+    once_started: Placement | None
+
+
+@page("GET", "/experiments/<key>/try")
+def try_a_unit(visit: Visit, key: str) -> Response:
+    detail, unit = overview.detail(visit, key), request.args.get("unit")
+    rows = fields.read_rows(Attribute, request.args, "attributes.")
+    rows = [row for row in rows if (row.name + row.value).strip()]
+    trial, error = None, None
+    try:
+        trial = None if unit is None else _trial(visit, key, unit, rows)
+    except Refusal as refusal:
+        error = refusal
+    return render_experiment(
+        "trying.html",
+        detail,
+        error.status if error else 200,
+        error=error,
+        unit=unit or "",
+        rows=rows or _suggested(detail.experiment),
+        blank=Attribute(),
+        trial=trial,
+        steps=STEPS,
+    )
+
+
+def _trial(visit: Visit, key: str, unit: str, rows: Sequence[Attribute]) -> Trial:
+    check = Check()
+    if not 1 <= len(unit) <= 256 or "\0" in unit:
+        check.fail("unit", "expected an id of 1 to 256 characters, with no NUL.")
+    attributes = check.done(check(_attributes, rows) or {})
+    case, placement = try_unit(visit, key, unit, attributes)
+    later = _started(case) if placement.step == "not_started" else None
+    return Trial(attributes=attributes, placement=placement, once_started=later)
+
+
+def _started(case: Case) -> Placement:
+    begun = structs.replace(case.experiment, state="running")
+    return structs.replace(case, experiment=begun).place(max(begun.started_at, begun.created_at))
+
+
+def _attributes(rows: Sequence[Attribute]) -> dict[str, Any]:
+    check = Check()
+    found: dict[str, Any] = {}
+    for number, row in enumerate(rows):
+        at_name, at_value = f"attributes[{number}].name", f"attributes[{number}].value"
+        name = check(lists.single, row.name, at_name, what="name", longest=LONGEST_NAME)
+        if name and row.value.strip():
+            if name in found:
+                check.fail(at_name, "this attribute is given already.")
+            found[name] = check(_value, row, at_value)
+        if len(found) > MAX_ATTRIBUTES:
+            check.fail(at_name, f"a call has {MAX_ATTRIBUTES} attributes at most.")
+    return check.done(found)
+
+
+def _value(row: Attribute, field: str) -> str | float:
+    if row.kind != "number":
+        return "" if row.value.strip() == '""' else lists.single(row.value, field)
+    number = fields.given_number(row.value, field)
+    return int(number) if number.is_integer() else number
+
+
+def _suggested(experiment: ExperimentView) -> list[Attribute]:
+    return [
+        Attribute(name=lists.typed([name]), kind="number" if is_number else "text")
+        for name, is_number in audiences.compared_as_numbers(experiment.audience).items()
+    ]

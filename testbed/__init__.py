@@ -1,0 +1,1 @@
+"""What the tests and the benchmarks share: real servers, a client for the API, and fault drills."""
