@@ -20,7 +20,7 @@ def further(**fields):
 def test_a_numeric_metric_needs_nothing_but_its_type():
     metric = reward(**NUMERIC)
     assert (metric.default, metric.aggregation, metric.bounds) == (0, "sum", (-np.inf, np.inf))
-    assert "covariates" not in msgspec.to_builtins(metric)
+    assert msgspec.to_builtins(metric)["covariates"] == ()
 
 
 def test_covariates_are_kept_as_they_were_written():

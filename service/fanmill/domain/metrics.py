@@ -37,12 +37,7 @@ class Metric(Strict, frozen=True, kw_only=True):
     min: float | None = None
     max: float | None = None
     sigma: float | None = None
-    covariates: tuple[Covariate, ...] | UnsetType = UNSET
-
-    def __post_init__(self) -> None:
-        if not self.covariates:
-            # Left out of answers while there are none, as the first release's were.
-            structs.force_setattr(self, "covariates", UNSET)
+    covariates: tuple[Covariate, ...] = ()
 
     @property
     def window_millis(self) -> int:

@@ -1,6 +1,6 @@
 """The rules that end an experiment under any policy, or delay its end."""
 
-from msgspec import UNSET, UnsetType, structs
+from msgspec import structs
 
 from fanmill.domain.errors import Invalid
 from fanmill.domain.values import Count, Input, Positive
@@ -14,13 +14,11 @@ class StopRules(Input, frozen=True, kw_only=True):
     min_seconds: Positive | None = None
     max_seconds: Positive | None = None
     max_decisions: Count | None = None
-    # Whether a person must accept the winner.
-    sign_off: bool | UnsetType | None = UNSET
+    sign_off: bool | None = False
+    """Whether a person must accept the winner. Null means false."""
 
     def __post_init__(self) -> None:
-        if not self.sign_off:
-            # Left out of answers while it is off: the first release's `apply` would refuse it.
-            structs.force_setattr(self, "sign_off", UNSET)
+        structs.force_setattr(self, "sign_off", bool(self.sign_off))
         if self.min_seconds and self.max_seconds and self.min_seconds > self.max_seconds:
             raise Invalid("`min_seconds` must not be above `max_seconds`")
         if self.relative_tolerance and self.relative_tolerance > 1:

@@ -89,7 +89,7 @@ def test_switching_sign_off_off_lets_the_policy_conclude(quick_api):
     create(quick_api)
     settle(quick_api, 400, B_WINS)
     changed = quick_api.patch(stop={"sign_off": False})
-    assert (changed["winner"], "sign_off" in changed["stop"]) == ("b", False)
+    assert (changed["winner"], changed["stop"]["sign_off"]) == ("b", False)
     assert quick_api.status()["conclusion"]["signed_off"] is False
 
 
@@ -171,11 +171,11 @@ def test_apply_switches_sign_off_both_ways_and_leaves_steering_alone(commanded, 
         tmp_path / "experiments.toml",
         '[[experiments]]\nkey = "test"\narms = ["a", "b"]\n',
     )
-    for text, stop in ((plain + "stop = { sign_off = true }", True), (plain, None)):
+    for text, stop in ((plain + "stop = { sign_off = true }", True), (plain, False)):
         file.write_text(text)
         assert "change stop.sign_off" in fanmill("apply", file).output
         found = commanded.call("GET", "/admin/experiments/test")
-        assert (found["stop"].get("sign_off"), found["steer_early"]) == (stop, False)
+        assert (found["stop"]["sign_off"], found["steer_early"]) == (stop, False)
     assert "unchanged" in fanmill("apply", file).output
 
 

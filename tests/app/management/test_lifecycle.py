@@ -30,6 +30,7 @@ def test_only_a_key_and_arms_are_needed(api):
             "min": None,
             "max": None,
             "sigma": None,
+            "covariates": [],
         },
         "metrics": [],
         "segments": [],
