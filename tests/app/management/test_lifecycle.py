@@ -37,7 +37,8 @@ def test_only_a_key_and_arms_are_needed(api):
         "delta": 0.05,
         "stop": dict.fromkeys(
             ["tolerance", "relative_tolerance", "min_seconds", "max_seconds", "max_decisions"]
-        ),
+        )
+        | {"sign_off": False},
         "steer_early": True,
         **dict.fromkeys(["start_at", "holdout", "audience", "layer"]),
         **{"overrides": {}, "draft": False, "tags": [], "hypothesis": "", "learning": ""},
