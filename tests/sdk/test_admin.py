@@ -225,7 +225,7 @@ def test_lists_follow_the_cursor(admin, server, stub, key):
     stub.script = [says(http(page)) for page in pages]
     with AdminClient(stub.url, "key") as paged:
         assert [experiment.state for experiment in paged.experiments()] == ["novel"] * 2
-    assert stub.paths()[1] == "/admin/experiments?cursor=a%26b"
+    assert stub.paths()[1] == "/admin/experiments?drafts=false&cursor=a%26b"
 
 
 def test_a_change_in_doubt_is_never_sent_twice(stub):

@@ -239,7 +239,7 @@ def test_it_keeps_the_units_that_came_last(stub, connect, on):
     assert [body["unit"] for _, body in stub.requests] == list("xyzy")
 
 
-def test_with_no_revisions_as_from_the_first_release_nothing_is_cached(stub, connect, clock):
+def test_an_answer_with_no_revision_is_not_cached(stub, connect, clock):
     client = connect(stub.url, cache_size=100)
     for _ in range(3):
         assert client.choose("test", "u", default="none").reason == "assigned"

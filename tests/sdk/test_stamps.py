@@ -11,15 +11,10 @@ from fanmill_client import Invalid
 from fanmill_client.openfeature import FanmillProvider
 from fanmill_client.testing import FakeClient, SentReward
 from tests.sdk.kinds import both_clients
-from tests.sdk.stubs import healthy, http, problem
+from tests.sdk.stubs import http, problem
 
 NOON = datetime(2025, 3, 1, 13, tzinfo=timezone(timedelta(hours=1)))
 NOON_SECONDS = 1_740_830_400
-
-
-def first_release(path, body):
-    refusal = {"error": problem(422, "unknown_field")}
-    yield http({"results": [refusal if "at" in r else {"results": []} for r in body["requests"]]})
 
 
 @both_clients
@@ -75,32 +70,9 @@ def test_the_provider_takes_only_a_datetime_for_a_time_and_the_fake_keeps_it():
     ]
 
 
-def test_the_first_release_gets_every_reward_for_one_more_request(stub, connect, caplog):
-    stub.behaviour = first_release
-    client = connect(stub.url, strict=True, synchronous=True)
-    client.reward("button", "a")
-    client.reward("button", "b")
-    assert caplog.messages == []
-    client.reward("button", "c", at=NOON)
-    sent = [(item["unit"], "at" in item) for item in stub.rewards()]
-    assert sent == [("a", True), ("a", False), ("b", False), ("c", False)]
-    assert (client.stats.delivered, client.stats.refused) == (3, 0)
-    assert "a reward went without its `at` for 'button'" in caplog.text
-
-
-def test_the_times_come_back_a_while_after_an_upgrade(stub, connect):
-    stub.behaviour = first_release
-    client = connect(stub.url, strict=True, synchronous=True)
-    client.reward("button", "before")
-    stub.behaviour = healthy
-    client._sessions.get()._outbox._unstamped_until -= 60
-    client.reward("button", "after")
-    assert ["sent_at" in item for item in stub.rewards()] == [True, False, True]
-
-
-def test_an_unknown_field_that_is_no_time_is_refused_and_not_sent_for_ever(stub, connect):
+def test_a_reward_with_an_unknown_field_is_refused_and_not_sent_again(stub, connect):
     refusal = http({"results": [{"error": problem(422, "unknown_field")}]})
     stub.behaviour = lambda path, body: [refusal]
     client = connect(stub.url, synchronous=True)
     client.reward("button", "u")
-    assert (len(stub.requests), client.stats.refused, client.stats.pending) == (2, 1, 0)
+    assert (len(stub.requests), client.stats.refused, client.stats.pending) == (1, 1, 0)

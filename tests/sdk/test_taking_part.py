@@ -5,7 +5,7 @@ import pytest
 from fanmill_client import ChoiceRequest, Invalid
 from testbed.api import units_on
 from tests.sdk.kinds import both_clients
-from tests.sdk.stubs import hangs_up, http, problem, sound
+from tests.sdk.stubs import hangs_up, http, problem
 
 GERMAN, FRENCH = {"country": "DE"}, {"country": "FR"}
 
@@ -99,30 +99,3 @@ def test_no_fallback_is_on_an_arm_from_before_a_known_change(service, stub, clie
     again = ask(client, "late")
     assert (again.arm, again.reason) == (late.arm, "fallback")
     assert again.probability is again.epoch is again.revision is None
-
-
-def test_the_first_release_is_asked_again_with_the_ten_attributes_that_it_takes(
-    stub, connect, caplog
-):
-    detail = "`attributes`: expected `object` of length <= 10."
-    refusal = {"status": 422, "code": "invalid_value", "detail": detail}
-
-    def answer(item):
-        return {"error": refusal} if len(item["attributes"]) > 10 else sound("/choose", item)
-
-    def first_release(path, body):
-        if path == "/choose/batch":
-            return [http({"results": [answer(item) for item in body["requests"]]})]
-        return [http(refusal, 422) if "error" in answer(body) else http(answer(body))]
-
-    stub.behaviour = first_release
-    client, many = connect(stub.url), dict.fromkeys("abcdefghijkl", 1)
-    requests = [ChoiceRequest("test", "u", "none", attributes=one) for one in (many, GERMAN)]
-    choices = [ask(client, "u", attributes=many), *client.choose_many(requests)]
-
-    assert [choice.reason for choice in choices] == ["assigned"] * 3
-    assert stub.requests[-1][1] == {"requests": [stub.requests[1][1]]}
-    assert "".join(stub.requests[1][1]["attributes"]) == "abcdefghij"
-    assert "until the service is upgraded" in caplog.text
-    with pytest.raises(Invalid, match="<= 10"):
-        ask(connect(stub.url, strict=True), "u", attributes=many)

@@ -13,7 +13,6 @@ const ATTEMPT_MS = 10_000;
 const FIRST_BACKOFF_MS = 100;
 const LONGEST_BACKOFF_MS = 5000;
 const SET_ASIDE_MS = 1000;
-const UNSTAMPED_MS = 60_000;
 // The service ignores a reward that happened over 10 s before its decision.
 const LATE_TICKET_MS = 5000;
 // A page may have 64 KiB of keepalive requests under way, all together.
@@ -45,7 +44,6 @@ export class Outbox {
   #backoffMs = FIRST_BACKOFF_MS;
   #backoffUntil = 0;
   #retryAfterUntil = 0;
-  #unstampedUntil = 0;
   #timer: number | undefined;
   #timerAt = Infinity;
   #unwatch: (() => void) | undefined;
@@ -154,7 +152,6 @@ export class Outbox {
 
   /** The service goes by `sent_at` less `at`, so an error in this machine's clock cancels out. */
   #timed({ body, calledAt }: Item): Json {
-    if (now() < this.#unstampedUntil) return { ...body, at: undefined };
     if (body.at !== undefined) return body;
     // A page's device may have slept. A server does not, but its clock may have been set.
     const waitedMs = Math.round(inPage() ? age(calledAt) : now() - calledAt.monotonic);
@@ -164,14 +161,13 @@ export class Outbox {
 
   async #deliver(parcel: Parcel): Promise<void> {
     const { items } = parcel;
-    const stamped = now() >= this.#unstampedUntil;
     this.#underWay.add(parcel);
     for (const item of items) item.notBefore = Infinity;
     try {
       const answers = await this.#post(parcel);
       this.#backoffMs = FIRST_BACKOFF_MS;
       this.#batchBytes = Math.min(2 * this.#batchBytes, MOST_BYTES);
-      items.forEach((item, place) => this.#settle(item, answers[place]!, stamped));
+      items.forEach((item, place) => this.#settle(item, answers[place]!));
     } catch (error) {
       for (const item of items) item.notBefore = 0;
       // It may have been too much for a proxy, for the rate limit or for the time allowed.
@@ -213,15 +209,11 @@ export class Outbox {
     this.#warn("delivery failed and will be retried", failure);
   }
 
-  #settle(item: Item, answer: Json | Failure, stamped: boolean): void {
+  #settle(item: Item, answer: Json | Failure): void {
     const failure = answer instanceof Failure ? answer : undefined;
     item.notBefore = 0;
     if (failure?.temporary) {
       item.notBefore = now() + SET_ASIDE_MS;
-    } else if (failure?.code === "unknown_field" && item.kind === "reward" && stamped) {
-      // The first release knows every field of a reward but its times.
-      this.#unstampedUntil = now() + UNSTAMPED_MS;
-      this.#warn("rewards go without their times until the service is upgraded", failure);
     } else if (failure?.code === "stale_ticket" && item.body.ticket) {
       // A new draw, stored whichever arm it gives. Storing only the same arm would be biased.
       item.body.ticket = undefined;

@@ -104,20 +104,6 @@ test("batches shrink until a proxy takes them, and keep their order", async (t) 
   assert.deepEqual(taken, all);
 });
 
-test("a service of the first release gets rewards without times, for a minute", async (t) => {
-  const { client, clock, routes, rewards } = world(t);
-  routes[BATCH] = failing((one) => "at" in one && problem(422, "unknown_field"));
-  for (const pause of [1000, 60_000, 1000]) {
-    client.reward("exp", { unit: "a" });
-    await clock.pass(pause);
-  }
-  assert.deepEqual(
-    rewards().map((one) => "at" in one),
-    [true, false, false, true, false],
-  );
-  assert.equal(client.stats.delivered, 3);
-});
-
 const previewed = { experiment: "exp", unit: "a", arm: "green", ticket: "t" };
 
 for (const [name, path, start] of [

@@ -422,12 +422,11 @@ def _unit_path(unit: Unit) -> str:
 
 
 def _query(**parameters: object) -> str:
-    """A switch that is off is left out, since an older service may not know it."""
     given = {
-        name: "true" if value is True else value.isoformat() if isinstance(value, date) else value
+        name: value.isoformat() if isinstance(value, date) else value
         for name, value in _given(**parameters).items()
-        if value is not False
     }
+    given |= {name: json.dumps(value) for name, value in given.items() if isinstance(value, bool)}
     return "?" + urlencode(given, errors="backslashreplace") if given else ""
 
 

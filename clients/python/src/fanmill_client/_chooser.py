@@ -73,12 +73,7 @@ class Chooser:
         try:
             question = self._questions.of(request)
             unit = question.unit
-            try:
-                return self._ask(question, deadline)
-            except Invalid as error:
-                if (shorter := self._questions.shortened(question, error)) is None:
-                    raise
-                return self._ask(shorter, deadline)
+            return self._ask(question, deadline)
         except Exception as error:
             return self._fall_back(request, unit, error)
 
@@ -105,8 +100,6 @@ class Chooser:
             for (position, question), result in zip(answered, results, strict=True):
                 if isinstance(result, Choice):
                     choices[position] = result
-                elif shorter := self._questions.shortened(question, result):
-                    waiting.append(_Asked(position, shorter))
                 else:
                     choices[position] = self._fall_back(requests[position], question.unit, result)
         return [choices[position] for position in range(len(requests))]

@@ -29,9 +29,6 @@ _LONGEST_BACKOFF_SECONDS = 5.0
 _IDLE_SECONDS = 5.0
 # Draws from the system, so forked workers differ and an app's seeded `random` is left alone.
 _jitter = random.SystemRandom()
-_TOO_OLD = Refused(
-    "the service goes by a reward's arrival until it is upgraded", code="unknown_field"
-)
 
 
 class Alias(NamedTuple):
@@ -72,7 +69,6 @@ class Outbox:
         self._batch_items = _wire.BATCH_ITEMS
         self._backoff = _FIRST_BACKOFF_SECONDS
         self._backoff_until = self._retry_after_until = 0.0
-        self._unstamped_until = 0.0
         self._refusal: Refused | None = None
         self.last_failure: FanmillError | None = None
         self.counts: Counter[str] = Counter()
@@ -248,11 +244,7 @@ class Outbox:
             # A reward that overtook its unit's alias would find no decision, and be lost.
             free = (pair for pair in self._rewards.items() if pair[1].unit not in self._joining)
             candidates = list(islice(chain(free, self._held.due()), self._batch_items))
-        rewards = (reward for _, reward in candidates)
-        stamping = time.monotonic() >= self._unstamped_until
-        batch = _wire.first_batch(
-            _stamps.stamped(rewards) if stamping else (reward.body for reward in rewards)
-        )
+        batch = _wire.first_batch(_stamps.stamped(reward for _, reward in candidates))
         if not batch:
             return
         errors: list[FanmillError | None]
@@ -272,15 +264,10 @@ class Outbox:
                 return
             errors = [refusal] * len(batch)
         for (serial, reward), error in zip(candidates, errors, strict=False):
-            if stamping and _stamps.refuses_stamps(error):
-                # It keeps its place in the queue, and the next attempt follows at once.
-                self._unstamped_until = time.monotonic() + _stamps.RECHECK_SECONDS
-            elif not isinstance(error, Unavailable):
+            if not isinstance(error, Unavailable):
                 fate = self._settle(serial, error)
                 if fate and error:
                     self._log.warn(f"a reward was {fate}", error, about=reward.name)
-                elif fate and reward.at is not None and not stamping:
-                    self._log.warn("a reward went without its `at`", _TOO_OLD, about=reward.name)
         for error in errors:
             if isinstance(error, Unavailable):
                 raise error

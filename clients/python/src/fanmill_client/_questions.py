@@ -1,6 +1,5 @@
 """A caller's request for an arm, checked and put as the API takes it."""
 
-from itertools import islice
 from typing import Any
 from uuid import uuid4
 
@@ -12,8 +11,6 @@ from fanmill_client._log import QuietLog
 from fanmill_client._values import Attributes, ChoiceRequest
 
 MAX_ATTRIBUTES = 50
-_FIRST_RELEASE_ATTRIBUTES = 10
-_FIRST_RELEASE_REFUSAL = f"`attributes`: expected `object` of length <= {_FIRST_RELEASE_ATTRIBUTES}"
 # More than the largest attributes come to, and well inside a request's 1 MiB.
 _MAX_TICKET_CHARACTERS = 200_000
 
@@ -50,18 +47,6 @@ class Questions:
             bool(request.preview),
             None if request.ticket is None else _ticket(request),
         )
-
-    def shortened(self, question: Question, error: Exception) -> Question | None:
-        """The question to ask instead, if a service of the first release refused its attributes."""
-        if self._strict or not isinstance(error, Invalid):
-            return None
-        attributes = question.attributes or {}
-        too_many = len(attributes) > _FIRST_RELEASE_ATTRIBUTES
-        if not (too_many and _FIRST_RELEASE_REFUSAL in error.detail):
-            return None
-        self._log.warn("attributes are left out until the service is upgraded", error)
-        kept = dict(islice(attributes.items(), _FIRST_RELEASE_ATTRIBUTES))
-        return msgspec.structs.replace(question, attributes=kept)
 
     def _attributes(self, given: Attributes) -> dict[str, Any]:
         kept: dict[str, Any] = {}

@@ -1,13 +1,8 @@
-"""Telling the service when each reward happened, if it is a release that can be told."""
+"""A queued reward, and the times that tell the service when it happened."""
 
 import time
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
-
-from fanmill_client._errors import FanmillError
-
-# How long rewards go without their times, before the service is tried with them again.
-RECHECK_SECONDS = 60.0
 
 
 class Reward(NamedTuple):
@@ -41,8 +36,3 @@ def stamped(rewards: Iterable[Reward]) -> Iterator[bytes]:
             yield b'%b,"at":%.3f,"sent_at":%.3f}' % (reward.body[:-1], sent_at - age, sent_at)
         else:
             yield b'%b,"at":%r}' % (reward.body[:-1], reward.at)
-
-
-def refuses_stamps(error: FanmillError | None) -> bool:
-    """The first release knows every field of a reward but its times."""
-    return error is not None and error.code == "unknown_field"
