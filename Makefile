@@ -4,8 +4,10 @@ BIN := .venv/bin
 SERVICE := .venv/.service $(EXTRAS:%=.venv/.extra-%)
 JS := clients/js
 JS_TOOLS := $(JS)/node_modules/.installed
+# Many tests wait for servers, so four at a time pay even on two cores.
+PYTEST := $(BIN)/pytest --numprocesses=4 --dist=worksteal
 
-.PHONY: run demo test lint
+.PHONY: run demo test drills lint
 
 run: $(SERVICE)
 	$(BIN)/fanmill serve $(ARGS)
@@ -13,9 +15,12 @@ run: $(SERVICE)
 demo: $(SERVICE)
 	$(BIN)/fanmill demo $(ARGS)
 
-# Many tests wait for servers, so four at a time pay even on two cores.
 test: $(SERVICE) .venv/.tools $(JS_TOOLS)
-	$(BIN)/pytest --numprocesses=4 --dist=worksteal $(ARGS)
+	$(PYTEST) -m 'not drill' $(ARGS)
+
+# The long tests: killing and freezing servers, installing the packages, and fuzzing the API.
+drills: $(SERVICE) .venv/.tools
+	$(PYTEST) -m drill $(ARGS)
 
 lint: .venv/.tools $(JS_TOOLS)
 	$(BIN)/ruff check .

@@ -5,6 +5,8 @@ import pytest
 from testbed.faults import drills
 from testbed.faults.installation import Size, installation
 
+pytestmark = pytest.mark.drill
+
 
 def survive(*faults, sqlite_workers=1, **parts):
     with installation(Size(sqlite_workers=sqlite_workers), **parts) as site:

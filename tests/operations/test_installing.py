@@ -88,6 +88,7 @@ def sign_in(browser, key):
 
 
 @pytest.mark.parametrize("package", [wheel_from_sdist, git_url])
+@pytest.mark.drill
 def test_an_installation_runs_an_experiment_to_its_conclusion(package, tmp_path, request):
     fanmill = install(package(tmp_path / "package"), tmp_path)
     server = Server(tmp_path / "home", workers=1, admin_key="", client_key="")

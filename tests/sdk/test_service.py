@@ -104,6 +104,7 @@ def test_a_reward_whose_answer_was_lost_counts_once(server, key, stub, connect):
     assert_rewards(server.api, key, 1)
 
 
+@pytest.mark.drill
 def test_across_a_crash_arms_hold_and_every_reward_and_alias_counts_once(
     start_server, sqlite_url, open_api, connect, monkeypatch
 ):

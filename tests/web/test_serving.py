@@ -7,6 +7,7 @@ import sqlite3
 from contextlib import ExitStack, closing
 
 import httpx
+import pytest
 from standardwebhooks import Webhook
 
 from fanmill.app.operations import background
@@ -55,6 +56,7 @@ def test_all_workers_add_up_in_the_metrics_and_drop_a_revoked_key(server):
         wait_for(lambda: force(workers[1]) == 401)
 
 
+@pytest.mark.drill
 def test_the_background_process_notifies_and_tidies_and_a_crash_loses_nothing(
     start_server, receiver
 ):

@@ -250,6 +250,7 @@ def test_totals_that_the_first_release_never_wrote_are_recounted(api, monkeypatc
     assert list(held(api)) == ["b"]
 
 
+@pytest.mark.drill
 def test_the_pending_totals_survive_kill_9(start_server, open_api):
     server = start_server(workers=1)
     create(

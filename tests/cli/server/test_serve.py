@@ -6,6 +6,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count
 
+import pytest
 from dotenv import dotenv_values
 
 from testbed.processes import Server, is_alive, wait_for
@@ -18,6 +19,7 @@ def fifty_at_once(call):
         return list(pool.map(lambda _: call(), range(50)))
 
 
+@pytest.mark.drill
 def test_it_runs_to_a_conclusion_that_survives_being_killed(start_server, database_url):
     server = start_server(database_url=database_url)
     api, chance, rounds = server.api, random.Random(1), count(0, 100)

@@ -84,6 +84,7 @@ def test_answers_about_a_whole_experiment_keep_to_it(quick_api, specification):
         api.steer("conclude", winner="b")
 
 
+@pytest.mark.drill
 def test_generated_requests_get_no_500_and_no_answer_off_the_specification(start_server, tmp_path):
     server = start_server(workers=1)
     server.api.create("running", **EVERYTHING)
