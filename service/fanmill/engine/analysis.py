@@ -14,18 +14,18 @@ from fanmill.domain.allocation import (
     Conclusion,
     Elimination,
     Milestone,
-    Proposal,
 )
 from fanmill.domain.errors import Conflict
 from fanmill.domain.findings import Findings
 from fanmill.domain.stop import StopRules
 from fanmill.domain.values import Millis
 from fanmill.engine.arm_changes import check_addition, check_removal
+from fanmill.engine.conclusion import concluded, freeze_leader
 from fanmill.engine.design import Design
-from fanmill.engine.ending import concluded, freeze_leader, is_outdated
 from fanmill.engine.findings import confident, report
 from fanmill.engine.guardrails import GuardrailTest, p_value
 from fanmill.engine.provisional import OpenDecisions, Provisional
+from fanmill.engine.sign_off import is_outdated, propose
 from fanmill.engine.state import AnalysisState
 from fanmill.engine.tolerance import within_tolerance
 from fanmill.engine.weights import next_probabilities
@@ -36,15 +36,17 @@ from fanmill.policies import Policy
 from fanmill.policies.policy import Phase
 
 EPOCH_DECISIONS_PER_ARM = 50
-# A look costs a step for each epoch with open decisions. So an arm's hold changes only after this
-# share more decisions, and an epoch of a policy that learns early holds this share of those open.
+# Each epoch with pending decisions adds a step to every look, so epochs are kept few. An arm is
+# held back or released only after the decisions have grown by this share, and an adaptive policy
+# under `steer_early` keeps each epoch until it holds this share of the pending decisions.
 EARLY_GROWTH = 0.02
 
 
 class Analysis:
-    """Arms are given by position. Metric 0 is the reward, and `metrics[i]` is i + 1.
+    """Folds batches into the evidence, and applies the guardrails, the policy and the stop rules.
 
-    No method changes the allocation but `publish`, which follows any run of the others.
+    Arms are given by position. Metric 0 is the reward, and `design.metrics[i]` is metric i + 1.
+    Only `publish` changes the arms' probabilities, so call it after any run of the other methods.
     """
 
     def __init__(self, state: AnalysisState) -> None:
@@ -54,7 +56,7 @@ class Analysis:
         # Recompute fixed weights once after loading: a PATCH may have changed them.
         self._weighed = False
         self._provisional: Provisional | None = None
-        # One that is made again at once has stood all along, and is not announced twice.
+        # A proposal that is withdrawn and then made again at once is reused.
         self._loaded_proposal = self.allocation.proposal
         keys = [arm.key for arm in self.allocation.arms]
         self._policy.check(keys, first_arms=self._checkpoint.first_arms)
@@ -68,7 +70,7 @@ class Analysis:
 
     @classmethod
     def load(cls, design: Design, data: bytes) -> "Analysis":
-        """`design` may differ from the one that it started with in the fields that may change."""
+        """Load a stored analysis. The changeable fields of `design` may have changed since."""
         return cls(AnalysisState.load(design, data))
 
     def dump(self) -> bytes:
@@ -101,7 +103,7 @@ class Analysis:
         return report(self._state, self._provisional, with_forecast=forecast)
 
     def fold(self, metric: int, batch: Batch, *, now: Millis, steer: bool = True) -> None:
-        """Add a batch, and let the policy look unless `steer` is off. A conclusion freezes all."""
+        """Add a batch and, unless `steer` is off, take a look. Does nothing after a conclusion."""
         if self.allocation.conclusion:
             return
         self._state.add(metric, batch)
@@ -134,7 +136,10 @@ class Analysis:
             self._end_on_leader(None, now)
 
     def look_ahead(self, pending: OpenDecisions, *, now: Millis, steer: bool = True) -> None:
-        """Take the provisional evidence for what follows, and hold arms back or release them."""
+        """Work out the provisional evidence, and use it to hold arms back or release them.
+
+        Later calls to `publish`, `expire` and `findings` use the same provisional evidence.
+        """
         self._provisional = provisional = Provisional(self._state, pending)
         allocation, early = self.allocation, self.design.steer_early
         if allocation.conclusion or (early and not steer):
@@ -147,7 +152,7 @@ class Analysis:
             if (hold is None) == (arm.held_back is None):
                 continue
             rested = pending.decisions >= (arm.hold_changed or 0) * (1 + EARLY_GROWTH)
-            # A proposal freezes the split, but not against a guardrail.
+            # While a proposal waits for sign-off, only a guardrail may change a hold.
             frozen = allocation.proposal and not any(h and h.metric for h in (hold, arm.held_back))
             if not early:
                 self._set_arm(position, replace(arm, held_back=None, hold_changed=0))
@@ -157,11 +162,14 @@ class Analysis:
                 )
 
     def expire(self, *, now: Millis) -> None:
-        """The time is up. Under `steer_early`, the leader is that of the provisional evidence."""
+        """End on the leader, because `max_seconds` has passed.
+
+        Under `steer_early`, the provisional evidence says which arm leads.
+        """
         self._end_on_leader(self._provisional if self.design.steer_early else None, now)
 
     def reconsider(self, before: StopRules) -> None:
-        """The stop rules have changed. A proposal goes if it rested on one of those that did."""
+        """Withdraw a proposal that the change of stop rules from `before` has made outdated."""
         if (proposal := self.allocation.proposal) and is_outdated(self._state, proposal, before):
             self._withdraw()
 
@@ -173,7 +181,7 @@ class Analysis:
             self._checkpoint.allocation = replace(allocation, target_reached=reached)
 
     def publish(self, *, decisions: int) -> None:
-        """Start a new epoch if one is wanted, given how many decisions have been made in all."""
+        """Start a new epoch if the probabilities should change. `decisions` counts all so far."""
         checkpoint, allocation = self._checkpoint, self.allocation
         if checkpoint.due is None:
             return
@@ -199,7 +207,7 @@ class Analysis:
         arms = (*allocation.arms, ArmStatus(key=key, first_epoch=allocation.epoch + 1))
         self._state.grow(len(arms))
         probabilities = (*allocation.probabilities, 0.0)
-        # A proposal says nothing of the newcomer.
+        # Withdraw any proposal: its winner has not been compared with the new arm.
         self._change(replace(allocation, arms=arms, probabilities=probabilities, proposal=None))
 
     def remove_arm(self, arm: int, *, now: Millis) -> None:
@@ -211,9 +219,9 @@ class Analysis:
             self._conclude(active[0], "manual", now)
 
     def conclude(self, arm: int, *, now: Millis, note: str | None = None) -> None:
-        """A person's verdict. It may overrule an earlier one, and may pick an eliminated arm.
+        """Conclude on the arm that a person picked, even an eliminated one or after a conclusion.
 
-        On the proposed winner it keeps the proposal's basis.
+        Picking the proposed winner is a sign-off, which keeps the proposal's basis.
         """
         chosen = self.allocation.arms[arm]
         if chosen.state == "removed":
@@ -237,7 +245,8 @@ class Analysis:
         context = state.context()
         verdict = self._policy.judge(context)
         for arm, by in verdict.drops:
-            # A policy's own guarantee counts as evidence that has just reached its threshold.
+            # A policy may drop an arm on a guarantee of its own. Record that as an e-value that has
+            # just reached its threshold.
             state.peak_log_e[by, arm] = max(
                 state.peak_log_e[by, arm], -state.reward.log_alphas[by, arm]
             )
@@ -304,7 +313,7 @@ class Analysis:
         self._checkpoint.due = "change"
 
     def _end_on_leader(self, provisional: Provisional | None, now: Millis) -> None:
-        """A budget is spent: end on the leader among the cleared arms, or else the first."""
+        """End a spent budget on the leader among the cleared arms, or else on the first of them."""
         if self.allocation.conclusion or self.allocation.proposal:
             return
         state = self._state
@@ -318,9 +327,7 @@ class Analysis:
         if not self.design.stop.sign_off:
             self._conclude(winner, basis, now)
             return
-        proposal = Proposal(winner=winner, basis=basis, at=now, decisions=self._state.reward.folded)
-        if (old := self._loaded_proposal) and (old.winner, old.basis) == (winner, basis):
-            proposal = old
+        proposal = propose(self._state, winner, basis, now=now, earlier=self._loaded_proposal)
         self._change(replace(self.allocation, proposal=proposal))
 
     def _withdraw(self) -> None:

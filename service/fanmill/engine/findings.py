@@ -48,7 +48,7 @@ def report(
         target=1 - design.delta,
     )
     outlook = None
-    # Once the reward's evidence is enough, what is left to wait for is not the forecast's to tell.
+    # The forecast covers only the reward's evidence, so give none once that is sufficient.
     wanted = with_forecast and not allocation.proposal
     if wanted and context and not _proven(design.policy, context, confidence):
         outlook = forecast(design.policy, context, leader)
@@ -113,7 +113,7 @@ def _proven(policy: Policy, context: PolicyContext, confidence: Confidence) -> b
 
 
 def _ending_tolerance(state: AnalysisState, leader: int) -> float | None:
-    """One that would end the experiment at once. None where no tolerance could."""
+    """A tolerance that would end the experiment at once, or None if no tolerance could."""
     blocked = state.before_min_seconds or leader in state.uncleared(state.active)
     if blocked or state.design.policy.own_tolerance:
         return None
@@ -123,7 +123,7 @@ def _ending_tolerance(state: AnalysisState, leader: int) -> float | None:
 def _waiting_for(
     state: AnalysisState, context: PolicyContext, leader: int | None, *, close: bool
 ) -> tuple[str, ...]:
-    """The guardrails that are still open, if more would have happened with every arm cleared."""
+    """The guardrails that delay the policy: it would have done more with every arm cleared."""
     if not context.uncleared:
         return ()
     policy = state.design.policy
@@ -135,7 +135,10 @@ def _waiting_for(
 
 
 def _margin(state: AnalysisState, front: int | None) -> Margin | None:
-    """An eliminated arm's bets are forgotten, so it has only the margin of its elimination."""
+    """How far the `front` arm is ahead of its closest rival that is still compared.
+
+    An eliminated arm's bets are forgotten, so its only margin is in the record of its elimination.
+    """
     arms, reward = state.checkpoint.allocation.arms, state.reward
     rivals = np.array(
         [
@@ -155,6 +158,7 @@ def _margin(state: AnalysisState, front: int | None) -> Margin | None:
 
 
 def _gain(state: AnalysisState) -> float | None:
+    """The estimated reward gained over an even split, in the reward's own units."""
     if not state.reward.evidence.count.any():
         return None
     if not state.extra_outcomes.any():

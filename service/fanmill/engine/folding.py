@@ -1,4 +1,4 @@
-"""Folding settled batches into an analysis: the one way, for the service and the lab alike."""
+"""Folding settled batches into an analysis. The service and the lab both do it through here."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
@@ -16,9 +16,10 @@ from fanmill.inference.totals import Batch, Sample, total_batch
 
 
 class Folding:
-    """One round, at one moment. It changes `analysis` and `segments`, and reads nothing else.
+    """One round of folding at the time `now`. It changes only `analysis` and `segments`.
 
-    Without `steer` the policy does not look. With `history`, `points` gains some on the way.
+    The caller supplies all the data. With `steer` off, the policy does not look. With `history` on,
+    points for the history chart are collected in `points`.
     """
 
     def __init__(
@@ -26,28 +27,28 @@ class Folding:
     ) -> None:
         self.analysis = analysis
         self.points: list[Point] = []
-        # By attribute.
+        # The evidence of each segment attribute, by the attribute's name.
         self.segments: dict[str, SegmentEvidence] = {}
         self._now = now
         self._steer = steer
         self._history = history
 
     def fold(self, ready: Callable[[int], Iterable[Batch]]) -> None:
-        """`ready` gives a metric's batches in order. Each is folded before the next is taken."""
+        """Fold the batches that `ready(metric)` yields in order, each before taking the next."""
         analysis, now = self.analysis, self._now
-        # Guardrails go first, so that the reward's batches meet what they have to say.
+        # Fold the reward last, so that its looks see the guardrails' latest evidence.
         for number in range(len(analysis.design.metrics), REWARD - 1, -1):
             for batch in ready(number):
                 before, active = analysis.folded(REWARD), analysis.allocation.active
                 analysis.fold(number, batch, now=now, steer=self._steer)
-                # An arm that goes out gets a pinned point instead.
+                # When an arm goes out, the caller records a pinned point instead.
                 steady = self._history and analysis.allocation.active == active
                 if steady and deserves_point(before, analysis.folded(REWARD)):
                     findings = analysis.findings(forecast=False)
                     self.points.append(point(analysis.allocation, findings, at=now))
 
     def look_ahead(self, pending: OpenDecisions, *, steer: bool = True) -> None:
-        """After `fold`, with what it has left."""
+        """Add the provisional evidence of the decisions that `fold` has left pending."""
         self.analysis.look_ahead(pending, now=self._now, steer=steer and self._steer)
 
     def check_time(self, *, began: Millis, watermark: Millis) -> Millis | None:
@@ -69,10 +70,10 @@ class Folding:
         allocations: Mapping[int, Sequence[float]],
         attributes: Mapping[int, Mapping[str, Any]],
     ) -> Batch:
-        """One batch from its rows, which also join the reward's segments.
+        """Total a metric's rows into a batch. The reward's rows are also folded into `segments`.
 
-        `allocations` is by epoch, and `attributes` by decision id. Covariates are weighed by the
-        batches that have been folded, so fold each batch before totalling the next.
+        `allocations` is by epoch, and `attributes` by decision id. The CUPED fit comes from the
+        batches folded so far, so fold each batch before totalling the next.
         """
         measured, allocation = self.analysis.measured(number), self.analysis.allocation
         metric, arms, epochs = measured.metric, rows.arm, rows.epoch

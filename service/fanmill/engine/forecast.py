@@ -1,4 +1,4 @@
-"""How much longer an experiment will take: its future, played out from plausible true means."""
+"""The forecast of how much longer an experiment will take, by simulating plausible futures."""
 
 from functools import lru_cache
 from math import ceil, floor, sqrt
@@ -15,18 +15,19 @@ from fanmill.inference.projection import race, radius, rounded, walks
 from fanmill.policies.policy import Policy, PolicyContext
 
 FUTURES = 160
-# Further outcomes, as multiples of those so far.
+# The looks of each simulated future: further outcomes, as multiples of the outcomes so far.
 LOOKS: Floats = np.geomspace(0.01, 3000, 64)
 RANGE = (0.1, 0.9)
 FEWEST_OUTCOMES = 30
-# A lead of fewer standard errors leaves the runner-up over one chance in ten of being better.
+# In standard errors. With a smaller lead, the runner-up has over a 10% chance of being better.
 CLEAR_LEAD = 1.28
-# Arms look tied only once a tolerance this small beside their mean would do, or after this many.
+# Arms are called tied only once a tolerance of this share of their mean would end the test, or once
+# each arm has this many outcomes.
 SMALL_TOLERANCE, MANY_OUTCOMES = 0.2, 50_000
 
 
 def forecast(policy: Policy, context: PolicyContext, leader: int | None) -> Forecast:
-    """The range holds the middle 80% of the futures, under a flat prior on the arms' means."""
+    """Forecast the decisions left: the middle 80% of futures, under a flat prior on the means."""
     reward, active = context.reward, context.active
     evidence = reward.evidence
     count = evidence.count[active]
@@ -85,7 +86,7 @@ def forecast(policy: Policy, context: PolicyContext, leader: int | None) -> Fore
 
 
 def _yardstick(reward: MetricEvidence, level: float, variance: float) -> float:
-    """What a small tolerance is small beside, for outcomes with this mean and variance."""
+    """The size against which a tolerance counts as small, given the outcomes' mean and variance."""
     metric, spread = reward.metric, sqrt(variance) / 2
     if metric.type in ("binary", "bounded"):
         return min(level, 1 - level)
@@ -97,7 +98,7 @@ def _yardstick(reward: MetricEvidence, level: float, variance: float) -> float:
 
 @lru_cache(maxsize=4)
 def _draws(arms: int) -> tuple[Floats, Floats]:
-    """Fixed draws, so that a forecast moves only with the evidence."""
+    """Random draws with a fixed seed, so that a forecast moves only with the evidence."""
     random = np.random.default_rng(arms)
     errors = random.standard_normal((arms, FUTURES // 2))
     noise = walks(LOOKS, random.standard_normal((arms, FUTURES // 2, len(LOOKS))))

@@ -12,7 +12,7 @@ from fanmill.inference.metric_evidence import MetricEvidence
 
 
 class GuardrailTest:
-    """One guardrail, and the arms that have been shown to be within its margin, for good."""
+    """The test of one guardrail. An arm shown to be within the margin stays cleared for good."""
 
     def __init__(self, key: str, margin: float, measured: MetricEvidence) -> None:
         self.key = key
@@ -32,7 +32,7 @@ class GuardrailTest:
             )
 
     def harmful(self, active: Sequence[int]) -> Iterator[tuple[int, float]]:
-        """The pending arms that are shown to be worse than the control, and ln(α·E) for each."""
+        """The uncleared arms that are shown to be worse than the control, with ln(α·E) for each."""
         if pending := self.uncleared(active):
             arms = np.array(pending)
             strength = self.measured.evidence.log_e_value(CONTROL, arms)
@@ -42,7 +42,7 @@ class GuardrailTest:
             )
 
     def at_risk(self, provisional: MetricEvidence, active: Sequence[int]) -> list[int]:
-        """The arms that this evidence would eliminate. Nothing is cleared by it."""
+        """The arms that the provisional evidence would eliminate. The real test is unchanged."""
         trial = copy(self)
         trial.measured, trial.cleared = provisional, set(self.cleared)
         trial.clear(active)
@@ -60,5 +60,5 @@ class GuardrailTest:
 
 
 def p_value(strength: float, *, delta: float) -> float:
-    """δ/(α·E), from ln(α·E)."""
+    """The p-value δ/(α·E), given `strength` = ln(α·E)."""
     return min(1.0, delta * exp(min(-strength, 700)))

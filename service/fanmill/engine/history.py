@@ -1,4 +1,4 @@
-"""The points that show how an experiment's figures grew."""
+"""The points of the history chart, which shows how an experiment's figures changed."""
 
 from math import log
 
@@ -13,7 +13,7 @@ FIRST_POINT = 10
 
 
 class Point(Strict, frozen=True, kw_only=True):
-    """One moment of the history, by arm. A pinned one marks an arm coming, going or held back."""
+    """The arms' figures at one moment. A pinned point marks an arm added, out or held back."""
 
     at: Millis
     pinned: bool

@@ -25,7 +25,8 @@ Reason = Literal[
     "paused",
     "assigned",
 ]
-# What decided, in the order in which they are asked. A `not_enrolled` answer gives it as `why`.
+# The reasons for leaving a unit out, in the order in which they are checked. A `not_enrolled`
+# answer gives the reason as `why`.
 Why = Literal["not_started", "holdout", "audience", "layer", "traffic", "ended"]
 Step = Literal["force", "override", "decision", "paused", "winner", "ticket", "draw"] | Why
 
@@ -33,7 +34,7 @@ Step = Literal["force", "override", "decision", "paused", "winner", "ticket", "d
 class Unit(Struct):
     """A unit in one experiment: the id that stands for all its ids, and their decisions in order.
 
-    It has several decisions only where ids were joined after each had got one.
+    A unit has several decisions only if its ids were joined after each had got a decision.
     """
 
     root: str
@@ -41,7 +42,7 @@ class Unit(Struct):
     decisions: list[Decision] = []
     # False where the database was not asked, so that other ids and decisions may exist.
     looked_up: bool = True
-    # Whether one of its ids has a decision in another experiment of the layer.
+    # Whether one of the unit's ids has a decision in another experiment of the layer.
     elsewhere_in_layer: bool = False
 
 
@@ -54,7 +55,7 @@ class Previewed(Struct, frozen=True, array_like=True):
 
 
 class Visitor(Struct, frozen=True):
-    """What a call says of its unit. With a ticket, `previewed` holds that one's decisions."""
+    """What a request says about its unit. `previewed` holds the decisions of its ticket, if any."""
 
     id: str
     attributes: Attributes = {}
@@ -63,13 +64,13 @@ class Visitor(Struct, frozen=True):
 
 
 class Placement(Struct, frozen=True):
-    """`epoch` is the decision's, for `assigned` and `sticky`."""
+    """The arm that a unit gets, and why. `assigned` and `sticky` carry their decision's `epoch`."""
 
     arm: int
     reason: Reason
     step: Step
     epoch: int | None = None
-    # The unit's place in the experiment's holdout, if it came to that step.
+    # The unit's placement in the experiment's holdout, if the holdout had to be consulted.
     in_holdout: "Placement | None" = None
 
     @property
@@ -101,7 +102,7 @@ def place(
     visitor: Visitor | None = None,
     holdout: Holdout | None = None,
 ) -> Placement:
-    """Raises Invalid if `force` names no arm."""
+    """Decide whether a unit takes part, and its arm. Raises Invalid if `force` names no arm."""
     visitor = visitor or Visitor(unit.root)
     if visitor.force is not None:
         return Placement(_forced(experiment, visitor.force), "forced", "force")
@@ -143,7 +144,7 @@ def _newcomer(experiment: Experiment, unit: Unit, visitor: Visitor) -> Placement
             return Placement(shown.arm, "assigned", "ticket", shown.epoch)
         made = Decision(0, unit.root, shown.arm, shown.epoch, 0)
         return Placement(_moved(experiment, made), "reassigned", "ticket")
-    # The visitor has not seen what a draw would give now, so none is stored.
+    # The visitor was shown the ticket's arm and not a fresh draw, so store no new decision.
     own = _by_definition(experiment, unit, visitor.attributes)
     return Placement(own.arm, "preview", "ticket") if own.enrols else own
 
@@ -167,7 +168,10 @@ def _by_definition(experiment: Experiment, unit: Unit, attributes: Attributes) -
 
 
 def _moved(experiment: Experiment, made: Decision) -> int:
-    """Only weights that a person set are followed: any others would keep moving the unit."""
+    """The new arm of a unit whose arm is out.
+
+    The redraw follows only fixed weights. Weights that a policy changes would keep moving the unit.
+    """
     allocation, policy = experiment.allocation, experiment.definition.policy
     keys = (arm.key for arm in allocation.arms)
     weights = policy.weights_of(keys) if isinstance(policy, Fixed) else None

@@ -1,7 +1,8 @@
 """Provisional evidence: the real evidence plus the open decisions, as if their windows ended now.
 
-It is no proof, since an arm that converts slowly looks worse than it is. So it only sets
-probabilities. The real evidence uses the logged ones, whatever chose them, and stays valid.
+Provisional evidence proves nothing, since an arm that converts slowly looks worse than it is. So it
+only sets probabilities. The real evidence stays valid, because it uses the logged probabilities,
+whatever chose them.
 """
 
 from collections.abc import Sequence
@@ -37,14 +38,14 @@ class Provisional:
         self._state = state
         self._pending = pending
         design, allocation = state.design, state.checkpoint.allocation
-        # After the end, the arms that were in until then.
+        # After a conclusion, include the arms that were active until then.
         arms = [n for n, arm in enumerate(allocation.arms) if arm.state in ("active", "retired")]
         self._arms = arms
         is_open = allocation.conclusion is None
         steers = design.steer_early and design.reward.type != "numeric"
         self._judges_reward = is_open and steers and design.policy.eliminates
         self.metrics: dict[int, MetricEvidence] = {}
-        # By guardrail's number: the arms that look harmful.
+        # The arms that look harmful, by the guardrail's metric number.
         self.at_risk: dict[int, list[int]] = {}
         for number, epochs in enumerate(pending.epochs):
             guardrail = state.guardrails.get(number) if is_open else None
@@ -58,7 +59,10 @@ class Provisional:
 
     @property
     def reward(self) -> MetricEvidence:
-        """Before the first reward, silence is a tie that would hand the lead to the first arm."""
+        """The reward's provisional evidence, or its real evidence until the first reward comes.
+
+        With no rewards at all, the arms would tie and the first arm would seem to lead.
+        """
         real = self._state.reward
         rewarded = any(one.rewarded.count.any() for one in self._pending.epochs[REWARD])
         return self.metrics.get(REWARD, real) if rewarded or real.folded else real
@@ -67,17 +71,21 @@ class Provisional:
         return ranking.leader(self.reward.evidence, self._arms if among is None else among)
 
     def comparisons(self, number: int) -> tuple[EarlyComparison | None, ...] | None:
-        """An arm that is out has none, since its open decisions are left out."""
+        """Each arm against the control. An arm that is out has None: its decisions are left out."""
         found = self.metrics.get(number)
         return found.early_comparisons(self._arms) if found else None
 
     def holds(self, *, now: Millis) -> dict[int, Hold]:
-        """The arms that it would eliminate. It clears none, so an uncleared arm beats no other."""
+        """The arms to hold back: those that the provisional evidence would eliminate.
+
+        Provisional evidence clears no arm of a guardrail, so an uncleared arm still beats no other.
+        """
         state = self._state
         holds: dict[int, Hold] = {}
         for number, arms in self.at_risk.items():
             guardrail = state.guardrails[number]
-            # A sub-Gaussian step must not end at a time that its own outcomes chose.
+            # A sub-Gaussian guardrail holds no arm back. A hold ends the epoch, and that metric's
+            # bets are valid only if its own outcomes did not choose when.
             for arm in arms if guardrail.measured.metric.type != "sub_gaussian" else ():
                 holds.setdefault(arm, Hold(at=now, by=CONTROL, metric=guardrail.key))
         left = [arm for arm in state.active if arm not in holds]

@@ -1,4 +1,7 @@
-"""Folding an experiment's decisions again, under any metrics. It judges no arm and moves none."""
+"""Folding an experiment's decisions again under any metrics, for a re-analysis.
+
+The policy never looks, so no arm is eliminated and no traffic moves.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -18,7 +21,7 @@ from fanmill.inference.segments import SegmentEvidence
 
 
 class Refold:
-    """`live` is the allocation that the experiment came to, and `shares` is by epoch."""
+    """`live` is the experiment's latest allocation, and `shares` each epoch's probabilities."""
 
     def __init__(
         self, definition: Definition, live: AllocationState, shares: Mapping[int, Sequence[float]]
@@ -40,14 +43,14 @@ class Refold:
         active: Sequence[int],
         attributes: Mapping[int, Mapping[str, Any]],
     ) -> None:
-        """One batch. The other arms have no rows in it, and their probability is taken as 0."""
+        """Fold one batch. Arms outside `active` have no rows in it, and get probability 0."""
         if list(active) != self._state.active:
             self._only(active)
         batch = self._folding.total(number, rows, allocations=self._shares, attributes=attributes)
         self._folding.analysis.fold(number, batch, now=0, steer=False)
 
     def findings(self, pending: OpenDecisions) -> Findings:
-        """An arm that was eliminated may lead, unless a guardrail still shows it to be harmful."""
+        """The findings. An eliminated arm may lead, unless a guardrail still shows it harmful."""
         state, arms = self._state, self._live.arms
         state.set_allocation(self._live)
         provisional = Provisional(state, pending)

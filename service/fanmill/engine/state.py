@@ -32,7 +32,7 @@ class Checkpoint(Struct, kw_only=True, forbid_unknown_fields=True):
     moved: bool = False
     # Why the allocation may be out of date: the policy has looked, or the arms have changed.
     due: Literal["look", "change"] | None = None
-    # As they stood at the conclusion.
+    # The leader, and whether it was within the tolerance, as they stood at the conclusion.
     leader: int | None = None
     within_tolerance: bool = False
 
@@ -66,7 +66,7 @@ class AnalysisState:
         self.reward = self.metrics[REWARD]
         # The largest ln E at any look, that arm j beats arm i, at [j, i].
         self.peak_log_e: Floats = np.zeros((arms, arms))
-        # By arm: the outcomes that it was due beyond those of an even split.
+        # By arm: how many more outcomes its probabilities gave it than an even split would have.
         self.extra_outcomes: Floats = np.zeros(arms)
         self._log_e: Floats | None = None
         self.set_allocation(checkpoint.allocation)
@@ -138,7 +138,7 @@ class AnalysisState:
         probability, arms = step.probability, self.checkpoint.allocation.arms
         if min(probability) == max(probability):
             return
-        # An even split would have dropped what a person removed, but nothing else.
+        # The even split to compare with includes eliminated arms, but not arms a person removed.
         kept = [arm for arm in range(len(probability)) if arms[arm].state != "removed"]
         if served := sum(probability[arm] for arm in kept):
             outcomes = sum(step.count)

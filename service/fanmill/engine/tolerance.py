@@ -1,4 +1,4 @@
-"""The rule that ends a tie."""
+"""The tolerance: the stop rule that ends a tie."""
 
 from math import ceil, inf
 
@@ -14,8 +14,9 @@ from fanmill.inference.projection import rounded
 def tolerances(reward: MetricEvidence, stop: StopRules, leader: int, rivals: Indices) -> Floats:
     """How far below each rival the leader may be, on the evidence's scale.
 
-    A relative tolerance is a share of the least that the rival's mean may be in magnitude, in the
-    reward's own units: mirrored, an error rate of 2% would pass for a baseline of 98%.
+    A relative tolerance is a share of the smallest magnitude that the rival's mean may have. That
+    mean is taken in the reward's own units, because the evidence's scale mirrors a metric that is
+    minimised, and an error rate of 2% would pass for a baseline of 98%.
     """
     allowed: Floats = np.full(len(rivals), stop.tolerance or 0.0)
     if stop.relative_tolerance:

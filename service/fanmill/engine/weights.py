@@ -8,7 +8,7 @@ from fanmill.engine.provisional import Provisional
 from fanmill.engine.state import AnalysisState
 from fanmill.policies.policy import PolicyContext
 
-# What a held-back arm keeps of its weight.
+# The share of its weight that a held-back arm keeps.
 HELD_SHARE = 0.1
 # No active arm's probability rounds to 0, which would read as not being served.
 LEAST_WEIGHT = 1e-12
@@ -21,7 +21,7 @@ def next_probabilities(state: AnalysisState, provisional: Provisional | None) ->
     # Favouring one arm would starve the comparisons that a guardrail is waiting for.
     if len(active) > 1 and not (policy.adaptive and state.uncleared(active)):
         if policy.adaptive and allocation.proposal:
-            # The split stays as it was. The other policies' weights do so by themselves.
+            # Freeze the split while a proposal waits. Only adaptive weights would move.
             weights, kept = [allocation.probabilities[arm] for arm in active], [1] * len(active)
         else:
             weights = policy.weigh(weighing_context(state, provisional))
@@ -33,7 +33,7 @@ def next_probabilities(state: AnalysisState, provisional: Provisional | None) ->
 
 
 def weighing_context(state: AnalysisState, provisional: Provisional | None) -> PolicyContext:
-    """What the policy weighs by. Only one that learns is shown the provisional evidence."""
+    """The context for `Policy.weigh`. Only an adaptive policy sees the provisional evidence."""
     design, context = state.design, state.context()
     if provisional and design.steer_early and design.policy.adaptive:
         return replace(context, reward=provisional.reward)

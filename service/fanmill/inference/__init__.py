@@ -1,1 +1,1 @@
-"""What settled outcomes prove, however often one looks."""
+"""The statistics: e-values, confidence sequences and estimates that hold at every look."""

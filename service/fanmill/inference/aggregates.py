@@ -8,7 +8,7 @@ from fanmill.inference.arrays import Floats, Indices, padded
 
 
 class Sum:
-    """One of an aggregate's sums. They take its rows in the order in which they are declared."""
+    """A named row of an `Aggregate`. The rows are in the order in which the sums are declared."""
 
     def __set_name__(self, owner: type["Aggregate"], name: str) -> None:
         self._row = owner.width
@@ -45,7 +45,7 @@ class Aggregate:
         return type(self)(self.rows - other.rows)
 
     def add_at(self, places: Indices | None, other: Self) -> None:
-        """Add in place, at these arms or sides; at all of them with None."""
+        """Add `other` in place at these arms or sides, or at all of them if `places` is None."""
         if places is None:
             self.rows += other.rows
         else:
@@ -58,7 +58,7 @@ class Aggregate:
         return type(self)(padded(self.rows, length, axis=self.axis))
 
     def regrouped(self, targets: Indices, *, groups: int) -> Self:
-        """With each group, on the first axis, at its target. Only group 0 takes several."""
+        """A copy with group g moved to `targets[g]`. Only group 0 may receive several groups."""
         moved = np.zeros((self.width, groups, *self.rows.shape[2:]))
         moved[:, targets] = self.rows
         moved[:, 0] = self.rows[:, targets == 0].sum(axis=1)

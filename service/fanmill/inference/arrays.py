@@ -11,7 +11,7 @@ Flags = NDArray[np.bool_]
 
 
 class Packed(Strict, frozen=True, array_like=True):
-    """An array as a bit for each row along its last axis, and the rows that are not all zero.
+    """A stored array: a bit for each row along the last axis, and the rows that are not all zero.
 
     The values are little-endian doubles, in C order.
     """
@@ -44,5 +44,5 @@ def padded(array: Floats, length: int, *, axis: int) -> Floats:
 
 
 def ratio(above: Floats, below: Floats) -> Floats:
-    """The quotient, where a zero below comes with a zero above and gives 0."""
+    """`above / below`, with 0/0 = 0. Wherever `below` is 0, `above` must be 0 too."""
     return above / np.maximum(below, 1e-300)

@@ -17,9 +17,9 @@ _NEWTON_STEPS = 60
 
 
 def worst_case(count: Floats, total: Floats, squares: Floats) -> tuple[Floats, Floats]:
-    """Outcomes with these totals do worst for a bet if `hits` of them are `size` and the rest 0.
+    """The outcomes with these totals that are worst for a bet: `hits` of `size`, and the rest 0.
 
-    So betting on that case bounds Σ ln(1 + g·(y − centre)) from below, by Jensen's inequality.
+    By Jensen's inequality, betting on that worst case bounds Σ ln(1 + g·(y − centre)) from below.
     """
     total = np.minimum(np.maximum(total, 0), count)
     size = np.minimum(np.maximum(ratio(np.minimum(squares, total), total), ratio(total, count)), 1)
@@ -58,7 +58,7 @@ def lower_bound(wealth: Floats, centre: Floats, weight: Floats, log_alpha: Float
         parts = np.exp(terms - shift[..., None] * STAKES)
         total = parts.sum(axis=-1)
         excess = np.log(total)
-        # Each root stops by itself, so that a frozen arm's interval does not move with the rest.
+        # Stop each root separately, so that a frozen arm's interval does not move with the others.
         unsettled = excess > 1e-12
         if not unsettled.any():
             break

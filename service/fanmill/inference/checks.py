@@ -1,4 +1,4 @@
-"""Checks on what the guarantee assumes: the logged split, and the declared σ."""
+"""Checks on what the guarantee assumes: no sample ratio mismatch, and a large enough σ."""
 
 from math import log, sqrt
 
@@ -12,7 +12,7 @@ TILTS: Floats = np.concatenate((2 * STAKES, -2 * STAKES))
 LOG_MISMATCH = log(1000)
 
 _LOG_TILT_PRIOR = np.tile(LOG_PRIOR - log(2), 2)
-# A true σ is called too small with probability e^−12 at most, at any one look.
+# A correctly declared σ is called too small with probability e^−12 at most, at any one look.
 _SIGMA_SURPRISE = 12
 _SIGMA_SLACK = 1.1
 
@@ -30,7 +30,7 @@ class SampleRatioTest:
         self._probability: tuple[float, ...] = ()
 
     def expect(self, probability: tuple[float, ...], count: Floats) -> None:
-        """Outcomes beyond these counts so far come from this allocation, renormalised."""
+        """Expect the outcomes after `count` to be split by `probability`, renormalised."""
         if probability != self._probability:
             self._wealth, self._counted = self.wealth(count), count.copy()
             self._probability = probability

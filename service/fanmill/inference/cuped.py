@@ -1,7 +1,8 @@
-"""Least squares of the outcome on its covariates, over all arms: what CUPED subtracts.
+"""CUPED: reducing variance by subtracting the part of each outcome that covariates predict.
 
-A batch is predicted from earlier batches alone, and never from its arms. So a poor fit can cost
-precision, but not the guarantee.
+The prediction is a least-squares fit over all arms together. A batch is predicted from earlier
+batches alone, and never from its units' arms. So a poor fit can cost precision, but cannot void the
+guarantee.
 """
 
 import numpy as np
@@ -14,7 +15,7 @@ _RIDGE = 1e-11
 
 
 class Moments(Strict, frozen=True, kw_only=True):
-    """Of some outcomes, on the evidence's `Scale`, and their covariates.
+    """The means and cross-products of some outcomes (on the evidence's `Scale`) and covariates.
 
     The columns are each covariate less its origin (0 where it is missing), then whether each is
     missing, and last the outcome.
@@ -28,7 +29,8 @@ class Moments(Strict, frozen=True, kw_only=True):
     products: list[list[float]]
     lowest: float
     highest: float
-    # Of the outcomes that had a prediction: squared errors about the earlier mean, and about it.
+    # Over the outcomes that had a prediction: the squared errors about the earlier mean (before),
+    # and about the prediction (after).
     squares_before: float
     squares_after: float
 
@@ -90,7 +92,7 @@ def regress(
         before = float(errors @ errors)
         errors -= explained
         after = float(errors @ errors)
-    # About the first outcome's values, a column that never changes comes out as exactly 0.
+    # Subtract the first row's values, so that a constant column comes out as exactly 0.
     first = columns[:, 0].copy()
     columns -= first[:, None]
     means = columns.sum(axis=1) / len(outcomes)

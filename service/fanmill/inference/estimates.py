@@ -7,16 +7,16 @@ from fanmill.inference.aggregates import Aggregate, Sum
 from fanmill.inference.arrays import Packed, pack, ratio, unpack
 from fanmill.inference.sides import Sides
 
-# Workers switch epochs within a second of each other, so a few may still gain decisions.
+# Workers switch epochs up to a second apart, so the latest few strata may still gain decisions.
 OPEN_STRATA = 4
 
-# An epoch, and minus the number of arms in it. An arm that goes out thus ends a stratum, and the
-# others' later outcomes are not set against its earlier ones.
+# A stratum is (epoch, −number of arms served). An arm that goes out thus ends the stratum, so the
+# other arms' later outcomes are not compared with its earlier ones.
 Stratum = tuple[int, int]
 
 
 class Outcomes(Aggregate):
-    """By arm, within one stratum."""
+    """Each arm's count and total of outcomes within one stratum."""
 
     __slots__ = ()
     count = Sum()
@@ -43,7 +43,7 @@ class StoredEstimates(Strict, frozen=True):
 
 
 class Estimates:
-    """The closed strata as sums, and the latest ones apart, since they may still grow."""
+    """The closed strata, summed, and the latest strata, kept apart because they may still grow."""
 
     def __init__(self, closed: WeightedMeans, latest: dict[Stratum, Outcomes]) -> None:
         self.closed = closed
@@ -74,7 +74,8 @@ class Estimates:
         total = self.closed
         if self.latest:
             strata = np.stack([self.latest[key].rows for key in sorted(self.latest)], axis=1)
-            # In the order in which they will close, so that frozen figures keep every last bit.
+            # Add the strata in the order in which they will close, so that rounding never changes a
+            # frozen arm's figures.
             for sums in _weighted(Outcomes(strata), sides).rows.swapaxes(0, 1):
                 total += WeightedMeans(sums)
         return total

@@ -20,7 +20,7 @@ Arms = Indices | int
 
 
 class Evidence(ABC):
-    """With `groups`, every sum has one more axis, its first, for separate groups of units."""
+    """One metric's sums and bets. With `groups`, every sum has a first axis for segments."""
 
     def __init__(self, arms: int, *, all_pairs: bool, groups: int | None) -> None:
         self.all_pairs = all_pairs
@@ -36,11 +36,11 @@ class Evidence(ABC):
 
     @abstractmethod
     def forget(self, arm: int) -> None:
-        """An arm is out: drop what need no longer be stored."""
+        """Drop what need no longer be stored about an arm that is out."""
 
     @abstractmethod
     def all_log_e_values(self) -> Floats:
-        """ln E that the own arm beats the other, by side: what every look needs, in few steps."""
+        """By side, ln E that the own arm beats the other. Every look calls this, so it is quick."""
 
     @abstractmethod
     def mean_interval(self, own: Arms, other: Arms, log_alpha: Floats) -> Floats:
@@ -48,7 +48,7 @@ class Evidence(ABC):
 
     @abstractmethod
     def pair_weight(self, own: Arms, other: Arms) -> Floats:
-        """How much a pair's bets rest on; 0 if the two were never served together."""
+        """The amount of data behind a pair's bets; 0 if the two were never served together."""
 
     @abstractmethod
     def variance(self, among: Sequence[int]) -> float:
@@ -89,7 +89,7 @@ class Evidence(ABC):
     def regroup(self, targets: Indices, *, groups: int) -> None:
         """Move each group to its target. Only group 0 may be the target of several.
 
-        Those are added up: bets on different units multiply, so their logarithms add.
+        Merged groups are added up: bets on different units multiply, so their logarithms add.
         """
         self.totals = self.totals.regrouped(targets, groups=groups)
         self.estimates = Estimates(
@@ -104,13 +104,13 @@ class Evidence(ABC):
         return log_e_value(wealth + (centre - weight * margin)[..., None] * STAKES)
 
     def lower_bound(self, better: Arms, worse: Arms, log_alpha: Floats) -> Floats:
-        """What `better` less `worse` is shown to be at least."""
+        """The lower confidence bound on `better`'s mean less `worse`'s."""
         return lower_bound(*self._pair(better, worse), log_alpha)
 
     def estimate(self, better: Arms, worse: Arms) -> tuple[Floats, Floats, Floats]:
-        """The estimated difference, `worse`'s mean under the same weights, and their sum.
+        """The estimated difference, `worse`'s mean under the same weights, and the total weight.
 
-        Where that sum is 0 there is no estimate.
+        Where the total weight is 0 there is no estimate.
         """
         slot, means = self.sides.slot, self.weighted_means()
         baseline = means.at(slot[worse, better])

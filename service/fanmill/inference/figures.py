@@ -39,7 +39,7 @@ def compare(
         scale.differences(np.stack((low, high), axis=-1)).reshape(-1, 2).tolist(),
         baselines(evidence, scale, log_alphas, arms, base).reshape(-1, 2).tolist(),
     )
-    # Outcomes that cannot be negative cannot fall by more than all of it.
+    # A metric that cannot be negative has a lift of −100% at the lowest.
     least = -1 if scale.lowest >= 0 else -np.inf
     comparisons: list[Comparison | None] = []
     for met, estimated, change, mean, interval, baseline in zip(*columns, strict=True):

@@ -36,7 +36,7 @@ class MetricEvidence:
         self.folded = 0
         self.split = checks.SampleRatioTest(np.zeros((arms, len(checks.TILTS))), np.zeros(arms))
         self.scatter = (0.0, 0.0)
-        # Of all outcomes so far, where the metric has covariates.
+        # The CUPED fit of all outcomes so far, if the metric has covariates.
         self.moments: Moments | None = None
 
     def restore(self, stored: StoredMetricEvidence) -> None:
@@ -67,7 +67,7 @@ class MetricEvidence:
     def explain(
         self, outcomes: Floats, covariates: Floats, among: Flags
     ) -> tuple[Floats | None, Moments | None]:
-        """What covariates explain of the next batch's outcomes, and what it adds to their fit.
+        """CUPED's prediction for the next batch's outcomes, and the batch's moments for the fit.
 
         Only the rows `among` take part. Nothing is explained until the outcomes' spread is known.
         """
@@ -97,8 +97,9 @@ class MetricEvidence:
         for one in pending:
             probability, totals = self._among(active, one.probability, self._ended(one.rewarded))
             if bet:
-                # A whole window may be one step with nothing before it. Centred on 0 it would need
-                # many times the data, and its own mean will do for what proves nothing.
+                # All pending decisions may form one step, with no earlier mean to centre on. A bet
+                # centred on 0 would need many times the data, so include the step's own mean. That
+                # would void a proof, but provisional evidence is not one.
                 evidence.bet(probability, totals, centred_on=evidence.totals + totals)
             evidence.tally(one.epoch, probability, totals)
         return provisional
@@ -121,7 +122,7 @@ class MetricEvidence:
         )
 
     def _ended(self, rewarded: Totals) -> Totals:
-        """With the metric's default for each decision that has no reward yet."""
+        """The totals if every window ended now: decisions with no reward get the default."""
         if self.metric.default is None:
             return rewarded
         silent = rewarded.decisions - rewarded.count

@@ -38,7 +38,7 @@ _COST = -(STAKES**2) / 2
 
 
 class Bets(Aggregate):
-    """By side: the own arm's part in the pair's S, A, P and W, and its own mean meanwhile."""
+    """By side: the own arm's part of the pair's S, A, P and W, and sums for its own mean."""
 
     __slots__ = ()
     score = Sum()
@@ -52,14 +52,14 @@ class Bets(Aggregate):
 
 
 class Residuals(Aggregate):
-    """By arm: what the centres and the spread are worked out from."""
+    """By arm: the sums from which the centres and the spread are worked out."""
 
     __slots__ = ()
-    # Of all outcomes.
+    # Sums over all outcomes.
     events = Sum()
     adjusted_total = Sum()
-    # Of those that were bet on: their residuals, and the squares that they would have with no
-    # covariates.
+    # Sums over the outcomes that were bet on: their residuals, and the squared residuals that they
+    # would have without covariates.
     count = Sum()
     informative = Sum()
     total = Sum()
@@ -78,7 +78,7 @@ class StoredNumericEvidence(Strict, frozen=True, kw_only=True):
 
 
 class NumericEvidence(Evidence):
-    """Each group has centres and a σ₀ of its own."""
+    """The evidence of a `numeric` metric. Each group has centres and a σ₀ of its own."""
 
     def __init__(
         self, arms: int, *, per_event: bool, all_pairs: bool, groups: int | None = None
@@ -136,7 +136,7 @@ class NumericEvidence(Evidence):
         self.sigma = sigma
 
     def forget(self, arm: int) -> None:
-        """A side is only a few numbers, so they stay."""
+        """Keep everything, since a side is only a few numbers."""
 
     def add(self, epoch: int, probability: tuple[float, ...], step: Totals) -> None:
         assert isinstance(step, NumericTotals)
@@ -169,10 +169,10 @@ class NumericEvidence(Evidence):
     def _bet(
         self, live: Served, step: NumericTotals, means: Floats, total: Floats, squares: Floats
     ) -> Bets:
-        """By arm, `means` are the earlier ones, and `total` and `squares` are of the residuals."""
+        """One step's bets, given each arm's earlier mean and its residuals' Σr and Σr²."""
         own, own_mean, share = step.at(live.own), means.take(live.own, -1), live.share
         if self.per_event:
-            # About any centre but the pair's own, more events would pass for larger ones.
+            # Centre on the pair's own mean, or more events would pass for larger events.
             total, squares = _about(own_mean + share * (means.take(live.other, -1) - own_mean), own)
         else:
             total, squares = total.take(live.own, -1), squares.take(live.own, -1)
@@ -221,7 +221,7 @@ class NumericEvidence(Evidence):
             return 0.0
         own = self.residuals.at(list(among))
         scatter = (own.squares - ratio(own.total * own.total, own.count)).sum()
-        # Outcomes that never vary within an arm are still not known more finely than this.
+        # Set a floor, for outcomes that never vary within an arm.
         return max(float(ratio(scatter, own.count.sum())), (_ROUNDING * self.stake_unit) ** 2)
 
     def _pair(self, better: Arms, worse: Arms) -> tuple[Floats, Floats, Floats]:

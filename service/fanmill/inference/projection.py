@@ -1,6 +1,6 @@
 """A normal approximation to how the evidence will grow, quick enough for plans and forecasts.
 
-Nothing is ever eliminated or concluded on it.
+No arm is ever eliminated, and no experiment concluded, on this approximation.
 """
 
 from collections.abc import Callable
@@ -19,7 +19,7 @@ def radius(weight: Floats, variance: float, log_alpha: Floats) -> Floats:
 
 
 def outcomes_needed(gap: float, variance: float, log_alpha: float) -> float:
-    """About how many outcomes an arm make a lead of `gap` proof; infinite beyond 10^12."""
+    """About how many outcomes each arm needs to prove a lead of `gap`; infinite beyond 10^12."""
     sizes = np.geomspace(1, 1e12, 400)
     enough = sizes[radius(sizes / 2, variance, np.array(log_alpha)) <= gap]
     return float(enough.min(initial=np.inf))
@@ -52,6 +52,6 @@ def _first(happened: Flags) -> Indices:
 
 
 def rounded(number: float, way: Callable[[float], int]) -> float:
-    """To two significant digits, which is all that a forecast deserves."""
+    """Round up or down to two significant digits, which is all that a forecast deserves."""
     power = floor(log10(number)) - 1
     return float(f"{way(number / 10.0**power)}e{power}")

@@ -1,4 +1,4 @@
-"""Between a metric's own units and the scale that the evidence works on."""
+"""Conversion between a metric's own units and the scale that the evidence works on."""
 
 import numpy as np
 from msgspec import Struct
@@ -8,7 +8,7 @@ from fanmill.inference.arrays import Floats
 
 
 class Scale(Struct, frozen=True):
-    """outcome = origin + unit·y, and more y is better.
+    """The map outcome = origin + unit·y, chosen so that a larger y is always better.
 
     On this scale a range is [0, 1] and a declared σ is ½. A `numeric` metric has neither, so it is
     only mirrored.

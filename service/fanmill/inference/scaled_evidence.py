@@ -35,7 +35,7 @@ class Wealth(Aggregate):
 
 
 class Weights(Aggregate):
-    """By side: how much the bets rest on, and the sum of their centres under that weight."""
+    """By side: the total weight of the bets, and the weighted sum of their centres."""
 
     __slots__ = ()
     weight = Sum()
@@ -111,7 +111,7 @@ class ScaledEvidence(Evidence):
         self.tally(epoch, probability, step)
 
     def bet(self, probability: tuple[float, ...], step: Totals, *, centred_on: Totals) -> None:
-        """The e-values are valid only where `centred_on` was known before the step."""
+        """Bet on one step. The e-values are valid only if `centred_on` was known before it."""
         live = served(probability, self.all_pairs)
         if self.bounded:
             wealth, weight, centre = self._bet(live, step, centred_on)
@@ -179,7 +179,7 @@ class ScaledEvidence(Evidence):
         return self.weights.at(self.sides.slot[own, other]).weight
 
     def variance(self, among: Sequence[int]) -> float:
-        """¼ as declared or, in a range, as observed.
+        """One outcome's variance: ¼ for a declared σ, and as observed for a metric with a range.
 
         One imagined outcome at each end of the range keeps a run of zeros from looking certain.
         """

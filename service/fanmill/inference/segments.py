@@ -1,4 +1,4 @@
-"""The reward's evidence within each value of one attribute, in bounded space."""
+"""Segments: the reward's evidence within each value of one attribute, in bounded memory."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -38,11 +38,12 @@ def label(value: object) -> str | None:
 
 
 class SegmentEvidence:
-    """Group 0 is "other", and the tracked values follow in their order.
+    """The evidence for one attribute. Group 0 is "other", and the tracked values follow in order.
 
-    Values are tracked as in Metwally, Agrawal and El Abbadi's Space-Saving: a newcomer is credited
-    with the most that it could have had so far, so one that turns common late still gets in. Its
-    decisions from before that stay in "other". Only counts decide, never outcomes.
+    The commonest values are tracked by Metwally, Agrawal and El Abbadi's Space-Saving. A new value
+    is credited with the largest count that it could have had so far (`turned_away`, the error
+    bound), so a value that becomes common late is still tracked. Its earlier decisions stay in
+    "other". Only counts decide what is tracked, never outcomes.
     """
 
     def __init__(self, tracked: dict[str, int], turned_away: int, evidence: AnyEvidence | None):
@@ -56,7 +57,7 @@ class SegmentEvidence:
 
     @classmethod
     def load(cls, data: bytes | None) -> "SegmentEvidence":
-        """From its dump, or with None a new one."""
+        """Load the result of `dump`, or start afresh if `data` is None."""
         if data is None:
             return cls.start()
         stored = documents.SEGMENT.read(data, _Stored)
@@ -95,9 +96,10 @@ class SegmentEvidence:
             evidence.add(epoch, probability, by_group)
 
     def forget(self, value: str) -> None:
-        """One of the value's decisions was erased. With the last of them, it joins "other".
+        """Count one of the value's decisions as erased.
 
-        A credit no greater than a newcomer's may have no decision left behind it.
+        Once the count falls to the Space-Saving error bound, the value may have no decision left.
+        It is then no longer tracked, and its evidence joins "other".
         """
         if self._evidence is None or value not in self._tracked:
             return

@@ -1,4 +1,4 @@
-"""An estimate to quote for a winner. The plain one runs high: a test ends when it looks best."""
+"""The shrunk lift, for the winner's curse: a test tends to end when its winner looks best."""
 
 from fanmill.domain.findings import Comparison
 
@@ -7,10 +7,11 @@ SHRINKAGE = 0.3
 
 
 def shrunk_share(comparison: Comparison) -> float | None:
-    """What to keep of the difference d and its lift: d²/(d² + 0.3·r²), r being the half-width.
+    """The share of the difference d to keep: d²/(d² + 0.3·r²), r being the interval's half-width.
 
-    That is the posterior mean under a normal prior about 0 whose scale is taken from d itself.
-    It keeps about 77% as the interval leaves 0, and more as further data narrows the interval.
+    The lift is shrunk by the same share. The result is the posterior mean under a normal prior
+    about 0 whose scale is taken from d itself. About 77% is kept as the interval leaves 0, and more
+    as further data narrows the interval.
     """
     if not comparison.difference or comparison.interval is None:
         return None

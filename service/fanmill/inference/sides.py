@@ -29,15 +29,16 @@ class Served(NamedTuple):
     slots: Indices | None
     own: Indices
     other: Indices
-    # The part of each stake that is put on the own arm: p_other/(p_own + p_other), or 1 alone.
+    # The part of each stake that is put on the own arm: p_other/(p_own + p_other), or 1 for (a, a).
     share: Floats
-    # What one outcome of either arm adds to the pair's weight: q·(1 − q), or ½ of 2n alone.
+    # What one outcome of either arm adds to the pair's weight: q·(1 − q). For the side (a, a) it is
+    # ½, because each outcome is counted twice there.
     weight: Floats
 
 
 @lru_cache(maxsize=32)
 def sides(arms: int, all_pairs: bool) -> Sides:
-    """Every pair, or only those with the control. A new arm's sides come after all the others."""
+    """The sides of every pair, or only of pairs with the control. A new arm's sides come last."""
     order = []
     for arm in range(arms):
         for earlier in range(arm if all_pairs else min(arm, CONTROL + 1)):
@@ -70,8 +71,9 @@ def served(probability: tuple[float, ...], all_pairs: bool) -> Served:
 def log_alphas(arms: int, first_arms: int, delta: float) -> Floats:
     """ln α[j, i], the chance allowed for wrongly finding that j beats i.
 
-    Once i has joined, K_i arms have entered, and each gets δ/K_i. The one that enters r-th after
-    that gets δ/(r·(r − 1)), so that i's α add up to δ at most, however many follow.
+    K_i arms have entered by the time that arm i joins, and each of them gets δ/K_i against i. A
+    later arm, the r-th to enter, gets δ/(r·(r − 1)). So the α against i add up to δ at most,
+    however many arms follow.
     """
     rank = np.arange(1.0, arms + 1)
     entered = np.maximum(rank, first_arms)[None, :]

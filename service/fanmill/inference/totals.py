@@ -30,7 +30,7 @@ class EpochTotals(Struct, frozen=True, kw_only=True, omit_defaults=True):
     count: list[int]
     total: list[float]
     squares: list[float]
-    # Of a `numeric` metric: the further sums of `NumericTotals`.
+    # The further sums of `NumericTotals`, if the metric is `numeric`.
     numeric: list[list[float]] = []
 
     @classmethod
@@ -58,12 +58,12 @@ class Batch(Struct, frozen=True, kw_only=True, omit_defaults=True):
     first_at: Millis
     last_at: Millis
     steps: list[EpochTotals]
-    # Of a metric with covariates: what this batch adds to their fit.
+    # What this batch adds to the CUPED fit, if the metric has covariates.
     moments: Moments | None = None
 
 
 class PendingEpoch(Struct, frozen=True):
-    """One epoch's unfolded decisions. The count and the sums are of those with a reward so far."""
+    """One epoch's unfolded decisions. The count and the sums cover those with a reward so far."""
 
     epoch: int
     probability: Sequence[float]
@@ -140,7 +140,7 @@ def total_batch(
     allocations: Mapping[int, Sequence[float]],
     moments: Moments | None = None,
 ) -> Batch:
-    """Total one or more decisions."""
+    """Total one or more decisions into a batch, with a step for each epoch."""
     steps = []
     for epoch in np.unique(epochs).tolist():
         totals = sample.totals(arms, epochs == epoch, size=len(allocations[epoch]))

@@ -1,30 +1,15 @@
-"""How an experiment ends: its conclusion, and a proposal that waits for one."""
+"""What a conclusion does to the arms and to the record of the leader."""
 
 from msgspec.structs import replace
 
-from fanmill.domain.allocation import AllocationState, ArmState, ArmStatus, Conclusion, Proposal
-from fanmill.domain.stop import StopRules
+from fanmill.domain.allocation import AllocationState, ArmState, ArmStatus, Conclusion
 from fanmill.engine.state import AnalysisState
 from fanmill.engine.tolerance import within_tolerance
 from fanmill.inference import ranking
 
-# By a proposal's basis: the stop rules that it rests on.
-_RESTS_ON = {
-    "tolerance": ("tolerance", "relative_tolerance"),
-    "budget": ("max_seconds", "max_decisions"),
-}
-
-
-def is_outdated(state: AnalysisState, proposal: Proposal, before: StopRules) -> bool:
-    """Whether a change of the stop rules has taken away what it rested on."""
-    stop, rules = state.design.stop, _RESTS_ON.get(proposal.basis, ())
-    changed = any(getattr(before, rule) != getattr(stop, rule) for rule in rules)
-    too_soon = proposal.basis != "budget" and state.before_min_seconds
-    return changed or too_soon or not stop.sign_off
-
 
 def freeze_leader(state: AnalysisState, conclusion: Conclusion) -> None:
-    """Keep the leader as it stood, since one arm will soon be the only active one."""
+    """Record which arm leads now, before the conclusion leaves only the winner active."""
     checkpoint, active = state.checkpoint, state.active
     checkpoint.leader = leader = ranking.leader(state.reward.evidence, active)
     checkpoint.within_tolerance = conclusion.basis == "tolerance" or (
@@ -36,6 +21,8 @@ def freeze_leader(state: AnalysisState, conclusion: Conclusion) -> None:
 
 
 def concluded(allocation: AllocationState, winner: int, conclusion: Conclusion) -> AllocationState:
+    """The allocation with `winner` as its only active arm."""
+
     def final_state(position: int, arm: ArmStatus) -> ArmState:
         if position == winner:
             return "active"
