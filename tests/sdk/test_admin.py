@@ -16,6 +16,7 @@ from fanmill.storage.state.audit import Event
 from fanmill_client import (
     AdminClient,
     Conflict,
+    FieldError,
     Invalid,
     NotFound,
     Unauthorized,
@@ -23,7 +24,7 @@ from fanmill_client import (
     results,
 )
 from testbed.api import ADMIN_KEY, CLIENT_KEY, only
-from tests.sdk.stubs import hangs_up, http, says
+from tests.sdk.stubs import hangs_up, http, problem, says
 
 
 @pytest.fixture
@@ -200,6 +201,40 @@ def test_mistakes_are_raised(admin, server, key):
     assert raised.value.status == 403
 
 
+def test_none_clears_what_an_experiment_can_do_without_and_is_otherwise_not_sent(service, stub):
+    stub.script = [says(http(service.create()))] * 2
+    with AdminClient(stub.url, "key") as admin:
+        admin.create("test", ["a", "b"], traffic=None, audience=None, description="Stays")
+        admin.update("test", description=None, audience=None, new_key=None)
+    assert [body for _, body in stub.requests] == [
+        {"key": "test", "arms": ["a", "b"], "description": "Stays"},
+        {"audience": None},
+    ]
+
+
+@pytest.mark.parametrize("value", [0.5, None])
+def test_a_misspelt_keyword_is_an_error_and_nothing_is_sent(stub, value):
+    with AdminClient(stub.url, "key") as admin:
+        for call in (
+            partial(admin.create, "test", ["a", "b"]),
+            partial(admin.update, "test"),
+            partial(admin.restart, "test", 1),
+        ):
+            with pytest.raises(TypeError, match="'trafic'"):
+                call(trafic=value)
+    assert stub.requests == []
+
+
+def test_a_refusal_lists_the_wrong_fields(stub):
+    errors = [{"path": "traffic", "message": "Too high.", "a_new_field": 1}]
+    stub.script = [says(http(problem(422) | more, 422)) for more in ({"errors": errors}, {})]
+    with AdminClient(stub.url, "key") as admin:
+        for expected in ([FieldError("traffic", "Too high.")], []):
+            with pytest.raises(Invalid) as refusal:
+                admin.update("test", traffic=50)
+            assert refusal.value.errors == expected
+
+
 def test_a_slash_in_a_key_reaches_no_other_route(admin, key):
     admin.create(key, ["a", "b", "c"])
     with pytest.raises(Invalid, match="`key`"):
@@ -229,7 +264,7 @@ def test_lists_follow_the_cursor(admin, server, stub, key):
 
 
 def test_a_change_in_doubt_is_never_sent_twice(stub):
-    stub.script = [says(http({"next_cursor": None})), hangs_up]
+    stub.script = [says(http({"experiments": [], "next_cursor": None})), hangs_up]
     with AdminClient(stub.url, "key") as admin:
         admin.experiments()
         with pytest.raises(Unavailable):

@@ -1,7 +1,5 @@
 """Every surface covers every field of an experiment. A new field fails here until it is covered."""
 
-import inspect
-
 import pytest
 from msgspec import structs
 
@@ -10,7 +8,7 @@ from fanmill.app.management.specs import Change, ExperimentSpec, StopChange
 from fanmill.app.reports.answers import ExperimentView
 from fanmill.domain.stop import StopRules
 from fanmill.engine.experiment import Definition
-from fanmill_client import AdminClient
+from fanmill_client._keywords import Create, Update
 from fanmill_client.results import Experiment
 from tests.support.command import fanmill
 from tests.web.dashboard.visitor import Visitor
@@ -64,11 +62,8 @@ def test_the_table_has_every_field_of_every_struct():
 
 
 def test_the_sdk_can_set_and_read_every_field():
-    def parameters(method):
-        return set(inspect.signature(method).parameters) - {"self"}
-
-    assert parameters(AdminClient.create) == names(ExperimentSpec)
-    assert parameters(AdminClient.update) >= set(CHANGEABLE)
+    assert {"key", "arms", *Create.__annotations__} == names(ExperimentSpec)
+    assert set(Update.__annotations__) >= set(CHANGEABLE)
     assert names(Experiment) >= set(WHY_FIXED)
 
 

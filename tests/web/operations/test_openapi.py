@@ -63,6 +63,12 @@ def test_an_answer_promises_the_fields_that_are_always_there_and_may_gain_more(s
     assert "additionalProperties" not in schemas["Arm"]
 
 
+def test_a_time_in_an_answer_is_marked_as_one(specification):
+    fields = specification["components"]["schemas"]["ExperimentView"]["properties"]
+    assert fields["created_at"]["format"] == "date-time"
+    assert [option.get("format") for option in fields["started_at"]["anyOf"]] == ["date-time", None]
+
+
 def test_answers_about_a_whole_experiment_keep_to_it(quick_api, specification):
     """Generated requests never take an experiment this far."""
     api, described = quick_api, schemathesis.openapi.from_dict(specification)

@@ -1,17 +1,37 @@
 """What can go wrong. Only a strict client and `AdminClient` let these reach the caller."""
 
+from collections.abc import Iterable
+
+from msgspec import Struct
+
+
+class FieldError(Struct, frozen=True):
+    """One mistake in a request. `path` names the field, as in `reward.window_seconds`."""
+
+    path: str
+    message: str
+
 
 class FanmillError(Exception):
     """The base of this package's errors.
 
     `code` is a stable name for the cause. `status` is the HTTP status, if there was an answer.
+    `errors` lists the wrong fields, if the service refused the call with a 422.
     """
 
-    def __init__(self, detail: str, *, code: str = "error", status: int | None = None) -> None:
+    def __init__(
+        self,
+        detail: str,
+        *,
+        code: str = "error",
+        status: int | None = None,
+        errors: Iterable[FieldError] = (),
+    ) -> None:
         super().__init__(detail)
         self.detail = detail
         self.code = code
         self.status = status
+        self.errors = list(errors)
 
 
 class ConfigurationError(FanmillError, ValueError):
@@ -60,8 +80,8 @@ _REFUSALS: dict[int, type[Refused]] = {
 }
 
 
-def error_for(status: int, code: str, detail: str) -> FanmillError:
+def error_for(status: int, code: str, detail: str, errors: Iterable[FieldError]) -> FanmillError:
     """The error for a problem that Fanmill itself reported."""
     if status in (408, 429) or not 400 <= status < 500:
         return Unavailable(detail, code=code, status=status)
-    return _REFUSALS.get(status, Refused)(detail, code=code, status=status)
+    return _REFUSALS.get(status, Refused)(detail, code=code, status=status, errors=errors)

@@ -11,7 +11,14 @@ import httpcore
 import msgspec
 
 from fanmill_client._endpoint import Endpoint
-from fanmill_client._errors import DeadlineExceeded, FanmillError, Invalid, Unavailable, error_for
+from fanmill_client._errors import (
+    DeadlineExceeded,
+    FanmillError,
+    FieldError,
+    Invalid,
+    Unavailable,
+    error_for,
+)
 from fanmill_client._network import DeadlineBackend, Resolver
 
 T = TypeVar("T")
@@ -53,6 +60,7 @@ class _Failure(msgspec.Struct):
 
     code: str | None = None
     detail: str | None = None
+    errors: list[FieldError] | None = None
     error_code: str | None = msgspec.field(name="errorCode", default=None)
     error_details: str | None = msgspec.field(name="errorDetails", default=None)
 
@@ -208,7 +216,7 @@ def _error_from(response: httpcore.Response, body: bytes) -> FanmillError:
     code, detail = failure.code or failure.error_code, failure.detail or failure.error_details
     error: FanmillError
     if code and detail:
-        error = error_for(status, code, detail)
+        error = error_for(status, code, detail, failure.errors or ())
     elif status == 413:
         error = Invalid("a proxy found the request too large", code="too_large", status=status)
     else:

@@ -16,7 +16,7 @@ from uuid import UUID
 import msgspec
 from msgspec import Struct
 
-from fanmill_client._errors import FanmillError, Invalid, error_for
+from fanmill_client._errors import FanmillError, FieldError, Invalid, error_for
 from fanmill_client._transport import bad_answer, decode
 
 # Well inside the service's 1,000 items and 1 MiB.
@@ -29,9 +29,10 @@ class Problem(Struct):
     status: int
     code: str
     detail: str = ""
+    errors: list[FieldError] | None = None
 
     def as_error(self) -> FanmillError:
-        return error_for(self.status, self.code, self.detail)
+        return error_for(self.status, self.code, self.detail, self.errors or ())
 
 
 class BatchItem(Struct):

@@ -137,7 +137,7 @@ def _operation(rule: Rule, declared: Endpoint, words: str, schemas: Schemas) -> 
 
 
 def _follow_ofrep(operation: dict[str, Any], declared: Endpoint, schemas: Schemas) -> None:
-    """That protocol has its own form for some errors, and its bulk answer can be cached."""
+    """OFREP has its own form for some errors, and its bulk answer can be cached."""
     responses = operation["responses"]
     content = {JSON: {"schema": schemas.answers[ofrep.EvaluationFailure]}}
     del responses["422"]
@@ -161,9 +161,10 @@ def _parameters(rule: Rule, declared: Endpoint, schemas: Schemas) -> Iterator[Sc
         for name, schema in query["properties"].items():
             # A query has no null: the parameter is left out instead.
             options = [one for one in schema.get("anyOf", [schema]) if one.get("type") != "null"]
-            schema = options[0] if len(options) == 1 else {"anyOf": options}
+            notes = {"description": schema["description"]} if "description" in schema else {}
+            schema = (options[0] if len(options) == 1 else {"anyOf": options}) | notes
             required = name in query["required"]
-            yield {"name": name, "in": "query", "required": required, "schema": schema}
+            yield {"name": name, "in": "query", "required": required, "schema": schema} | notes
 
 
 def _body(declared: Endpoint, schemas: Schemas) -> Schema:

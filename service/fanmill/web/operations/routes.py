@@ -1,4 +1,4 @@
-"""The routes themselves."""
+"""The views for keys, units, set-aside rewards, exports, metrics and `/openapi.json`."""
 
 from functools import partial
 from typing import Any

@@ -1,7 +1,8 @@
 """JSON Schemas for the structs that validate requests and those that make up answers."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any
+from datetime import datetime
+from typing import Any, get_args
 
 import msgspec
 from msgspec import Struct, inspect, structs
@@ -34,7 +35,7 @@ class Schemas:
         self.components = dict(sorted(components.items()))
 
     def resolved(self, schema: Schema) -> Schema:
-        """What a reference points to."""
+        """The schema that a `$ref` points to."""
         return self.components[schema["$ref"].removeprefix(_PLACE)]
 
 
@@ -46,8 +47,14 @@ def _generate(kinds: Iterable[Any]) -> tuple[dict[Any, Schema], dict[str, Schema
     by_type = dict(zip(every, schemas, strict=True))
     for struct, name in _struct_names(by_type):
         for field in structs.fields(struct):
+            schema = components[name]["properties"][field.encode_name]
             if text := field_docs(struct).get(field.name):
-                components[name]["properties"][field.encode_name]["description"] = text
+                schema["description"] = text
+            if datetime in (field.type, *get_args(field.type)):
+                # msgspec gives this format only to a time that is declared to have a zone.
+                for option in schema.get("anyOf", [schema]):
+                    if option.get("type") == "string":
+                        option["format"] = "date-time"
     return by_type, components
 
 
