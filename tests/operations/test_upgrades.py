@@ -1,5 +1,6 @@
 import base64
 import json
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -15,6 +16,7 @@ from fanmill.storage.sql import tables
 from fanmill.storage.sql.database import open_engine
 from fanmill.storage.sql.dialect import is_postgres, transaction
 from fanmill.storage.state import outbox
+from fanmill.storage.traffic import counts, pending
 from testbed.api import only
 from testbed.databases import migrated
 from tests.operations.dump_release import POLICIES, RELEASES
@@ -136,3 +138,74 @@ def test_a_database_from_each_release_opens_and_goes_on(file, empty, open_api):
         assert settled(api.status(key)) > settled(dump["reports"][key]), key
     api.create("new")
     assert api.choose("member", "new")["reason"] == "assigned"
+
+
+def release(name):
+    return json.loads((RELEASES / f"{name}.json").read_text())
+
+
+def pending_totals(connection):
+    """The stored sums that are not 0, by experiment, metric, arm, epoch and position."""
+    return {
+        (owner, *row[:3], position): figure
+        for owner in connection.scalars(select(tables.experiments.c.id)).all()
+        for row in counts.summed(connection, tables.pending, owner)
+        for position, figure in enumerate(row[3:])
+        if abs(figure) > 1e-9
+    }
+
+
+def test_the_pending_totals_that_0_1_0_never_kept_are_counted_at_the_upgrade(empty, monkeypatch):
+    url, connection = empty
+    restore(connection, release("0.1.0"))
+    monkeypatch.setattr(pending, "RECOUNT_ROWS", 3)
+    expected = Counter()
+    for table in (tables.decisions, tables.outcomes):
+        for row in connection.execute(select(table).filter_by(batch=None)).mappings():
+            cell = row["experiment_id"], row.get("metric", 0), row["arm"], row["epoch"]
+            expected[*cell, 0] += 1
+            expected[*cell, 1] += row["rewards"] > 0
+
+    migrated(url)
+
+    found = {key: figure for key, figure in pending_totals(connection).items() if key[-1] < 2}
+    assert found == +expected != {}
+
+
+@pytest.mark.parametrize(
+    ("column", "rows"),
+    [("pending", "TRUE"), ("tallied", "rewards > 0")],
+    ids=["decisions and folds", "only rewards"],
+)
+def test_a_recount_that_0_2_0_still_owed_is_made_at_the_upgrade(empty, column, rows):
+    url, connection = empty
+    restore(connection, release("0.2.0"))
+    right = pending_totals(connection)
+    # As a node of 0.1.0 would have written them.
+    sums = "pending_answered = 0, pending_total = 0, pending_squares = 0"
+    connection.exec_driver_sql(f"UPDATE deltas SET {column} = 0, {sums} WHERE {rows}")
+    assert pending_totals(connection) != pytest.approx(right)
+
+    migrated(url)
+
+    assert pending_totals(connection) == pytest.approx(right)
+
+
+def test_totals_that_are_right_are_not_recounted_while_other_nodes_wait(empty, monkeypatch):
+    url, connection = empty
+    restore(connection, release("0.2.0"))
+    monkeypatch.setattr(pending, "correction", lambda *_: pytest.fail("It was recounted."))
+    migrated(url)
+
+
+def test_an_id_that_0_1_0_joined_beside_0_2_0_gets_the_time_of_its_join(empty):
+    url, connection = empty
+    restore(connection, release("0.2.0"))
+    joins = select(tables.aliases).order_by("unit")
+    noted = connection.execute(joins).all()
+    assert any(row.joined_at for row in noted)
+    connection.execute(tables.aliases.update().values(joined_to=None, joined_at=None))
+
+    migrated(url)
+
+    assert connection.execute(joins).all() == noted

@@ -9,7 +9,6 @@ from sqlalchemy import func, select
 from fanmill.domain.values import to_datetime
 from fanmill.storage.sql import tables
 from fanmill.storage.traffic import pending
-from fanmill.storage.traffic.pending import PendingTotals
 from testbed.api import arms_by_key
 from testbed.processes import wait_for
 
@@ -206,8 +205,7 @@ def lacking(api):
     """How far the stored pending totals are from a recount of the rows."""
 
     def read(connection):
-        totals = PendingTotals(api.as_admin.stored(connection, "test"))
-        totals.add_recount(connection).add_stored(connection, -1)
+        totals = pending.correction(connection, api.as_admin.stored(connection, "test"))
         return max(abs(one.rows).max() for one in totals.totals.values())
 
     return api.service.database.read(read)
@@ -236,20 +234,6 @@ def test_the_pending_totals_equal_a_recount_through_refunds_folds_and_removals(a
     assert api.service.database.run(lambda connection: connection.scalar(left)) == 0
 
 
-def test_totals_that_the_first_release_never_wrote_are_recounted(api, monkeypatch):
-    create(api, steer_early=False)
-    visit(api, 400, {"a": 0.5})
-    api.service.database.write(lambda connection: connection.execute(tables.pending.delete()))
-    monkeypatch.setattr(pending, "RECOUNT_ROWS", 150)
-    assert lacking(api) > 100
-
-    api.patch(steer_early=True)
-    api.analyse(after=1)
-
-    assert lacking(api) == 0
-    assert list(held(api)) == ["b"]
-
-
 @pytest.mark.drill
 def test_the_pending_totals_survive_kill_9(start_server, open_api):
     server = start_server(workers=1)
@@ -268,21 +252,6 @@ def test_the_pending_totals_survive_kill_9(start_server, open_api):
     api = open_api(f"sqlite:///{server.folder / 'data' / 'fanmill.db'}")
     assert api.status()["decisions"] == 1200
     assert lacking(api) < 1e-9
-
-
-def test_rewards_that_a_node_of_the_first_release_took_are_recounted(api):
-    create(api)
-    choices = visit(api, 400, {"a": 0.2})
-    sent = [{"event": "test", "unit": c["unit"]} for c in choices if c["arm"] == "b"]
-    api.batch("reward", sent[:120])
-    new_columns = ("tallied", "epoch", "pending_answered", "pending_total", "pending_squares")
-    as_then = tables.deltas.update().values(dict.fromkeys(new_columns, 0))
-    api.service.database.write(lambda connection: connection.execute(as_then))
-
-    visit(api, 20)
-
-    assert lacking(api) == 0
-    assert list(held(api)) == ["a"]
 
 
 @pytest.mark.parametrize("policy", ["successive_elimination", "thompson"])

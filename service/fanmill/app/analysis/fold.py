@@ -42,13 +42,13 @@ def fold(
         if experiment is None or experiment.ended:
             return FoldResult(wake_at=None)
         stored = evidence.load(connection, experiment_id)
-        change = pending.correction(connection, experiment, stored.findings)
     analysis, now = Analysis.load(experiment.definition, stored.dumped), service.clock.now()
     folding = Folding(analysis, now=now, steer=experiment.state == "running", history=True)
     numbers = range(1 + len(experiment.definition.metrics))
     scopes = service.catalog.sync(connection).scopes_reaching(experiment.key)
     backlogs = [Backlog(connection, experiment, number, scopes=scopes) for number in numbers]
     folding.fold(lambda number: backlogs[number].batches(folding, watermark))
+    change = pending.PendingTotals(experiment)
     for backlog in backlogs:
         backlog.subtract_from(change)
     # Read after the rows, so it holds them all. If one has changed since, the stamp finds out.
@@ -62,7 +62,7 @@ def fold(
 
     revision = revise(experiment, experiment, analysis, decisions=still_open.decisions, now=now)
     unchanged = revision.analysis == stored.dumped
-    if unchanged and revision.findings == stored.findings and not (change.totals or change.tallied):
+    if unchanged and revision.findings == stored.findings and not change.totals:
         return FoldResult(wake_at=wake_at)
     revision = structs.replace(
         revision,

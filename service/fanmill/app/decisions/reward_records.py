@@ -267,7 +267,6 @@ def _tally(metric: Metric, outcome: Outcome, change: counts.Delta, sign: int) ->
     if outcome.value is not None:
         counted = metric.outcome(outcome.value, outcome.rewards) or 0.0
         change.rewards += sign * outcome.rewards
-        change.tallied += sign * outcome.rewards
         change.answered += sign
         change.clipped += sign * metric.clips(outcome.value, outcome.rewards)
         change.total += sign * counted

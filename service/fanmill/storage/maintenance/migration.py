@@ -13,6 +13,8 @@ from sqlalchemy import Connection, Engine, exc
 from fanmill.domain.errors import Conflict, Unavailable
 from fanmill.storage.sql.database import cause
 from fanmill.storage.sql.dialect import Lock, is_postgres, take_lock, transaction
+from fanmill.storage.state import experiments
+from fanmill.storage.traffic import pending
 
 VERSION_TABLE = "fanmill_version"
 SETTING = "FANMILL_DATABASE_URL"
@@ -56,7 +58,12 @@ def upgrade(connection: Connection, *, name: str = SETTING) -> None:
         connection.exec_driver_sql(_BULK_SETTINGS)
     take_lock(connection, Lock.MIGRATION)
     if not is_current(connection, name=name):
-        command.upgrade(_config(connection), "head")
+        config = _config(connection)
+        command.upgrade(config, "head")
+        # A migration lists here the experiments whose pending totals it found incomplete.
+        for experiment in experiments.with_ids(connection, config.attributes.get("recount", [])):
+            lacking = pending.correction(connection, experiment)
+            lacking.append(connection, now=int(time.time() * 1000))
 
 
 def is_current(connection: Connection, *, name: str = SETTING) -> bool:

@@ -70,19 +70,19 @@ def _outcome_columns() -> list[Column[Any]]:
 
 def _count_columns() -> list[Column[Any]]:
     whole = ("decisions", "rewards", "answered", "late", "clipped", "unmatched")
-    # How many of the rewards have reached the pending totals: all, but for the first release's.
+    # Unused. Nodes of 0.2.0 write it during an upgrade, so only a later release can drop it.
     tallied = Column("tallied", BigInteger, nullable=False, server_default=text("0"))
     return [*(_required(name, BigInteger) for name in whole), _required("total", Double), tallied]
 
 
-def _pending_columns(**options: Any) -> list[Column[Any]]:
+def _pending_columns() -> list[Column[Any]]:
     kinds: dict[str, Any] = {
         "pending": BigInteger,
         "pending_answered": BigInteger,
         "pending_total": Double,
         "pending_squares": Double,
     }
-    return [Column(name, kind, nullable=False, **options) for name, kind in kinds.items()]
+    return [_required(name, kind) for name, kind in kinds.items()]
 
 
 # One row. `revision` rises with each change that workers must learn of.
@@ -298,9 +298,8 @@ deltas = Table(
     _required("metric", SmallInteger),
     _required("arm", SmallInteger),
     *_count_columns(),
-    # With defaults, since a node of the first release may still be writing during an upgrade.
-    Column("epoch", Integer, nullable=False, server_default=text("0")),
-    *_pending_columns(server_default=text("0")),
+    _required("epoch", Integer),
+    *_pending_columns(),
 )
 
 # The unfolded decisions are `pending` plus `deltas`. A row goes once all of its own are folded.

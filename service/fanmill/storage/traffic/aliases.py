@@ -32,9 +32,8 @@ def find(connection: Connection, ids: Collection[str]) -> dict[str, Identity]:
 
 def joins(connection: Connection, ids: Collection[str]) -> Joins:
     """How those of `ids` that have aliases came by them."""
-    # A node of the first release notes no join. The unit's own first one then stands in.
     return Joins(
-        Join(row.unit, row.joined_to or row.root, row.joined_at or row.at)
+        Join(row.unit, row.joined_to, row.joined_at)
         for row in _with_their_aliases(connection, ids)
         if row.unit != row.root
     )

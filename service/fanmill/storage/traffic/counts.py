@@ -41,7 +41,6 @@ class Counts(Struct):
     clipped: int = 0
     unmatched: int = 0
     total: float = 0.0
-    tallied: int = 0
 
 
 class Delta(Counts):
@@ -117,7 +116,7 @@ def compact(connection: Connection, *, now: Millis) -> bool:
 
 def _key_and_sums(table: Table) -> tuple[list[str], list[str]]:
     key = [column.name for column in table.primary_key]
-    return key, [column.name for column in table.c if column.name not in key]
+    return key, [name for name in Delta.__struct_fields__ if name in table.c]
 
 
 def _add_up(connection: Connection, table: Table, taken: Iterable[Row[Any]]) -> None:

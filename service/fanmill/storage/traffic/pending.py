@@ -7,7 +7,6 @@ import numpy as np
 from sqlalchemy import Connection
 
 from fanmill.domain.batches import Rows
-from fanmill.domain.findings import Findings
 from fanmill.domain.metrics import REWARD, Metric
 from fanmill.domain.values import Millis
 from fanmill.engine.experiment import Experiment
@@ -31,8 +30,6 @@ class PendingTotals:
         self._experiment = experiment
         self._arms = arms = len(experiment.allocation.arms)
         self.totals: defaultdict[tuple[int, int], Totals] = defaultdict(lambda: Totals.zeros(arms))
-        # By metric and arm: the rewards that a recount has taken in.
-        self.tallied: dict[tuple[int, int], int] = {}
 
     def add_stored(self, connection: Connection, sign: int = 1) -> "PendingTotals":
         for metric, arm, epoch, *sums in counts.summed(
@@ -50,19 +47,6 @@ class PendingTotals:
             own = rows.epoch == epoch
             added = sum_by(rows.arm[own], scaled[own], size=self._arms)
             self.totals[number, epoch].rows += sign * added.rows
-
-    def add_recount(self, connection: Connection) -> "PendingTotals":
-        """From the rows themselves, a page at a time."""
-        for number in range(1 + len(self._experiment.definition.metrics)):
-            for rows in _pages(connection, OutcomeTable(self._experiment.id, number)):
-                self.add_rows(number, rows)
-        return self
-
-    def decisions(self, number: int) -> list[float]:
-        """By arm, over all epochs."""
-        own = (one.decisions for (metric, _), one in self.totals.items() if metric == number)
-        by_arm: list[float] = sum(own, np.zeros(self._arms)).tolist()
-        return by_arm
 
     def by_epoch(self, shares: Mapping[int, Sequence[float]]) -> list[list[PendingEpoch]]:
         """By metric, in the order of the epochs. `shares` are the epochs' probabilities."""
@@ -91,24 +75,15 @@ class PendingTotals:
                     pending_total=float(own.total),
                     pending_squares=float(own.squares),
                 )
-        for (metric, arm), rewards in self.tallied.items():
-            changes[self._experiment.id, metric, arm, 0].tallied = rewards
         counts.add(connection, changes, now=now)
 
 
-def correction(connection: Connection, experiment: Experiment, findings: Findings) -> PendingTotals:
-    """What the stored totals lack. Only a node of the first release leaves them short."""
-    stored, lacking = PendingTotals(experiment).add_stored(connection), PendingTotals(experiment)
-    live = counts.live(connection, experiment.id)
-    lacking.tallied = {k: c.rewards - c.tallied for k, c in live.items() if c.rewards != c.tallied}
-    unfolded = [stored.decisions(number) for number in range(len(findings.metrics))]
-    agree = all(
-        own[arm] + metric.arms[arm].folded == live[REWARD, arm].decisions
-        for own, metric in zip(unfolded, findings.metrics, strict=True)
-        for arm in experiment.allocation.active
-    )
-    if lacking.tallied or not agree:
-        lacking.add_recount(connection).add_stored(connection, -1)
+def correction(connection: Connection, experiment: Experiment) -> PendingTotals:
+    """The change that would make the stored totals agree with the decisions' own rows."""
+    lacking = PendingTotals(experiment).add_stored(connection, -1)
+    for number in range(1 + len(experiment.definition.metrics)):
+        for rows in _pages(connection, OutcomeTable(experiment.id, number)):
+            lacking.add_rows(number, rows)
     return lacking
 
 
