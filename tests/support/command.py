@@ -1,6 +1,7 @@
 """The `fanmill` command, run in this process."""
 
 from functools import partial
+from importlib.metadata import version
 
 import httpx
 from click.testing import CliRunner
@@ -25,6 +26,16 @@ def fanmill(*arguments, code=0, **environment):
 def route(monkeypatch, transport):
     """Send every command's requests to this transport, in place of the network."""
     monkeypatch.setattr(httpx, "Client", partial(httpx.Client, transport=transport))
+
+
+def stand_in(monkeypatch, answer):
+    """Let `answer(request)` play a service of this release, apart from its health check."""
+
+    def handle(request):
+        health = httpx.Response(200, json={"status": "ok", "version": version("fanmill")})
+        return health if request.url.path == "/healthz" else answer(request)
+
+    route(monkeypatch, httpx.MockTransport(handle))
 
 
 def cells(output):

@@ -115,7 +115,7 @@ def test_with_script_name_every_route_answers_with_the_prefix_and_without(
     api = start_server(workers=1).api
     api.create()
     for prefix in ("", "/health"):
-        assert api.http.get(f"{prefix}/healthz").json() == {"status": "ok"}
+        assert api.http.get(f"{prefix}/healthz").json()["status"] == "ok"
         chosen = api.http.post(f"{prefix}/choose", json={"experiment": "test"})
         assert chosen.json()["reason"] == "assigned"
         assert api.http.get(prefix or "/").headers["Location"] == "/health/sign-in"

@@ -1,4 +1,6 @@
-"""What load balancers and orchestrators ask."""
+"""The health checks that load balancers call. They also give the release's version."""
+
+from importlib.metadata import version
 
 from flask import Blueprint
 from msgspec import Struct
@@ -13,6 +15,8 @@ blueprint = Blueprint("health", __name__)
 
 class Health(Struct, frozen=True):
     status: str = "ok"
+    version: str = version("fanmill")
+    """The release of Fanmill that this node runs."""
 
 
 @endpoint(blueprint, "GET", "/healthz", role=None, answer=Health)

@@ -13,7 +13,7 @@ from fanmill.app.data import export
 from fanmill.app.data.export import ExportQuery
 from fanmill.domain.errors import Conflict
 from testbed.processes import free_port
-from tests.support.command import fanmill, route
+from tests.support.command import fanmill, stand_in
 
 PATH = "/admin/experiments/test/export"
 RATING = {"type": "bounded", "min": -2, "max": 5, "aggregation": "last", "window_seconds": 60}
@@ -202,7 +202,7 @@ def test_an_export_that_breaks_off_leaves_the_old_file(monkeypatch, tmp_path):
         yield b"decision,unit\r\n"
         raise httpx.RemoteProtocolError("peer closed connection")
 
-    route(monkeypatch, httpx.MockTransport(lambda _: httpx.Response(200, content=half())))
+    stand_in(monkeypatch, lambda _: httpx.Response(200, content=half()))
     file = tmp_path / "decisions.csv"
     file.write_text("yesterday's")
 

@@ -10,7 +10,7 @@ import pytest
 
 from fanmill.cli.admin.upload import sender
 from testbed.api import CLIENT_KEY
-from tests.support.command import cells, fanmill, route
+from tests.support.command import cells, fanmill, stand_in
 
 REVENUE = {"type": "bounded", "min": 0, "max": 10_000, "aggregation": "sum", "event": "purchase"}
 HOUR = 3600
@@ -41,7 +41,7 @@ def wire(monkeypatch):
             raise scripted
         return scripted
 
-    route(monkeypatch, httpx.MockTransport(answer))
+    stand_in(monkeypatch, answer)
     clock = SimpleNamespace(sleep=wire.pauses.append, monotonic=lambda: 1 + sum(wire.pauses))
     monkeypatch.setattr(sender, "time", clock)
     return wire
@@ -231,13 +231,8 @@ def test_a_busy_or_absent_service_is_tried_again_with_what_it_has_not_taken(wire
     [
         (httpx.ConnectError("refused"), 4, "stopped at line 2. Run the same command again"),
         (httpx.Response(401, json=problem(401, "unauthorized")), 1, "refused the key"),
-        (
-            httpx.Response(200, json={"results": [{"error": problem(422, "unknown_field")}]}),
-            1,
-            "Upgrade it",
-        ),
     ],
-    ids=["down", "a wrong key", "the first release"],
+    ids=["down", "a wrong key"],
 )
 def test_a_service_that_will_not_take_the_file_stops_the_import(wire, run, answer, tries, message):
     wire.script = [answer] * 9

@@ -70,20 +70,6 @@ def test_metrics_guardrails_segments_forecast_and_warnings_are_shown(local):
     assert f"Warning (clipped_rewards): {clipped['message']}" in output
 
 
-def test_a_newer_service_may_add_fields_and_values(quick_api, monkeypatch):
-    quick_api.create()
-    definition = quick_api.call("GET", "/admin/experiments/test")
-    news = {"state": "dozing", "warnings": [{"code": "new", "message": "Look.", "metric": None}]}
-    report = quick_api.status() | news | {"mood": 1}
-
-    def answer(request):
-        return httpx.Response(200, json=report if "status" in request.url.path else definition)
-
-    route(monkeypatch, httpx.MockTransport(answer))
-    lines = cells(status("test").stdout)
-    assert (lines[0], lines[-1]) == ("test: dozing, 0 decisions", "Warning (new): Look.")
-
-
 def test_the_key_comes_from_the_environment_or_else_the_data_directory(local, tmp_path):
     local.create()
     folder = {"FANMILL_DATA_DIR": str(tmp_path), "FANMILL_URL": LOCAL_URL}

@@ -10,7 +10,6 @@ import msgspec
 from fanmill.app.reanalysis.questions import Reanalysis
 from fanmill.cli.admin.remote import Remote, experiment_path, url_option
 from fanmill.cli.admin.status import Kinds, print_report
-from fanmill.cli.admin.tolerant import tolerantly
 from fanmill.cli.terminal import json_option, print_json, progress
 from fanmill.domain.errors import Conflict, Invalid
 
@@ -52,7 +51,7 @@ def command(key: str, number: int | None, url: str, as_json: bool, **asked: Any)
             body = _body(remote, key, **asked)
             number = remote.send("POST", experiment_path(key, "analyses"), Reanalysis, body=body).id
         answer = _wait_for(remote, key, number)
-    found: Reanalysis = tolerantly(answer, Reanalysis)
+    found = msgspec.convert(answer, Reanalysis)
     if as_json:
         print_json(answer)
     elif found.report:

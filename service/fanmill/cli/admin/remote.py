@@ -1,9 +1,10 @@
-"""How commands reach a running service: its address, the key, and failures in one line."""
+"""How commands reach a running service: its address, the key, its version, and failures."""
 
 import os
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from importlib.metadata import version
 from typing import Self, TypeVar
 from urllib.parse import quote
 
@@ -12,9 +13,8 @@ import httpx
 import msgspec
 
 from fanmill.app.settings import keys_file, stored_keys
-from fanmill.cli.admin.tolerant import tolerantly
 from fanmill.cli.terminal import printable
-from fanmill.domain.errors import Invalid, Refusal, Unauthorized
+from fanmill.domain.errors import Conflict, Invalid, Refusal, Unauthorized
 from fanmill.domain.values import KEY_PATTERN
 
 DEFAULT_URL = "http://127.0.0.1:8000"
@@ -42,6 +42,12 @@ url_option = click.option(
 class Problem(msgspec.Struct, frozen=True):
     code: str
     detail: str
+
+
+class _Health(msgspec.Struct, frozen=True):
+    status: str
+    # Releases before 0.3.0 send none.
+    version: str = ""
 
 
 class Refused(Refusal):
@@ -77,6 +83,7 @@ class Remote:
         # Shown in messages, so without any password.
         self.url = str(address.copy_with(userinfo=b"")).rstrip("/")
         key, self._key_source = _key(role)
+        self._version_checked = False
         headers = {b"X-API-Key": key.encode()}
         try:
             self._client = httpx.Client(base_url=address, headers=headers, timeout=TIMEOUT)
@@ -105,14 +112,7 @@ class Remote:
     ) -> Answer:
         """Send `body` as JSON, and decode the reply as `answer`: `object` takes any, or none."""
         with self.stream(method, path, body=body, query=query) as response:
-            content = response.read()
-        try:
-            decoded: Answer = tolerantly(msgspec.json.decode(content or b"null"), answer)
-            return decoded
-        except msgspec.DecodeError as error:
-            raise Unreachable(
-                f"{self.url} did not answer as this version of Fanmill does ({error}). Check --url."
-            ) from error
+            return self._decoded(response, answer)
 
     @contextmanager
     def stream(
@@ -120,6 +120,8 @@ class Remote:
     ) -> Iterator[httpx.Response]:
         """A successful response, still unread. A query's None values are left out."""
         try:
+            if not self._version_checked:
+                self._check_version()
             with self._client.stream(
                 method,
                 path,
@@ -137,6 +139,31 @@ class Remote:
             ) from error
         except httpx.RequestError as error:
             raise Unreachable(f"The answer from {self.url} broke off ({error}).") from error
+
+    def _check_version(self) -> None:
+        """Refuse a service of another release, before anything is sent that it could misread."""
+        response = self._client.get("/healthz")
+        if not response.is_success:
+            raise self._refusal(response)
+        ours, theirs = version("fanmill"), self._decoded(response, _Health).version
+        # Patch releases share one API.
+        if ours.split(".")[:2] != theirs.split(".")[:2]:
+            raise Conflict(
+                printable(
+                    f"This command is Fanmill {ours}, but {self.url} runs "
+                    f"{theirs or '0.2.0 or older'}. Use the `fanmill` command of the service's "
+                    "release, or upgrade the older of the two. Nothing was changed."
+                )
+            )
+        self._version_checked = True
+
+    def _decoded(self, response: httpx.Response, answer: type[Answer]) -> Answer:
+        try:
+            return msgspec.json.decode(response.read() or b"null", type=answer)
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            raise Unreachable(
+                f"{self.url} did not answer as this version of Fanmill does ({error}). Check --url."
+            ) from error
 
     def _refusal(self, response: httpx.Response) -> Refusal:
         try:

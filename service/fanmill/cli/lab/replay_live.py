@@ -63,8 +63,6 @@ def create(
     Only a numeric reward with zeros keeps 0 as its default, which its warm-up goes by.
     """
     reward = msgspec.to_builtins(design.reward) | {"event": None, "window_seconds": WINDOW_SECONDS}
-    # A server of the first release would refuse it.
-    del reward["grace_seconds"]
     body = {
         "description": description,
         "arms": arms,

@@ -11,7 +11,7 @@ from fanmill.app.decisions.requests import MAX_BATCH_ITEMS
 from fanmill.cli.admin.remote import Remote, Unreachable
 from fanmill.cli.admin.upload.reader import Row
 from fanmill.cli.terminal import warn
-from fanmill.domain.errors import Invalid, Refusal, Unreadable
+from fanmill.domain.errors import Refusal, Unreadable
 
 # Well inside the limit of the service, and the usual one of a proxy.
 BATCH_BYTES = 256 * 1024
@@ -110,11 +110,6 @@ def _post(remote: Remote, batch: list[Row]) -> Answered:
     answers = remote.send("POST", "/reward/batch", _Answers, body=body).results
     if len(answers) != len(batch):
         raise Unreachable(f"{remote.url} did not answer for each row. Check --url.")
-    if any(answer.error and answer.error.code == "unknown_field" for answer in answers):
-        raise Invalid(
-            f"{remote.url} runs a release of Fanmill that does not take a reward's time. "
-            "Upgrade it, or give --time '' to count every row as happening now."
-        )
     return list(zip(batch, answers, strict=True))
 
 
