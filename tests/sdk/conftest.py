@@ -30,7 +30,7 @@ def closed_port():
 
 @pytest.fixture
 def clock(monkeypatch):
-    """The one by which the cache ages."""
+    """The clock by which the cache ages."""
     monkeypatch.setattr(_revisions, "time", Clock())
     return _revisions.time
 
@@ -57,7 +57,7 @@ def connect(kind):
 
 @pytest.fixture(scope="module")
 def _local_api(sqlite_template, tmp_path_factory):
-    """A module's tests share it, since it takes longer to make than most of them to run."""
+    """A module's tests share one service, which takes longer to make than most take to run."""
     file = shutil.copy(sqlite_template, tmp_path_factory.mktemp("sdk"))
     settings = Settings(
         database_url=f"sqlite:///{file}", admin_key=ADMIN_KEY, client_key=CLIENT_KEY

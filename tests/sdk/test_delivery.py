@@ -271,7 +271,7 @@ def test_a_refused_alias_holds_nothing_up(stub, connect):
 
 
 def old_node(path, body):
-    """It cannot read the experiment `new`."""
+    """A node that cannot read the experiment `new`."""
     if path != "/reward/batch":
         return healthy(path, body)
     refusal = {"error": problem(409, "unreadable_experiment")}

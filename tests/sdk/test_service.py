@@ -123,7 +123,7 @@ def test_across_a_crash_arms_hold_and_every_reward_and_alias_counts_once(
     for _ in range(100):
         client.reward("test", "user", 1)
 
-    # It comes back on the same port and database, but in this process, which is quicker.
+    # The service comes back on the same port and database, but in this process, for speed.
     revived = open_api(sqlite_url, clock=Clock())
     with Stub(port=server.port, behaviour=relays_to(revived)):
         assert client.flush(60)

@@ -1,5 +1,5 @@
-// The choices that the service has given. Any of them can be fallen back on. One that is a stored
-// decision also answers a repeat, while its experiment's revision is known to be the same.
+// The choices that the service has given. Any of them can be fallen back on. A stored decision
+// also answers a repeat, while its experiment's revision is known to be the same.
 //
 // Repeats start the polls, and a revision is trusted only for a while. So there is no timer, an
 // idle client is silent, and one that wakes from sleep asks before it answers.
@@ -8,27 +8,27 @@ import { age, stamp, type Stamp } from "./time.js";
 import type { Json, Send } from "./transport.js";
 import type { Choice } from "./types.js";
 
-// A worker hears of a change within a second, so this keeps the whole under five.
+// A worker hears of a change within a second, so a repeat is never five seconds out of date.
 const TRUST_MS = 3500;
 const POLL_AFTER_MS = 1500;
-// This bounds how long another client's alias, or an erasure, goes unseen.
+// The longest that a cached choice can miss another client's alias, or an erasure.
 const KEEP_MS = 1_800_000;
 // So many keys of the greatest length fit in the 4,000 characters that /revisions takes.
 const KEYS_PER_POLL = 39;
 
 interface Entry {
   choice: Choice;
-  /** Only a stored decision has one. */
+  /** Only a stored decision has a revision. */
   revision: unknown;
   askedAt: Stamp;
 }
 
 interface Experiment {
-  /** By arm, so that units share them, and as JSON, so that no caller can change another's. */
+  /** Kept by arm, so that units share a payload, and as JSON, so that no caller can change it. */
   payloads: Map<string, string>;
   revision?: unknown;
   checkedAt: Stamp;
-  /** When it last answered a repeat. */
+  /** When a choice in this experiment was last repeated from the cache. */
   usedAt: Stamp;
 }
 

@@ -16,7 +16,7 @@ function setting(name: string, value: number): number {
   throw new TypeError(`Fanmill: \`${name}\` must be a number, 0 or more`);
 }
 
-/** Make one, and share it. Only the constructor throws, and no promise is ever rejected. */
+/** Make one client, and share it. Only the constructor throws, and no promise is ever rejected. */
 export class Client {
   #send: Send;
   #warn: Warn;
@@ -38,7 +38,7 @@ export class Client {
     this.#outbox = new Outbox(this.#send, this.#warn, setting("queueSize", queueSize));
   }
 
-  /** The unit of calls that name none. Outside a page there is none, unless you gave one. */
+  /** The unit for calls that name no unit. Outside a page it is undefined, unless you set it. */
   get anonymousId(): string | undefined {
     return this.#identity.id;
   }
@@ -72,8 +72,9 @@ export class Client {
   /**
    * Stores what a preview showed. Call it when the arm's place comes into view.
    *
-   * It is retried like a reward, so do not wait for it. It gives the arm to show from then on,
-   * which is nearly always the same. `attributes` are used only if the ticket has gone stale.
+   * The request is retried like a reward, so do not wait for it. The result is the arm to show
+   * from then on, which is nearly always the same. `attributes` are used only if the ticket has
+   * gone stale.
    */
   async redeem<Payload>(
     shown: Choice<Payload>,
@@ -94,17 +95,17 @@ export class Client {
     return { ...shown, ticket: null };
   }
 
-  /** Reports to one experiment what a unit did. It returns at once. */
+  /** Reports to one experiment what a unit did. Returns at once. */
   reward(experiment: string, options?: RewardOptions): void {
     this.#report("experiment", experiment, options);
   }
 
-  /** Reports an event to every experiment and metric that listens to it. It returns at once. */
+  /** Reports an event to every experiment and metric that listens to it. Returns at once. */
   track(event: string, options?: RewardOptions): void {
     this.#report("event", event, options);
   }
 
-  /** Joins the id so far to the new one. Past the deadline it goes on in the background. */
+  /** Joins the id so far to the new one. Past the deadline, delivery goes on in the background. */
   async alias(unit: Unit, alias: Unit): Promise<void> {
     try {
       const body = { unit: identifier("unit", unit), alias: identifier("alias", alias) };
@@ -158,14 +159,14 @@ export class Client {
     return this.#outbox.queue.aliasOf(unit)?.units[0] ?? unit;
   }
 
-  /** Call it before a request. It gives the function that reads and remembers the answer. */
+  /** Call this before a request, to get the function that reads and remembers its answer. */
   #accepting(experiment: string, unit: string): (answer: Json) => Choice {
     const askedAt = stamp();
     const aliases = this.#aliases;
     const joining = this.#outbox.queue.aliasOf(unit);
     return (answer) => {
       const choice = readChoice(answer, experiment, unit);
-      // An answer that may have crossed an alias is not one to repeat.
+      // An answer that may have crossed an alias must not be repeated from the cache.
       const revision = joining || aliases !== this.#aliases ? undefined : answer.revision;
       if (choice.reason !== "preview" && choice.reason !== "forced") {
         this.#cache.remember(choice, revision, askedAt);

@@ -4,7 +4,8 @@ import { inPage, randomId } from "./runtime.js";
 const COOKIE = "fanmill_id";
 const YEAR_SECONDS = 31_536_000;
 
-// Both throw in a sandboxed frame, and then the id lasts as long as the page.
+// Reading or writing `document.cookie` throws in a sandboxed frame. The id then lasts as long as
+// the page.
 function readCookie(): string | undefined {
   try {
     const value = new RegExp(`(?:^|; )${COOKIE}=([^;]+)`).exec(document.cookie)?.[1];
@@ -19,11 +20,11 @@ function writeCookie(value: string, seconds: number): void {
     const flags = `path=/; samesite=lax${location.protocol === "https:" ? "; secure" : ""}`;
     document.cookie = `${COOKIE}=${encodeURIComponent(value)}; max-age=${seconds}; ${flags}`;
   } catch {
-    // See above.
+    // A sandboxed frame has no cookies.
   }
 }
 
-/** A visitor's anonymous id. It is in memory alone until they consent. */
+/** A visitor's anonymous id. The id is kept only in memory until the visitor consents. */
 export class Identity {
   #id: string | undefined;
 
@@ -31,7 +32,7 @@ export class Identity {
     this.#id = given;
   }
 
-  /** None is made on a server, where every visitor would share it. */
+  /** No id is made on a server, where every visitor would share it. */
   get id(): string | undefined {
     return (this.#id ??= inPage() ? (readCookie() ?? randomId()) : undefined);
   }

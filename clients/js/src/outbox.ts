@@ -27,7 +27,7 @@ interface Parcel {
   controller: AbortController;
 }
 
-/** `hidden` waits for no pause of our own, and `left` for nothing, since no later chance comes. */
+/** A `hidden` page skips the backoff. A page that is `left` skips every wait: it is about to go. */
 type Haste = "none" | "hidden" | "left";
 
 const isBatch = (parcel: Parcel) => parcel.items[0]?.kind === "reward";
@@ -170,7 +170,7 @@ export class Outbox {
       items.forEach((item, place) => this.#settle(item, answers[place]!));
     } catch (error) {
       for (const item of items) item.notBefore = 0;
-      // It may have been too much for a proxy, for the rate limit or for the time allowed.
+      // The batch may have been too much for a proxy, for the rate limit or for the time allowed.
       if (isBatch(parcel)) this.#batchBytes = parcel.bytes / 2;
       if (!parcel.controller.signal.aborted || this.counts.pending) this.#backOff(asFailure(error));
     }
@@ -178,7 +178,7 @@ export class Outbox {
     this.#dispatch();
   }
 
-  /** An answer or a refusal for each item. It rejects if the service gave none. */
+  /** An answer or a refusal for each item. Rejects if the service gave no answer. */
   async #post(parcel: Parcel): Promise<(Json | Failure)[]> {
     const { items, texts, bytes, controller } = parcel;
     const call = { timeoutMs: ATTEMPT_MS, keepalive: bytes <= MOST_BYTES, controller };
@@ -215,7 +215,7 @@ export class Outbox {
     if (failure?.temporary) {
       item.notBefore = now() + SET_ASIDE_MS;
     } else if (failure?.code === "stale_ticket" && item.body.ticket) {
-      // A new draw, stored whichever arm it gives. Storing only the same arm would be biased.
+      // Ask for a new draw and store whichever arm it gives: keeping only the same arm is biased.
       item.body.ticket = undefined;
     } else {
       this.#finish(item, answer);

@@ -11,7 +11,7 @@ export interface Item {
   units: string[];
   body: Json;
   calledAt: Stamp;
-  /** By the monotonic clock. It is infinite while a request carries the item. */
+  /** The earliest time to send, by the monotonic clock. Infinite while a request has the item. */
   notBefore: number;
   /** Gives the service's answer, or nothing if the item was refused or dropped. */
   done: Promise<Json | undefined>;
@@ -19,7 +19,7 @@ export interface Item {
 }
 
 export class Queue {
-  // Apart, so that a flood of rewards neither pushes out the rest nor slows the search for them.
+  // Two maps, so that a flood of rewards neither pushes out other items nor slows their look-up.
   readonly rewards = new Map<Item, number>();
   readonly others = new Map<Item, number>();
   #serial = 0;
@@ -37,7 +37,7 @@ export class Queue {
     return kind === "reward" ? this.rewards : this.others;
   }
 
-  /** All that the outbox has to deliver. */
+  /** Every item that the outbox has to deliver. */
   get items(): Item[] {
     return [...this.others.keys(), ...this.rewards.keys()].filter(({ kind }) => kind !== "choice");
   }

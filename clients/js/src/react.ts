@@ -22,7 +22,7 @@ export interface FanmillProviderProps {
   client: Client;
   /** Previews that a server made for this visitor. The page asks for any others itself. */
   choices?: readonly Choice[];
-  /** The unit of the page's own previews. Without it, the client's anonymous id. */
+  /** The unit of the page's own previews. The default is the client's anonymous id. */
   unit?: Unit;
   children?: ReactNode;
 }
@@ -36,11 +36,11 @@ export interface ShownChoice<Payload = unknown> extends Pick<
   Choice<Payload>,
   "arm" | "payload" | "reason"
 > {
-  /** Undefined while it is loading. */
+  /** Undefined while the choice is loading. */
   unit: string | undefined;
   /** True until the page's own preview has an answer. Meanwhile `arm` is the default. */
   loading: boolean;
-  /** Put it on an element that every arm has. The decision is stored when that comes into view. */
+  /** Put this ref on an element that every arm has. The decision is stored once that is in view. */
   ref: (element: Element | null) => void;
 }
 
@@ -82,7 +82,7 @@ export function useChoice<Payload = unknown>(
 ): ShownChoice<Payload> {
   const { choices, unit, slotOf } = useShared();
   const given = choices?.find((choice) => choice.experiment === experiment);
-  // By content, since a parent may make equal objects anew in every render.
+  // The key goes by content, since a parent may make equal objects anew in every render.
   const key = JSON.stringify(given ?? [experiment, String(unit ?? "")]);
   const attributes = JSON.stringify(options.attributes);
   const slot = slotOf(key, given);

@@ -32,7 +32,7 @@ export class Slot {
 
   redeem(shown: Choice, attributes: Attributes | undefined): void {
     if (shown !== this.#choice) return;
-    // Without its ticket, no other component can redeem it again.
+    // Drop the ticket, so that no other component redeems the same preview.
     this.#show({ ...shown, ticket: null });
     this.#await(this.#client.redeem(shown, { attributes }), true);
   }

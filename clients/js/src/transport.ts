@@ -9,7 +9,7 @@ export type Json = Record<string, unknown>;
 
 interface Call {
   timeoutMs: number;
-  /** Without one it is a GET. */
+  /** A call with no body is a GET. */
   body?: string;
   query?: Record<string, string>;
   /** Let the request outlive the page. */

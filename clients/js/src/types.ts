@@ -1,4 +1,4 @@
-/** Whoever keeps an arm. An integer is the same unit as its decimal string. */
+/** A visitor's id. An integer is the same unit as its decimal string. */
 export type Unit = string | number | bigint;
 
 export type Attributes = Record<string, string | number | boolean | null | undefined>;
@@ -29,12 +29,12 @@ export interface Choice<Payload = unknown> {
   epoch: number | null;
   /** What kept out a unit that is `not_enrolled`. */
   why: string | null;
-  /** On a preview that would store a decision. `redeem` stores it. */
+  /** Set on a preview that would store a decision. `redeem` stores that decision. */
   ticket: string | null;
 }
 
 export interface ClientOptions {
-  /** Required, as is `key`. They admit `undefined` so that they can come from the environment. */
+  /** Required, as is `key`. Both admit `undefined`, so they can come from the environment. */
   url: string | undefined;
   /** A `browser` key in a page, and a `client` key on a server. */
   key: string | undefined;
@@ -55,7 +55,7 @@ export interface ChooseOptions<Payload = unknown> {
   /** The arm to fall back on. Name the control. */
   default: string;
   defaultPayload?: Payload;
-  /** Without it, the anonymous id in a page, and a new id elsewhere. */
+  /** The default is the anonymous id in a page, and a new id elsewhere. */
   unit?: Unit;
   attributes?: Attributes;
   /** Show this arm without counting it. A browser key may not. */
@@ -66,12 +66,12 @@ export interface ChooseOptions<Payload = unknown> {
 }
 
 export interface RewardOptions {
-  /** Without it, the anonymous id. Outside a page it is required. */
+  /** The default is the anonymous id. Outside a page, a unit is required. */
   unit?: Unit;
   value?: number | boolean;
-  /** Give one where your code might report the same thing twice. */
+  /** Give a key where your code might report the same thing twice. */
   idempotencyKey?: string | number;
-  /** When it happened, if that was before this call. */
+  /** When the event happened, if that was before this call. */
   at?: Date;
 }
 

@@ -1,4 +1,4 @@
-/** Calls `seen` once part of the element is on screen in a tab that is in front. Gives the undo. */
+/** Calls `seen` once the element is on screen in the front tab. Gives a function that cancels. */
 export function whenInView(element: Element, seen: () => void): () => void {
   // A test's pretend DOM has no observer, and nothing in it is out of view.
   if (typeof IntersectionObserver === "undefined") {

@@ -17,12 +17,12 @@ from fanmill_client._values import Attributes, Choice, ChoiceRequest, Unit
 T = TypeVar("T")
 _Self = TypeVar("_Self", bound="AsyncClient")
 
-# Apart from the loop's own executor, so that neither the app nor Fanmill can starve the other.
+# A pool apart from the loop's executor, so that neither the app nor Fanmill can starve the other.
 _threads = PerProcess(lambda: ThreadPoolExecutor(64, thread_name_prefix="fanmill-async"))
 
 
 def _start(call: Callable[[], T]) -> Future[T]:
-    """Give a thread a call that is safe to repeat, or make it here if no thread is to be had."""
+    """Run a repeatable call in the pool, or in this thread if the pool takes no more work."""
     try:
         return _threads.get().submit(call)
     except RuntimeError:
@@ -52,15 +52,15 @@ async def off_loop(call: Callable[[], T], deadline: float) -> T:
         await ended.wait()
     finally:
         timer.cancel()
-    # It is cancelled only if every thread was busy until the time ran out.
+    # The job is cancelled only if every thread was busy until the time ran out.
     return call() if job.cancelled() else job.result()
 
 
 class AsyncClient(BaseClient):
     """`Client` for asyncio, with the same arguments and behaviour.
 
-    Network waits happen in threads, so it never blocks the event loop and belongs to none: it
-    can be made at import time and used from any number of loops.
+    Network waits happen in threads, so the client never blocks an event loop and belongs to none:
+    it can be made at import time and used from any number of loops.
     """
 
     async def choose(
@@ -120,7 +120,7 @@ class AsyncClient(BaseClient):
         idempotency_key: Unit | None = None,
         at: datetime | float | None = None,
     ) -> None:
-        """Queue a reward for all that listens for `event`. See `Client.track`."""
+        """Queue a reward for everything that listens for `event`. See `Client.track`."""
         session = self._sessions.get()
         if session.queue_reward("event", event, unit, value, idempotency_key, at):
             await self._finish(session.deliver_now)

@@ -12,7 +12,7 @@ _LONGEST_PAUSE_SECONDS = 5.0
 
 
 class Breaker:
-    """While open, it lets one call through after each pause, as a probe. The pauses double."""
+    """An open breaker lets one call through after each pause, as a probe. The pauses double."""
 
     def __init__(self) -> None:
         self._lock = threading.RLock()

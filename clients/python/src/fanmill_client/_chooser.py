@@ -105,7 +105,7 @@ class Chooser:
         return [choices[position] for position in range(len(requests))]
 
     def guarded(self, call: Callable[[], T], deadline: float) -> T:
-        """Make a call that someone is waiting for, unless the service keeps failing."""
+        """Make a call behind the circuit breaker, which fails it at once during an outage."""
         if self.closed:
             raise Unavailable("the client is closed", code="closed")
         if time.monotonic() >= deadline:
@@ -202,7 +202,7 @@ class Chooser:
         experiment = request.experiment if isinstance(request.experiment, str) else ""
         self.note_fallback(experiment, error)
         # An experiment that has been deleted is over for the units that were in it, too. And a
-        # ticket's preview, whose arm the caller has shown, is later news than any remembered.
+        # ticket's preview, whose arm the caller has shown, is newer than any remembered arm.
         outdated = isinstance(error, NotFound) or request.ticket is not None
         last = None if outdated else self.memory.last(experiment, experiment, unit or "")
         arm, payload = last or (request.default, request.default_payload)

@@ -67,9 +67,9 @@ class BaseClient:
 
 
 class Client(BaseClient):
-    """Make one for the app and share it: it is safe across threads and `fork`.
+    """Make one client for the app and share it: it is safe across threads and `fork`.
 
-    Unless it is `strict`, no call raises, whatever the service does.
+    Unless the client is `strict`, no call raises, whatever the service does.
     """
 
     def choose(
@@ -87,15 +87,15 @@ class Client(BaseClient):
     ) -> Choice:
         """The unit's arm, within the deadline.
 
-        With no answer in time, it is the arm that this process last saw for the unit, or else
+        With no answer in time, you get the arm that this process last saw for the unit, or else
         `default` with `default_payload`, and the reason is `fallback`.
 
         Args:
-            unit: Whoever keeps the arm. Left out, one is made up: see `Choice.unit`.
+            unit: The visitor's id. If it is left out, an id is made up: see `Choice.unit`.
             attributes: Up to 50 short values, for audiences, segments and covariates.
             force: An arm to show without counting it, for QA.
             preview: Answer without storing a decision, for bots and prefetching.
-            ticket: A preview's, to store the arm that it showed. Give that arm as `default`.
+            ticket: A preview's ticket, to store the arm that it showed. Give that arm as `default`.
             timeout: This call's deadline in seconds, in place of the client's.
         """
         deadline = self._deadline(timeout)
@@ -123,13 +123,13 @@ class Client(BaseClient):
         idempotency_key: Unit | None = None,
         at: datetime | float | None = None,
     ) -> None:
-        """Queue a reward for one experiment. A binary one needs no `value`.
+        """Queue a reward for one experiment. A binary reward needs no `value`.
 
         The client's own retries never count twice. Give an `idempotency_key`, such as an order's
         number, where your code too might report the same thing again.
 
-        It counts as of this call, however long it waits in the queue. For something that happened
-        earlier, give `at`: a datetime with a time zone, or Unix seconds.
+        The reward counts as of this call, however long it waits in the queue. For something that
+        happened earlier, give `at`: a datetime with a time zone, or Unix seconds.
         """
         self._sessions.get().reward("experiment", experiment, unit, value, idempotency_key, at)
 
@@ -148,8 +148,8 @@ class Client(BaseClient):
     def alias(self, unit: Unit, alias: Unit) -> None:
         """Make two ids one unit: the visitor's id so far, and the one that they logged in as.
 
-        It waits for the service no longer than `choose` does. After that the alias is retried
-        in the background, and this client's later calls for either id go after it.
+        The call waits for the service no longer than `choose` does. After that the alias is
+        retried in the background, and this client's later calls for either id go after it.
         """
         self._sessions.get().alias(unit, alias, self._deadline())
 

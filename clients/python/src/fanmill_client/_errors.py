@@ -1,4 +1,4 @@
-"""What can go wrong. Only a strict client and `AdminClient` let these reach the caller."""
+"""The SDK's errors. Only a strict client and `AdminClient` let them reach the caller."""
 
 from collections.abc import Iterable
 

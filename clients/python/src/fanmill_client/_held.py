@@ -18,7 +18,7 @@ def passes_with_an_upgrade(error: FanmillError | None) -> bool:
 
 
 class Held(Generic[T]):
-    """They wait apart, with a bound and a pause of their own, so that they hold up no others."""
+    """A separate queue with its own bound and pause, so that held rewards delay no others."""
 
     def __init__(self, size: int) -> None:
         self._size = size
@@ -26,7 +26,7 @@ class Held(Generic[T]):
         self.until = 0.0
 
     def keep(self, serial: int, item: T) -> bool:
-        """False if there is no room. It goes to the back, so that each one gets its turn."""
+        """Put the item at the back, so that every item gets its turn. False if there is no room."""
         if len(self.items) >= self._size:
             return False
         self.items[serial] = item

@@ -9,12 +9,12 @@ from typing import Any
 
 
 class Host:
-    """An ordinary process, which runs the thread."""
+    """An ordinary process, in which the background thread runs."""
 
     runs_threads = True
 
     def why_callers_wait(self) -> str | None:
-        """Set where a reward that is still queued when its call returns may never leave."""
+        """Why each call must send its own reward here, or None if a queued reward is safe."""
         return None
 
 
@@ -31,7 +31,7 @@ class _Doomed(Host):
 
 
 class _ThreadlessUwsgi(Host):
-    """Its workers hold the GIL while idle, so rewards leave just after each response instead."""
+    """uWSGI without threads: idle workers hold the GIL, so rewards leave after each response."""
 
     runs_threads = False
 

@@ -13,7 +13,7 @@ _MAX_CAUSES = 50
 
 
 class QuietLog:
-    """Logs each cause once a minute, with the number of times that it was held back."""
+    """Logs each cause once a minute, with the number of repeats that were not logged."""
 
     def __init__(self) -> None:
         self._lock = threading.RLock()

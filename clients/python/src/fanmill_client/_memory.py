@@ -11,24 +11,25 @@ from fanmill_client._revisions import LONG_AGO, Moment, Revisions, now
 from fanmill_client._values import Choice
 
 MAX_UNITS = 20_000
-# This bounds how late we learn of what changes no revision: another's alias, or an erasure.
+# The longest that a cached choice can miss another client's alias or an erasure, since neither
+# changes the experiment's revision.
 REPEAT_SECONDS = 1_800.0
 _MAX_PAYLOADS = 2_000
-# The service joins no more than this.
+# The service joins at most this many ids into one unit.
 _MAX_IDS = 1_000
 
 
 class _Seen(Struct, frozen=True, gc=False):
     arm: str
-    # Encoded, so that a caller who changes its own copy changes nobody else's.
+    # Kept as JSON, so that a caller who changes its payload changes nobody else's.
     payload: bytes
     probability: float | None
     epoch: int | None
     # For joined ids, the service goes by a decision first, and then by what keeps a unit out.
     precedence: int
-    # The decision's own, or for any other answer the experiment's latest at the time.
+    # The decision's revision. An answer that is no decision gets the latest one known at the time.
     revision: str | None
-    # Long ago, for an answer that must not be repeated.
+    # When the request left, or `LONG_AGO` for an answer that must not be repeated.
     asked: Moment
 
     def outranks(self, other: "_Seen") -> bool:
@@ -37,13 +38,13 @@ class _Seen(Struct, frozen=True, gc=False):
 
 class _Unit(Struct):
     seen: dict[str, _Seen] = {}
-    # The ids that this client has joined it with, and when it last joined any of them.
+    # The ids that this client has joined to the unit, and when it last joined any of them.
     ids: frozenset[str] = frozenset()
     joined: Moment = LONG_AGO
 
 
 class Memory:
-    """Forgets the units seen longest ago.
+    """Each unit's latest choices. When it is full, the least recently seen units are forgotten.
 
     A `slot` is an experiment's key, or another name where the same arms have other payloads.
     """

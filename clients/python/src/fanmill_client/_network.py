@@ -19,7 +19,7 @@ _WRITE_BYTES = 4096
 # All of a read is parsed before the deadline is checked again, and tiny chunks are slow to parse.
 _READ_BYTES = 4096
 _REFRESH_SECONDS = 0.05
-# A socket refuses a timeout much longer than this.
+# A socket refuses a timeout much longer than this many seconds.
 _LONGEST_WAIT_SECONDS = 1e6
 
 

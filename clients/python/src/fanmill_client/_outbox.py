@@ -77,7 +77,7 @@ class Outbox:
         return len(self._rewards) + len(self._held.items) + len(self._aliases)
 
     def add(self, item: Reward | Alias) -> None:
-        """Each kind has its own bound, so that a flood of rewards pushes out no alias."""
+        """Queue an item. Rewards and aliases have separate bounds, so neither blocks the other."""
         with self._changed:
             if item in self._aliases:
                 return
@@ -110,7 +110,7 @@ class Outbox:
         return tuple(self._joining.get(unit, ()))
 
     def take_refusal(self) -> Refused | None:
-        """The first refusal since this was last asked."""
+        """The first refusal since this method was last called."""
         with self._changed:
             refusal, self._refusal = self._refusal, None
         return refusal
@@ -165,7 +165,7 @@ class Outbox:
             self._attempt(min(deadline, now + _ATTEMPT_SECONDS))
 
     def close(self) -> int:
-        """Give up on what is left, and say how much that was."""
+        """Drop the items that are still queued, and give their number."""
         with self._changed:
             left = len(self)
             self.counts["dropped"] += left
@@ -182,7 +182,7 @@ class Outbox:
         return max(self._backoff_until, self._retry_after_until, held_until)
 
     def _run(self) -> None:
-        """The background thread. It ends when idle, so an unused client holds none."""
+        """The background thread's loop. It ends when idle, so an unused client holds no thread."""
         while True:
             if len(self._rewards) < self._batch_items:
                 time.sleep(_GATHER_SECONDS)

@@ -12,7 +12,7 @@ T = TypeVar("T")
 class PerProcess(Generic[T]):
     """A value made on first use in each process.
 
-    A forked child so shares no socket, lock or queue with its parent. Comparing process ids also
+    So a forked child shares no socket, lock or queue with its parent. Comparing process ids also
     catches servers that fork without telling Python, and making the value late lets gevent patch
     a worker first.
     """
@@ -40,7 +40,7 @@ def at_exit(action: Callable[[], object], *, seconds: float, needed: Callable[[]
 
     The workers of RQ, Celery, multiprocessing and forking servers leave through `os._exit`,
     which runs no hooks. So that function is wrapped, in a process that has used a client. Unless
-    the action is `needed`, it leaves at once, and lets no other thread or greenlet run on.
+    the action is `needed`, the process exits at once, before any other thread or greenlet runs.
     """
     pid, leave = os.getpid(), os._exit
 

@@ -40,7 +40,7 @@ class Questions:
     def of(self, request: ChoiceRequest) -> Question:
         return Question(
             _wire.key("experiment", request.experiment),
-            # Made up here, so that a repeated request is the same decision.
+            # A missing unit id is made up here, so that a repeated request is the same decision.
             uuid4().hex if request.unit is None else _wire.identifier("unit", request.unit),
             self._attributes(request.attributes) if request.attributes else None,
             None if request.force is None else _wire.text("force", request.force),

@@ -27,7 +27,7 @@ _MAX_QUERY_CHARACTERS = 3_000
 
 
 class Moment(NamedTuple):
-    """By two clocks, since the steady one stops while a machine sleeps and the other can be set."""
+    """A time by two clocks: the monotonic one stops during sleep, and the wall clock can be set."""
 
     steady: float
     wall: float
@@ -45,7 +45,7 @@ def now() -> Moment:
 
 class _Heard(NamedTuple):
     revision: str
-    # When the request left. Its answer may have been true only then, however late it came.
+    # When the request left. The revision may be that old, however late the answer came.
     asked: Moment
 
 
@@ -67,7 +67,7 @@ class Revisions:
         return heard.revision if heard else None
 
     def hear(self, experiment: str, revision: str | None, asked: Moment) -> None:
-        """None is for an experiment that has ended. An answer that was overtaken is ignored."""
+        """Note a revision, unless a later request has answered. None: the experiment has ended."""
         with self._lock:
             if (known := self._heard.get(experiment)) and known.asked > asked:
                 return
@@ -79,7 +79,7 @@ class Revisions:
                 del self._heard[min(self._heard, key=lambda key: self._heard[key].asked)]
 
     def confirms(self, experiment: str, revision: str) -> bool:
-        """Whether this is the revision now. Only this starts polls, so idle clients make none."""
+        """Whether `revision` is current. Polls start only here, so an idle client makes none."""
         heard = self._heard.get(experiment)
         if heard is None or heard.revision != revision:
             return False

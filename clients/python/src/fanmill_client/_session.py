@@ -47,7 +47,7 @@ class Session:
             self._log,
             size=options.queue_size,
             background=background,
-            # Once more on delivery, for the answers that the service gave until then.
+            # Join the ids again on delivery, to cover the answers that came in the meantime.
             on_joined=memory.join,
         )
         self.chooser = Chooser(transport, self._outbox, memory, self._log, strict=options.strict)
@@ -86,7 +86,7 @@ class Session:
         idempotency_key: object,
         at: object,
     ) -> bool:
-        """True if the caller must now deliver it."""
+        """Queue a reward. True if the caller must now deliver it, with `deliver_now`."""
 
         def build() -> Reward:
             key = uuid4() if idempotency_key is None else idempotency_key
@@ -114,7 +114,7 @@ class Session:
             deadline = time.monotonic() + max(self._options.timeout, SYNCHRONOUS_SECONDS)
             self._raise_if_strict(drained=self._outbox.drain(deadline, insist=False))
         else:
-            # The app never asked to wait, so this takes no longer than `choose` may.
+            # The app never asked to wait, so delivery takes no longer than `choose` may.
             self._outbox.drain(time.monotonic() + self._options.timeout, insist=False)
 
     def alias(self, unit: object, alias: object, deadline: float) -> None:
@@ -206,7 +206,7 @@ class _Process:
     """Delivers for every client of this process: as it ends, and where no thread can."""
 
     def __init__(self) -> None:
-        # Each with its client's timeout.
+        # Each outbox, with its client's timeout.
         self.outboxes: weakref.WeakKeyDictionary[Outbox, float] = weakref.WeakKeyDictionary()
         self.has_ended = False
         self._kept: set[Outbox] = set()
@@ -214,7 +214,7 @@ class _Process:
         at_exit(self._end, seconds=FLUSH_SECONDS, needed=self._waiting)
 
     def keep(self, outbox: Outbox) -> None:
-        """An outbox with work to do must outlive its client. Elsewhere its thread sees to that."""
+        """Keep an outbox with items alive after its client, where no thread holds on to it."""
         self._kept = {outbox, *filter(len, self._kept)}
 
     def say_once(self, why: str) -> None:
@@ -236,7 +236,7 @@ class _Process:
         return [outbox for outbox in alive if outbox is not None and len(outbox)]
 
     def _end(self) -> None:
-        """One allowance of time serves all the clients."""
+        """Flush every outbox as the process ends. They share one allowance of time."""
         self.has_ended = True
         deadline = time.monotonic() + FLUSH_SECONDS
         waiting = self._waiting()

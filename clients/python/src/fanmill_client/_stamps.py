@@ -11,9 +11,9 @@ class Reward(NamedTuple):
     name: str
     unit: str
     body: bytes
-    # By the monotonic clock, which nobody can set.
+    # When the app reported the reward, by the monotonic clock, which nobody can set.
     called_at: float
-    # In Unix seconds, if the caller said when it happened.
+    # In Unix seconds, if the caller said when the event happened.
     at: float | None
 
 
@@ -22,7 +22,7 @@ def of_this_moment(name: str, unit: str, body: bytes, at: float | None) -> Rewar
 
 
 def stamped(rewards: Iterable[Reward]) -> Iterator[bytes]:
-    """Their bodies for an attempt that starts now.
+    """The rewards' bodies with their times, for an attempt that starts now.
 
     The service goes by `sent_at` less `at`, so an error in the wall clock cancels out. A time
     that the caller gave did not come from this clock, and is not corrected.

@@ -34,7 +34,7 @@ _BROKEN = (httpcore.NetworkError, httpcore.ProtocolError, OSError)
 
 
 class Requester(Protocol):
-    """What a client needs of its transport."""
+    """The methods that a client needs of its transport. A fake client supplies its own."""
 
     def post(
         self, path: str, body: bytes, deadline: float, max_bytes: int = MAX_ANSWER_BYTES
@@ -105,10 +105,10 @@ class Transport:
         repeatable: bool,
         if_match: str | None = None,
     ) -> Answer:
-        """A 2xx answer.
+        """Send a request, and give its answer if that is a 2xx.
 
         A server may close an idle connection just as it is used again. A `repeatable` request is
-        then sent once more; any other takes a new connection from the start.
+        then sent once more; any other request takes a new connection from the start.
         """
         request = self._build(method, path, body)
         if if_match is not None:

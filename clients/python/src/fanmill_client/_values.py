@@ -48,7 +48,7 @@ class ChoiceRequest(Struct, frozen=True):
 class Stats(Struct, frozen=True, kw_only=True):
     """A client's counts in this process.
 
-    `fallbacks` and `cached` are of choices, and the others of rewards and aliases.
+    `fallbacks` and `cached` count choices. The other fields count rewards and aliases.
     """
 
     fallbacks: int

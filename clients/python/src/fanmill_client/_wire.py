@@ -19,7 +19,7 @@ from msgspec import Struct
 from fanmill_client._errors import FanmillError, FieldError, Invalid, error_for
 from fanmill_client._transport import bad_answer, decode
 
-# Well inside the service's 1,000 items and 1 MiB.
+# A batch stays well inside the service's limits of 1,000 items and 1 MiB.
 BATCH_ITEMS = 500
 _BATCH_BYTES = 256 * 1024
 _KEY = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]*")

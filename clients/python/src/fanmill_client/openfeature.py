@@ -43,8 +43,8 @@ class _Evaluation(msgspec.Struct):
 class FanmillProvider(AbstractProvider):
     """Flags are experiments, the targeting key is the unit, and `track` sends a reward by event.
 
-    It works through `client`, and so has its deadline, fallbacks and queue. Without one it makes
-    its own, from `FANMILL_URL` and `FANMILL_CLIENT_KEY`.
+    The provider works through `client`, and so has its deadline, fallbacks and queue. Without a
+    client it makes its own, from `FANMILL_URL` and `FANMILL_CLIENT_KEY`.
     """
 
     def __init__(self, client: Client | None = None) -> None:
@@ -73,8 +73,8 @@ class FanmillProvider(AbstractProvider):
     ) -> None:
         """The details' `value` is the reward's, and their attribute `idempotency_key` its key.
 
-        An attribute `at` says when it happened, if it is a datetime. Any other may be meant for
-        another provider.
+        An attribute `at` says when the event happened, if it is a datetime. An `at` of any other
+        type is ignored, since it may be meant for another provider.
         """
         unit = evaluation_context.targeting_key if evaluation_context else None
         details = tracking_event_details or TrackingEventDetails()
@@ -225,7 +225,7 @@ def _as_choice(key: str, unit: str, found: _Evaluation) -> Choice:
 
 
 def _scalars(attributes: Mapping[str, object]) -> dict[str, Any]:
-    """A context serves other providers too, so what cannot be an attribute is no mistake."""
+    """The context's values that can be attributes. The rest may be for other providers."""
     kept = {}
     for pair in attributes.items():
         with suppress(Invalid):

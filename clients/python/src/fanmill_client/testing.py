@@ -23,7 +23,7 @@ _Why = Literal["not_started", "holdout", "audience", "layer", "traffic", "ended"
 
 
 class SentChoose(Struct, frozen=True, kw_only=True):
-    """One question that a fake client was asked."""
+    """One call of `choose`, or one item of `choose_many`."""
 
     experiment: str
     unit: str
@@ -148,7 +148,7 @@ class _PretendService:
 
 class _Fake(BaseClient):
     def __init__(self, arms: Mapping[str, str] | None = None, *, strict: bool = False) -> None:
-        """`arms` gives the arm that everyone gets, by experiment. Any other falls back."""
+        """`arms` gives the arm that everyone gets, by experiment. Other experiments fall back."""
         service = self._service = _PretendService()
         options = Options(timeout=60, strict=strict, synchronous=True, queue_size=100_000)
         self._attach(lambda: service, options)
@@ -166,7 +166,7 @@ class _Fake(BaseClient):
     ) -> None:
         """From now on give this arm to everyone or, with `unit`, to that unit and its aliases.
 
-        With `why`, they are `not_enrolled` for that cause, so `arm` should be the control.
+        With `why`, those units are `not_enrolled` for that cause, so `arm` should be the control.
         """
         if why is not None and why not in get_args(_Why):
             raise _wire.invalid(f"`why` must be one of {', '.join(get_args(_Why))}, not {why!r}")
