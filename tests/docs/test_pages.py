@@ -13,6 +13,7 @@ from fanmill.domain import audit
 ROOT = Path(__file__).parents[2]
 PAGES = [
     ROOT / "README.md",
+    ROOT / "CHANGELOG.md",
     *sorted(ROOT.glob("docs/*.md")),
     *sorted(ROOT.glob("clients/*/README.md")),
     *sorted(ROOT.glob("examples/*/README.md")),

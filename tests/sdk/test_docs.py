@@ -8,7 +8,7 @@ from testbed.api import ADMIN_KEY, CLIENT_KEY
 DOCS = Path(__file__).parents[2] / "docs"
 
 
-@pytest.mark.parametrize("page", ["sdk.md", "openfeature.md"])
+@pytest.mark.parametrize("page", ["python.md", "openfeature.md"])
 def test_the_manuals_examples_run(server, monkeypatch, caplog, page):
     monkeypatch.setenv("FANMILL_URL", server.url)
     monkeypatch.setenv("FANMILL_CLIENT_KEY", CLIENT_KEY)

@@ -1,0 +1,72 @@
+"""Regenerates the tables of docs/api.md from the OpenAPI document.
+
+Run it as `python -m tests.docs.reference`. A table stands between `<!-- generated: NAME -->` and
+`<!-- end -->`, where NAME is `routes`, `errors` or the name of a schema.
+"""
+
+import json
+import re
+from pathlib import Path
+
+from flask import Flask
+
+from fanmill.web import decisions, experiments, health, ofrep, operations
+from fanmill.web.operations.openapi import specification
+
+PAGE = Path(__file__).parents[2] / "docs" / "api.md"
+BLOCK = re.compile(r"(<!-- generated: (\w+) -->\n).*?(<!-- end -->)", re.S)
+
+
+def regenerated(page, document):
+    return BLOCK.sub(lambda found: f"{found[1]}{table(found[2], document)}{found[3]}", page)
+
+
+def table(name, document):
+    components = document["components"]
+    if name == "routes":
+        head, rows = ("Route", "What it does"), routes(document["paths"])
+    elif name == "errors":
+        head = "Status", "When"
+        rows = [(status, one["description"]) for status, one in components["responses"].items()]
+    else:
+        head, rows = ("Field", "Meaning"), fields(components["schemas"][name])
+    lines = ["| " + " | ".join(cell.replace("|", r"\|") for cell in row) + " |" for row in rows]
+    return "\n".join([f"| {' | '.join(head)} |", "|---|---|", *lines, ""])
+
+
+def routes(paths):
+    return [
+        (f"`{method.upper()} {path.replace('/admin/experiments/{key}/', '…/')}`", one["summary"])
+        for path, operations in paths.items()
+        for method, one in operations.items()
+    ]
+
+
+def fields(schema):
+    """A row for each described field, and a first one for those whose names say it all."""
+    properties = schema["properties"]
+    plain = [f"`{name}`" for name, field in properties.items() if "description" not in field]
+    rows = [(", ".join(plain), "As named.")] if plain else []
+    return rows + [
+        (f"`{name}`", field["description"] + default(field))
+        for name, field in properties.items()
+        if "description" in field
+    ]
+
+
+def default(field):
+    """Empty defaults go without saying, and an object's are in its own fields."""
+    value = field.get("default")
+    return f" Default: `{json.dumps(value)}`." if value and not isinstance(value, dict) else ""
+
+
+def main():
+    # The routes are all that the document is made from, so no database is needed.
+    app = Flask(__name__)
+    for module in (decisions, ofrep, experiments, operations, health):
+        app.register_blueprint(module.blueprint)
+    PAGE.write_text(regenerated(PAGE.read_text("utf-8"), specification(app)), "utf-8")
+
+
+if __name__ == "__main__":
+    main()
