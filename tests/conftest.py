@@ -18,7 +18,7 @@ from hypothesis import settings
 from sqlalchemy import make_url
 from werkzeug.routing import Rule
 
-from fanmill.app.management import starting
+from fanmill.app.management import registration
 from fanmill.app.service import Service
 from fanmill.app.settings import Settings
 from testbed.api import ADMIN_KEY, CLIENT_KEY, FakeClock, LocalApi
@@ -145,7 +145,7 @@ def open_api():
     clock, salts = FakeClock(), itertools.count()
     with ExitStack() as stack:
         # Which unit gets which arm is then the same in every run.
-        stack.enter_context(patch.object(starting, "new_salt", lambda: f"salt-{next(salts)}"))
+        stack.enter_context(patch.object(registration, "new_salt", lambda: f"salt-{next(salts)}"))
 
         def opened(database_url, *, clock=clock, **fields):
             keys = {"admin_key": ADMIN_KEY, "client_key": CLIENT_KEY}

@@ -13,7 +13,7 @@ sys.path.insert(0, str(Path(__file__).parents[2]))
 
 from fanmill.app.decisions.choose import choose_many
 from fanmill.app.decisions.requests import ChooseRequest
-from fanmill.app.management import starting
+from fanmill.app.management import registration
 from fanmill.app.service import Service
 from fanmill.app.settings import Settings
 from testbed.api import ADMIN_KEY, FakeClock, LocalApi
@@ -39,7 +39,7 @@ def visit(api, units, random):
 
 def one_run(seed):
     random = np.random.default_rng(seed)
-    salts = patch.object(starting, "new_salt", lambda: random.bytes(8).hex())
+    salts = patch.object(registration, "new_salt", lambda: random.bytes(8).hex())
     with tempfile.TemporaryDirectory() as folder, salts:
         settings = Settings(database_url=migrated(f"sqlite:///{folder}/db"), admin_key=ADMIN_KEY)
         with closing(Service(settings, clock=FakeClock())) as service:

@@ -5,7 +5,7 @@ from contextlib import closing, suppress
 
 import pytest
 
-from fanmill.app.management import starting
+from fanmill.app.management import registration
 from fanmill.app.service import Service
 from fanmill.app.settings import Settings
 from fanmill.storage.sql import tables
@@ -70,7 +70,7 @@ def _local_api(sqlite_template, tmp_path_factory):
 def service(_local_api, stub, monkeypatch):
     """The real service, empty, behind `stub`. Its one worker knows of every change at once."""
     api, salts = _local_api, itertools.count()
-    monkeypatch.setattr(starting, "new_salt", lambda: f"salt-{next(salts)}")
+    monkeypatch.setattr(registration, "new_salt", lambda: f"salt-{next(salts)}")
     stub.behaviour = relays_to(api)
     yield api
     for experiment in api.call("GET", "/admin/experiments")["experiments"]:

@@ -40,7 +40,7 @@ WRONG_VALUES = [
     (NEW, SPEC | {"key": "-a"}, "starting with a letter or digit"),
     (NEW, SPEC | {"arms": ["a"]}, "`arms`"),
     (NEW, SPEC | {"arms": [str(number) for number in range(101)]}, "100"),
-    (NEW, SPEC | {"arms": ["a", {"key": "a"}]}, "`a` 2 times"),
+    (NEW, SPEC | {"arms": ["a", {"key": "a"}]}, "`arms[1].key`: `a` is listed already"),
     (NEW, SPEC | {"arms": ["a", "b/c"]}, "`arms[1]`"),
     (NEW, SPEC | {"arms": ["a", ".."]}, "not only dots"),
     (NEW, SPEC | {"arms": ["a", "b\n"]}, "printable"),

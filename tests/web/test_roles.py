@@ -24,7 +24,7 @@ def allowed(method, path):
         method == "DELETE" and path in ("/admin/units", "/admin/set-aside-rewards")
     ):
         return {"admin"}
-    if method == "GET" or path in ("/admin/plan", "/sign-out"):
+    if method == "GET" or path in ("/admin/plan", "/sign-out") or path.endswith("/dry-run"):
         return {"viewer", "editor", "admin"}
     return {"editor", "admin"}
 

@@ -22,6 +22,8 @@ SAMPLES = {
     "evaluate_flags": CONTEXT,
     "list_experiments": {"drafts": "true"},
     "create_experiment": {"key": "KEY", "arms": ["a", "b"]},
+    "apply_spec": {"key": "KEY", "arms": ["a", "b"]},
+    "rehearse_spec": {"key": "KEY", "arms": ["a", "b"]},
     "change_experiment": {"traffic": 0.5},
     "conclude": {"winner": "a"},
     "restart_experiment": {"run": 1},
@@ -99,7 +101,7 @@ def test_no_route_of_the_api_shows_or_touches_another_experiment(company):
     for name, method, path in declared:
 
         def ask(key, name=name, method=method, path=path):
-            place = "json" if method in ("POST", "PATCH") else "params"
+            place = "json" if method in ("POST", "PUT", "PATCH") else "params"
             sent = {place: filled(SAMPLES[name], key)}
             answer = scoped.http.request(method, path.replace("KEY", key), **sent)
             return answer.status_code, answer.text

@@ -65,7 +65,38 @@ def _without_early_steering(fields: dict[str, Any]) -> dict[str, Any]:
     return fields | {"steer_early": False}
 
 
-DEFINITION = Format("definition", msgspec.json, (_without_early_steering,))
+def _with_spec(fields: dict[str, Any]) -> dict[str, Any]:
+    """Version 2 kept no spec. Take the shortest that gives the definition under its defaults."""
+
+    def written(table: dict[str, Any], **defaults: Any) -> dict[str, Any]:
+        empty: tuple[object, ...] = (None, "", [], {})
+        return {
+            name: value
+            for name, value in table.items()
+            if (value != defaults[name] if name in defaults else value not in empty)
+        }
+
+    def metric(table: dict[str, Any], **inherited: Any) -> dict[str, Any]:
+        implied = {
+            "binary": {"default": 0, "aggregation": "first"},
+            "numeric": {"default": 0, "aggregation": "sum"},
+        }.get(table.get("type", ""), {"default": msgspec.UNSET})
+        return written(table, type="binary", goal="maximize", **implied, **inherited)
+
+    reward, policy = fields["reward"], fields["policy"]
+    waits = {name: reward.get(name, 0) for name in ("window_seconds", "grace_seconds")}
+    may_steer = reward.get("type") != "sub_gaussian" and policy.get("rule") != "phased"
+    tables = {
+        "reward": metric(reward, event=fields["key"], window_seconds=3600, grace_seconds=0),
+        "metrics": [metric(one, key=one["event"], **waits) for one in fields["metrics"]],
+        "policy": written(policy, rule="anytime"),
+        "stop": written(fields["stop"], sign_off=False),
+    }
+    spec = written(fields | tables, delta=0.05, traffic=1, steer_early=may_steer)
+    return fields | {"spec": spec}
+
+
+DEFINITION = Format("definition", msgspec.json, (_without_early_steering, _with_spec))
 ALLOCATION = Format("allocation", msgspec.json, (_with_lifts_by_magnitude,))
 FINDINGS = Format("findings", msgspec.json, (_with_lifts_by_magnitude,))
 HISTORY_POINT = Format("history", msgspec.json, (_with_lifts_by_magnitude,))

@@ -1,10 +1,20 @@
 """All that the statistics need to know of an experiment, apart from its arms."""
 
+from typing import Annotated
+
+from msgspec import UNSET, Meta
+
+from fanmill.domain.declarations import FixedBecause, Sticky, Written
 from fanmill.domain.errors import Invalid
-from fanmill.domain.metrics import REWARD, ExtraMetric, Metric
+from fanmill.domain.metrics import REWARD, ExtraMetric, ExtraMetricSpec, Metric, MetricSpec
 from fanmill.domain.stop import StopRules
 from fanmill.domain.values import Strict
-from fanmill.policies import AnyPolicy
+from fanmill.policies import DEFAULT_POLICY, AnyPolicy
+
+MAX_METRICS = 10
+
+Metrics = Annotated[tuple[ExtraMetricSpec, ...], Meta(max_length=MAX_METRICS)]
+Delta = Annotated[float, Meta(ge=1e-12, le=0.5)]
 
 
 def why_not_steer_early(policy: AnyPolicy, reward: Metric) -> str | None:
@@ -21,18 +31,41 @@ def check_numeric_policy(policy: AnyPolicy) -> None:
 
 
 class Design(Strict, frozen=True, kw_only=True):
-    policy: AnyPolicy
-    reward: Metric
-    metrics: tuple[ExtraMetric, ...] = ()
-    delta: float = 0.05
+    policy: Annotated[
+        AnyPolicy,
+        Written(default=DEFAULT_POLICY),
+        FixedBecause("the guarantee holds only for a policy chosen before any data is seen"),
+    ]
+    """How traffic is split among the arms. A `fixed` policy's `weights` may change."""
+    reward: Annotated[
+        Metric,
+        Written(MetricSpec, default=MetricSpec()),
+        FixedBecause("the evidence so far measures the present definition"),
+    ]
+    """The metric that decides the experiment."""
+    metrics: Annotated[
+        tuple[ExtraMetric, ...],
+        Written(Metrics),
+        FixedBecause("they share the error rate, and earlier decisions have no outcome on them"),
+    ] = ()
+    """Further metrics, which are reported beside the reward and may be guardrails."""
+    delta: Annotated[
+        float,
+        Written(Delta),
+        FixedBecause("the error rate holds only if it is set before any data is seen"),
+    ] = 0.05
+    """The error rate that you accept: 0.05 for 95% confidence."""
     stop: StopRules = StopRules()
-    steer_early: bool = False
+    """The rules that end the experiment, or delay its end."""
+    steer_early: Annotated[bool, Written(default=UNSET), Sticky()] = False
+    """Whether to hold back an arm that looks worse while windows are still open. It is on unless
+    the policy or the reward rules it out."""
 
     def __post_init__(self) -> None:
         if self.reward.type == "numeric":
             check_numeric_policy(self.policy)
         if self.steer_early and (reason := why_not_steer_early(self.policy, self.reward)):
-            raise Invalid(f"`steer_early` cannot be set, because {reason}. Leave it out.")
+            raise Invalid.at("steer_early", f"cannot be set, because {reason}. Leave it out.")
 
     def metric(self, number: int) -> Metric:
         return self.reward if number == REWARD else self.metrics[number - 1]

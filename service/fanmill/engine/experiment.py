@@ -3,37 +3,92 @@
 from datetime import datetime
 from functools import cached_property
 from hashlib import sha256
+from typing import Annotated, Any
 
-from msgspec import Struct, field, json
+from msgspec import Meta, Struct, field, json
 
 from fanmill.domain.allocation import AllocationState, State
-from fanmill.domain.arms import Arm
+from fanmill.domain.arms import Arm, ArmKey
+from fanmill.domain.declarations import FixedBecause, Sticky, Written
 from fanmill.domain.errors import Invalid
 from fanmill.domain.layers import Layer, Part
 from fanmill.domain.stop import StopRules
-from fanmill.domain.values import Millis
-from fanmill.engine.audience import Audience, Rules
+from fanmill.domain.values import MAX_ARMS, NO_NUL_PATTERN, Identifier, Key, Millis, Moment, Share
+from fanmill.engine.audience import LONGEST_NAME, Audience, Rules
 from fanmill.engine.design import Design
 from fanmill.policies import Fixed
 
+# An experiment as its owners wrote it: plain JSON, with no default filled in.
+Spec = dict[str, Any]
 
-class Definition(Design, frozen=True, kw_only=True, dict=True):
-    """What its owners decided, with every default filled in. `arms` holds all ever entered."""
+Prose = Annotated[str, Meta(max_length=10_000, pattern=NO_NUL_PATTERN)]
+Arms = Annotated[tuple[Arm | ArmKey, ...], Meta(min_length=2, max_length=MAX_ARMS)]
+Segment = Annotated[str, Meta(min_length=1, max_length=LONGEST_NAME, pattern=NO_NUL_PATTERN)]
+Segments = Annotated[tuple[Segment, ...], Meta(max_length=3)]
+Overrides = Annotated[dict[Identifier, ArmKey | None], Meta(max_length=1000)]
+Tag = Annotated[str, Meta(min_length=1, max_length=50, pattern=NO_NUL_PATTERN)]
+Tags = Annotated[tuple[Tag, ...], Meta(max_length=20)]
 
-    key: str
-    description: str
-    arms: tuple[Arm, ...]
-    segments: tuple[str, ...]
-    traffic: float
-    # An arm's key, by unit.
-    overrides: dict[str, str] = field(default_factory=dict)
-    start_at: datetime | None = None
-    holdout: str | None = None
+
+class Definition(Design, frozen=True, dict=True):
+    """What an experiment's owners decided, with every default filled in.
+
+    This is the one declaration of each field. The API's bodies, its answer and the rules for
+    changing an experiment are all made from it.
+    """
+
+    key: Annotated[
+        str,
+        Written(Key),
+        FixedBecause("applications know the experiment by it", "Create a new experiment instead."),
+    ]
+    """The name by which apps ask for the experiment."""
+    arms: Annotated[
+        tuple[Arm, ...],
+        Written(Arms),
+        FixedBecause(
+            "a PATCH keeps their keys and their order",
+            "Add one with POST …/arms, and remove one with DELETE …/arms/{arm}.",
+        ),
+    ]
+    """The variants, each a key or a `key` with a `payload`. The first is the control. An answer
+    lists every arm that was ever entered."""
+    description: Annotated[str, Written(Prose)] = ""
+    """What is being tested."""
+    segments: Annotated[
+        tuple[str, ...],
+        Written(Segments),
+        FixedBecause("earlier decisions were not broken down by them"),
+    ] = ()
+    """The attributes by which the report can be broken down."""
+    traffic: Annotated[float, Written(Share)] = 1.0
+    """The share of units that take part."""
+    overrides: Annotated[dict[str, str], Written(Overrides)] = field(default_factory=dict)
+    """An arm's key, by unit. These units always get that arm, and are not counted."""
+    start_at: Annotated[datetime | None, Written(Moment | None)] = None
+    """When enrolment begins, in RFC 3339 or Unix seconds. It may change until it has come."""
+    holdout: Annotated[
+        str | None,
+        Written(Key | None),
+        FixedBecause("units that it would hold out have already been served"),
+    ] = None
+    """The key of the holdout whose control is kept out of this experiment."""
     audience: Rules | None = None
-    layer: Layer | None = None
-    tags: tuple[str, ...] = ()
-    hypothesis: str = ""
-    learning: str = ""
+    """The attributes that a unit must have to take part."""
+    layer: Annotated[
+        Layer | None,
+        FixedBecause(
+            "its units were drawn from its present part",
+            "Lower `traffic` for fewer, or restart the experiment with it.",
+        ),
+    ] = None
+    """The experiment's part of a layer. Experiments in one layer never share a unit."""
+    tags: Annotated[tuple[str, ...], Written(Tags)] = ()
+    """Labels by which lists can be filtered."""
+    hypothesis: Annotated[str, Written(Prose)] = ""
+    """What you expect to happen, and why."""
+    learning: Annotated[str, Written(Prose), Sticky()] = ""
+    """What the result taught you. A restart or a clone begins without it."""
 
     @cached_property
     def audience_tests(self) -> Audience | None:
@@ -53,7 +108,7 @@ class Definition(Design, frozen=True, kw_only=True, dict=True):
 
     @cached_property
     def attribute_names(self) -> set[str]:
-        """All that it reads of a unit's attributes."""
+        """The names of the attributes that the experiment reads."""
         covariates = (one for m in (self.reward, *self.metrics) for one in m.covariates or ())
         tested = self.audience_tests.names if self.audience_tests else ()
         return {*self.segments, *tested, *(one.attribute for one in covariates if one.attribute)}
@@ -64,12 +119,16 @@ class Definition(Design, frozen=True, kw_only=True, dict=True):
         notes = self.key, self.description, self.hypothesis, self.learning
         return " ".join((*notes, *self.tags, *(arm.key for arm in self.arms))).casefold()
 
+    @property
+    def arms_in_words(self) -> str:
+        return ", ".join(f"`{arm.key}`" for arm in self.arms)
+
     def checked(self) -> "Definition":
-        """Raises Invalid where its overrides or its audience make no sense."""
+        """Raises Invalid if the overrides or the audience make no sense."""
         for unit, arm in self.overrides.items():
             if self.position(arm) is None:
-                keys = ", ".join(f"`{one.key}`" for one in self.arms)
-                raise Invalid(f"`overrides.{unit}`: expected one of the arms, {keys}.")
+                words = f"expected one of the arms, {self.arms_in_words}."
+                raise Invalid.at(f"overrides.{unit}", words)
         _ = self.audience_tests
         return self
 
@@ -78,18 +137,19 @@ class Definition(Design, frozen=True, kw_only=True, dict=True):
 
 
 class Experiment(Struct, frozen=True, kw_only=True, dict=True):
-    """All that a worker needs in order to serve it."""
+    """All that a worker needs in order to serve an experiment."""
 
     id: int
     salt: str
     state: State
     created_at: Millis
-    # When it began or will begin to enrol. A draft's means nothing.
+    # When enrolment began or will begin. For a draft, this means nothing.
     started_at: Millis = 0
     ended_at: Millis | None = None
     layer_part: Part = ()
     run: int = 1
     definition: Definition
+    spec: Spec = field(default_factory=dict)
     allocation: AllocationState
 
     @property
@@ -102,7 +162,7 @@ class Experiment(Struct, frozen=True, kw_only=True, dict=True):
 
     @cached_property
     def revision(self) -> str:
-        """It changes whenever a unit that has a decision may get another answer than before."""
+        """A digest that changes whenever an enrolled unit may get another answer than before."""
         out = [arm.key for arm in self.allocation.arms if arm.state != "active"]
         facts = self.id, self.created_at, self.state, out, self.definition.overrides
         return sha256(json.encode(facts)).hexdigest()[:12]
@@ -117,7 +177,7 @@ class Experiment(Struct, frozen=True, kw_only=True, dict=True):
 
 
 class UnreadableExperiment(Struct, frozen=True, kw_only=True):
-    """One that this release cannot read, such as a newer node's. `cause` says what is wrong."""
+    """An experiment that this release cannot read, such as a newer node's. `cause` says why."""
 
     id: int
     key: str

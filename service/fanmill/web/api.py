@@ -32,14 +32,16 @@ class Endpoint(Struct, frozen=True, kw_only=True):
     role: Role | None
     body: Any = None
     optional_body: bool = False
+    # Whether the view gets the body as plain JSON, once that has been checked against `body`.
+    as_written: bool = False
     query: Any = None
     answer: Any = None
     # A media type that the answer may have in place of JSON.
     also_as: str | None = None
     status: int = 200
-    # Whether it heeds `If-Match`, and gives an `ETag` with its answer.
+    # Whether the route heeds `If-Match`, and gives an `ETag` with its answer.
     versioned: bool = False
-    # Whether it reaches every experiment, and so is closed to scoped keys. An admin's all do.
+    # Whether the route reaches every experiment, which closes it to scoped keys.
     whole: bool = False
 
 
@@ -61,7 +63,9 @@ def endpoint(
             if declared.body is not None:
                 # Where every field is optional, no body at all is as good as an empty one.
                 empty = b"{}" if declared.optional_body else b""
-                arguments["body"] = parse(read_body(asked) or empty, declared.body)
+                sent = read_body(asked) or empty
+                checked = parse(sent, declared.body)
+                arguments["body"] = parse(sent, dict) if declared.as_written else checked
             if declared.query is not None:
                 query = {k: v for k, v in asked.args.items() if (k, role) != ("key", "browser")}
                 arguments["query"] = convert(query, declared.query, from_text=True)

@@ -7,8 +7,9 @@ from typing import Any
 from flask import Blueprint, Response, request
 
 from fanmill.app.call import Call
-from fanmill.app.management import lifecycle, restart
-from fanmill.app.management.specs import Change, ExperimentSpec, NewArm, Restart, Verdict
+from fanmill.app.management import changes, lifecycle, restart
+from fanmill.app.management.apply import Applied, apply
+from fanmill.app.management.specs import Change, ExperimentSpec, NewArm, Restart, Winner
 from fanmill.app.management.versions import Conditional, version_of
 from fanmill.app.reanalysis import requests
 from fanmill.app.reanalysis.questions import Reanalysis, ReanalysisList, ReanalysisRequest
@@ -20,7 +21,7 @@ from fanmill.app.reports.report import Page
 from fanmill.domain.access import Role
 from fanmill.domain.arms import ArmKey
 from fanmill.domain.values import Input
-from fanmill.engine.experiment import Experiment
+from fanmill.engine.experiment import Experiment, Spec
 from fanmill.lab.plan import Plan, PlanRequest, plan
 from fanmill.web.api import download, endpoint, respond
 
@@ -58,6 +59,16 @@ class StatusQuery(Input, frozen=True):
     segment: str | None = None
 
 
+class ApplyQuery(Input, frozen=True):
+    remove_arms: bool = False
+    """Whether to remove, for good, the active arms that the spec leaves out."""
+
+
+applies = partial(
+    endpoint, blueprint, body=ExperimentSpec, as_written=True, query=ApplyQuery, answer=Applied
+)
+
+
 @reads("/experiments", query=ExperimentQuery, answer=ExperimentList, also_as="text/csv")
 def list_experiments(call: Call, query: ExperimentQuery) -> ExperimentList | Response:
     """List the experiments, oldest first, or give their results as CSV."""
@@ -72,8 +83,8 @@ def list_layers(call: Call) -> LayerList:
     return listing.list_layers(call)
 
 
-@versioned("POST", "/experiments", body=ExperimentSpec, status=201)
-def create_experiment(call: Call, body: ExperimentSpec) -> Experiment:
+@versioned("POST", "/experiments", body=ExperimentSpec, as_written=True, status=201)
+def create_experiment(call: Call, body: Spec) -> Experiment:
     """Create an experiment. It runs at once, unless it is a `draft` or has a `start_at`."""
     return lifecycle.create(call, body)
 
@@ -84,10 +95,22 @@ def get_experiment(call: Call, key: str) -> Experiment:
     return call.service.database.run(lambda connection: call.stored(connection, key))
 
 
-@versioned("PATCH", "/experiments/<key>", body=Change)
-def change_experiment(call: Call, key: str, body: Change) -> Experiment:
+@versioned("PATCH", "/experiments/<key>", body=Change, as_written=True)
+def change_experiment(call: Call, key: str, body: Spec) -> Experiment:
     """Change what may change while it runs, or anything in a draft."""
-    return lifecycle.change(call, key, body)
+    return changes.patch(call, key, body)
+
+
+@applies("PUT", "/experiments/<key>", role="editor")
+def apply_spec(call: Call, key: str, body: Spec, query: ApplyQuery) -> Applied:
+    """Create an experiment, or bring it in line with a whole spec, as `fanmill apply` does."""
+    return apply(call, key, body, remove_arms=query.remove_arms, dry_run=False)
+
+
+@applies("POST", "/experiments/<key>/dry-run", role="viewer")
+def rehearse_spec(call: Call, key: str, body: Spec, query: ApplyQuery) -> Applied:
+    """Say what a PUT of this spec would do. Nothing is stored."""
+    return apply(call, key, body, remove_arms=query.remove_arms, dry_run=True)
 
 
 @versioned("DELETE", "/experiments/<key>", answer=None, status=204)
@@ -114,8 +137,8 @@ def resume(call: Call, key: str) -> Experiment:
     return lifecycle.resume(call, key)
 
 
-@versioned("POST", "/experiments/<key>/conclude", body=Verdict)
-def conclude(call: Call, key: str, body: Verdict) -> Experiment:
+@versioned("POST", "/experiments/<key>/conclude", body=Winner)
+def conclude(call: Call, key: str, body: Winner) -> Experiment:
     """Name the winner, accept a proposal or overrule one. On the control, it is the kill switch."""
     return lifecycle.conclude(call, key, body.winner, note=body.note)
 
@@ -126,8 +149,8 @@ def archive(call: Call, key: str) -> Experiment:
     return lifecycle.archive(call, key)
 
 
-@versioned("POST", "/experiments/<key>/restart", body=Restart)
-def restart_experiment(call: Call, key: str, body: Restart) -> Experiment:
+@versioned("POST", "/experiments/<key>/restart", body=Restart, as_written=True)
+def restart_experiment(call: Call, key: str, body: Spec) -> Experiment:
     """Archive this run as `KEY.run-N`, and begin the next under the same key with no evidence."""
     return restart.restart(call, key, body)
 
@@ -135,13 +158,13 @@ def restart_experiment(call: Call, key: str, body: Restart) -> Experiment:
 @versioned("POST", "/experiments/<key>/arms", body=NewArm | ArmKey, status=201)
 def add_arm(call: Call, key: str, body: NewArm | str) -> Experiment:
     """Add an arm. No known unit moves."""
-    return lifecycle.add_arm(call, key, NewArm(body) if isinstance(body, str) else body)
+    return changes.add_arm(call, key, NewArm(body) if isinstance(body, str) else body)
 
 
 @versioned("DELETE", "/experiments/<key>/arms/<arm>")
 def remove_arm(call: Call, key: str, arm: str) -> Experiment:
     """Remove an arm. Only its own units move."""
-    return lifecycle.remove_arm(call, key, arm)
+    return changes.remove_arm(call, key, arm)
 
 
 @reads("/experiments/<key>/status", query=StatusQuery, answer=Report)

@@ -3,16 +3,15 @@
 import pytest
 from msgspec import structs
 
-from fanmill.app.management.fields import CHANGEABLE, FIXED, WHY_FIXED
-from fanmill.app.management.specs import Change, ExperimentSpec, StopChange
+from fanmill.app.management.specs import FIELDS, FIXED, Change, ExperimentSpec
 from fanmill.app.reports.answers import ExperimentView
-from fanmill.domain.stop import StopRules
 from fanmill.engine.experiment import Definition
 from fanmill_client._keywords import Create, Update
 from fanmill_client.results import Experiment
 from tests.support.command import fanmill
 from tests.web.dashboard.visitor import Visitor
 
+CHANGEABLE = [field for field in FIELDS if field not in FIXED]
 # For each field that may change: another value, as the API gives it and as TOML writes it.
 CHANGED = {
     "description": ("Another", '"Another"'),
@@ -55,16 +54,16 @@ def holds(shown, value):
     return shown == (shown | value if isinstance(value, dict) else value)
 
 
-def test_the_table_has_every_field_of_every_struct():
-    assert names(ExperimentView) == set(WHY_FIXED) == names(Change) - {"weights"}
-    assert names(ExperimentSpec) - {"draft"} == names(Definition) <= set(WHY_FIXED)
-    assert names(StopChange) == names(StopRules)
+def test_each_field_is_either_tried_as_a_change_or_refused():
+    assert (set(CHANGEABLE), set(FIXED)) == (set(CHANGED), set(REFUSED))
+    assert names(ExperimentView) == {*CHANGEABLE, *FIXED} == names(Change) - {"weights"}
+    assert names(ExperimentSpec) - {"draft"} == names(Definition)
 
 
 def test_the_sdk_can_set_and_read_every_field():
     assert {"key", "arms", *Create.__annotations__} == names(ExperimentSpec)
     assert set(Update.__annotations__) >= set(CHANGEABLE)
-    assert names(Experiment) >= set(WHY_FIXED)
+    assert names(Experiment) >= names(ExperimentView)
 
 
 @pytest.mark.parametrize("field", CHANGEABLE)
@@ -104,4 +103,4 @@ def test_a_patch_of_a_fixed_field_is_refused_with_the_reason(quick_api, field):
     answer = quick_api.http.patch("/admin/experiments/test", json={field: REFUSED[field]})
 
     assert answer.status_code == 409
-    assert WHY_FIXED[field] in answer.json()["detail"]
+    assert FIXED[field].reason in answer.json()["detail"]

@@ -1,6 +1,6 @@
 import pytest
 
-from fanmill.cli.admin import apply as apply_command
+from fanmill.storage.state.experiments import all_epochs
 from tests.support.command import fanmill
 
 FILE = """\
@@ -71,9 +71,9 @@ def test_what_the_file_leaves_out_means_the_default(apply, commanded):
 
     assert said.splitlines() == [
         'button: change description from "by hand" to ""',
-        "button: change stop.tolerance from 0.01 to null",
         "button: change traffic from 0.5 to 1.0",
-        'split: change weights from {"a":3.0,"b":1.0} to {"a":1.0,"b":1.0}',
+        "button: change stop.tolerance from 0.01 to null",
+        'split: change policy.weights from {"a":3.0,"b":1.0} to {"a":1.0,"b":1.0}',
     ]
     assert [arm["probability"] for arm in commanded.status("split")["arms"]] == [0.5, 0.5]
     assert apply(edits=edits).stdout == UNCHANGED
@@ -100,28 +100,22 @@ def test_arms_are_added_anywhere_after_the_control_and_unserved_payloads_change(
 
 
 @pytest.mark.parametrize(
-    ("arms", "weights", "splits"),
+    ("arms", "weights", "split"),
     [
-        ('"a", "b", "c"', "a = 3, b = 1, c = 0.04", [[3, 1, 0.04]]),
-        ('"a", "b", "c"', "a = 74, b = 25, c = 1", [[74, 25], [74, 25, 1]]),
-        ('"a", "c"', "a = 0.9, c = 0.1", [[0.9, 0.3], [0.9, 0.3, 0.1], [0.9, 0, 0.1]]),
+        ('"a", "b", "c"', "a = 3, b = 1, c = 0.04", [3, 1, 0.04]),
+        ('"a", "b", "c"', "a = 74, b = 25, c = 1", [74, 25, 1]),
+        ('"a", "c"', "a = 0.9, c = 0.1", [0.9, 0, 0.1]),
     ],
 )
-def test_no_step_gives_an_arm_a_share_that_nobody_asked_for(
-    apply, commanded, monkeypatch, arms, weights, splits
-):
+def test_no_step_gives_an_arm_a_share_that_nobody_asked_for(apply, commanded, arms, weights, split):
     apply()
-    take, served = apply_command._take, []
-
-    def watched(*step):
-        take(*step)
-        served.append([arm["probability"] for arm in commanded.status("split")["arms"]])
-
-    monkeypatch.setattr(apply_command, "_take", watched)
     edits = [('"a", "b"', arms), ("a = 3, b = 1", weights)]
+
     apply("--remove-arms", edits=edits)
 
-    assert served == [pytest.approx([one / sum(split) for one in split]) for split in splits]
+    epochs = commanded.service.database.run(lambda connection: all_epochs(connection, 2))
+    wanted = pytest.approx([one / sum(split) for one in split])
+    assert [served for _, served in epochs] == [[0.75, 0.25], wanted]
     assert apply(edits=edits).stdout == UNCHANGED
 
 
@@ -142,7 +136,10 @@ def test_a_file_outlives_its_experiments_conclusion(apply, commanded):
     apply()
     commanded.steer("conclude", "button", winner="grün")
     assert apply().stdout == UNCHANGED
-    assert "it is concluded" in apply(edits=[('"grün"', '"grün", "red"')], code=1).stderr
+    assert (
+        "is concluded, so it cannot take the new arm"
+        in apply(edits=[('"grün"', '"grün", "red"')], code=1).stderr
+    )
 
 
 @pytest.mark.parametrize(
@@ -151,7 +148,11 @@ def test_a_file_outlives_its_experiments_conclusion(apply, commanded):
         ('event = "purchase"', 'event = "order"', 'reward.event from "purchase" to "order"'),
         ("traffic = 0.5", "delta = 0.1", "delta from 0.05 to 0.1"),
         ("max = 5", "max = 6", "metrics from"),
-        ('"fixed", weights = { a = 3, b = 1 }', '"thompson"', "split: policy from"),
+        (
+            '"fixed", weights = { a = 3, b = 1 }',
+            '"thompson"',
+            "split: You cannot change policy.type from",
+        ),
         ("#06c", "#00f", "`blue` has been served"),
         ('"a", "b"', '"b", "a"', "`a` is the control"),
         ("traffic", "trafic", "experiment 1 (button): Unknown field `trafic`; the fields are"),

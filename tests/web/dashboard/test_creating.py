@@ -4,6 +4,7 @@ from collections import Counter
 import pytest
 from werkzeug.datastructures import MultiDict
 
+from fanmill.app.management.specs import resolve
 from fanmill.app.management.versions import digest
 from fanmill.engine.analysis import Analysis
 from fanmill.web.dashboard.display import words
@@ -239,7 +240,7 @@ def test_whatever_is_typed_either_starts_an_experiment_or_marks_a_field(blank_fo
         for name in chance.sample(NUMBERS, 2):
             typed[name] = [chance.choice(ENTRIES), *(["1"] if name.startswith("arms.") else [])]
         try:
-            definition = ExperimentForm.read(MultiDict(typed)).spec().resolve()
+            definition = resolve(ExperimentForm.read(MultiDict(typed)).spec())
             Analysis.start(definition, ["a", "b"])
             outcomes["started"] += 1
         except WrongFields:

@@ -1,6 +1,6 @@
 import pytest
 
-from fanmill.app.management import lifecycle
+from fanmill.app.management import changes
 from tests.web.dashboard.visitor import run_until_settled
 
 PAGE = "/experiments/test"
@@ -151,14 +151,14 @@ def test_a_change_that_lands_while_a_card_is_being_saved_is_not_overwritten(
     quick_api, admin, monkeypatch
 ):
     quick_api.create()
-    form, change = admin.open(SETTINGS).form("/traffic"), lifecycle.change
+    form, change = admin.open(SETTINGS).form("/traffic"), changes.patch
 
     def overtaken(*arguments, **options):
-        monkeypatch.setattr(lifecycle, "change", change)
+        monkeypatch.setattr(changes, "patch", change)
         quick_api.patch(traffic=0.2)
         return change(*arguments, **options)
 
-    monkeypatch.setattr(lifecycle, "change", overtaken)
+    monkeypatch.setattr(changes, "patch", overtaken)
     assert list(admin.submit(form, {"traffic": "50"}).faults) == ["traffic"]
     assert stored(quick_api)["traffic"] == 0.2
 

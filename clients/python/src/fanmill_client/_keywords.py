@@ -10,16 +10,9 @@ from fanmill_client import results
 
 class Create(TypedDict, total=False):
     description: str | None
-    policy: Mapping[str, Any] | None
-    reward: Mapping[str, Any] | None
-    metrics: Sequence[Mapping[str, Any]] | None
     segments: Sequence[str] | None
-    delta: float | None
-    stop: results.StopRules | Mapping[str, Any] | None
     traffic: float | None
-    steer_early: bool | None
     overrides: Mapping[str, str | None] | None
-    draft: bool | None
     start_at: datetime | str | float | None
     holdout: str | None
     audience: Mapping[str, Any] | Sequence[Mapping[str, Any]] | None
@@ -27,28 +20,35 @@ class Create(TypedDict, total=False):
     tags: Sequence[str] | None
     hypothesis: str | None
     learning: str | None
+    policy: Mapping[str, Any] | None
+    reward: Mapping[str, Any] | None
+    metrics: Sequence[Mapping[str, Any]] | None
+    delta: float | None
+    stop: results.StopRules | Mapping[str, Any] | None
+    steer_early: bool | None
+    draft: bool | None
 
 
 class _Change(TypedDict, total=False):
+    arms: Sequence[str | results.Arm | Mapping[str, Any]] | None
     description: str | None
-    stop: Mapping[str, Any] | None
+    segments: Sequence[str] | None
     traffic: float | None
-    steer_early: bool | None
     overrides: Mapping[str, str | None] | None
     start_at: datetime | str | float | None
+    holdout: str | None
     audience: Mapping[str, Any] | Sequence[Mapping[str, Any]] | None
+    layer: results.Layer | Mapping[str, Any] | None
     tags: Sequence[str] | None
     hypothesis: str | None
     learning: str | None
-    weights: Mapping[str, float] | None
-    arms: Sequence[str | results.Arm | Mapping[str, Any]] | None
     policy: Mapping[str, Any] | None
     reward: Mapping[str, Any] | None
     metrics: Sequence[Mapping[str, Any]] | None
-    segments: Sequence[str] | None
     delta: float | None
-    holdout: str | None
-    layer: results.Layer | Mapping[str, Any] | None
+    stop: results.StopRules | Mapping[str, Any] | None
+    steer_early: bool | None
+    weights: Mapping[str, float] | None
 
 
 class Update(_Change, total=False):

@@ -16,6 +16,13 @@ class Arm(Struct, frozen=True):
     payload: Any = None
 
 
+class Layer(Struct, frozen=True):
+    """`share` is the part of all units that the experiment gets, to four places."""
+
+    key: str
+    share: float
+
+
 class Covariate(Struct, frozen=True):
     """An `attribute` of the decision, or the unit's total of an `event` in the `days` before it."""
 
@@ -62,41 +69,34 @@ class StopRules(Struct, frozen=True):
     sign_off: bool | None = False
 
 
-class Layer(Struct, frozen=True):
-    """`share` is the part of all units that the experiment gets, to four places."""
-
-    key: str
-    share: float
-
-
 class Experiment(Struct, frozen=True, kw_only=True, dict=True):
-    """An experiment's definition with its defaults filled in. `arms` holds all ever entered."""
+    """An experiment's definition with its defaults filled in, and how far it has come."""
 
     key: str
-    description: str
     arms: list[Arm]
-    policy: dict[str, Any]
-    reward: Metric
-    metrics: list[ExtraMetric]
+    description: str
     segments: list[str]
-    delta: float
-    stop: StopRules
     traffic: float
-    steer_early: bool
     overrides: dict[str, str]
-    draft: bool
-    start_at: datetime | None
+    start_at: str | None
     holdout: str | None
     audience: dict[str, Any] | list[dict[str, Any]] | None
     layer: Layer | None
     tags: list[str]
     hypothesis: str
     learning: str
+    policy: dict[str, Any]
+    reward: Metric
+    metrics: list[ExtraMetric]
+    delta: float
+    stop: StopRules
+    steer_early: bool
+    draft: bool
     run: int
     state: str
     winner: str | None
     created_at: datetime
-    started_at: datetime | None
+    started_at: str | None
 
     @property
     def etag(self) -> str | None:

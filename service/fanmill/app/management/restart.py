@@ -1,36 +1,44 @@
 """Beginning a spoiled experiment again under the same key, and keeping the run that it had."""
 
 from collections.abc import Callable
-from functools import partial
 
 from msgspec import structs
 from sqlalchemy import Connection
 
 from fanmill.app.call import Call
-from fanmill.app.management import changes, lifecycle, starting
-from fanmill.app.management.redefining import changed_freely
-from fanmill.app.management.specs import Restart
+from fanmill.app.management import registration
+from fanmill.app.management.edits import claim, commit
+from fanmill.app.management.patches import carried_over, merged
+from fanmill.app.management.plan import plan, require_same_flag_type
 from fanmill.domain import audit
 from fanmill.domain.arms import payload_type
 from fanmill.domain.errors import Conflict, Invalid
 from fanmill.domain.values import MAX_KEY_LENGTH
-from fanmill.engine.experiment import Definition, Experiment
+from fanmill.engine.experiment import Experiment, Spec
 from fanmill.storage.state import evidence, experiments
 
 
-def restart(call: Call, key: str, body: Restart) -> Experiment:
-    if body.draft:
-        raise Invalid("`draft`: a restart leaves no gap, so its new run cannot be a draft.")
-    return restart_as(call, key, body.run, partial(_changed, body))
+def restart(call: Call, key: str, body: Spec) -> Experiment:
+    """`body` has been checked against `Restart`."""
+    if body.get("draft"):
+        raise Invalid.at("draft", "a restart leaves no gap, so its new run cannot be a draft.")
+
+    def next_spec(old: Experiment) -> Spec:
+        # An experiment that is read and sent back holds what the old run taught.
+        stale = body.get("learning") == old.definition.learning
+        sent = {name: value for name, value in body.items() if not (stale and name == "learning")}
+        return merged(old.definition, carried_over(old), sent)
+
+    return restart_as(call, key, body["run"], next_spec)
 
 
 def restart_as(
-    call: Call, key: str, run: int, redefine: Callable[[Experiment], Definition]
+    call: Call, key: str, run: int, next_spec: Callable[[Experiment], Spec]
 ) -> Experiment:
     """One run ends and the next begins in one commit, so every call finds one or the other."""
 
     def write(connection: Connection) -> Experiment:
-        old = lifecycle.claim(call, connection, key)
+        old = claim(call, connection, key)
         if run < old.run:
             return old
         if run > old.run:
@@ -45,33 +53,32 @@ def restart_as(
             if experiments.is_taken(connection, present):
                 detail = f"`{old.key}` is a past run of `{present}`. Restart `{present}` instead."
                 raise Conflict(detail, code="wrong_state")
-        definition = redefine(old)
-        if definition.key != old.key:
-            raise Conflict("`key` cannot be changed: a restart keeps it.", code="fixed_field")
+        planned = plan(next_spec(old), old)
+        if "key" in planned.changes:
+            raise Conflict("You cannot change `key`: a restart keeps it.", code="fixed_field")
         if payload_type(old.definition.arms):
-            changes.require_same_flag_type(old.definition.arms, definition.arms)
+            require_same_flag_type(old.definition.arms, planned.definition.arms)
         experiments.raise_revision(connection)
-        renamed = structs.replace(old.definition, key=_archive_key(connection, old))
-        archived = structs.replace(old, state="archived", definition=renamed)
+        archived = _archived(old, _archive_key(connection, old))
         audit_trail = call.audit_trail(connection)
         experiments.save(connection, archived, now=audit_trail.now)
-        # Or a fold that began a moment ago would store the run as it was.
+        # Otherwise a fold that began a moment ago would store the run as it was.
         evidence.outdate(connection, [old.id])
-        new = starting.add(call, audit_trail, definition, after=old)
-        changed = changes.differences(old.definition, definition)
+        new = registration.add(call, audit_trail, planned, after=old)
         for one in (archived, new):
-            entry = audit.Restarted(run=new.run, archived_as=archived.key, changes=changed)
+            entry = audit.Restarted(run=new.run, archived_as=archived.key, changes=planned.changes)
             audit_trail.add(one, entry)
         return new
 
-    return lifecycle.commit(call.service, write)
+    return commit(call, write)
 
 
-def _changed(body: Restart, old: Experiment) -> Definition:
-    """Eliminated arms come back. Those that a person removed stay out, if two are left."""
-    arms = old.definition.arms
-    left = [arm for n, arm in enumerate(arms) if old.allocation.arms[n].state != "removed"]
-    return changed_freely(old.definition, body, left if len(left) > 1 else arms)
+def _archived(old: Experiment, key: str) -> Experiment:
+    """The old run keeps its reward's event, which may have defaulted to its key."""
+    renaming = {"key": key, "reward": {"event": old.definition.reward.event}}
+    spec = merged(old.definition, old.spec, renaming)
+    definition = structs.replace(old.definition, key=key)
+    return structs.replace(old, state="archived", definition=definition, spec=spec)
 
 
 def _archive_key(connection: Connection, old: Experiment) -> str:

@@ -1,173 +1,138 @@
-"""An experiment as its owners write it, and a change to one."""
+"""An experiment as its owners write it, and the definition that follows from that.
 
-from collections import Counter
-from collections.abc import Iterable
+The request bodies here are made from the fields of `Definition`.
+"""
+
+from collections.abc import Iterable, Iterator
 from typing import Annotated, Any
 
-import msgspec
-from msgspec import UNSET, Meta, UnsetType
+from msgspec import NODEFAULT, UNSET, Meta, defstruct, field, json, structs
 
-from fanmill.app.decisions.requests import AttributeName
+from fanmill.app.parsing import convert
+from fanmill.app.reports.answers import ExperimentView
 from fanmill.domain.arms import Arm, ArmKey, as_arm
-from fanmill.domain.errors import Invalid
-from fanmill.domain.layers import Layer
-from fanmill.domain.metrics import ExtraMetricSpec, MetricSpec
-from fanmill.domain.stop import StopRules
-from fanmill.domain.values import (
-    LAST_MILLIS,
-    MAX_ARMS,
-    NO_NUL_PATTERN,
-    Count,
-    Identifier,
-    Input,
-    Key,
-    Moment,
-    Positive,
-    Share,
-    to_datetime,
-    to_millis,
-)
-from fanmill.engine.audience import Rules
+from fanmill.domain.declarations import FixedBecause, Sticky, Written, notes
+from fanmill.domain.errors import FieldError, Invalid
+from fanmill.domain.field_docs import field_docs
+from fanmill.domain.values import LAST_MILLIS, Count, Input, Positive, to_datetime, to_millis
 from fanmill.engine.design import why_not_steer_early
-from fanmill.engine.experiment import Definition
-from fanmill.policies import DEFAULT_POLICY, AnyPolicy
+from fanmill.engine.experiment import Definition, Prose, Spec
 
-MAX_METRICS = 10
-
-Description = Annotated[str, Meta(max_length=10_000, pattern=NO_NUL_PATTERN)]
-Arms = Annotated[tuple[Arm | ArmKey, ...], Meta(min_length=2, max_length=MAX_ARMS)]
-Metrics = Annotated[tuple[ExtraMetricSpec, ...], Meta(max_length=MAX_METRICS)]
-Segments = Annotated[tuple[AttributeName, ...], Meta(max_length=3)]
-Delta = Annotated[float, Meta(ge=1e-12, le=0.5)]
-# An arm's key by unit. One that is null is left out.
-Overrides = Annotated[dict[Identifier, ArmKey | None], Meta(max_length=1000)]
-Tag = Annotated[str, Meta(min_length=1, max_length=50, pattern=NO_NUL_PATTERN)]
-Tags = Annotated[tuple[Tag, ...], Meta(max_length=20)]
+FIELDS = Definition.__struct_fields__
+FIXED = notes(ExperimentView, FixedBecause)
+STICKY = tuple(notes(Definition, Sticky))
+# A change merges these name by name, and replaces any other field.
+TABLES = ("policy", "reward", "stop")
 
 
-class ExperimentSpec(Input, frozen=True, kw_only=True):
-    """A new experiment. The first arm is the control."""
-
-    key: Key
-    description: Description = ""
-    arms: Arms
-    policy: AnyPolicy = DEFAULT_POLICY
-    reward: MetricSpec = MetricSpec()
-    metrics: Metrics = ()
-    segments: Segments = ()
-    delta: Delta = 0.05
-    stop: StopRules = StopRules()
-    traffic: Share = 1.0
-    # On unless the policy or the reward rules it out.
-    steer_early: bool | UnsetType = UNSET
-    overrides: Overrides = msgspec.field(default_factory=dict)
-    # A draft enrols nobody until it is started, and all of it may change until then.
-    draft: bool | UnsetType = UNSET
-    start_at: Moment | None = None
-    holdout: Key | None = None
-    audience: Rules | None = None
-    layer: Layer | None = None
-    tags: Tags = ()
-    hypothesis: Description = ""
-    learning: Description = ""
-
-    def __post_init__(self) -> None:
-        _require_distinct("arms", (as_arm(arm).key for arm in self.arms), "rename one")
-        _require_distinct("metrics", (m.key or m.event for m in self.metrics), "give one a `key`")
-        _require_distinct("segments", self.segments, "name it once")
-
-    def resolve(self) -> Definition:
-        reward = self.reward.resolve(event=self.key)
-        possible = why_not_steer_early(self.policy, reward) is None
-        resolved: dict[str, Any] = {
-            "arms": tuple(as_arm(arm) for arm in self.arms),
-            "reward": reward,
-            "steer_early": possible if self.steer_early is UNSET else self.steer_early,
-            "metrics": tuple(metric.beside(reward) for metric in self.metrics),
-        }
-        fields = {name: normal(name, getattr(self, name)) for name in Definition.__struct_fields__}
-        return Definition(**fields | resolved).checked()
+def _body(name: str, doc: str, fields: dict[str, tuple[Any, Any]]) -> Any:
+    """A struct for a request, from each field's type and default."""
+    docs = field_docs(ExperimentView) | {
+        "weights": "For a `fixed` policy: new weights for some arms, by key."
+    }
+    described = [
+        (field, Annotated[kind, Meta(description=docs.get(field))], default)
+        for field, (kind, default) in fields.items()
+    ]
+    options: dict[str, Any] = {"namespace": {"__doc__": doc}, "module": __name__}
+    return defstruct(name, described, bases=(Input,), frozen=True, kw_only=True, **options)
 
 
-def normal(field: str, value: Any) -> Any:
-    """A field as a definition holds it, where there are several ways to write it."""
-    if field == "overrides":
-        return {unit: arm for unit, arm in value.items() if arm is not None}
-    if field == "start_at" and value is not None:
-        if not 0 <= (at := to_millis(value)) <= LAST_MILLIS:
-            raise Invalid("`start_at`: expected a time from 1970 to 9999. Unix time is in seconds.")
-        return to_datetime(at)
-    if field == "tags":
-        return tuple(dict.fromkeys(value))
-    return None if field == "audience" and value == {} else value
+def _as_written() -> Iterator[tuple[str, tuple[Any, Any]]]:
+    written = notes(ExperimentView, Written)
+    for stored in structs.fields(ExperimentView):
+        note = written.get(stored.name, Written())
+        factory = stored.default_factory
+        own = stored.default if factory is NODEFAULT else field(default_factory=factory)
+        yield (
+            stored.name,
+            (note.kind or stored.type, own if note.default is ... else note.default),
+        )
 
 
-class StopChange(Input, frozen=True, kw_only=True):
-    """A rule that is left out stays, and null switches one off."""
+_WRITTEN = dict(_as_written())
+_OPTIONAL = {name: (kind, UNSET) for name, (kind, _) in _WRITTEN.items()} | {
+    # A part of a policy or a reward cannot be checked until it has been merged.
+    "policy": (dict[str, Any], UNSET),
+    "reward": (dict[str, Any], UNSET),
+    "weights": (dict[ArmKey, Positive], UNSET),
+}
 
-    tolerance: Positive | UnsetType | None = UNSET
-    relative_tolerance: Positive | UnsetType | None = UNSET
-    min_seconds: Positive | UnsetType | None = UNSET
-    max_seconds: Positive | UnsetType | None = UNSET
-    max_decisions: Count | UnsetType | None = UNSET
-    sign_off: bool | UnsetType | None = UNSET
-
-
-class Change(Input, frozen=True, kw_only=True):
-    """The fields that may change, and a fixed policy's `weights`, are merged in.
-
-    The other fields may be sent as they are, so an experiment can be read, edited and sent back.
-    In a draft, they may change too.
-    """
-
-    description: Description | UnsetType = UNSET
-    stop: StopChange | UnsetType = UNSET
-    traffic: Share | UnsetType = UNSET
-    steer_early: bool | UnsetType = UNSET
-    overrides: Overrides | UnsetType = UNSET
-    start_at: Moment | UnsetType | None = UNSET
-    audience: Rules | UnsetType | None = UNSET
-    tags: Tags | UnsetType = UNSET
-    hypothesis: Description | UnsetType = UNSET
-    learning: Description | UnsetType = UNSET
-    weights: dict[ArmKey, Positive] | UnsetType = UNSET
-    key: Key | UnsetType = UNSET
-    arms: Arms | UnsetType = UNSET
-    policy: dict[str, Any] | UnsetType = UNSET
-    reward: dict[str, Any] | UnsetType = UNSET
-    metrics: Metrics | UnsetType = UNSET
-    segments: Segments | UnsetType = UNSET
-    delta: Delta | UnsetType = UNSET
-    holdout: Key | UnsetType | None = UNSET
-    layer: Layer | UnsetType | None = UNSET
-    draft: bool | UnsetType = UNSET
-    run: Count | UnsetType = UNSET
-    state: str | UnsetType = UNSET
-    winner: str | UnsetType | None = UNSET
-    created_at: str | UnsetType = UNSET
-    started_at: str | UnsetType | None = UNSET
-
-
-class Restart(Change, frozen=True, kw_only=True):
-    """`run` is the present one, so a repeat changes nothing. Any field but `key` may change."""
-
-    run: Count
+ExperimentSpec = _body(
+    "ExperimentSpec",
+    "A new experiment. What is left out gets its default when the experiment starts.",
+    {name: _WRITTEN[name] for name in FIELDS} | {"draft": (bool, UNSET)},
+)
+Change = _body(
+    "Change",
+    "What is left out stays. `policy`, `reward`, `stop` and `weights` are merged name by name, and"
+    " null switches a stop rule off. A field that cannot change may be sent as it is, so an"
+    " experiment can be read, edited and sent back.",
+    _OPTIONAL,
+)
+Restart = _body(
+    "Restart",
+    "A change to any field but `key`. `run` is the present one, so a repeat changes nothing.",
+    _OPTIONAL | {"run": (Count, NODEFAULT)},
+)
 
 
 class NewArm(Arm, frozen=True):
-    """`weight` is for a `fixed` policy. Without one, the arm gets the mean of the others'."""
-
     weight: Positive | None = None
+    """For a `fixed` policy. An arm with none gets the mean of the others' weights."""
 
 
-class Verdict(Input, frozen=True):
-    """On the proposed winner, this signs the proposal off."""
-
+class Winner(Input, frozen=True):
     winner: ArmKey
-    note: Description | None = None
+    """The arm to end on. Naming the proposed winner signs the proposal off."""
+    note: Prose | None = None
+    """Why, for the record."""
 
 
-def _require_distinct(field: str, names: Iterable[str], cure: str) -> None:
-    for name, count in Counter(names).items():
-        if count > 1:
-            raise Invalid(f"`{field}` holds `{name}` {count} times: {cure}")
+def plain(value: object) -> Any:
+    """The value as JSON would give it back."""
+    return json.decode(json.encode(value))
+
+
+def same(one: object, other: object) -> bool:
+    """Whether two values are the same JSON. In Python, `True == 1`."""
+    return json.encode(one, order="sorted") == json.encode(other, order="sorted")
+
+
+def resolve(spec: Spec) -> Definition:
+    """Check a spec, and fill in this release's defaults."""
+    written = convert(spec, ExperimentSpec)
+    arms = tuple(as_arm(arm) for arm in written.arms)
+    reward = written.reward.resolve(event=written.key)
+    metrics = tuple(metric.beside(reward) for metric in written.metrics)
+    start = None if written.start_at is None else to_millis(written.start_at)
+    errors = [
+        *_repeats("arms[{}].key", (arm.key for arm in arms), "Give each arm a key of its own."),
+        *_repeats("metrics[{}].key", (m.key for m in metrics), "Give this metric another name."),
+        *_repeats("segments[{}]", written.segments, "Name each attribute once."),
+    ]
+    if start is not None and not 0 <= start <= LAST_MILLIS:
+        words = "expected a time from 1970 to 9999. Unix time is in seconds."
+        errors.append(FieldError("start_at", words))
+    if errors:
+        raise Invalid.of(errors)
+    may_steer = why_not_steer_early(written.policy, reward) is None
+    resolved: dict[str, Any] = {
+        "arms": arms,
+        "reward": reward,
+        "metrics": metrics,
+        "steer_early": may_steer if written.steer_early is UNSET else written.steer_early,
+        "overrides": {unit: arm for unit, arm in written.overrides.items() if arm is not None},
+        "start_at": None if start is None else to_datetime(start),
+        "tags": tuple(dict.fromkeys(written.tags)),
+        "audience": None if written.audience == {} else written.audience,
+    }
+    return Definition(**{name: getattr(written, name) for name in FIELDS} | resolved).checked()
+
+
+def _repeats(path: str, names: Iterable[str], cure: str) -> Iterator[FieldError]:
+    seen = set()
+    for position, name in enumerate(names):
+        if name in seen:
+            yield FieldError(path.format(position), f"`{name}` is listed already. {cure}")
+        seen.add(name)

@@ -7,12 +7,12 @@ import numpy as np
 from msgspec import UNSET, Meta, Struct, UnsetType, field
 from numpy.typing import NDArray
 
-from fanmill.app.management.specs import Metrics, Segments
 from fanmill.app.reports.answers import Answer, Report, SegmentReport
 from fanmill.domain.errors import Conflict, Invalid
 from fanmill.domain.metrics import ExtraMetric, Metric
 from fanmill.domain.values import LAST_MILLIS, Input, Millis, Moment, Strict, to_datetime, to_millis
-from fanmill.engine.experiment import Definition
+from fanmill.engine.design import Metrics
+from fanmill.engine.experiment import Definition, Segments
 from fanmill.storage.state.reanalyses import ReanalysisState
 
 # These decide what a decision's rewards add up to. The rest only decide how that is read.

@@ -6,8 +6,9 @@ from sqlalchemy import Connection
 
 from fanmill.app.call import Call
 from fanmill.app.data.records import require_whole
-from fanmill.app.management import changes
-from fanmill.app.management.redefining import redefined
+from fanmill.app.management.patches import merged
+from fanmill.app.management.plan import differences
+from fanmill.app.management.specs import plain, resolve
 from fanmill.app.reanalysis.questions import (
     Breakdowns,
     Question,
@@ -90,15 +91,13 @@ def _question(
     experiment: Experiment, request: ReanalysisRequest
 ) -> tuple[Question, dict[str, FieldChange]]:
     """No policy takes part, so any metric will do. Tolerances are in the live reward's units."""
-    sent = changes.given(request)
-    spans = sent.pop("exclude")
     live = structs.replace(experiment.definition, policy=Fixed(), steer_early=False)
-    definition = redefined(live, sent | {"steer_early": False})
-    changed = changes.differences(live, definition)
+    definition = resolve(merged(live, plain(live), plain(request)))
+    changed = differences(live, structs.replace(definition, stop=live.stop))
     if "reward" in changed:
         rules = StopRules(min_seconds=live.stop.min_seconds)
         definition = structs.replace(definition, stop=rules)
-    exclude = tuple((to_millis(span.start), to_millis(span.end)) for span in spans)
+    exclude = tuple((to_millis(span.start), to_millis(span.end)) for span in request.exclude)
     question = Question(definition=definition, exclude=exclude)
     return question, changed | ({"exclude": FieldChange([], _spans(question))} if exclude else {})
 

@@ -1,12 +1,12 @@
 """What the admin API answers. Arms are named by key, and what is not known is null."""
 
 from datetime import datetime
-from typing import Literal
+from typing import Annotated, Literal
 
 from msgspec import Struct
 
 from fanmill.domain.allocation import ArmState, Basis, State
-from fanmill.domain.arms import Arm
+from fanmill.domain.declarations import FixedBecause
 from fanmill.domain.findings import (
     Comparison,
     Confidence,
@@ -14,12 +14,9 @@ from fanmill.domain.findings import (
     GuardrailState,
     Progress,
 )
-from fanmill.domain.layers import Layer
-from fanmill.domain.metrics import ExtraMetric, Goal, Metric
-from fanmill.domain.stop import StopRules
+from fanmill.domain.metrics import Goal
 from fanmill.domain.values import Interval
-from fanmill.engine.audience import Rules
-from fanmill.policies import AnyPolicy
+from fanmill.engine.experiment import Definition
 from fanmill.storage.state.audit import Event
 
 WarningCode = Literal[
@@ -41,37 +38,25 @@ class Answer(Struct, frozen=True, kw_only=True):
     """The base of the structs here."""
 
 
-class ExperimentView(Answer, frozen=True, kw_only=True):
-    """An experiment's definition with its defaults filled in. `arms` holds all ever entered.
+_BY_THE_SERVICE = FixedBecause("the service sets it", "Leave it out.")
+_BY_A_STEP = "it changes only by a step in the experiment's life"
 
-    `started_at` is when it began or will begin to enrol, and null for a draft.
-    """
 
-    key: str
-    description: str
-    arms: tuple[Arm, ...]
-    policy: AnyPolicy
-    reward: Metric
-    metrics: tuple[ExtraMetric, ...]
-    segments: tuple[str, ...]
-    delta: float
-    stop: StopRules
-    traffic: float
-    steer_early: bool = False
-    overrides: dict[str, str] = {}
-    draft: bool = False
-    start_at: datetime | None = None
-    holdout: str | None = None
-    audience: Rules | None = None
-    layer: Layer | None = None
-    tags: tuple[str, ...] = ()
-    hypothesis: str = ""
-    learning: str = ""
-    run: int = 1
-    state: State
-    winner: str | None
-    created_at: datetime
-    started_at: datetime | None = None
+class ExperimentView(Definition, frozen=True, kw_only=True):
+    """An experiment's definition with its defaults filled in, and how far it has come."""
+
+    draft: Annotated[bool, FixedBecause(_BY_A_STEP, "Start a draft with POST …/start.")]
+    """A draft enrols nobody until it is started, and all of it may change until then."""
+    run: Annotated[int, FixedBecause(_BY_A_STEP, "Use POST …/restart.")]
+    """1, and one more for each restart."""
+    state: Annotated[
+        State, FixedBecause(_BY_A_STEP, "Use POST …/pause, /resume, /conclude or /archive.")
+    ]
+    winner: Annotated[str | None, FixedBecause(_BY_A_STEP, "Use POST …/conclude.")]
+    """The arm that the experiment ended on."""
+    created_at: Annotated[datetime, _BY_THE_SERVICE]
+    started_at: Annotated[datetime | None, _BY_THE_SERVICE]
+    """When enrolment began or will begin. It is null for a draft."""
 
 
 class UnreadableView(Answer, frozen=True, kw_only=True):

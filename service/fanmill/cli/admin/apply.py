@@ -4,11 +4,8 @@ from pathlib import Path
 
 import click
 
-from fanmill.app.management import reconcile
-from fanmill.app.management.experiment_file import read_experiments
-from fanmill.app.management.reconcile import PlannedRequest
-from fanmill.app.management.specs import ExperimentSpec
-from fanmill.app.reports.answers import ExperimentView, Report
+from fanmill.app.management.apply import Applied
+from fanmill.cli.admin.experiment_file import read_experiments
 from fanmill.cli.admin.remote import Refused, Remote, experiment_path, url_option
 from fanmill.cli.terminal import printable, say, warn
 from fanmill.domain.errors import Conflict, Invalid, Refusal
@@ -28,46 +25,33 @@ def command(file: Path, dry_run: bool, remove_arms: bool, url: str) -> None:
         specs = read_experiments(file)
     except Invalid as invalid:
         raise _refusal(invalid.detail.split("\n")) from invalid
+    # A holdout must be there before the experiments that name it.
+    by_key = {spec["key"]: spec for spec in sorted(specs, key=lambda spec: "holdout" in spec)}
+    query = {"remove_arms": remove_arms}
     with Remote(url) as remote:
-        plans, faults = {}, []
-        # A holdout must be there before the experiments that name it.
-        for spec in sorted(specs, key=lambda spec: spec.holdout is not None):
+        previews, faults = {}, []
+        for key, spec in by_key.items():
             try:
-                plans[spec.key] = _plan(remote, spec, remove_arms=remove_arms)
-            except Conflict as conflict:
-                faults.append(f"{spec.key}: {conflict.detail}")
+                path = experiment_path(key, "dry-run")
+                previews[key] = remote.send("POST", path, Applied, body=spec, query=query)
+            except Refused as refused:
+                if refused.status not in (409, 422):
+                    raise
+                faults.append(f"{key}: {refused.detail}")
         if faults:
             raise _refusal(faults)
-        for key, steps in plans.items():
-            if not steps:
-                say(f"{key}: unchanged")
-            for step in steps:
+        for key, applied in previews.items():
+            try:
                 if not dry_run:
-                    _take(remote, key, step)
-                say(f"{key}: {'would ' if dry_run else ''}{step.words}")
+                    path = experiment_path(key)
+                    applied = remote.send("PUT", path, Applied, body=by_key[key], query=query)
+            except Refused as refused:
+                raise Conflict(f"{key} is as it was: {refused.detail}") from refused
+            for warning in applied.warnings:
+                warn(f"{key}: {warning}")
+            for step in [f"{'would ' * dry_run}{step}" for step in applied.steps] or ["unchanged"]:
+                say(f"{key}: {step}")
 
 
 def _refusal(faults: list[str]) -> Refusal:
     return Invalid("\n".join([*map(printable, faults), "Nothing was changed."]))
-
-
-def _plan(remote: Remote, spec: ExperimentSpec, *, remove_arms: bool) -> list[PlannedRequest]:
-    try:
-        view = remote.get(experiment_path(spec.key), ExperimentView)
-    except Refused as refused:
-        if refused.code != "unknown_experiment":
-            raise
-        return reconcile.creation(spec)
-    report = remote.get(experiment_path(spec.key, "status"), Report)
-    for arm in report.arms:
-        if arm.state == "removed" and spec.resolve().position(arm.key) is not None:
-            warn(f"{spec.key}: the arm {arm.key} was removed, and the file cannot bring it back.")
-    return reconcile.update(spec, view, report, remove_arms=remove_arms)
-
-
-def _take(remote: Remote, key: str, step: PlannedRequest) -> None:
-    path = experiment_path(*step.path) if step.path else "/admin/experiments"
-    try:
-        remote.send(step.method, path, object, body=step.body)
-    except Refused as refused:
-        raise Conflict(f"{key}: cannot {printable(step.words)}: {refused.detail}") from refused

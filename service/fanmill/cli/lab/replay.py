@@ -8,7 +8,6 @@ import numpy as np
 from click.core import ParameterSource
 from msgspec.structs import replace
 
-from fanmill.app.management.specs import Delta
 from fanmill.cli.admin.remote import Remote
 from fanmill.cli.admin.status import show_report
 from fanmill.cli.lab import replay_live, replay_offline
@@ -17,7 +16,7 @@ from fanmill.cli.terminal import json_option, progress, say, warn
 from fanmill.domain.covariates import MAX_COVARIATES
 from fanmill.domain.stop import StopRules
 from fanmill.domain.values import Input, Number, Positive
-from fanmill.engine.design import Design, check_numeric_policy
+from fanmill.engine.design import Delta, Design, check_numeric_policy
 from fanmill.lab.replay.deck import shuffle
 from fanmill.lab.replay.past_test import Log, read_counts, read_rows, with_control
 from fanmill.lab.replay.rows import Caution, Source

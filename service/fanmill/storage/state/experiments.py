@@ -4,6 +4,7 @@ from collections.abc import Collection
 from functools import cache
 from typing import Any, get_args
 
+from msgspec import structs
 from sqlalchemy import ColumnElement, Connection, Executable, Integer, Row, func, select
 
 from fanmill.domain.allocation import AllocationState, State
@@ -11,13 +12,19 @@ from fanmill.domain.documents import ALLOCATION, DEFINITION
 from fanmill.domain.errors import Invalid, Unreadable
 from fanmill.domain.layers import Part
 from fanmill.domain.values import Millis
-from fanmill.engine.experiment import Definition, Experiment, UnreadableExperiment
+from fanmill.engine.experiment import Definition, Experiment, Spec, UnreadableExperiment
 from fanmill.storage.sql.dialect import among, given, matching, pack
 from fanmill.storage.sql.json_text import dump, load
 from fanmill.storage.sql.tables import DELETED, epochs, experiments, history, installation
 
 _REVISION = select(installation.c.revision)
 _PRESENT = experiments.c.state != DELETED
+
+
+class _Document(Definition, frozen=True, kw_only=True):
+    """One document holds both, so that no node can change the definition and not the spec."""
+
+    spec: Spec
 
 
 def revision(connection: Connection) -> int:
@@ -45,7 +52,7 @@ def entries(
 
 
 def with_ids(connection: Connection, ids: Collection[int]) -> list[Experiment]:
-    """Those that this release can read."""
+    """The experiments with these ids that this release can read."""
     return [one for one in entries(connection, ids) if isinstance(one, Experiment)]
 
 
@@ -61,6 +68,7 @@ def is_taken(connection: Connection, key: str) -> bool:
 def add(
     connection: Connection,
     definition: Definition,
+    spec: Spec,
     allocation: AllocationState,
     *,
     salt: str,
@@ -77,7 +85,7 @@ def add(
         salt=salt,
         run=run,
         created_at=now,
-        **_documents(definition, allocation, part),
+        **_documents(definition, spec, allocation, part),
     )
     experiment = _experiment(connection.execute(statement.returning(experiments)).one())
     add_epoch(connection, experiment, now=now)
@@ -93,30 +101,34 @@ def save(connection: Connection, experiment: Experiment, *, now: Millis) -> None
             state=experiment.state,
             ended_at=func.coalesce(experiments.c.ended_at, now) if experiment.ended else None,
             started_at=None if experiment.state == "draft" else experiment.started_at,
-            **_documents(experiment.definition, experiment.allocation, experiment.layer_part),
+            **_documents(
+                experiment.definition, experiment.spec, experiment.allocation, experiment.layer_part
+            ),
         )
     )
 
 
-def _documents(definition: Definition, allocation: AllocationState, part: Part) -> dict[str, Any]:
+def _documents(
+    definition: Definition, spec: Spec, allocation: AllocationState, part: Part
+) -> dict[str, Any]:
     return {
         "key": definition.key,
         "holdout": definition.holdout,
         "layer": definition.layer and definition.layer.key,
         "layer_part": dump(part) if part else None,
-        "definition": DEFINITION.text(definition),
+        "definition": DEFINITION.text(_Document(**structs.asdict(definition), spec=spec)),
         "standing": ALLOCATION.text(allocation),
     }
 
 
 def taken_parts(connection: Connection, layer: str, *, but: int | None) -> list[Part]:
-    """Those of the layer's experiments that have not ended."""
+    """The parts of a layer that belong to experiments that have not ended."""
     found = select(experiments.c.id, experiments.c.layer_part).filter_by(layer=layer, ended_at=None)
     return [_part(text) for i, text in connection.execute(found) if i != but]
 
 
 def is_holdout(connection: Connection, key: str) -> bool:
-    """Whether any experiment names it as its holdout."""
+    """Whether any experiment names this key as its holdout."""
     naming = select(experiments.c.id).filter_by(holdout=key).where(_PRESENT)
     return connection.execute(naming.limit(1)).first() is not None
 
@@ -162,7 +174,7 @@ def allocations(
 
 
 def all_epochs(connection: Connection, experiment_id: int) -> list[tuple[Millis, list[float]]]:
-    """When each began, and its probabilities by arm. The first is epoch 1."""
+    """Each epoch's start, and its probabilities by arm. The first is epoch 1."""
     own = select(epochs.c.at, epochs.c.allocation).filter_by(experiment_id=experiment_id)
     rows = connection.execute(own.order_by(epochs.c.number))
     return [(at, load(allocation, list[float])) for at, allocation in rows]
@@ -191,7 +203,8 @@ def _entry(row: Row[Any]) -> Experiment | UnreadableExperiment:
 def _experiment(row: Row[Any]) -> Experiment:
     if row.state not in get_args(State):
         raise Unreadable(f"its state is `{row.state}`")
-    definition = DEFINITION.read(row.definition, Definition)
+    fields = structs.asdict(DEFINITION.read(row.definition, _Document))
+    spec, definition = fields.pop("spec"), Definition(**fields)
     try:
         definition.checked()
     except Invalid as invalid:
@@ -206,5 +219,6 @@ def _experiment(row: Row[Any]) -> Experiment:
         layer_part=_part(row.layer_part),
         run=row.run,
         definition=definition,
+        spec=spec,
         allocation=ALLOCATION.read(row.standing, AllocationState),
     )

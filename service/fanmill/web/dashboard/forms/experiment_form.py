@@ -13,6 +13,7 @@ from fanmill.app.reports.answers import ExperimentView
 from fanmill.domain.arms import Arm
 from fanmill.domain.layers import Layer
 from fanmill.domain.values import MAX_ARMS
+from fanmill.engine.experiment import Spec
 from fanmill.policies import Fixed
 from fanmill.web.dashboard.display import words
 from fanmill.web.dashboard.forms import fields
@@ -236,7 +237,7 @@ class ExperimentForm(Measures, frozen=True, kw_only=True):
         blank = all(group.is_blank for group in (self.audience, self.overrides, self.start))
         return not blank or bool(self.holdout) or self.layer != LayerFields()
 
-    def spec(self) -> ExperimentSpec:
+    def spec(self) -> Spec:
         check, is_rate = Check(), self.reward.is_rate
         arms = {f"arms[{n}].": arm for n, arm in enumerate(self.arm_rows)}
         body = {
@@ -267,7 +268,7 @@ class ExperimentForm(Measures, frozen=True, kw_only=True):
             check.fail(f"{path}key", f"an experiment has {MAX_ARMS} arms at most.")
         # Which settings fit depends on the rest, which the API must first have found to be sound.
         fitting = self.steering.fitting(to_builtins(convert(check.done(body), ExperimentSpec)))
-        return convert(body | fitting.value(is_rate=is_rate), ExperimentSpec)
+        return body | fitting.value(is_rate=is_rate)
 
 
 def _arm_fields(experiment: ExperimentView) -> list[ArmFields]:

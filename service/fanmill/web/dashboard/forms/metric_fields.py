@@ -4,11 +4,11 @@ from typing import Any, Self
 
 from msgspec import Struct, structs
 
-from fanmill.app.management.specs import MAX_METRICS
 from fanmill.app.reanalysis.questions import Reanalysis
 from fanmill.app.reports.answers import ExperimentView
 from fanmill.domain.covariates import MAX_COVARIATES, Covariate
 from fanmill.domain.metrics import SMALLEST_SCALE, ExtraMetric, Metric
+from fanmill.engine.design import MAX_METRICS
 from fanmill.web.dashboard.forms import fields, lists
 from fanmill.web.dashboard.forms.fields import Form, typed
 from fanmill.web.dashboard.forms.validation import Check

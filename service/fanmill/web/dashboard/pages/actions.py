@@ -8,8 +8,8 @@ from msgspec import Struct
 from werkzeug.wrappers import Response as AnyResponse
 
 from fanmill.app.call import Call
-from fanmill.app.management import lifecycle
-from fanmill.app.management.specs import Verdict
+from fanmill.app.management import changes, lifecycle
+from fanmill.app.management.specs import Winner
 from fanmill.app.reports import overview, report
 from fanmill.app.reports.answers import Report
 from fanmill.domain.errors import NotFound, Refusal, Stale
@@ -42,7 +42,7 @@ def _conclude(call: Call, key: str) -> None:
 
 
 def _note() -> str:
-    return fields.prose(fields.lines(request.form.get("note", "")), "note", kind=Verdict)
+    return fields.prose(fields.lines(request.form.get("note", "")), "note", kind=Winner)
 
 
 def _has_won(status: Report) -> bool:
@@ -51,7 +51,7 @@ def _has_won(status: Report) -> bool:
 
 
 def _remove_arm(call: Call, key: str) -> None:
-    lifecycle.remove_arm(call, key, request.values.get("arm", ""))
+    changes.remove_arm(call, key, request.values.get("arm", ""))
 
 
 def _is_removed(status: Report) -> bool:

@@ -10,13 +10,13 @@ from werkzeug.wrappers import Response as AnyResponse
 
 from fanmill.app.call import Call
 from fanmill.app.data.event_names import event_names
-from fanmill.app.management import lifecycle, restart, versions
-from fanmill.app.management.specs import ExperimentSpec
+from fanmill.app.management import changes, lifecycle, restart, versions
+from fanmill.app.management.specs import resolve
 from fanmill.app.reports import overview, report
 from fanmill.app.reports.overview import Detail
 from fanmill.domain.errors import Conflict, Invalid, NotFound, Refusal, Stale
 from fanmill.domain.values import Millis
-from fanmill.engine.experiment import Experiment
+from fanmill.engine.experiment import Experiment, Spec
 from fanmill.web.dashboard.display import words
 from fanmill.web.dashboard.forms import fields
 from fanmill.web.dashboard.forms.conflicts import Overtaken, only_at
@@ -84,8 +84,8 @@ def draft_form(visit: Visit, key: str) -> AnyResponse:
 
 @page("POST", "/experiments/<key>/edit", role="editor")
 def save_draft(visit: Visit, key: str) -> AnyResponse:
-    def write(call: Call, spec: ExperimentSpec) -> None:
-        lifecycle.redraft(call, key, spec.resolve())
+    def write(call: Call, spec: Spec) -> None:
+        changes.replace_draft(call, key, spec)
 
     try:
         return _replace(visit, key, "draft", write, since=0)
@@ -112,8 +112,8 @@ def restart_form(visit: Visit, key: str) -> AnyResponse:
 def restart_run(visit: Visit, key: str) -> AnyResponse:
     run = overview.detail(visit, key).experiment.run
 
-    def write(call: Call, spec: ExperimentSpec) -> None:
-        restart.restart_as(call, key, run, lambda _: spec.resolve())
+    def write(call: Call, spec: Spec) -> None:
+        restart.restart_as(call, key, run, lambda _: spec)
 
     return _replace(visit, key, "restart", write, since=request.form.get("since", 0, type=int))
 
@@ -131,9 +131,9 @@ def _create(visit: Visit, purpose: Purpose) -> AnyResponse:
             if any(one.key == key for one in visit.listed(visit.service.catalog.refresh())):
                 check.fail("key", _TAKEN)
             raise WrongFields(check.wrong)
-        if purpose == "holdout" and (why := spec.resolve().why_no_holdout):
+        if purpose == "holdout" and (why := resolve(spec).why_no_holdout):
             raise Invalid(f"This cannot be a holdout, because {why}.")
-        made = _add(visit, structs.replace(spec, draft="draft" in request.form))
+        made = _add(visit, spec | {"draft": "draft" in request.form})
     except Refusal as refusal:
         return _form(visit, purpose, form, refusal)
     waits = "drafted" if made.state == "draft" else "scheduled"
@@ -141,14 +141,14 @@ def _create(visit: Visit, purpose: Purpose) -> AnyResponse:
     return go_to(".results", key=key, done=done)
 
 
-def _add(visit: Visit, spec: ExperimentSpec) -> Experiment:
+def _add(visit: Visit, spec: Spec) -> Experiment:
     try:
         return lifecycle.create(visit, spec)
     except Conflict as conflict:
         if conflict.code != "experiment_exists":
             raise
         found = _already(visit, spec, since=visit.service.clock.now() - REPEAT_MILLIS)
-        if not found or (found.state == "draft") != spec.draft:
+        if not found or (found.state == "draft") != spec["draft"]:
             raise fields.wrong("key", _TAKEN) from None
         return found
 
@@ -157,7 +157,7 @@ def _replace(
     visit: Visit,
     key: str,
     purpose: Purpose,
-    write: Callable[[Call, ExperimentSpec], None],
+    write: Callable[[Call, Spec], None],
     *,
     since: Millis,
 ) -> AnyResponse:
@@ -169,19 +169,19 @@ def _replace(
         try:
             write(only_at(visit, request.form.get("seen", "")), spec)
         except Stale:
-            if spec.key != key or not _already(visit, spec, since=since):
+            if spec["key"] != key or not _already(visit, spec, since=since):
                 raise Overtaken(visit, key) from None
     except Refusal as refusal:
         is_taken = purpose == "draft" and refusal.code == "experiment_exists"
         said = fields.wrong("key", _TAKEN) if is_taken else refusal
         return _form(visit, purpose, form, said, changing=overview.detail(visit, key))
-    return go_to(".results", key=spec.key, done="saved" if purpose == "draft" else "restarted")
+    return go_to(".results", key=spec["key"], done="saved" if purpose == "draft" else "restarted")
 
 
-def _already(visit: Visit, spec: ExperimentSpec, *, since: Millis) -> Experiment | None:
+def _already(visit: Visit, spec: Spec, *, since: Millis) -> Experiment | None:
     """The experiment, if it was made since then and is just as the form asks."""
-    found = visit.service.database.run(lambda connection: visit.stored(connection, spec.key))
-    return found if found.created_at > since and found.definition == spec.resolve() else None
+    found = visit.service.database.run(lambda connection: visit.stored(connection, spec["key"]))
+    return found if found.created_at > since and found.definition == resolve(spec) else None
 
 
 def _copy(visit: Visit, detail: Detail, key: str) -> ExperimentForm:

@@ -11,8 +11,8 @@ from flask import Response, request
 from msgspec import Struct
 from werkzeug.wrappers import Response as AnyResponse
 
-from fanmill.app.management import lifecycle, versions
-from fanmill.app.management.lifecycle import WouldEnd
+from fanmill.app.management import changes, versions
+from fanmill.app.management.edits import WouldEnd
 from fanmill.app.management.specs import Change, NewArm
 from fanmill.app.parsing import convert
 from fanmill.app.reports import overview
@@ -188,8 +188,8 @@ def _patch(visit: Visit, detail: Detail, body: Plain) -> Experiment:
     spent = _is_spent(visit, detail, body.get("stop", {}))
     may_end = "stop" not in body or "end" in request.form
     try:
-        change = convert(body, Change)
-        return lifecycle.change(call, report.experiment, change, expire=spent, may_end=may_end)
+        convert(body, Change)
+        return changes.patch(call, report.experiment, dict(body), expire=spent, may_end=may_end)
     except WouldEnd:
         why = "waits only for sign-off" if report.proposal else "already meets these rules"
         why = "is already past that limit" if spent else why
@@ -231,7 +231,7 @@ def _add_arm(visit: Visit, detail: Detail) -> str:
     if (kind := payload_type(experiment.arms)) and kind != payload_type((*experiment.arms, arm)):
         check.fail("arms[0].payload", f"expected a JSON {kind}, as the other arms have.")
     new = check.done(NewArm(arm.key, payload, weight))
-    lifecycle.add_arm(_as_read(visit, detail), experiment.key, new)
+    changes.add_arm(_as_read(visit, detail), experiment.key, new)
     return "added"
 
 

@@ -1,4 +1,4 @@
-"""Giving a definition its place among the others: a key, a holdout and a part of its layer.
+"""Giving a new run or a draft its place among the others: a key, a holdout and a part of its layer.
 
 Whoever calls these has raised the revision, which makes every other change wait until the commit.
 """
@@ -9,7 +9,7 @@ from msgspec import structs
 from sqlalchemy import Connection
 
 from fanmill.app.call import Call
-from fanmill.app.management.changes import differences
+from fanmill.app.management.plan import Plan
 from fanmill.domain import audit, layers
 from fanmill.domain.errors import Conflict, Forbidden, Invalid
 from fanmill.domain.layers import Part
@@ -34,13 +34,13 @@ def start_time(definition: Definition, now: Millis) -> Millis:
 def add(
     call: Call,
     audit_trail: AuditTrail,
-    definition: Definition,
+    planned: Plan,
     *,
     draft: bool = False,
     after: Experiment | None = None,
 ) -> Experiment:
     """A new experiment or, `after` a run that has just been archived, the next."""
-    connection, now = audit_trail.connection, audit_trail.now
+    connection, now, definition = audit_trail.connection, audit_trail.now, planned.definition
     analysis = Analysis.start(definition, [arm.key for arm in definition.arms])
     _require_free(call, connection, definition.key)
     if not (after and after.definition.holdout == definition.holdout):
@@ -50,6 +50,7 @@ def add(
     made = experiments.add(
         connection,
         definition,
+        planned.spec,
         analysis.allocation,
         salt=new_salt(),
         run=after.run + 1 if after else 1,
@@ -72,11 +73,11 @@ def add(
 
 
 def redraft(
-    call: Call, connection: Connection, draft: Experiment, definition: Definition, *, start: bool
+    call: Call, connection: Connection, draft: Experiment, planned: Plan, *, start: bool = False
 ) -> Experiment:
     """A draft has no decisions, so its analysis begins anew with each change, and at its start."""
-    changed = differences(draft.definition, definition)
-    if not (changed or start):
+    changed, definition = planned.changes, planned.definition
+    if not start and planned.spec == draft.spec and not changed:
         return draft
     analysis = Analysis.start(definition, [arm.key for arm in definition.arms])
     experiments.raise_revision(connection)
@@ -94,6 +95,7 @@ def redraft(
         state="running" if start else "draft",
         started_at=start_time(definition, now),
         definition=definition,
+        spec=planned.spec,
         allocation=analysis.allocation,
         layer_part=_part(connection, definition, owner=draft.id),
     )
@@ -105,7 +107,10 @@ def redraft(
         connection, after.id, [point(after.allocation, findings, at=now, pinned=True)]
     )
     schedule.mark_due(connection, [after.id], now=now)
-    audit_trail.add(after, audit.Started() if start else audit.Changed(changed))
+    if changed:
+        audit_trail.add(after, audit.Changed(changed))
+    if start:
+        audit_trail.add(after, audit.Started())
     return after
 
 
@@ -118,12 +123,16 @@ def require_still_holdout(connection: Connection, definition: Definition) -> Non
         )
 
 
-def _require_free(call: Call, connection: Connection, key: str) -> None:
+def require_in_scope(call: Call, key: str) -> None:
     if not call.sees(key):
         own = ", ".join(f"`{one}`" for one in (call.caller and call.caller.experiments) or ())
-        raise Forbidden(
-            f"`key`: your API key is only for the experiments {own}.", code="scoped_key"
+        raise Forbidden.at(
+            "key", f"your API key is only for the experiments {own}.", code="scoped_key"
         )
+
+
+def _require_free(call: Call, connection: Connection, key: str) -> None:
+    require_in_scope(call, key)
     if experiments.is_taken(connection, key):
         detail = f"There is already an experiment `{key}`. Choose another `key`."
         raise Conflict(detail, code="experiment_exists")
@@ -136,15 +145,18 @@ def _require_holdout(
         return
     found = experiments.with_key(connection, key) if call.sees(key) else None
     if not isinstance(found, Experiment) or key == definition.key:
-        raise Invalid(f"`holdout`: there is no other experiment `{key}`. Create the holdout first.")
+        raise Invalid.at(
+            "holdout", f"there is no other experiment `{key}`. Create the holdout first."
+        )
     if why := found.definition.why_no_holdout:
-        raise Invalid(
-            f"`holdout`: `{key}` cannot be one, because {why}. A holdout has the `fixed` policy,"
-            " two arms, and no guardrail or stop rule."
+        raise Invalid.at(
+            "holdout",
+            f"`{key}` cannot be one, because {why}. A holdout has the `fixed` policy,"
+            " two arms, and no guardrail or stop rule.",
         )
     if found.ended or (found.state == "draft" and not may_be_draft):
         state = "has ended" if found.ended else "is still a draft"
-        raise Invalid(f"`holdout`: `{key}` {state}, so it would hold nobody out.")
+        raise Invalid.at("holdout", f"`{key}` {state}, so it would hold nobody out.")
 
 
 def _part(connection: Connection, definition: Definition, *, owner: int | None) -> Part:
@@ -152,8 +164,9 @@ def _part(connection: Connection, definition: Definition, *, owner: int | None) 
         return ()
     free = layers.free_part(experiments.taken_parts(connection, layer.key, but=owner))
     if (room := layers.size(free)) < layer.slots:
-        raise Conflict(
-            f"`layer.share`: the layer `{layer.key}` has {room / layers.SLOTS:.2%} free, and this"
+        raise Conflict.at(
+            "layer.share",
+            f"the layer `{layer.key}` has {room / layers.SLOTS:.2%} free, and this"
             f" asks for {layer.share:.2%}. Ask for less, or end one of its experiments.",
             code="layer_full",
         )

@@ -7,18 +7,17 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-import msgspec
-
-from fanmill.app.management.specs import ExperimentSpec
-from fanmill.app.parsing import parse
+from fanmill.app.management.plan import plan
+from fanmill.app.management.specs import ExperimentSpec, plain
+from fanmill.app.parsing import convert
 from fanmill.domain.errors import Invalid, Refusal
-from fanmill.engine.analysis import Analysis
+from fanmill.engine.experiment import Spec
 
 # TOML has no null, and a metric's `default` is the one field where null is not the default.
 NULL = "null"
 
 
-def read_experiments(file: Path) -> list[ExperimentSpec]:
+def read_experiments(file: Path) -> list[Spec]:
     """Raises Invalid, with a line for each experiment that is wrong."""
     specs, faults = [], []
     for number, table in enumerate(_tables(file), 1):
@@ -27,7 +26,7 @@ def read_experiments(file: Path) -> list[ExperimentSpec]:
         except Refusal as refusal:
             name = f" ({table['key']})" if table.get("key") else ""
             faults.append(f"{file}, experiment {number}{name}: {refusal.detail}")
-    for key, count in Counter(spec.key for spec in specs).items():
+    for key, count in Counter(spec["key"] for spec in specs).items():
         if count > 1:
             faults.append(f"{file}: {count} experiments have the key `{key}`. Rename or drop one.")
     if faults:
@@ -67,13 +66,13 @@ def _finite(text: str) -> float:
     return number
 
 
-def _spec(table: dict[str, Any]) -> ExperimentSpec:
+def _spec(table: dict[str, Any]) -> Spec:
     further = table.get("metrics")
     for metric in [table.get("reward"), *(further if isinstance(further, list) else ())]:
         if isinstance(metric, dict) and metric.get("default") == NULL:
             metric["default"] = None
     # By way of JSON, so that a date in a payload is the string that the service will hold.
-    spec = parse(msgspec.json.encode(table), ExperimentSpec)
-    definition = spec.resolve()
-    Analysis.start(definition, [arm.key for arm in definition.arms])
+    spec: Spec = plain(table)
+    convert(spec, ExperimentSpec)
+    plan(spec)
     return spec

@@ -1,0 +1,87 @@
+"""Bringing an experiment in line with a whole spec, as `fanmill apply` does for each in a file."""
+
+from collections.abc import Iterator
+
+from msgspec import Struct
+from sqlalchemy import Connection
+
+from fanmill.app.call import Call
+from fanmill.app.management import registration
+from fanmill.app.management.edits import Edit, claim
+from fanmill.app.management.patches import with_sticky_fields
+from fanmill.app.management.plan import Plan, in_words, plan
+from fanmill.domain.errors import Conflict, Invalid
+from fanmill.engine.experiment import Experiment, Spec
+from fanmill.storage.state import experiments
+
+
+class Applied(Struct, frozen=True):
+    steps: list[str]
+    """What was done, or would be, in words. It is empty if nothing differs."""
+    warnings: list[str]
+    """What the spec asks for in vain."""
+
+
+def apply(call: Call, key: str, spec: Spec, *, remove_arms: bool, dry_run: bool) -> Applied:
+    """All the steps are taken in one commit, or with `dry_run` only rehearsed."""
+    if spec["key"] != key:
+        raise Invalid.at("key", f"expected `{key}`, as in the path.")
+    registration.require_in_scope(call, key)
+    anew = plan(spec)
+
+    def work(connection: Connection) -> Applied:
+        if not experiments.is_taken(connection, key):
+            draft = bool(spec.get("draft"))
+            if not dry_run:
+                experiments.raise_revision(connection)
+                registration.add(call, call.audit_trail(connection), anew, draft=draft)
+            arms = ", ".join(arm.key for arm in anew.definition.arms)
+            return Applied([f"create{' as a draft' * draft}, with the arms {arms}"], [])
+        found = call.stored(connection, key) if dry_run else claim(call, connection, key)
+        wanted = with_sticky_fields(spec, found.spec)
+        if found.state == "draft":
+            planned, start = plan(wanted, found), spec.get("draft") is False
+            if not dry_run:
+                registration.redraft(call, connection, found, planned, start=start)
+            changed = [f"change the draft's {', '.join(planned.changes)}"] * bool(planned.changes)
+            return Applied(changed + ["start"] * start, [])
+        edit = Edit(call, connection, found)
+        steps = list(_amend(edit, wanted, remove_arms=remove_arms))
+        if not dry_run:
+            edit.save()
+        return Applied(steps, list(_warnings(found, anew)))
+
+    if dry_run:
+        return call.service.database.read(work)
+    applied = call.service.database.write(work)
+    call.service.announce_change()
+    return applied
+
+
+def _amend(edit: Edit, spec: Spec, *, remove_arms: bool) -> Iterator[str]:
+    before = edit.experiment
+    planned = edit.bring_to(spec)
+    proposal = None if before.ended else before.allocation.proposal
+    if proposal and not planned.definition.stop.sign_off:
+        raise Conflict(
+            f"`{before.arm_key(proposal.winner)}` awaits sign-off, and without `stop.sign_off` the"
+            " experiment would conclude. Conclude it yourself, or add the rule to the file."
+        )
+    yield from (f"change {in_words(*change)}" for change in planned.changes.items())
+    for new in planned.added:
+        yield f"add the arm {new.key}{f', with a weight of {new.weight}' if new.weight else ''}"
+    for arm in () if before.ended else planned.left_out:
+        # A removal is for good, so a slip in a file must not make one.
+        if not remove_arms:
+            raise Conflict(
+                f"the arm `{before.arm_key(arm)}` is active, but not in the file. List it, or"
+                " remove it for good with --remove-arms."
+            )
+        edit.remove_arm(arm)
+        yield f"remove the arm {before.arm_key(arm)}"
+
+
+def _warnings(found: Experiment, wanted: Plan) -> Iterator[str]:
+    for arm in found.allocation.arms:
+        if arm.state == "removed" and wanted.definition.position(arm.key) is not None:
+            yield f"the arm {arm.key} was removed, and the file cannot bring it back."

@@ -1,0 +1,128 @@
+"""From a stored spec and a request to the next spec. Nothing is checked here: `plan` does that."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from fanmill.app.management.specs import FIELDS, STICKY, TABLES, plain, resolve, same
+from fanmill.domain.errors import Conflict, Invalid
+from fanmill.engine.experiment import Definition, Experiment, Spec
+from fanmill.policies import Fixed
+
+Table = dict[str, Any]
+
+
+def patched(experiment: Experiment, patch: Spec) -> Spec:
+    """The spec after a PATCH."""
+    definition, patch = experiment.definition, plain(patch)
+    if experiment.state != "draft":
+        # A default that is read and sent back stays a default.
+        present = flattened(plain(definition))
+        news = {
+            p: v for p, v in flattened(patch).items() if p not in present or not same(v, present[p])
+        }
+        patch = nested(news)
+    return merged(definition, experiment.spec | {"arms": plain(definition.arms)}, patch)
+
+
+def carried_over(experiment: Experiment) -> Spec:
+    """The spec that a next run or a clone begins from.
+
+    Eliminated arms come back. Arms that a person removed stay out, if two are left.
+    """
+    definition, states = experiment.definition, experiment.allocation.arms
+    left = [arm for n, arm in enumerate(definition.arms) if states[n].state != "removed"]
+    spec = {name: value for name, value in experiment.spec.items() if name != "learning"}
+    return merged(definition, spec, {"arms": plain(left if len(left) > 1 else definition.arms)})
+
+
+def with_sticky_fields(spec: Spec, earlier: Spec) -> Spec:
+    """Add the earlier spec's sticky fields that this one leaves out and does not rule out."""
+    written = flattened(earlier)
+    for path in filter(written.__contains__, STICKY):
+        longer = nested({path: written[path]} | flattened(spec))
+        with suppress(Invalid):
+            resolve(longer)
+            spec = longer
+    return spec
+
+
+def merged(definition: Definition, spec: Spec, patch: Spec) -> Spec:
+    """`definition` is what `spec` came to. What the patch makes meaningless is dropped."""
+    sent: Spec = {name: value for name, value in patch.items() if name in FIELDS}
+    known = {arm.key: plain(arm) for arm in definition.arms}
+    # An arm that is sent as a bare key keeps its payload.
+    arms = [known.get(a, a) if isinstance(a, str) else a for a in (spec | sent)["arms"]]
+    keys = [arm if isinstance(arm, str) else arm["key"] for arm in arms]
+    kept = _still_meant(definition, spec, sent, keys)
+    tables = {name: kept.get(name, {}) | sent[name] for name in TABLES if name in sent}
+    after: Spec = kept | sent | tables | {"arms": arms}
+    if "policy" in sent:
+        after["policy"] = {"type": _policy_type(definition)} | after["policy"]
+    after = _reweighted(after, definition, patch, keys)
+    if not sent.keys() & {"policy", "reward"}:
+        return after
+    # The new policy or reward may rule out a field that was written for the old one.
+    inherited = set(STICKY) - flattened(sent).keys()
+    rest = {path: value for path, value in flattened(after).items() if path not in inherited}
+    return with_sticky_fields(nested(rest), spec)
+
+
+def flattened(spec: Spec) -> dict[str, Any]:
+    """The fields by their paths, such as `traffic` and `stop.tolerance`."""
+    inner = {f"{t}.{name}": value for t in TABLES for name, value in spec.get(t, {}).items()}
+    return {name: value for name, value in spec.items() if name not in TABLES} | inner
+
+
+def nested(fields: Mapping[str, Any]) -> Spec:
+    spec: Spec = {}
+    for path, value in fields.items():
+        table, dot, name = path.partition(".")
+        if dot:
+            spec.setdefault(table, {})[name] = value
+        else:
+            spec[path] = value
+    return spec
+
+
+def _still_meant(definition: Definition, spec: Spec, sent: Spec, arm_keys: list[str]) -> Spec:
+    kept, reward = flattened(spec), sent.get("reward", {})
+
+    def drop(table: str, *, but: tuple[str, ...] = ()) -> None:
+        for name in spec.get(table, {}).keys() - but:
+            del kept[f"{table}.{name}"]
+
+    if sent.get("policy", {}).get("type") not in (None, _policy_type(definition)):
+        drop("policy")
+    same_event = reward.get("event") in (None, definition.reward.event)
+    if not (same_event and reward.get("type") in (None, definition.reward.type)):
+        # Another event or type is another metric, in other units.
+        drop("reward", but=("window_seconds", "grace_seconds", *("event", "goal") * same_event))
+        kept.pop("stop.tolerance", None)
+        kept.pop("policy.gap", None)
+    if "overrides" in kept:
+        kept["overrides"] = {u: arm for u, arm in kept["overrides"].items() if arm in arm_keys}
+    return nested(kept)
+
+
+def _reweighted(spec: Spec, definition: Definition, patch: Spec, arm_keys: list[str]) -> Spec:
+    """Weights may be sent at the top or in `policy`, and for some of the arms only."""
+    policy: Table = spec.get("policy", {})
+    on_top, inner = patch.get("weights") or {}, patch.get("policy", {}).get("weights")
+    if policy.get("type") != "fixed":
+        if on_top:
+            raise Conflict("Only a `fixed` policy has `weights`.", code="fixed_field")
+        return spec
+    weights = policy.get("weights") or {}
+    if not (weights or on_top) or not isinstance(weights, dict):
+        return spec
+    if isinstance(definition.policy, Fixed):
+        # An arm that was added has the mean weight, which must not move with the others'.
+        weights = definition.policy.weights_of(arm_keys) | (inner or {})
+    return spec | {
+        "policy": policy | {"weights": (weights or Fixed().weights_of(arm_keys)) | on_top}
+    }
+
+
+def _policy_type(definition: Definition) -> str:
+    return str(definition.policy.__struct_config__.tag)

@@ -1,0 +1,170 @@
+"""What it takes to bring an experiment to a spec. Every change is planned here, with no I/O.
+
+A PATCH, a form, a file and a restart differ only in how they arrive at the spec.
+"""
+
+from collections.abc import Callable
+
+from msgspec import Struct, structs
+
+from fanmill.app.management.patches import flattened, nested
+from fanmill.app.management.specs import FIELDS, FIXED, TABLES, NewArm, plain, resolve, same
+from fanmill.domain.arms import Arm, payload_type
+from fanmill.domain.audit import FieldChange
+from fanmill.domain.errors import Conflict, Invalid
+from fanmill.engine.analysis import Analysis
+from fanmill.engine.experiment import Definition, Experiment, Spec
+from fanmill.policies import DEFAULT_POLICY, AnyPolicy, Fixed
+from fanmill.storage.sql.json_text import dump
+
+Changes = dict[str, FieldChange]
+
+
+class Plan(Struct, frozen=True, kw_only=True):
+    spec: Spec
+    definition: Definition
+    changes: Changes = {}
+    """How the definition changes, apart from the arms that are `added`."""
+    added: tuple[NewArm, ...] = ()
+    left_out: tuple[int, ...] = ()
+    """The positions of the active arms that the spec does not list."""
+
+
+def plan(
+    spec: Spec, before: Experiment | None = None, *, served: Callable[[int], bool] | None = None
+) -> Plan:
+    """Raises Invalid for a wrong spec, and Conflict for a change that would void the guarantee.
+
+    For a run that goes on, `served` says whether the arm at a position has any decision. Without
+    it the spec begins a run, as for a new experiment, a draft or a restart, and gets this release's
+    defaults.
+    """
+    spec = {name: value for name, value in plain(spec).items() if name != "draft"}
+    if before and served:
+        return _amendment(spec, before, served)
+    definition = resolve(spec)
+    _require_usable_tolerance(definition)
+    # The policy checks its settings against the arms.
+    Analysis.start(definition, [arm.key for arm in definition.arms])
+    changes = differences(before.definition, definition) if before else {}
+    return Plan(spec=spec, definition=definition, changes=changes)
+
+
+def differences(before: Definition, after: Definition) -> Changes:
+    pairs = {name: (getattr(before, name), getattr(after, name)) for name in FIELDS}
+    return {name: FieldChange(*pair) for name, pair in pairs.items() if not same(*pair)}
+
+
+def in_words(field: str, change: FieldChange) -> str:
+    """Such as `stop.tolerance from 0.01 to null`."""
+    old, new = plain(change.before), plain(change.after)
+    by_name = field in TABLES and type(change.before) is type(change.after)
+    pairs = {f"{field}.{n}": (old[n], new[n]) for n in old} if by_name else {field: (old, new)}
+    return "; ".join(
+        f"{path} from {dump(a)} to {dump(b)}" for path, (a, b) in pairs.items() if not same(a, b)
+    )
+
+
+def cannot_change(field: str, words: str) -> Conflict:
+    why = FIXED[field]
+    return Conflict(f"You cannot change {words}: {why.reason}. {why.cure}", code="fixed_field")
+
+
+def require_same_flag_type(before: tuple[Arm, ...], after: tuple[Arm, ...]) -> None:
+    """OpenFeature clients get the payload only while all arms have one of the same type."""
+    if (kind := payload_type(before)) != payload_type(after):
+        wanted = f"a `payload` of the type {kind}" if kind else "payloads that differ in type"
+        raise Conflict(
+            f"This would change the type of the experiment's flag. Its arms need {wanted}.",
+            code="flag_type_changed",
+        )
+
+
+def _amendment(spec: Spec, experiment: Experiment, served: Callable[[int], bool]) -> Plan:
+    present = experiment.definition
+    wanted = resolve(_with_defaults_of_the_run(spec, experiment))
+    arms = _with_new_payloads(present, wanted, served)
+    amended = structs.replace(wanted, arms=arms, policy=_reweighted(present.policy, wanted, arms))
+    changes = differences(present, amended)
+    for field in changes.keys() & FIXED.keys() - {"arms"}:
+        if not (field == "policy" and isinstance(present.policy, Fixed)):
+            raise cannot_change(field, in_words(field, changes[field]))
+    if present.stop.tolerance != amended.stop.tolerance:
+        _require_usable_tolerance(amended)
+
+    new = tuple(arm for arm in wanted.arms if present.position(arm.key) is None)
+    if new and payload_type(arms):
+        require_same_flag_type(arms, arms + new)
+    policy = _reweighted(amended.policy, wanted, arms + new)
+    weights = policy.weights or {} if policy != amended.policy and isinstance(policy, Fixed) else {}
+    return Plan(
+        spec=spec,
+        definition=structs.replace(amended, arms=arms + new, policy=policy),
+        changes=changes,
+        added=tuple(NewArm(arm.key, arm.payload, weights.get(arm.key)) for arm in new),
+        left_out=tuple(
+            arm for arm in experiment.allocation.active if wanted.position(arms[arm].key) is None
+        ),
+    )
+
+
+def _with_defaults_of_the_run(spec: Spec, experiment: Experiment) -> Spec:
+    """Only a field that is written differently from before is resolved again.
+
+    Every other field keeps the value that it has, whatever this release would default to.
+    """
+    fields = flattened(plain(experiment.definition))
+    unless_written = {"policy.type": DEFAULT_POLICY.__struct_config__.tag}
+    was, now = (unless_written | flattened(one) for one in (experiment.spec, spec))
+    for path in was.keys() - now.keys():
+        del fields[path]
+    for path, value in now.items():
+        if path in was and same(value, was[path]):
+            continue
+        field, is_scalar = path.partition(".")[0], isinstance(value, str | int | float)
+        if field in FIXED and is_scalar and value != fields.get(path, value):
+            # Refused here, since beside the fields that stay it might only look invalid.
+            raise cannot_change(field, in_words(path, FieldChange(fields[path], value)))
+        fields[path] = value
+    return nested(fields | {"arms": spec["arms"]})
+
+
+def _with_new_payloads(
+    present: Definition, wanted: Definition, served: Callable[[int], bool]
+) -> tuple[Arm, ...]:
+    """The arms that the experiment has, in its order."""
+    control = present.arms[0].key
+    if wanted.position(control):
+        raise Conflict(f"`{control}` is the control, so it must stay first in `arms`.")
+    listed = {arm.key: arm for arm in wanted.arms}
+    arms = tuple(listed.get(arm.key, arm) for arm in present.arms)
+    for position, arm in enumerate(arms):
+        if served(position) and not same(arm, present.arms[position]):
+            raise Conflict(
+                f"`{arm.key}` has been served, so its `payload` cannot be changed: its evidence"
+                " would mix two variants. Add the new payload as another arm.",
+                code="fixed_field",
+            )
+    if any(map(served, range(len(arms)))):
+        require_same_flag_type(present.arms, arms)
+    return arms
+
+
+def _reweighted(policy: AnyPolicy, wanted: Definition, arms: tuple[Arm, ...]) -> AnyPolicy:
+    """The wanted policy. Under `fixed`, an arm that is not listed keeps its weight."""
+    if not (isinstance(policy, Fixed) and isinstance(wanted.policy, Fixed)):
+        return wanted.policy
+    had = policy.weights_of(arm.key for arm in arms)
+    listed = wanted.policy.weights_of(arm.key for arm in wanted.arms)
+    # A weight for no arm at all is passed on, for the policy to refuse.
+    unknown = {key: w for key, w in (wanted.policy.weights or {}).items() if key not in listed}
+    weights = had | {key: listed[key] for key in had if key in listed} | unknown
+    return policy if weights == had else Fixed(weights=weights)
+
+
+def _require_usable_tolerance(definition: Definition) -> None:
+    """Any two arms are within a tolerance that covers the reward's whole range."""
+    reward, (low, high) = definition.reward, definition.reward.bounds
+    if reward.type in ("binary", "bounded") and (definition.stop.tolerance or 0) >= high - low:
+        words = "expected less than the reward's whole range, or any two arms would be a tie."
+        raise Invalid.at("stop.tolerance", words)
