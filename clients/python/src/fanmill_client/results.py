@@ -78,7 +78,7 @@ class Experiment(Struct, frozen=True, kw_only=True, dict=True):
     segments: list[str]
     traffic: float
     overrides: dict[str, str]
-    start_at: str | None
+    start_at: datetime | None
     holdout: str | None
     audience: dict[str, Any] | list[dict[str, Any]] | None
     layer: Layer | None
@@ -96,7 +96,7 @@ class Experiment(Struct, frozen=True, kw_only=True, dict=True):
     state: str
     winner: str | None
     created_at: datetime
-    started_at: str | None
+    started_at: datetime | None
 
     @property
     def etag(self) -> str | None:

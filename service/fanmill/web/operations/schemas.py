@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from datetime import datetime
-from typing import Any, get_args
+from typing import Any, get_args, get_type_hints
 
 import msgspec
 from msgspec import Struct, inspect, structs
@@ -50,7 +50,8 @@ def _generate(kinds: Iterable[Any]) -> tuple[dict[Any, Schema], dict[str, Schema
             schema = components[name]["properties"][field.encode_name]
             if text := field_docs(struct).get(field.name):
                 schema["description"] = text
-            if datetime in (field.type, *get_args(field.type)):
+            kind = get_type_hints(struct)[field.name]
+            if datetime in (kind, *get_args(kind)):
                 # msgspec gives this format only to a time that is declared to have a zone.
                 for option in schema.get("anyOf", [schema]):
                     if option.get("type") == "string":
