@@ -47,7 +47,7 @@ async def time_repeats(url: str, key: str, rounds: int) -> dict[str, list[float]
     await async_client.choose_many(everyone)
 
     def evaluate(unit: str) -> str:
-        # Its cheapest use: one instance serves every unit, and it tracks nothing.
+        # GrowthBook's cheapest use: one instance serves every unit, and tracks nothing.
         growthbook.set_attributes({"id": unit})
         return growthbook.get_feature_value("button", "")
 

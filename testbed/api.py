@@ -47,7 +47,7 @@ class Api:
         return self.steer("restart", key, run=run, **fields)
 
     def issue(self, role, **fields):
-        """A new key."""
+        """Create a key."""
         body = {"name": f"{role}-{secrets.token_hex(4)}", "role": role, **fields}
         return self.call("POST", "/admin/keys", body)["key"]
 
@@ -133,7 +133,7 @@ class LocalApi(Api):
         self.service.poll()
 
     def reanalyse(self, key="test", **body):
-        """Ask for a re-analysis, do it with no rests, and give it."""
+        """Ask for a re-analysis, run it without throttling, and return the result."""
         path = f"/admin/experiments/{key}/analyses"
         started = self.call("POST", path, body)
         with patch.object(runner, "throttled", iter):

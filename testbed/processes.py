@@ -21,7 +21,7 @@ from testbed.api import ADMIN_KEY, CLIENT_KEY, Api
 
 
 def free_port():
-    """Below the range that outgoing connections use, so none takes it during a restart."""
+    """A free port below the range of outgoing connections, so none takes it during a restart."""
     worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
     while True:
         port = 10_000 + int.from_bytes(os.urandom(2)) % 1250 * 16 + worker % 16
@@ -158,7 +158,7 @@ class PgBouncer(Process):
         self.folder.chmod(0o755)
 
     def start(self):
-        # It too refuses to run as root.
+        # PgBouncer also refuses to run as root.
         user = "nobody" if os.geteuid() == 0 else None
         self.spawn([self.program, "ini"], self.folder / "log", cwd=self.folder, user=user)
         wait_for(lambda: psycopg.connect(self.url), ignoring=[psycopg.Error]).close()
@@ -199,7 +199,7 @@ class WallClock:
         self.move(0)
 
     def move(self, seconds):
-        """To so many seconds from the true time."""
+        """Set the clock to this many seconds from the true time."""
         (self.folder / "next").write_text(f"{seconds:+d}\n")
         (self.folder / "next").replace(self.folder / "offset")
 

@@ -30,7 +30,7 @@ class Stored:
         self.decisions = defaultdict(list)
         for row in self.rows["decisions"]:
             self.decisions[self.definitions[row.experiment_id]["key"], row.unit].append(row)
-        # Both by decision and metric.
+        # The rewards and the outcomes, each by decision and metric.
         self.outcomes = {(row.id, 0): row for row in self.rows["decisions"]}
         self.outcomes |= {(row.id, row.metric): row for row in self.rows["outcomes"]}
         self.rewards = defaultdict(list)

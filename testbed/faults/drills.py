@@ -39,7 +39,7 @@ def kill_nodes(site):
 
 
 def kill_analysers_in_a_fold(site):
-    """Each is caught with its batches written and their rows stamped, before its commit."""
+    """Kill each analyser with its batches written and their rows stamped, before its commit."""
     for _ in range(site.size.rounds):
         site.traffic.begin("analysers are killed")
         with (_postgres_fold_held if site.postgres else _sqlite_fold_held)(site):
@@ -64,7 +64,7 @@ def freeze_postgres(site):
 
 
 def replace_a_worker_during_an_outage(site):
-    """The new one knows no experiment, so it can queue rewards but cannot choose."""
+    """A restarted node knows no experiment, so it can queue rewards but cannot choose."""
     site.traffic.begin("PostgreSQL is stopped, not yet noticed")
     site.postgres.stop()
     site.wait_until_noticed()

@@ -35,7 +35,7 @@ def refuse_queued_rewards(site):
 
 
 def demote_redis(site):
-    """With rewards in it, Redis becomes the replica of nothing."""
+    """Redis, while it holds rewards, becomes the replica of a server that does not exist."""
     _queue_rewards(site)
     with redis.Redis.from_url(site.redis.url) as client:
         client.execute_command("REPLICAOF", "127.0.0.1", free_port())
@@ -51,7 +51,7 @@ def demote_redis(site):
 
 
 def jump_the_clock(site):
-    """An hour ahead and an hour back, each time with a node restarted meanwhile."""
+    """The clock jumps an hour ahead and an hour back, and a node is restarted each time."""
     for seconds in (3600, -3600):
         key, units = f"clock{seconds}", [f"waiting-{number}" for number in range(100)]
         site.api.create(key, reward={"window_seconds": 1800}, stop={"max_seconds": 3000})

@@ -82,7 +82,7 @@ class Installation:
         return self.traffic
 
     def wait_until_well(self):
-        """Until every node stores decisions and rewards again."""
+        """Wait until every node stores decisions and rewards again."""
         phase = self.traffic.begin("recovering")
         phase.answers.clear()
         phase.wait_for("assigned", "recorded", count=3, nodes=range(len(self.nodes)))

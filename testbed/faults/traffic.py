@@ -62,7 +62,7 @@ class Ledger:
 
 @dataclass
 class Phase:
-    """The requests that both began and ended while it was the current one."""
+    """The requests that both began and ended during one phase of a drill."""
 
     answers: list = field(default_factory=list)
     new_units: list = field(default_factory=list)
@@ -71,7 +71,7 @@ class Phase:
         return Counter(a.outcome for a in list(self.answers) if route in (None, a.route))
 
     def wait_for(self, *outcomes, count=5, nodes=(None,)):
-        """Until each of `nodes` has given each of the outcomes `count` times."""
+        """Wait until each of `nodes` has given each of the outcomes `count` times."""
 
         def seen():
             tally = Counter((n, a.outcome) for a in list(self.answers) for n in (a.node, None))
@@ -138,7 +138,8 @@ class Traffic:
                 enrolled_in |= {key} if choice["reason"] in ("assigned", "sticky") else set()
         if phase is self._phase:
             phase.new_units.append(unit)
-        # Their sum is often beyond the range. Only a reward that is safe to repeat is repeated.
+        # The values often add up to more than the metric's range. Only a reward that is safe to
+        # repeat is repeated.
         small, large = rng.sample(range(2, 90), 2)
         requests = [
             ({"event": "signup", "value": 1}, ATTEMPTS),
@@ -166,7 +167,8 @@ class Traffic:
         else:
             statuses = itertools.chain((r["status"] for r in body["results"]), ["not_enrolled"])
             outcome = next(statuses)
-        # One that outlasts its phase is listed apart, since either state may have answered it.
+        # A request that outlasts its phase is listed apart, since either state may have answered
+        # it.
         listed = phase if phase is self._phase else self.phases["across two phases"]
         listed.answers.append(Answer(line.node, route, outcome, seconds))
         return body if status == 200 else None

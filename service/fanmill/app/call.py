@@ -23,7 +23,7 @@ class Call(Struct, frozen=True):
         return self.caller is not None and self.caller.experiments is not None
 
     def sees(self, key: str) -> bool:
-        """To a key that is for some experiments only, the others do not exist."""
+        """Whether the caller may see this experiment. Outside a key's scope, none exists."""
         return self.caller is None or covers(self.caller.experiments, key)
 
     def require_unscoped(self) -> None:
@@ -43,7 +43,7 @@ class Call(Struct, frozen=True):
         return self._admit(key, view.entries.get(key))
 
     def listed(self, view: View) -> list[Experiment | UnreadableExperiment]:
-        """Oldest first."""
+        """The experiments that the caller may see, oldest first."""
         entries = view.entries.values()
         return [one for one in entries if self.sees(one.key)] if self.is_scoped else list(entries)
 

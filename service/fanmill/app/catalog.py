@@ -1,4 +1,4 @@
-"""What a process knows without asking the database: the experiments and the keys."""
+"""The catalog: each process's cache of the experiments and the keys."""
 
 import hmac
 from collections.abc import Iterable, Sequence
@@ -16,26 +16,26 @@ from fanmill.storage.state import experiments
 
 
 class View(Struct, frozen=True):
-    """Everything as of one revision, or a little later."""
+    """The experiments and keys as of one revision of the database, or a little later."""
 
     revision: int = -1
-    # By key, oldest first.
+    # The experiments by key, oldest first.
     entries: dict[str, Experiment | UnreadableExperiment] = {}
     # By event: the running or paused experiments that it feeds, each with the metric's number.
     listeners: dict[str, list[tuple[Experiment, int]]] = {}
     unreadable: list[UnreadableExperiment] = []
-    # By the key's hash.
+    # The holder of each API key, by the key's hash.
     callers: dict[str, Caller] = {}
-    # By the experiment's id.
+    # Each experiment's revision, by its id.
     revisions: dict[int, int] = {}
-    # By `Caller.scope_id`, with those of revoked keys.
+    # The keys' scopes by `Caller.scope_id`, including those of revoked keys.
     scopes: dict[int, Scope] = {}
     # By layer: its experiments that have not ended.
     layers: dict[str, list[Experiment]] = {}
     ticket_secret: bytes = b""
 
     def holdout_of(self, experiment: Experiment) -> Experiment | None:
-        """The one that it names, while that holds units out."""
+        """The holdout that an experiment names, for as long as that holdout keeps units out."""
         key = experiment.definition.holdout
         found = self.entries.get(key) if key else None
         if not isinstance(found, Experiment) or found.ended or found.definition.why_no_holdout:
@@ -43,7 +43,7 @@ class View(Struct, frozen=True):
         return found
 
     def scopes_reaching(self, *keys: str) -> set[int]:
-        """The senders whose events any of these experiments may see."""
+        """The scope ids of the senders whose events any of these experiments may see."""
         return {i for i, scope in self.scopes.items() if any(covers(scope, key) for key in keys)}
 
 
@@ -75,7 +75,7 @@ class Catalog:
         return view if all(key in view.entries for key in keys) else self.refresh()
 
     def caller(self, key: str) -> Caller | None:
-        """Compares hashes, so the time taken says nothing of how much of a key was right."""
+        """Who holds an API key. Hashes are compared, so timing reveals nothing about the key."""
         key_hash = hash_key(key)
         found = self.view.callers.get(key_hash)
         if found is None and key.startswith(KEY_PREFIX):

@@ -26,7 +26,7 @@ POLL_SECONDS = 0.4
 
 
 class Service:
-    """One per process, on a database that has been migrated. `cooperative` is for gevent."""
+    """A process's one service, on a migrated database. Set `cooperative` under gevent."""
 
     def __init__(
         self, settings: Settings, *, clock: Clock | None = None, cooperative: bool = False
@@ -63,7 +63,7 @@ class Service:
             _in_background(self.redis.listen, self._changed, self._stopping)
 
     def announce_change(self) -> None:
-        """After a commit that raised the revision: serve it here now, and tell the others."""
+        """Call after a commit that raised the revision, to serve it now and tell other workers."""
         with suppress(Refusal):
             self.catalog.refresh()
         if self.redis:

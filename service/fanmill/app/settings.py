@@ -52,7 +52,7 @@ class Settings(Struct, frozen=True, kw_only=True):
 
     @property
     def database(self) -> "URL":
-        # Not at the top: gunicorn's master reads the settings before gevent patches its workers.
+        # Imported late: gunicorn's master reads the settings before gevent patches its workers.
         from sqlalchemy import URL, make_url
 
         if self.database_url:
@@ -146,7 +146,8 @@ def _generate_keys(file: Path, variables: list[str]) -> None:
         with file.open("a") as keys:
             keys.write(f"\n{lines}")
         return
-    # Linked whole into place, with mode 0600: of nodes that start together, one's keys win.
+    # Link a finished file (mode 0600) into place, so that nodes which start together all end up
+    # with the same keys.
     with tempfile.NamedTemporaryFile("w", dir=file.parent) as draft:
         draft.write(lines)
         draft.flush()

@@ -10,7 +10,7 @@ from prometheus_client import Counter, Histogram
 
 _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5)
 
-# Finding a child by its labels costs more than counting, so each is found once.
+# Looking a series up by its labels costs more than counting, so the look-ups are cached.
 _requests = cache(
     Counter("fanmill_requests", "HTTP requests answered.", ["route", "method", "status"]).labels
 )

@@ -20,7 +20,7 @@ class Elimination(Strict, frozen=True, kw_only=True):
     at: Millis
     by: int
     decisions: int
-    # The guardrail's key, where one caused it; `by` is then the control.
+    # The key of the guardrail that caused the elimination, if any. `by` is then the control.
     metric: str | None = None
     p_value: float
     # The dropped arm less the arm that beat it.
@@ -46,7 +46,7 @@ class Proposal(Strict, frozen=True, kw_only=True):
 
 
 class Hold(Strict, frozen=True, kw_only=True):
-    """Since when the provisional evidence has had an arm behind `by`, and on which guardrail."""
+    """Since `at`, an arm has looked worse than arm `by`: on guardrail `metric`, or the reward."""
 
     at: Millis
     by: int
@@ -64,12 +64,12 @@ class ArmStatus(Strict, frozen=True, kw_only=True):
     first_epoch: int = 1
     elimination: Elimination | None = None
     held_back: Hold | None = None
-    # How many decisions had been made when it was last held back or released.
+    # How many decisions had been made when the arm was last held back or released.
     hold_changed: int | None = None
 
 
 class AllocationState(Strict, frozen=True, kw_only=True):
-    """Arms keep their position for good, and are given by it. Epochs count from 1."""
+    """The arms' states and probabilities. An arm never changes position. Epochs count from 1."""
 
     arms: tuple[ArmStatus, ...]
     epoch: int
@@ -86,7 +86,7 @@ class AllocationState(Strict, frozen=True, kw_only=True):
 
     @property
     def candidates(self) -> list[int]:
-        """Those that the reward may show to be best: not taken out by a person or a guardrail."""
+        """The arms that may be shown best: those not taken out by a person or a guardrail."""
         return [
             index
             for index, arm in enumerate(self.arms)

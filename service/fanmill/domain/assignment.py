@@ -13,7 +13,7 @@ def uniform(text: str) -> float:
 
 
 def within_traffic(salt: str, unit: str, traffic: float) -> bool:
-    """Independent of the draw of an arm. Raising `traffic` only ever lets units in."""
+    """Whether a unit takes part, independently of its arm. Raising `traffic` only lets units in."""
     return traffic >= 1 or uniform(f"traffic\0{salt}\0{unit}") < traffic
 
 
@@ -30,10 +30,10 @@ def redraw(
     epoch: int,
     weights: Mapping[str, float] | None = None,
 ) -> int:
-    """The arm for a unit whose own, given in `epoch`, is out: by `weights`, or else evenly.
+    """A new arm for a unit whose arm from `epoch` is out, drawn by `weights` or else evenly.
 
-    The allocation's probabilities play no part, and later arms none while an older one is left, so
-    that the unit stays put when those shift or an arm is added.
+    The draw ignores the allocation's probabilities, and ignores arms added after `epoch` while an
+    older arm is left. So the unit stays put when the probabilities shift or an arm is added.
     """
     active = allocation.active
     newest = max(epoch, allocation.arms[active[0]].first_epoch)

@@ -46,7 +46,7 @@ class Rows(Struct, frozen=True):
         return type(self)(*(column[which] for column in structs.astuple(self)))
 
     def __add__(self, later: "Rows") -> "Rows":
-        """Covariates are kept where every row has them."""
+        """Join two runs of rows. Covariates are kept only if both have them."""
         if not (self and later):
             return self or later
         pairs = zip(structs.astuple(self), structs.astuple(later), strict=False)
@@ -54,7 +54,7 @@ class Rows(Struct, frozen=True):
 
 
 class CovariateRows(Rows, frozen=True):
-    """With a column for each of the metric's covariates, in their order. NaN is missing."""
+    """Rows with a column for each of the metric's covariates, in order. NaN is missing."""
 
     covariates: NDArray[np.float64]
 
@@ -63,7 +63,7 @@ _RECORD = np.dtype([(name, "f8" if name == "value" else "i8") for name in Rows._
 
 
 class Cut(Struct, frozen=True):
-    """How many decisions to fold next. With none, `wake_at` is when time alone may change that."""
+    """How many decisions to fold next. If none, `wake_at` is when time alone may change that."""
 
     size: int = 0
     wake_at: Millis | None = None
@@ -105,7 +105,7 @@ def cut_batch(
 
 
 def settles_at(metric: Metric, rows: Rows, *, watermark: Millis) -> Millis | None:
-    """When the last of these will settle by its window and grace; None if all are settled."""
+    """When the last of these decisions settles by its window and grace; None if all have."""
     ends = rows.at + metric.wait_millis
     waiting = ends > watermark
     if metric.aggregation == "first":
@@ -118,7 +118,7 @@ def next_cut(
 ) -> Cut:
     """The next batch, once it has closed and all of it has settled.
 
-    `rows` holds all the unfolded decisions, or a full batch, or at least one that is still open.
+    `rows` holds all the unfolded decisions, or a full batch, or at least one unsettled decision.
     """
     if first_settles := settles_at(metric, rows[:1], watermark=watermark):
         return Cut(wake_at=first_settles)

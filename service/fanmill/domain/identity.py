@@ -8,7 +8,7 @@ from fanmill.domain.values import Millis
 
 
 class Join(NamedTuple):
-    """`unit` stood for a set of ids until `at`, when `to` came to stand for them too."""
+    """An alias: at the time `at`, the ids under the root `unit` moved under the root `to`."""
 
     unit: str
     to: str
@@ -20,7 +20,7 @@ class Joins:
 
     def __init__(self, joins: Iterable[Join]) -> None:
         self._joins = {join.unit: join for join in joins}
-        # All that have an alias.
+        # Every id that has an alias.
         self.ids = {one for join in self._joins.values() for one in (join.unit, join.to)}
 
     def root(self, unit: str, at: float = inf) -> str:

@@ -13,7 +13,8 @@ RewardStatus = Literal[
     "queued", "not_enrolled", "ignored", "duplicate", "closed", "late", "recorded"
 ]
 
-# Senders' clocks differ from ours. A reward may seem this much ahead, or before its decision.
+# Senders' clocks differ from ours, so a reward's time may be somewhat in the future (AHEAD), or
+# somewhat before its decision (EARLY).
 AHEAD_MILLIS = 300_000
 EARLY_MILLIS = 10_000
 
@@ -21,20 +22,21 @@ EARLY_MILLIS = 10_000
 class Reward(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """A callback as it arrived, for an `experiment` or by `event`.
 
-    `token` makes writing it twice harmless. It is the caller's idempotency key if `keyed`, and
-    otherwise random, made before the first attempt: a commit that timed out may still land.
+    `token` makes writing the reward twice harmless. It is the caller's idempotency key if `keyed`.
+    Otherwise it is random, and made before the first attempt, since a commit that timed out may
+    still land.
     """
 
     unit: str
     arrived_at: Millis = field(name="at")
-    # Where its sender gave the time.
+    # When the reward happened, if its sender said.
     happened_at: Millis | None = None
     token: str
     keyed: bool = False
     experiment: str | None = None
     event: str | None = None
     value: bool | float | None = None
-    # Its sender's `Caller.scope_id`.
+    # The sender's `Caller.scope_id`.
     scope: int = 0
     queued: bool = False
 

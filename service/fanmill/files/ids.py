@@ -1,4 +1,4 @@
-"""The ids in a column. One that was changed on its way would match nobody, or somebody else."""
+"""The ids in a column. An id that a spreadsheet changed would match nobody, or somebody else."""
 
 import re
 
@@ -20,7 +20,7 @@ _MANGLED = re.compile(
 
 
 def read_id(text: str, *, verbatim: bool) -> str:
-    """An error says what is wrong with the cell, to follow its name."""
+    """Check an id. An error's text is written to follow the name of the cell."""
     if _NOT_TEXT.search(text):
         raise Invalid(f"shows that the file has another encoding. {ENCODING_CURE}.")
     if not verbatim and _MANGLED.fullmatch(text):

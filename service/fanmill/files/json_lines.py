@@ -10,7 +10,7 @@ from fanmill.domain.errors import Invalid
 from fanmill.files.sheet import UNDECODED, BadRow, Header, OnBad, loose, quoted, refuse, tidy
 
 FIELDS_WITHIN_ROWS = 1000
-# Objects that are keyed by ids have no end of fields.
+# A limit on the columns, since objects that are keyed by ids would have no end of them.
 MAX_FIELDS = 1000
 
 
@@ -19,9 +19,10 @@ def is_json(path: Path, first_line: str) -> bool:
 
 
 class JsonLines:
-    """Its columns are `fields`, or else those of its first objects. A null or absent one is empty.
+    """A table whose columns are `fields`, or else the fields of the file's first objects.
 
-    What is nested is named by its path, such as `attributes.country`, as in an export to CSV.
+    A null or absent field is an empty cell. A nested field is named by its path, such as
+    `attributes.country`, as in an export to CSV.
     """
 
     def __init__(

@@ -1,4 +1,4 @@
-"""A column's numbers. Its cells are read together, since `1,234` alone could be either of two."""
+"""A column's numbers. The cells are read together, since `1,234` alone is ambiguous."""
 
 import re
 from collections.abc import Mapping
@@ -52,18 +52,18 @@ def read_numbers(
 
 
 class NumberColumn:
-    """The same for a column too long to keep: `see` every cell, and then `read` each.
+    """`read_numbers` for a column too long to keep: `see` every cell, and then `read` each.
 
     A cell that is no number spoils only itself.
     """
 
     def __init__(self, name: str, *, decimal: str | None, delimiter: str) -> None:
         self._name, self._decimal, self._delimiter = name, decimal, delimiter
-        # The marks under which alone some cell makes sense.
+        # The decimal marks that some cell needs in order to make sense.
         self._proven: set[str] = set()
         self._printed = True
         self._currencies: dict[str, tuple[str, int]] = {}
-        # Each number that has been seen is 0 or 1, or a word for one.
+        # Whether every number seen so far is 0 or 1, or a word for yes or no.
         self.is_yes_or_no = True
 
     def see(self, line: int, text: str) -> None:
@@ -79,7 +79,7 @@ class NumberColumn:
             _check_currency(self._name, dict(self._currencies.values()))
 
     def read(self, text: str) -> float:
-        """An error says what is wrong with the cell, to follow its name."""
+        """The cell's number. An error's text is written to follow the name of the cell."""
         values = list(_readings(text, self._marks()).values())
         if not values and _readings(text, ".,"):
             raise Invalid("does not fit the --decimal given. Leave that out, or change it.")
@@ -101,9 +101,10 @@ def _readings(text: str, marks: str) -> dict[str, float]:
 
 
 def _printed(text: str, delimiter: str) -> bool:
-    """Whether a program may have written it, with a decimal point. JSON has no delimiter.
+    """Whether a program may have printed this number, with a decimal point.
 
-    Between commas, a point in every cell is how a program writes fractions to three places.
+    JSON, which has no delimiter, always uses a point. In a comma-separated file, a point in every
+    cell is how a program writes fractions to three places.
     """
     return "," not in text and (not delimiter or (delimiter == "," and "." in text))
 

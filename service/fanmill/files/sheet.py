@@ -54,8 +54,8 @@ def refuse(row: BadRow) -> None:
 class Sheet:
     """The rows below the first line that names every one of `columns`.
 
-    That line also settles the delimiter, so nothing is guessed from the data. A row that does
-    not fit the table goes to `on_bad`, and if that returns, the reading goes on.
+    The header also settles the delimiter, so nothing is guessed from the data. A row that does not
+    fit the table is passed to `on_bad`. Unless `on_bad` raises, the reading goes on.
     """
 
     def __init__(
@@ -104,7 +104,7 @@ class Sheet:
 
 
 def read_lines(path: Path, encoding: str) -> Iterator[str]:
-    """Bytes that do not decode are kept as they are: they only matter in a cell that is used."""
+    """A file's lines. Undecodable bytes are kept, since they matter only in a cell in use."""
     try:
         with path.open(encoding=encoding, errors="surrogateescape", newline="") as file:
             yield from file
@@ -117,7 +117,7 @@ def read_lines(path: Path, encoding: str) -> Iterator[str]:
 
 
 def tidy(text: str) -> str:
-    """Without the differences that nobody can see: spacing, and how accents are composed."""
+    """The text without differences that nobody can see: spacing, and how accents are composed."""
     return " ".join(unicodedata.normalize("NFC", text).split())
 
 

@@ -23,13 +23,13 @@ class TimeColumn(Struct, frozen=True, kw_only=True):
     """How a column's times are written: as ISO 8601 or Unix time, unless there is a `format`."""
 
     format: str | None = None
-    # For the times that have no offset of their own.
+    # The zone of the times that have no offset of their own.
     zone: tzinfo | None = None
-    # Which is meant, of a local time that comes twice when the clocks go back.
+    # Which moment is meant by a local time that comes twice when the clocks go back.
     overlap: Literal["earlier", "later"] | None = None
 
     def read(self, text: str) -> float:
-        """Unix seconds. An error says what is wrong with the cell, to follow its name."""
+        """The time in Unix seconds. An error's text is written to follow the name of the cell."""
         if self.format is None and (unix := _UNIX.fullmatch(text)):
             return float("{}.{}{}".format(*unix.groups("")))
         moment = _standard(text) if self.format is None else _formatted(text, self.format)

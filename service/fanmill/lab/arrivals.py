@@ -36,7 +36,7 @@ class RewardDelays(Input, frozen=True, kw_only=True):
 
     @property
     def window(self) -> int:
-        """In decisions, which are the lab's clock."""
+        """The window's length in decisions, which are the lab's clock."""
         return round(self.per_day * self.window_days)
 
 
@@ -62,7 +62,7 @@ class Arrivals:
     def add(
         self, epoch: int, probabilities: tuple[float, ...], totals: Totals, *, span: tuple[int, int]
     ) -> None:
-        """Decisions made in this span, with the outcomes that they will have in the end."""
+        """Add the decisions made in `span`, given the outcomes that they will have in the end."""
         self._probabilities[epoch] = probabilities
         self._decisions[epoch] += totals.decisions
         arms = np.repeat(np.arange(self._arms), self._conversions(totals).astype(int))
@@ -71,7 +71,7 @@ class Arrivals:
         self._cells = np.concatenate((self._cells, epoch * self._arms + arms))
 
     def remove(self, epoch: int, totals: Totals) -> None:
-        """Decisions that have been folded."""
+        """Remove decisions that have been folded."""
         self._decisions[epoch] -= totals.decisions
         self._converted[epoch] -= self._conversions(totals)
 

@@ -12,13 +12,15 @@ from fanmill.policies.successive_elimination import phase_length
 
 # The work is bounded by the number of simulated arms, whatever the experiment's size.
 SIMULATED_ARMS, FEWEST_RUNS = 4000, 80
-# A look after every 2% or so, as multiples of the point at which the true lead would just be proof.
+# The looks, about 2% apart, as multiples of the length at which the true lead is just proven.
 LOOKS: Floats = np.geomspace(0.02, 12, 320)
 MOST_OUTCOMES = 1e12
 
 
 class Futures:
-    """The last arm leads by `gap`. That and `variance` are on the evidence's scale, of this `span`.
+    """Simulated runs in which the last arm leads by `gap`.
+
+    `gap` and `variance` are on the evidence's scale, whose unit is `span` in the reward's units.
 
     Nothing is judged before `earliest` decisions, and an outcome is known `delay` decisions later.
     There is no evidence before `warm_up` decisions, though a schedule does not wait for that.
@@ -59,7 +61,10 @@ class Futures:
         self._radii = radius(distinct[:, None] * looks, variance, np.array(log_alpha))[own]
 
     def decisions(self, *, tolerance: float, relative: float = 0, tied: bool = False) -> Floats:
-        """By run, until it concludes or is confident. Both tolerances are in the reward's units."""
+        """Each run's decisions until it concludes or is confident.
+
+        Both tolerances are in the reward's units.
+        """
         policy, arms = self._policy, len(self._noise)
         truths = np.zeros((arms, 1, 1))
         truths[-1] = 0 if tied else self._gap

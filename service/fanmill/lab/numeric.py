@@ -1,4 +1,4 @@
-"""What a plan or a simulation is told of a `numeric` reward, whose definition says nothing."""
+"""The distribution of a `numeric` reward, which plans and simulations need to be told."""
 
 from math import exp, log, sqrt
 from typing import Annotated
@@ -17,12 +17,15 @@ USUAL_SKEW = 1.0
 class NumericShape(Input, frozen=True, kw_only=True):
     """The reward is `numeric` where `sd` or `buyers` is given. Both describe the control."""
 
-    # The standard deviation of a unit's outcome, zeros included.
     sd: Annotated[float, Meta(ge=SMALLEST_SCALE, le=MAX_MAGNITUDE)] | None = None
-    # The share of units that spend a lognormal amount. A better arm has more of them.
+    """For a `numeric` reward: the standard deviation of the control's outcomes, with zeros."""
     buyers: Annotated[float, Meta(ge=1e-6, le=1)] | None = None
-    # The share of the variance that covariates remove: their correlation with the outcome, squared.
+    """For a `numeric` reward: the share of the control's units that spend a lognormal amount.
+
+    A better arm is taken to have more buyers.
+    """
     variance_reduction: Annotated[float, Meta(ge=0, le=0.99)] = 0.0
+    """The share of variance that covariates remove: their correlation with the outcome, squared."""
 
     @property
     def numeric(self) -> bool:

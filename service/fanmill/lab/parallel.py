@@ -11,10 +11,10 @@ from typing import TypeVar
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-# Less work than this is done before other processes would have started.
+# Work shorter than this would be done before other processes had started.
 WORTH_SPREADING_SECONDS = 3.0
 CHUNK_SECONDS = 0.25
-# Beyond this, a container's quota is more likely the limit than the host's cores.
+# With more cores than this, a container's quota is more likely the limit than the host's cores.
 MOST_JOBS = 16
 
 

@@ -22,33 +22,44 @@ from fanmill.policies import DEFAULT_POLICY, AnyPolicy, ExploreThenCommit, Fixed
 
 POWER = 0.8
 DAY = 86400
-# A budget that ends fewer runs than this, or a window that is less of the whole, is not mentioned.
+# The notes mention a budget only if it ends this share of runs, and a window only if it is this
+# share of the median length.
 WORTH_SAYING = 0.05
 
 
 class PlanRequest(NumericShape, frozen=True, kw_only=True):
-    """One arm is better than the others by `lift`, a share of the `baseline`.
-
-    The baseline is a rate between 0 and 1, or the mean of a reward with `sigma`, or with `min` and
-    `max`. For a numeric reward it comes with the standard deviation `sd`, the share of `buyers`,
-    or both, and covariates remove the share `variance_reduction` of the variance.
-
-    A negative lift is a fall, for a reward that is minimised. Of `per_day` new units, the share
-    `traffic` takes part. The first of a fixed policy's weights is the control's.
-    """
+    """An experiment to plan, in which one arm is better than all the others by `lift`."""
 
     baseline: Number
+    """The control's rate between 0 and 1 or, for any other reward, its mean.
+
+    A mean comes with `sigma`, with `min` and `max`, or with `sd`, `buyers` or both.
+    """
     lift: Annotated[float, Meta(ge=-1000, le=1000)]
+    """The smallest change worth finding, as a share of `baseline`. Negative for a fall."""
     arms: Annotated[int, Meta(ge=2, le=MAX_ARMS)] = 2
+    """How many arms there are, with the control."""
     per_day: Annotated[float, Meta(ge=0.001, le=1e15)] | None = None
+    """New units a day. Without it, lengths are in decisions only, and times play no part."""
     delta: Annotated[float, Meta(ge=1e-12, le=0.5)] = 0.05
+    """The chance of error allowed."""
     sigma: Positive | None = None
+    """Plans for a `sub_gaussian` reward with this σ."""
     min: Number | None = None
+    """With `max`, plans for a `bounded` reward, at the most variance that its mean allows."""
     max: Number | None = None
+    """The upper end of a `bounded` reward's range."""
     traffic: Annotated[float, Meta(ge=1e-9, le=1)] = 1.0
+    """The share of new units that takes part."""
     window_seconds: Window | None = None
+    """The reward's window, or a guardrail's if that is longer. The days then include it."""
     policy: AnyPolicy = DEFAULT_POLICY
+    """As in an experiment. The first of a `fixed` policy's weights is the control's.
+
+    The lift is taken to be on the variant with the least weight.
+    """
     stop: StopRules = StopRules()
+    """The stop rules, as in an experiment."""
 
     def __post_init__(self) -> None:
         self._check_means()
@@ -102,41 +113,52 @@ class PlanRequest(NumericShape, frozen=True, kw_only=True):
 
 
 class Length(Struct, frozen=True, kw_only=True):
-    """The `decisions` that the result rests on, and the `days` until it is known.
-
-    `days` is null without `per_day`. It includes one `window_seconds`, where that is given.
-    """
+    """How long a run takes."""
 
     decisions: int
+    """The decisions that the result rests on."""
     days: float | None
+    """The days until the result is known, with one window if given. Null without `per_day`."""
 
 
 class Duration(Struct, frozen=True, kw_only=True):
-    """`cut_short` is the share of runs that `max_seconds` or `max_decisions` ends first."""
+    """How long the simulated runs take."""
 
     median: Length
+    """Half of the runs end by then."""
     p90: Length
+    """Nine runs in ten end by then."""
     cut_short: float
+    """The share of runs that `max_seconds` or `max_decisions` ends first."""
 
 
 class Tolerance(Struct, frozen=True, kw_only=True):
-    """The lift as a stop rule: the winner is then provably no further than that below the best."""
+    """The lift used as a tolerance: the winner is provably no further than that below the best."""
 
     absolute: float
+    """The value for `stop.tolerance`, in the reward's units."""
     relative: float
+    """The value for `stop.relative_tolerance`."""
     with_lift: Duration
+    """The duration with the tolerance, if one arm has the lift."""
     if_tied: Duration
+    """The duration with the tolerance, if all arms are tied."""
 
 
 class Plan(Struct, frozen=True, kw_only=True):
-    # Under the request's own stop rules: with none, until one arm is left.
     duration: Duration
+    """The duration under the request's own stop rules or, with none, until one arm is left."""
     tolerance: Tolerance
-    # A z-test of each arm against the control, two-sided, Bonferroni-corrected, looked at once.
+    """A suggested tolerance, which ends a tie too."""
     fixed_horizon: Length
+    """For comparison, the length of a test that may be read only once.
+
+    That is a two-sided z-test of each arm against the control, with Bonferroni's correction.
+    """
     power: float
-    # What sets the duration apart from the evidence, and what the plan does not cover.
+    """The power of the fixed-horizon test."""
     notes: list[str]
+    """What sets the duration besides the evidence, and what the plan does not cover."""
 
 
 def plan(request: PlanRequest) -> Plan:
@@ -157,7 +179,8 @@ def plan(request: PlanRequest) -> Plan:
         delay=calendar.delay,
         warm_up=request.warm_up,
     )
-    # The real rule takes its share of the mean's lower bound, which by then is about that far down.
+    # The real rule applies the share to the mean's lower bound, which by the end is about one
+    # tolerance below the mean.
     relative = request.stop.relative_tolerance or 0
     decisions = futures.decisions(
         tolerance=request.stop.tolerance or 0,
@@ -203,7 +226,7 @@ def _after_warm_up(request: PlanRequest, gap: float, variance: float) -> float:
 
 
 def _shares(request: PlanRequest) -> Floats:
-    """The control's first. The last has the lift: the variant that would be slowest to show it."""
+    """The arms' shares, the control first. The last is the smallest variant, and has the lift."""
     given = request.policy.weights if isinstance(request.policy, Fixed) else None
     control, *variants = given.values() if given else [1.0] * request.arms
     weights = np.array([control, *sorted(variants, reverse=True)])
@@ -234,7 +257,7 @@ def _limits(request: PlanRequest, shares: Floats) -> Iterator[str]:
 
 
 class _Calendar:
-    """From decisions to days, within the stop rules. Its own figures are in decisions."""
+    """Turns decisions into days, within the stop rules. Its attributes count decisions."""
 
     def __init__(self, request: PlanRequest) -> None:
         self._request, stop = request, request.stop
@@ -242,7 +265,7 @@ class _Calendar:
         self._window_days = (request.window_seconds or 0) / DAY
         self.delay = self._per_day * self._window_days
         self.earliest = self._per_day * (stop.min_seconds or 0) / DAY
-        # The decisions of its last window have not settled when the time is up.
+        # When `max_seconds` is up, the decisions of the last window have not settled.
         self._in_time = inf
         if stop.max_seconds and self._per_day:
             self._in_time = max(self._per_day * stop.max_seconds / DAY - self.delay, 0)

@@ -20,11 +20,11 @@ from fanmill.lab.sources import Source
 
 
 class _Unfolded:
-    """One batch's decisions. Rows are totalled only at the fold, by the latest regression."""
+    """One batch's decisions. Rows are totalled only at the fold, to use the latest CUPED fit."""
 
     def __init__(self, opened: int, closes: int) -> None:
         self.opened, self.closes = opened, closes
-        # By epoch.
+        # The arms' probabilities, by epoch.
         self.allocations: dict[int, tuple[float, ...]] = {}
         # By metric, and then by epoch.
         self.totals: defaultdict[int, dict[int, Totals]] = defaultdict(dict)
@@ -51,7 +51,7 @@ class _Unfolded:
 
 
 class Run:
-    """A decision is made every millisecond, so batches close by their size.
+    """A simulated run. A decision is made every millisecond, so batches close by their size.
 
     `sources` has one entry for each metric, the reward first. A batch is folded once `delay`
     further decisions have been made after its last. With `arrivals`, the reward's conversions

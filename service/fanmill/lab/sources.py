@@ -16,10 +16,10 @@ from fanmill.lab.numeric import NumericShape
 
 class Source(Protocol):
     def draw(self, pulls: Indices, *, position: float) -> Totals | Rows | None:
-        """This many decisions of each arm, or None at its end.
+        """Draw `pulls` decisions for each arm. Returns None once the source has run out.
 
-        They come as totals on the metric's `Scale` or, for a `numeric` metric, from `rows_of`.
-        `position` is how many decisions came before the middle one of them.
+        The result is totals on the metric's `Scale` or, for a `numeric` metric, rows from
+        `rows_of`. `position` is how many decisions came before the middle one of this draw.
         """
 
 
@@ -35,7 +35,7 @@ def rows_of(
     rewards: Indices | None = None,
     covariates: Floats | None = None,
 ) -> Rows:
-    """Decisions whose time and epoch are yet to be set. Each has one reward unless told."""
+    """Rows whose time and epoch are yet to be set. By default each has one reward."""
     unset = np.zeros_like(arms)
     rows = Rows(unset, arms, unset, unset, unset + 1 if rewards is None else rewards, values)
     return rows if covariates is None else rows.with_covariates(covariates)
@@ -74,8 +74,8 @@ class Distribution:
 class Amounts:
     """Outcomes of a `numeric` metric: normal or, with `buyers`, 0 or a lognormal amount.
 
-    A unit's covariate is what it would have had under the control with chance ρ, and otherwise
-    what another unit would. So their correlation is ρ, and no arm touches it.
+    With chance ρ, a unit's covariate is the outcome that the unit would have had under the control.
+    Otherwise it is another unit's. So the correlation is ρ, and no arm affects the covariate.
     """
 
     def __init__(

@@ -12,7 +12,7 @@ Z_95 = 1.959964
 
 
 class Spread(Struct, frozen=True, kw_only=True):
-    """All None where no run has the figure."""
+    """A figure's distribution over the runs. Every field is None if no run has the figure."""
 
     mean: float | None = None
     standard_error: float | None = None

@@ -1,7 +1,7 @@
 """Reading a request's body from a client that may stall, trickle, break off or garble it.
 
 Every route reads through gunicorn's reader, and so does gunicorn itself when it discards what a
-route left unread. Guarding that one place covers them all.
+route left unread. So guarding that reader covers every read.
 """
 
 from time import monotonic

@@ -34,7 +34,7 @@ class Cors:
         ]
 
     def register(self, app: Flask) -> None:
-        """Call it once the routes are in place."""
+        """Add the headers to the routes that apps call. Register those routes first."""
         for_apps = {
             name
             for name, view in app.view_functions.items()

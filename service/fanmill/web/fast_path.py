@@ -1,8 +1,8 @@
-"""A short way to the views that sit inside users' page loads.
+"""A path around Flask for the views that users' page loads wait for.
 
 Flask's request context, routing and response object cost more than the rest of `/choose` together.
 A plain POST to one of these views needs none of them. Anything unusual, such as a body of
-unannounced length, takes the long way to the same view.
+unannounced length, goes through Flask to the same view.
 """
 
 from collections.abc import Iterable

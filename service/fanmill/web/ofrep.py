@@ -26,7 +26,8 @@ blueprint = Blueprint("ofrep", __name__, url_prefix="/ofrep/v1/evaluate")
 
 ErrorCode = Literal["PARSE_ERROR", "TARGETING_KEY_MISSING", "INVALID_CONTEXT", "FLAG_NOT_FOUND"]
 
-# Not DISABLED, on which some providers put the app's own default in place of the control's value.
+# These reasons are reported as STATIC. With DISABLED, some providers would put the app's own
+# default in place of the control's value.
 _STATIC: frozenset[Reason] = frozenset(("winner", "paused", "not_enrolled"))
 _ERROR_CODES: dict[str, ErrorCode] = {
     "invalid_json": "PARSE_ERROR",
@@ -36,9 +37,10 @@ _LARGEST_EXACT_FLOAT = 2**53
 
 
 class EvaluationRequest(Struct, frozen=True):
-    """The context's `targetingKey` is the unit. Of the rest, only what a flag needs is kept."""
+    """An OpenFeature evaluation context."""
 
     context: dict[str, Any] | None = None
+    """`targetingKey` is the unit. Of the rest, only the attributes that a flag needs are kept."""
 
 
 class EvaluationMetadata(Struct, frozen=True, omit_defaults=True):
@@ -53,11 +55,14 @@ class EvaluationMetadata(Struct, frozen=True, omit_defaults=True):
 
 
 class Evaluation(Struct, frozen=True):
-    """`variant` is the arm's key. So is `value`, unless all arms have payloads of one type."""
+    """One flag's value for one unit."""
 
     key: str
+    """The experiment's key."""
     value: Any
+    """The arm's payload if all arms have payloads of one type, and otherwise the arm's key."""
     variant: str
+    """The arm's key."""
     reason: Literal["SPLIT", "STATIC"]
     metadata: EvaluationMetadata
 
@@ -106,12 +111,12 @@ def evaluate_flags(call: Call, body: EvaluationRequest) -> Response:
     flags = [
         _evaluation(experiment, choice, static=experiment.state != "running")
         for experiment, choice in zip(known, choose.choose_many(call, requests), strict=True)
-        # One that is refused has just been deleted.
+        # A refusal here means that the experiment has just been deleted.
         if not isinstance(choice, Refusal)
     ]
     response = respond(BulkEvaluation(flags))
     tag = hashlib.sha256(response.get_data()).hexdigest()[:32]
-    # Weakly, since a proxy that compresses the answer marks its tag as weak.
+    # Compare tags weakly, since a proxy that compresses the answer marks its tag as weak.
     if current_request().if_none_match.contains_weak(tag):
         response = Response(status=304)
     response.set_etag(tag)
@@ -120,7 +125,7 @@ def evaluate_flags(call: Call, body: EvaluationRequest) -> Response:
 
 @blueprint.after_request
 def _reshape_failure(response: Response) -> Response:
-    """OFREP gives a form to a wrong request and to an unknown flag, and leaves the rest open."""
+    """Give a wrong request or an unknown flag OFREP's form. OFREP leaves other failures open."""
     if response.status_code not in (400, 404, 422):
         return response
     found = json.decode(response.get_data(), type=Problem)
@@ -145,7 +150,7 @@ def _unit(context: dict[str, Any]) -> str:
 
 
 def _attributes(context: dict[str, Any]) -> Callable[[str], dict[str, Attribute]]:
-    """Gives the attribute of a name, or none where the context's value is no attribute."""
+    """A look-up that gives {name: value}, or {} if the context has no valid attribute so named."""
 
     @cache
     def named(name: str) -> dict[str, Attribute]:
@@ -161,7 +166,10 @@ def _attributes(context: dict[str, Any]) -> Callable[[str], dict[str, Attribute]
 def _needed(
     view: View, experiment: Experiment, sent: Callable[[str], dict[str, Attribute]]
 ) -> dict[str, Attribute]:
-    """A context often holds personal data, and values that are meant for other systems."""
+    """Only the attributes that the experiment or its holdout uses.
+
+    A context often holds personal data, and values that are meant for other systems.
+    """
     users = filter(None, (experiment, view.holdout_of(experiment)))
     names = sorted({name for one in users for name in one.definition.attribute_names})
     return {name: value for one in names for name, value in sent(one).items()}

@@ -17,7 +17,8 @@ from fanmill.storage.sql.writer import TOO_MANY
 from fanmill.web.api import encode
 from fanmill.web.problems import of_refusal
 
-# Each refusal waits out a pause, and only so many at once, so no round of the loop is long.
+# Each refusal waits out a pause, and only this many wait at once. That keeps every round of the
+# event loop short.
 REFUSALS = 64
 PAUSE_SECONDS = 0.001
 
@@ -31,7 +32,7 @@ _HEADERS = (
 
 
 def shed(application: WSGIApplication, is_full: Callable[[], bool]) -> WSGIApplication:
-    """While `is_full()`, what would wait for the writer gets a 503 before its body is read."""
+    """While `is_full()`, a request that needs the writer gets a 503 before its body is read."""
     turns = Semaphore(REFUSALS)
 
     def guarded(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:

@@ -6,7 +6,7 @@ from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
 from werkzeug.middleware.proxy_fix import ProxyFix
 
-# It starts every link and redirect, so it must not read as another site, as `//host` does.
+# The prefix starts every link and redirect, so it must not read as another site, as `//host` does.
 _PLAIN_PATH = re.compile(r"(/[\w.~@+=-]+)*", re.ASCII)
 
 

@@ -34,9 +34,10 @@ CROWD = 64
 
 
 class _Listener(StreamServer):
-    """Workers take one connection a round, which spreads a few evenly among them.
+    """Accepts one connection per round of the event loop, to spread a few evenly over workers.
 
-    A crowd makes the rounds long, and would then wait unanswered in the kernel's queue.
+    A crowd of connections makes the rounds long, and would wait unanswered in the kernel's queue.
+    So a worker that already has a crowd accepts many in each round.
     """
 
     def do_handle(self, *connection: Any) -> None:
@@ -107,7 +108,7 @@ class _Application(BaseApplication):  # type: ignore[misc]
     def __init__(self, settings: Settings, options: dict[str, Any]) -> None:
         self._settings = settings
         self._options = options
-        # Gunicorn would read it too, and answer 500 to every path outside it.
+        # Hide SCRIPT_NAME from gunicorn, which would answer 500 to every path outside it.
         self._script_name = os.environ.pop("SCRIPT_NAME", "")
         super().__init__()
 
@@ -144,7 +145,8 @@ class _Supervisor(Arbiter):  # type: ignore[misc]
     def stop(self, graceful: bool = True) -> None:
         if self.analyser is not None:
             self.analyser.kill()
-            # Or gunicorn 25 would reap it, and report a worker that ran out of memory.
+            # Reap the analyser here, or gunicorn 25 would report it as a worker that ran out of
+            # memory.
             self.analyser.wait()
         super().stop(graceful)
 
@@ -161,7 +163,8 @@ def main(address: str, workers: int) -> None:
     settings = read_settings(os.environ)
     configure_logs(settings)
     _allow_open_files()
-    # In memory where possible: workers must be able to start, and to count, on a full disk.
+    # Keep scratch files in memory where possible, so that workers can start and count on a full
+    # disk.
     scratch = os.environ.get("TMPDIR") or (
         SHARED_MEMORY if os.access(SHARED_MEMORY, os.W_OK) else None
     )

@@ -1,4 +1,4 @@
-"""A limit on what one address may do with the keys that sit in pages."""
+"""The rate limit on calls from one address with a `browser` key."""
 
 from collections import Counter
 
@@ -6,7 +6,8 @@ from fanmill.app.access.sign_in_limits import source_of
 from fanmill.app.service import Service
 from fanmill.domain.errors import TooMany
 
-# Then all counts begin again. A shared count for the rest would lock out a busy site's visitors.
+# Beyond this many addresses, all counts begin again. Making the further addresses share a count
+# would lock out a busy site's visitors.
 MOST_ADDRESSES = 100_000
 
 

@@ -22,15 +22,16 @@ _CONFIGURED = {"admin": "FANMILL_ADMIN_KEY", "client": "FANMILL_CLIENT_KEY"}
 
 
 class KeySpec(Input, frozen=True, kw_only=True):
-    """The audit trail shows `name`, so it is never used again, even after a revocation.
-
-    With `experiments`, it is for those alone. `events` are what a `browser` key may send.
-    """
+    """A key to create."""
 
     name: Key
+    """What the audit trail calls the key. A name is never reused, even after a revocation."""
     role: Role
+    """What the key may do. A `browser` key is public, so it needs `experiments`."""
     experiments: Annotated[tuple[KeyPattern, ...], Meta(min_length=1, max_length=50)] | None = None
+    """Limits the key to experiments that match these patterns, where `*` is anything."""
     events: Annotated[tuple[Key, ...], Meta(max_length=100)] = ()
+    """The events that a `browser` key may send, besides those named by its experiments' keys."""
 
     def __post_init__(self) -> None:
         if self.role == "browser" and self.experiments is None:
@@ -43,22 +44,30 @@ class KeySpec(Input, frozen=True, kw_only=True):
 
 class KeyView(Struct, frozen=True, kw_only=True):
     name: str
+    """What the audit trail calls the key."""
     role: Role
+    """What the key may do."""
     experiments: tuple[str, ...] | None = None
+    """The patterns of the experiments that the key is limited to. Null for all experiments."""
     events: tuple[str, ...] = ()
+    """The events that a `browser` key may send, besides those named by its experiments' keys."""
     created_at: datetime
     revoked_at: datetime | None
+    """Null while the key works."""
 
 
 class NewKey(KeyView, frozen=True, kw_only=True):
-    """`key` is shown only here: the service keeps nothing but its hash."""
+    """A key that has just been created."""
 
     key: str
+    """The secret. It is shown only here: the service keeps nothing but its SHA-256 hash."""
 
 
 class KeyList(Struct, frozen=True, kw_only=True):
     keys: list[KeyView]
+    """Oldest first, with revoked keys. The two keys from the environment are not listed."""
     next_cursor: str | None
+    """The `cursor` for the next page. Null on the last page."""
 
 
 def create(call: Call, spec: KeySpec) -> NewKey:
@@ -66,7 +75,7 @@ def create(call: Call, spec: KeySpec) -> NewKey:
     holder = Caller(**structs.asdict(spec), key_hash=hash_key(secret))
 
     def write(connection: Connection) -> StoredKey:
-        # This also makes whoever else is creating a key wait, so the name stays free.
+        # Raising the revision also blocks anyone else creating a key, so the name stays free.
         experiments.raise_revision(connection)
         if spec.name in _CONFIGURED or key_hashes.named(connection, spec.name):
             raise Conflict(

@@ -1,4 +1,4 @@
-"""Signing in to the dashboard. A session lasts only while the key that opened it stands."""
+"""Signing in to the dashboard. A session ends when the key that opened it is revoked."""
 
 import secrets
 
@@ -10,7 +10,7 @@ from fanmill.domain.errors import Forbidden, Unauthorized
 from fanmill.storage.access import sessions
 
 SESSION_SECONDS = 7 * 86400
-# Hashed with a link's token, so that a session's token never passes for a link's.
+# This prefix is hashed with a link's token, so that a session's token never passes for a link's.
 _LINK = "link:"
 
 
@@ -29,7 +29,7 @@ def sign_out(service: Service, token: str) -> None:
 
 
 def make_link(service: Service, key: str) -> str:
-    """A token that signs in as `key`, for the demo. No route makes one: it takes the database."""
+    """A token that signs in as `key`, for the demo. No route offers this: it needs the database."""
     return _issue(service, _reader(service, key), prefix=_LINK)
 
 
@@ -67,7 +67,7 @@ def _issue(service: Service, holder: Caller, *, prefix: str = "") -> str:
 def _holder(service: Service, token: str) -> Caller | None:
     def read(connection: Connection) -> Caller | None:
         key_hash = sessions.key_hash(connection, hash_key(token), now=service.clock.now())
-        # The latest view, since another worker may have made or revoked the key just now.
+        # Read the latest view, since another worker may have made or revoked the key just now.
         return service.catalog.sync(connection).callers.get(key_hash) if key_hash else None
 
     return service.database.run(read)

@@ -15,12 +15,12 @@ from fanmill.storage.redis.link import RedisDown
 
 MOST_FAILURES = 10
 PERIOD_SECONDS = 300
-# Further addresses share one count, so that memory is bounded and none goes uncounted.
+# Addresses beyond this many share one count, so that memory is bounded and none goes uncounted.
 MOST_ADDRESSES = 10_000
 
 
 class SignInLimits:
-    """Each process counts for itself, and all of them together in Redis while it answers."""
+    """Each process keeps its own counts. While Redis answers, the processes also share a count."""
 
     def __init__(self, service: Service) -> None:
         self._service = service
@@ -30,7 +30,7 @@ class SignInLimits:
 
     @contextmanager
     def attempt(self, address: str) -> Iterator[None]:
-        """Counted first and given back unless the key is refused, so a burst gains nothing."""
+        """Count an attempt as failed until it succeeds, so that a burst cannot outrun the limit."""
         period, elapsed = divmod(self._service.clock.now() // 1000, PERIOD_SECONDS)
         source, failed = source_of(address), False
         try:
@@ -71,7 +71,7 @@ class SignInLimits:
 
 
 def source_of(address: str) -> str:
-    """One IPv6 customer holds a whole /64."""
+    """The address to count under. For IPv6 it is the /64, all of which one customer holds."""
     if ":" not in address:
         return address
     try:

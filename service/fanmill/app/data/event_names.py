@@ -13,29 +13,36 @@ from fanmill.domain.values import DAY_MILLIS, Millis, to_datetime
 from fanmill.storage.traffic import event_counts
 from fanmill.storage.traffic.event_counts import MAX_NAMES, Hour
 
-# On PostgreSQL, a row this young may yet be followed by one with a lower id.
+# PostgreSQL commits ids out of order, so a row this young may still be followed by a lower id.
 SETTLE_MILLIS = 5000
 
 
 class Listener(Struct, frozen=True):
-    """`metric` is null for the experiment's reward."""
+    """A metric of a running or paused experiment that counts an event."""
 
     experiment: str
+    """The experiment's key."""
     metric: str | None
+    """The further metric's key, or null for the experiment's reward."""
 
 
 class EventName(Struct, frozen=True, kw_only=True):
-    """`count` is of the last day. `last_seen_at` is null if the log has had no such event."""
+    """An event that apps send, or that an experiment listens to."""
 
     name: str
     count: int
+    """How many of these events came in the last day."""
     last_seen_at: datetime | None
+    """Null if the event log has had no such event."""
     listeners: list[Listener]
+    """The metrics that count this event."""
 
 
 class EventNames(Struct, frozen=True, kw_only=True):
     event_names: list[EventName]
+    """The busiest first. A name that an experiment listens to is always included."""
     next_cursor: None = None
+    """Always null: the list has one page."""
 
 
 def event_names(call: Call) -> EventNames:

@@ -39,25 +39,29 @@ Format = Literal["csv", "jsonl"]
 PAGE_ROWS = 500
 # How many decisions are searched at once for those that have rewards.
 SEARCH_ROWS = 10_000
-# And how many rows of the log, for those that an experiment listens to.
+# How many rows of the log are searched at once for events that the experiment listens to.
 LOG_ROWS = 2000
 MEDIA_TYPES: dict[Format, str] = {"csv": "text/csv", "jsonl": "application/jsonl"}
 
-# What a spreadsheet would read as a formula; and the escape itself, so that it can be undone.
-# One that splits lines at semicolons or tabs begins new cells inside ours.
+# The signs that start a formula in a spreadsheet, and the escaping apostrophe itself, so that the
+# escape can be undone. A spreadsheet that splits lines at semicolons or tabs starts new cells
+# inside ours, so signs after those are escaped too.
 _SIGNS = r"=+\-@＝＋－＠'"
 _FORMULA = re.compile(rf'^(?=[{_SIGNS}\s])|(?<=[;\t\r\n])(?=[ "]*[{_SIGNS}])')
 _encode_lines = msgspec.json.Encoder().encode_lines
 
 
 class ExportQuery(Input, frozen=True, kw_only=True):
-    """One row for each decision, or for each reward that was recorded, late or closed.
-
-    `events` is all that the log has had for its metrics since it began, matched or not.
-    """
+    """What to export."""
 
     format: Format = "csv"
+    """CSV, or JSON Lines."""
     rows: Literal["decisions", "rewards", "events"] = "decisions"
+    """One row for each decision, for each reward, or for each logged event.
+
+    `rewards` has those that were recorded, late or closed. `events` has all that the log holds for
+    the experiment's metrics since it began, matched or not.
+    """
 
 
 class Export(Struct, frozen=True, kw_only=True):
@@ -153,7 +157,7 @@ class _Reader:
 
 
 def _decision_columns(definition: Definition) -> list[str]:
-    """What JSON nests is named by its path."""
+    """The CSV header. A field that is nested in JSON is named by its path."""
     return [
         *DecisionRecord.__struct_fields__[:-1],
         *(f"attributes.{name}" for name in definition.segments),

@@ -1,4 +1,4 @@
-"""Long work that leaves most of the time to the requests."""
+"""Throttling long work, so that most of the time is left for requests."""
 
 import time
 from collections.abc import Iterable, Iterator

@@ -25,64 +25,97 @@ OutcomeStatus = Literal["counted", "pending", "left_out"]
 
 
 class OutcomeRecord(Struct, frozen=True, kw_only=True):
-    """A decision on one metric. `reward` is the aggregate of its recorded `rewards`, as sent.
-
-    `outcome` is what the report counts: clipped, or the default. It is null unless `counted`.
-    """
+    """A decision's rewards and outcome on one metric."""
 
     rewards: int
+    """How many rewards were recorded."""
     rewarded_at: datetime | None
+    """When the latest recorded reward happened."""
     reward: float | None
+    """The first, last, sum or mean of the recorded rewards, as they were sent."""
     outcome: float | None
+    """What the report counts: `reward` clipped, or the default. Null unless `counted`."""
     status: OutcomeStatus
+    """`counted`, `pending` until the outcome is folded, or `left_out`.
+
+    An outcome is left out if its arm or the experiment ended first, or if no reward came and the
+    default is null.
+    """
 
 
 class DecisionRecord(Struct, frozen=True, kw_only=True):
-    """A decision, with its outcome on the reward. `unit` is null once it has been erased."""
+    """A decision, with its outcome on the reward."""
 
     decision: int
+    """The decision's id, which joins it to its rewards."""
     unit: str | None
+    """Null once the unit has been erased."""
     arm: str
+    """The key of the arm that the unit got."""
     probability: float
+    """The chance that the unit had of getting this arm."""
     epoch: int
+    """The epoch in which the decision was made."""
     decided_at: datetime
     rewards: int
+    """How many rewards were recorded."""
     rewarded_at: datetime | None
+    """When the latest recorded reward happened."""
     reward: float | None
+    """The first, last, sum or mean of the recorded rewards, as they were sent."""
     outcome: float | None
+    """What the report counts: `reward` clipped, or the default. Null unless `counted`."""
     status: OutcomeStatus
+    """`counted`, `pending` until the outcome is folded, or `left_out`.
+
+    An outcome is left out if its arm or the experiment ended first, or if no reward came and the
+    default is null.
+    """
     attributes: dict[str, Any]
+    """The attributes that were stored with the decision."""
     metrics: dict[str, OutcomeRecord]
+    """The outcome on each further metric, by the metric's key."""
 
 
 class RewardRecord(Struct, frozen=True, kw_only=True):
-    """A callback, with its `value` as sent and `at` when it happened. No `metric` is the reward."""
+    """One reward that reached a decision."""
 
     decision: int
+    """The id of the decision that the reward is for."""
     unit: str | None
+    """Null once the unit has been erased."""
     arm: str
+    """The key of the decision's arm."""
     metric: str | None
+    """The further metric's key, or null for the experiment's reward."""
     event: str
     at: datetime
+    """When the reward happened."""
     value: float | None
+    """The value as it was sent."""
     status: RewardStatus
+    """`recorded`, `late` or `closed`. Only a recorded reward counts."""
     idempotency_key: str | None
+    """Null if the sender gave none."""
 
 
 class LoggedRecord(Struct, frozen=True, kw_only=True):
-    """A row of the event log. `experiment` is the one that it was sent to, if any is still there.
-
-    `matched` says whether it found a decision in any experiment. A scoped key is not told.
-    """
+    """A row of the event log."""
 
     unit: str
     event: str
     experiment: str | None
+    """The experiment that the event was sent to, if it was sent to one that still exists."""
     value: bool | float | None
+    """The value as it was sent."""
     idempotency_key: str | None
+    """Null if the sender gave none."""
     at: datetime
+    """When the event happened."""
     arrived_at: datetime
+    """When the event reached the service."""
     matched: bool | None
+    """Whether the event found a decision in any experiment. Null for a scoped key."""
 
 
 def require_whole(connection: Connection, experiment: Experiment) -> None:
@@ -97,7 +130,7 @@ def require_whole(connection: Connection, experiment: Experiment) -> None:
 def logged_records(
     call: Call, rows: Iterable[Logged], keys: Mapping[int, str]
 ) -> list[LoggedRecord]:
-    """`keys` are the experiments', by id."""
+    """`keys` maps each experiment's id to its key."""
     return [
         LoggedRecord(
             unit=one.unit,

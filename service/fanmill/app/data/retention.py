@@ -1,4 +1,4 @@
-"""Dropping deleted experiments, the raw rows of those that ended long ago, and old events."""
+"""Retention: dropping deleted experiments, the raw rows of long-ended ones, and old events."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -24,7 +24,7 @@ def apply_retention(service: Service) -> None:
 
 
 def steps(service: Service) -> Iterator[None]:
-    """Yields after each transaction. It may be stopped anywhere: the next run goes on."""
+    """Yield after each transaction. The work may stop anywhere, and the next run continues it."""
     database, now = service.database, service.clock.now()
     yield from _prune_log(service)
     if days := service.settings.retention_days:
@@ -50,7 +50,7 @@ def _prune_log(service: Service) -> Iterator[None]:
 
 
 def _begin(service: Service, experiment_id: int, connection: Connection) -> None:
-    """One that this release cannot read is left to a node that can."""
+    """Begin an experiment's purge. An unreadable experiment is left to a node that can read it."""
     audit_trail = service.audit_trail(connection)
     for experiment in experiments.with_ids(connection, [experiment_id]):
         if purge.begin(connection, experiment_id, now=audit_trail.now):

@@ -1,4 +1,4 @@
-"""Showing and erasing all that identifies one unit."""
+"""Looking up a unit, and erasing all that identifies it."""
 
 from contextlib import suppress
 from typing import Any
@@ -34,42 +34,48 @@ MOST_EVENTS = 1000
 
 
 class UnitQuery(Input, frozen=True):
-    """`unit` is any one of the unit's ids."""
+    """The unit to look up or erase."""
 
     unit: Identifier
+    """Any one of the unit's ids."""
 
 
 class Enrolment(Struct, frozen=True, kw_only=True):
-    """One decision, and its rewards in the order in which they came.
-
-    `current_arm` is what `/choose` gives the unit now: another, once its own is out or has lost.
-    """
+    """A unit's part in one experiment."""
 
     experiment: str
+    """The experiment's key."""
     current_arm: str
+    """What `/choose` gives the unit now: another arm, once its own is out or has lost."""
     decision: DecisionRecord
     rewards: list[RewardRecord]
+    """The decision's rewards, oldest first."""
 
 
 class UnitReport(Struct, frozen=True, kw_only=True):
-    """`ids` holds the unit and its aliases. An unknown unit has one id and no enrolments.
-
-    `events` is its latest 1,000 rows in the event log, oldest first.
-    """
+    """All that is stored about a unit. An unknown unit has one id and no enrolments."""
 
     unit: str
+    """The id that was asked for."""
     ids: list[str]
+    """The unit's id and all its aliases."""
     enrolments: list[Enrolment]
+    """One for each of the unit's decisions."""
     events: list[LoggedRecord] = []
+    """The unit's latest 1,000 rows in the event log, oldest first."""
     more_events: bool = False
+    """Whether the log also holds older events of the unit."""
 
 
 class Erasure(Struct, frozen=True, kw_only=True):
-    """How many ids and logged events were dropped, and how many decisions are now nameless."""
+    """How much was erased."""
 
     ids: int
+    """How many ids were dropped, aliases included."""
     decisions: int
+    """How many decisions no longer name a unit. Their outcomes stay in the reports."""
     events: int = 0
+    """How many rows were dropped from the event log."""
 
 
 def look_up(call: Call, query: UnitQuery) -> UnitReport:
@@ -104,11 +110,11 @@ def look_up(call: Call, query: UnitQuery) -> UnitReport:
 
 
 def erase(call: Call, query: UnitQuery) -> Erasure:
-    """The outcomes stay, so reports do not change. If the unit returns, it is a new one."""
+    """Erase a unit but keep its outcomes, so reports do not change. If it returns, it is new."""
 
     def write(connection: Connection) -> Erasure:
         with transaction(connection):
-            # Waits for the decisions and aliases that are being stored, and holds up new ones.
+            # This lock waits for decisions and aliases being stored, and holds up new ones.
             take_lock(connection, Lock.ALIASES)
             ids = units.ids(connection, query.unit)
             made = units.decisions_of(connection, ids)
@@ -116,7 +122,8 @@ def erase(call: Call, query: UnitQuery) -> Erasure:
             _forget_segments(connection, ids, described)
             reanalyses.forget_segments(connection, described)
             units.forget(connection, ids, [one.id for one in made])
-            # After the outcomes' locks, which a reward in flight holds until it is logged.
+            # Erase the log last. A reward in flight holds its outcome's lock until it is logged,
+            # and the step above has waited for those locks.
             events = event_log.forget(connection, ids)
             if not (made or events or len(ids) > 1):
                 return Erasure(ids=0, decisions=0)
@@ -129,11 +136,12 @@ def erase(call: Call, query: UnitQuery) -> Erasure:
 
 
 def _forget_segments(connection: Connection, ids: list[str], experiment_ids: set[int]) -> None:
-    """An attribute's value names a segment's row, until the last unit to have it is erased."""
+    """Take the unit out of the segments' counts, so that a value goes with its last unit."""
     found = experiments.with_ids(connection, experiment_ids)
     named = {one.id: one.definition.segments for one in found if one.definition.segments}
     evidence.outdate(connection, named)
-    # Read again, since an analyser may have folded one while we waited for the claims.
+    # Read the decisions again: an analyser may have folded some while `outdate` waited for its
+    # locks.
     for made in units.decisions_of(connection, ids):
         if made.batch in (None, LEFT_OUT) or not made.attributes:
             continue

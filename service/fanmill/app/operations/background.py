@@ -1,6 +1,6 @@
 """The analyser's process, which `fanmill serve` starts and supervises.
 
-The other work in the background has threads of its own here, so that none of it delays a fold.
+Retention, event counts, re-analyses and webhooks each have a thread, so that none delays a fold.
 """
 
 import gc
@@ -28,7 +28,8 @@ log = logging.getLogger("fanmill.app.operations.background")
 
 LOOK_SECONDS = 0.5
 RETENTION_SECONDS = 5.0
-# A database that froze and was replaced never answers the statement that it was given.
+# The analyser is restarted after hanging this long, because a database that froze and was replaced
+# never answers the statement that it was given.
 STUCK_SECONDS = 120.0
 
 
@@ -43,7 +44,7 @@ class Watchdog:
         self._fed_at = time.monotonic()
 
     def wait(self) -> int:
-        """Block until then, and give the exit status."""
+        """Block until the process should end, and return its exit status."""
         while os.getppid() == self._supervisor:
             if time.monotonic() - self._fed_at > STUCK_SECONDS:
                 log.error("The analyser has hung for %.0f s, and will restart.", STUCK_SECONDS)
@@ -53,14 +54,14 @@ class Watchdog:
 
 
 def main(supervisor: int) -> None:
-    """All its work is transactional, so it may be ended by any signal at any moment."""
+    """Run the background work. All of it is transactional, so any signal may end it at any time."""
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     watchdog = Watchdog(supervisor)
     _in_thread(lambda: os._exit(watchdog.wait()))
     settings = read_settings(os.environ)
     configure_logs(settings)
     service = Service(settings)
-    # A fold's rows set off full collections, which need not visit the modules each time.
+    # Folding sets off full garbage collections, which need not visit the modules each time.
     gc.freeze()
     _in_thread(_repeat, "Retention", partial(_retain, service), RETENTION_SECONDS)
     _in_thread(_repeat, "Counting events", partial(count_events, service), RETENTION_SECONDS)

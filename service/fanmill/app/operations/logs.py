@@ -27,7 +27,7 @@ class Formatter(logging.Formatter):
             settings.webhook_url,
             settings.webhook_secret,
         )
-        # The longest first, for where one begins with another.
+        # Match the longest secret first, in case one secret begins with another.
         known = sorted(filter(None, secrets), key=len, reverse=True)
         patterns = [rf"(?<![A-Za-z0-9]){re.escape(one)}(?![A-Za-z0-9])" for one in known]
         self._secret = re.compile("|".join([*patterns, _ISSUED_KEY, _PASSWORD_IN_URL]))

@@ -24,7 +24,7 @@ from fanmill.storage.state import backlog
 
 
 def exposition(service: Service) -> bytes:
-    """It answers during an outage too, leaving out what it cannot know."""
+    """The text of `/metrics`. During an outage, the gauges that cannot be read are left out."""
     # A series that first appeared at 1 would show no increase, and so raise no alert.
     for reason in get_args(Reason):
         telemetry.decisions(reason)
@@ -36,7 +36,7 @@ def exposition(service: Service) -> bytes:
 
 
 class _Gauges(Collector):
-    """Read at each scrape from where they are kept, so every worker gives the same."""
+    """Gauges read from the database and Redis at each scrape, so that all workers agree."""
 
     def __init__(self, service: Service) -> None:
         self._service = service

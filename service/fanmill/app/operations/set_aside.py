@@ -22,36 +22,51 @@ EntryId = Annotated[str, Meta(pattern=r"^[0-9]{1,18}-[0-9]{1,18}$(?!\n)")]
 
 class SetAsidePage(Input, frozen=True):
     cursor: EntryId | None = None
+    """The `next_cursor` of the previous page."""
     limit: Annotated[int, Meta(ge=1, le=1000)] = 100
+    """The most rewards on a page."""
 
 
 class Discarding(Input, frozen=True):
-    """The reward with this `id`, or with `through` all from the oldest up to it."""
+    """The set-aside rewards to give up."""
 
     id: EntryId
+    """The `id` of a reward in the list."""
     through: bool = False
+    """Also give up every reward that is before this one in the list."""
 
 
 class SetAsideReward(Struct, frozen=True, kw_only=True):
-    """`entry` is the reward as it was queued, and `cause` why it was first set aside."""
+    """A queued reward that could not be stored. It is kept and tried again."""
 
     id: str
+    """The id by which the reward can be given up."""
     since: datetime | None
+    """When the reward was first set aside."""
     cause: str | None
+    """Why the reward was first set aside."""
     unit: str | None
+    """Null if the entry cannot be read."""
     experiment: str | None
+    """The experiment that the reward was sent to, if any."""
     event: str | None
+    """The event that the reward was sent as, if any."""
     entry: str
+    """The whole reward, as it was queued."""
 
 
 class SetAsideList(Struct, frozen=True, kw_only=True):
     total: int
+    """How many rewards are set aside, on all pages."""
     rewards: list[SetAsideReward]
+    """Oldest first."""
     next_cursor: str | None
+    """The `cursor` for the next page. Null on the last page."""
 
 
 class Discarded(Struct, frozen=True):
     discarded: int
+    """How many rewards were given up."""
 
 
 def list_rewards(call: Call, page: SetAsidePage) -> SetAsideList:
@@ -71,7 +86,7 @@ def discard(call: Call, query: Discarding) -> Discarded:
         return Discarded(0)
 
     def write(connection: Connection) -> Discarded:
-        # The event comes first, so that nothing is given up while it cannot be recorded.
+        # Write the audit event first, so that no reward is given up without a record.
         call.audit_trail(connection).add(None, RewardsDiscarded(len(ids)))
         with _needing_redis():
             return Discarded(spool.remove(SET_ASIDE, ids))
@@ -88,7 +103,7 @@ def erase_unit(call: Call, query: units.UnitQuery) -> units.Erasure:
     if spool := call.service.spool:
         ids = set(call.service.database.run(lambda db: stored_units.ids(db, query.unit)))
         with _needing_redis():
-            # In the direction in which entries move, so that none slips between the two.
+            # Entries move from the first stream to the second, so this order misses none.
             for stream in (STREAM, SET_ASIDE):
                 spool.remove(stream, _ids(spool, stream, lambda entry: entry.address().unit in ids))
     return units.erase(call, query)

@@ -27,7 +27,7 @@ class Deck:
         return self._arm.values[self.deal_places(count)]
 
     def deal_places(self, count: int) -> NDArray[np.int64]:
-        """The same, as places in the arm's `values` and `covariates`."""
+        """Like `deal`, but gives indices into the arm's `values` and `covariates`."""
         count, values = min(count, self.left), self._arm.values
         while len(self._ready) < count:
             # A packet costs a pass over the distinct values, so it is at least as long.

@@ -1,9 +1,9 @@
-"""Fanmill's own export, in which the split may have changed while the base rate moved.
+"""Replaying Fanmill's own export, in which the split may have changed while the base rate moved.
 
-Pooled, an arm would get the credit for the times at which it was served most. So only the span in
-which all arms have outcomes is used, and a row is kept with its arm's least probability over its
-own logged one. Every arm is then sampled at a steady rate: the rejection sampling of Li, Chu,
-Langford and Wang (2011).
+If all rows were pooled, an arm would get the credit for the times at which it was served most. So
+only the span in which all arms have outcomes is used, and each row is kept with chance (its arm's
+least probability) / (its own logged probability). Every arm is then sampled at a steady rate: the
+rejection sampling of Li, Chu, Langford and Wang (2011).
 """
 
 from collections import Counter
@@ -23,7 +23,8 @@ _CURE = "Give --where epoch=NUMBER to replay one split alone"
 class Epochs:
     def __init__(self, rows: Rows) -> None:
         self._rows = rows
-        # An arm's last outcomes are left out when it goes, so it may end well before its epoch.
+        # Order by decision where possible: an arm's last outcomes are left out when it goes out, so
+        # its rows may end well before its last epoch does.
         self._order_name = "decision" if rows.has("decision") else "epoch"
         self._order, self._epoch, self._probability = map(
             rows.position, (self._order_name, "epoch", "probability")
@@ -55,7 +56,7 @@ class Epochs:
         each = [arms == arm for arm in np.unique(arms)]
         begins, ends = max(order[own].min() for own in each), min(order[own].max() for own in each)
         keep = (begins <= order) & (order <= ends)
-        # The same draws every time, so that a file always reads the same.
+        # A fixed seed, so that a file always reads the same.
         draws = np.random.default_rng(0).random(len(rows))
         for own in each:
             keep[own] &= draws[own] * chance[own] < chance[own & keep].min(initial=1)

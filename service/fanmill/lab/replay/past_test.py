@@ -23,7 +23,7 @@ MAX_ROWS_PER_ARM = 10**9
 class LoggedArm(Struct, frozen=True, kw_only=True):
     """How many users had each outcome, in rising order. The file's own order plays no part.
 
-    With `covariates`, each user has a place of their own, and a row there.
+    With `covariates`, each user has a separate entry in `values`, and a row in `covariates`.
     """
 
     name: str

@@ -40,7 +40,7 @@ class Source(Struct, frozen=True, kw_only=True):
 
 
 class Caution(Struct, frozen=True, kw_only=True):
-    """Something about a file that does not stop its replay."""
+    """A warning about a file, which does not stop its replay."""
 
     code: str
     message: str
@@ -61,7 +61,7 @@ class Outcome(Struct, gc=False):
 
 
 class Rows:
-    """The wanted rows as (line, arm, cells). `arms` has the line where each first stood."""
+    """Yields the wanted rows as (line, arm, cells). `arms` gives each arm's first line."""
 
     def __init__(self, source: Source, columns: Sequence[str]) -> None:
         self.source = source
@@ -95,13 +95,13 @@ class Rows:
         self, column: str, lines: Mapping[str, int], *, counts: bool = False
     ) -> dict[str, float]:
         decimal, delimiter = self.source.decimal, self._table.header.delimiter
-        # JSON's own numbers leave no doubt. One with a comma was written as a string.
+        # JSON's own numbers always use a point. A number with a comma was written as a string.
         if self._is_json and not any("," in text for text in lines):
             decimal = "."
         return read_numbers(column, lines, decimal=decimal, delimiter=delimiter, counts=counts)
 
     def covariates(self, column: str, lines: Mapping[str, int]) -> dict[str, float]:
-        """As `numbers`, but whatever stands for no value is missing, which is NaN."""
+        """Like `numbers`, but a cell that stands for no value is read as NaN."""
         present = {text: line for text, line in lines.items() if not MISSING.fullmatch(text)}
         try:
             return dict.fromkeys(lines, nan) | self.numbers(column, present)

@@ -1,9 +1,9 @@
 """What a policy would have done on a past, evenly randomised test.
 
-Each user whom it sends to an arm takes that arm's next unused row, so a verdict never rests on more
-evidence than the test produced. Once it concludes, or an arm runs out, the test's remaining users
-follow its last allocation. A policy that shifts traffic soon empties its favourite arm, so it goes
-on learning from rows drawn again; they count for its rewards, and never for a verdict.
+Each user whom the policy sends to an arm takes that arm's next unused row, so a verdict never rests
+on more evidence than the test produced. Once the policy concludes, or an arm runs out, the test's
+remaining users follow the last allocation. An adaptive policy soon empties its favourite arm, so it
+goes on learning from rows drawn again. Those rows count for its rewards, and never for a verdict.
 """
 
 from collections import Counter
@@ -44,8 +44,9 @@ class Curve(Struct, frozen=True, kw_only=True):
 class Replay(Struct, frozen=True, kw_only=True):
     """One policy's results. Gains are over the test as it was run, valued at the file's means.
 
-    `winners` has each arm's share of all shuffles. `decisions` is of those that concluded.
-    `users_saved` came after the conclusion; `users_spared` no longer got an arm below the best.
+    `winners` has each arm's share of all shuffles, and `decisions` covers the shuffles that
+    concluded. `users_saved` counts the users who came after the conclusion, and `users_spared`
+    those who no longer got an arm below the best.
     """
 
     policy: str
@@ -68,7 +69,7 @@ def reward_of(
     numeric: bool = False,
     covariates: Sequence[str] = (),
 ) -> Metric:
-    """Unless told: binary where the file holds only 0 and 1, or else bounded by its extremes."""
+    """A file's metric: by default binary if it has only 0 and 1, or else bounded by its range."""
     values = np.concatenate([arm.values for arm in log])
     if numeric or covariates:
         if sigma is not None:
@@ -103,7 +104,7 @@ def means(log: Log, metric: Metric) -> Floats:
 
 
 def split_is_uneven(log: Log) -> bool:
-    """By the sample-ratio check that watches live experiments."""
+    """Whether the arms' sizes fail the sample ratio check that watches live experiments."""
     nothing = np.zeros(len(log))
     split = SampleRatioTest(np.zeros((len(log), len(TILTS))), nothing)
     split.expect((1.0,) * len(log), nothing)
@@ -120,7 +121,7 @@ def replay(
     jobs: int | None = None,
     advance: Callable[[int], None] = lambda runs: None,
 ) -> Replay:
-    """Replay `runs` shuffles. Under one seed, every policy meets the same ones."""
+    """Replay `runs` shuffles. Under one seed, every policy meets the same shuffles."""
     rows = np.array([arm.rows for arm in log])
     users = int(rows.sum())
     marks = np.unique(np.linspace(0, users, CURVE_POINTS + 1).round())
@@ -203,7 +204,7 @@ class _Dealer:
 
 
 def _deal(deck: Deck, count: int) -> Indices:
-    """This many places, from a fresh shuffle whenever the deck runs out."""
+    """Deal `count` indices, shuffling the deck afresh whenever it runs out."""
     places = deck.deal_places(count)
     while len(places) < count:
         deck.gather()

@@ -39,7 +39,7 @@ _AGGREGATE: dict[Aggregation, Callable[[list[float]], float]] = {
 def once_each(
     rows: Sequence[Outcome], *, column: str, aggregation: Aggregation | None
 ) -> list[Outcome]:
-    """One outcome for each unit. Unless told how, a yes on any of its rows is a yes."""
+    """One outcome for each unit. By default, a yes on any of a unit's rows is a yes."""
     units: defaultdict[str, list[Outcome]] = defaultdict(list)
     for row in rows:
         own = units[row.unit]
@@ -60,7 +60,7 @@ def once_each(
 
 
 def _sum(units: dict[str, list[Outcome]], column: str) -> Aggregation:
-    """Two amounts could be two orders, or one total written twice."""
+    """Choose `sum`, unless a unit has two amounts, which may be one total written twice."""
     for own in units.values():
         if len(amounts := [row for row in own if row.value]) > 1:
             raise Invalid(
@@ -134,7 +134,7 @@ class _Column:
 
     @property
     def may_be_id(self) -> bool:
-        """False early on for a category, so that the rest of the file costs it no time."""
+        """Soon false for a column of categories, which then need not be followed any further."""
         return self.named or len(self._shared) <= len(self._first_arm) / 2
 
     @property

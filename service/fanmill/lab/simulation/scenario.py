@@ -32,7 +32,7 @@ MOST_ROWS = 10**7
 class Scenario(NumericShape, frozen=True, kw_only=True):
     """Binary rewards with these rates, normal ones with `sigma`, or numeric ones.
 
-    The arms are 1, 2, …
+    The arms' keys are 1, 2, and so on.
     """
 
     means: Annotated[tuple[Number, ...], Meta(min_length=2, max_length=MAX_ARMS)]

@@ -64,7 +64,7 @@ class PolicyResult(Struct, frozen=True, kw_only=True):
 
 
 class EvenSplit(Struct, frozen=True, kw_only=True):
-    """No elimination: the decisions until confident or within the tolerance, and their regret."""
+    """The yardstick: an even split, run until it is confident or within the tolerance."""
 
     runs: int
     finished_rate: float
@@ -191,7 +191,7 @@ def _error_bound(scenario: Scenario, policy: AnyPolicy) -> float | None:
     if isinstance(policy, ExploreThenCommit) or stop.max_decisions or stop.max_seconds:
         return None
     if scenario.numeric and scenario.gaps.any():
-        # Where arms differ, its guarantee is approximate.
+        # Where arms differ, a numeric reward's guarantee is only approximate.
         return None
     if not stop.relative_tolerance:
         return scenario.delta

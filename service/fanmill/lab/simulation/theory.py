@@ -58,8 +58,8 @@ def lai_robbins_rate(means: Sequence[float], *, sigma: float | None) -> float:
 def fewest_decisions(means: Sequence[float], *, sigma: float | None, delta: float) -> float | None:
     """Garivier and Kaufmann's (2016) bound on the mean length of any test that errs ≤ δ.
 
-    It is kl(δ, 1 − δ)·min_y (1 + Σ x_a(y))/y, where x_a(y) pulls of a rival for each of the best
-    arm yield the information y against it. There is none in a tie.
+    The bound is kl(δ, 1 − δ)·min_y (1 + Σ x_a(y))/y, where x_a(y) pulls of rival a for each pull of
+    the best arm yield the information y against that rival. A tie has no bound.
     """
     best, *others = sorted(means, reverse=True)
     rivals = np.array(others)[:, None]
