@@ -26,13 +26,13 @@ from fanmill.cli.terminal import progress
 from fanmill.domain.batches import Rows
 from fanmill.domain.metrics import Metric
 from fanmill.engine.design import Design
-from fanmill.lab.parallel import in_parallel
+from fanmill.lab.policy_text import name_policy
+from fanmill.lab.process_pool import in_parallel
 from fanmill.lab.replay.past_test import Log, LoggedArm, read_rows
 from fanmill.lab.replay.rows import Source
 from fanmill.lab.replay.shuffles import means, replay, reward_of
 from fanmill.lab.run import Run
 from fanmill.lab.sources import Distribution, arms_of, rows_of
-from fanmill.lab.specs import name_policy
 from fanmill.lab.spread import Z_95
 from fanmill.policies import DEFAULT_POLICY, AnyPolicy, EpsilonGreedy, Fixed, Thompson
 

@@ -14,7 +14,8 @@ def shown_worse(totals, arm: int, than: int, *, alpha: float) -> bool:
     pair = [(totals.count[a], totals.total[a], totals.squares[a]) for a in (arm, than)]
     if min(count for count, _, _ in pair) < 2:
         return False
-    # Its interval is never narrower than √(2·ln(1/α)) standard errors, so most calls can be saved.
+    # gbstats' interval is never narrower than √(2·ln(1/α)) standard errors, so most calls to it can
+    # be skipped.
     lead = pair[1][1] / pair[1][0] - pair[0][1] / pair[0][0]
     variance = sum((squares - total**2 / count) / count**2 for count, total, squares in pair)
     if lead <= 0 or lead**2 < -2 * log(alpha) * variance:

@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Iterable, Sequence
 from functools import partial
 
-from fanmill.lab.parallel import in_parallel
+from fanmill.lab.process_pool import in_parallel
 from fanmill.lab.simulation.scenario import Scenario
 from fanmill.lab.spread import spread
 

@@ -64,7 +64,7 @@ def freeze_postgres(site):
 
 
 def replace_a_worker_during_an_outage(site):
-    """A restarted node knows no experiment, so it can queue rewards but cannot choose."""
+    """The new worker knows no experiment, so it can queue rewards but cannot choose."""
     site.traffic.begin("PostgreSQL is stopped, not yet noticed")
     site.postgres.stop()
     site.wait_until_noticed()

@@ -167,8 +167,7 @@ class Traffic:
         else:
             statuses = itertools.chain((r["status"] for r in body["results"]), ["not_enrolled"])
             outcome = next(statuses)
-        # A request that outlasts its phase is listed apart, since either state may have answered
-        # it.
+        # List a request that outlasts its phase apart: either state may have answered it.
         listed = phase if phase is self._phase else self.phases["across two phases"]
         listed.answers.append(Answer(line.node, route, outcome, seconds))
         return body if status == 200 else None

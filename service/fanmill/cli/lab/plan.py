@@ -10,7 +10,7 @@ from fanmill.cli.lab.options import checked, numeric_options, plot_option
 from fanmill.cli.terminal import json_option, print_json, print_table, say
 from fanmill.domain.stop import StopRules
 from fanmill.lab.plan import Length, Plan, PlanRequest, plan
-from fanmill.lab.specs import parse_policy
+from fanmill.lab.policy_text import parse_policy
 
 
 @click.command("plan")

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from fanmill.domain.errors import Invalid
 from fanmill.lab.plan import Length, PlanRequest, plan
-from fanmill.lab.simulation.simulate import Simulation
+from fanmill.lab.simulation.comparison import Simulation
 from fanmill.lab.spread import Z_95
 
 _LIFT_FACTORS = (0.5, 0.63, 0.79, 1, 1.26, 1.59, 2)

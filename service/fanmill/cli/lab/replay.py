@@ -17,12 +17,12 @@ from fanmill.domain.covariates import MAX_COVARIATES
 from fanmill.domain.stop import StopRules
 from fanmill.domain.values import Input, Number, Positive
 from fanmill.engine.design import Delta, Design, check_numeric_policy
+from fanmill.lab.policy_text import parse_policy
 from fanmill.lab.replay.deck import shuffle
 from fanmill.lab.replay.past_test import Log, read_counts, read_rows, with_control
 from fanmill.lab.replay.rows import Caution, Source
 from fanmill.lab.replay.shuffles import reward_of, split_is_uneven
 from fanmill.lab.replay.units import Aggregation
-from fanmill.lab.specs import parse_policy
 from fanmill.policies import DEFAULT_POLICY, AnyPolicy, Fixed
 
 

@@ -8,9 +8,9 @@ from fanmill.cli.lab.options import checked, figure, numeric_options, plot_optio
 from fanmill.cli.terminal import json_option, print_json, print_table, progress, say
 from fanmill.domain.errors import Invalid
 from fanmill.lab.arrivals import RewardDelays
+from fanmill.lab.policy_text import parse_policy
+from fanmill.lab.simulation.comparison import PolicyResult, Simulation, simulate, total_runs
 from fanmill.lab.simulation.scenario import Scenario
-from fanmill.lab.simulation.simulate import PolicyResult, Simulation, simulate, total_runs
-from fanmill.lab.specs import parse_policy
 from fanmill.lab.spread import Z_95, Spread
 from fanmill.policies import DEFAULT_POLICY
 

@@ -22,12 +22,12 @@ from fanmill.inference.aggregates import Totals
 from fanmill.inference.arrays import Floats, Indices
 from fanmill.inference.checks import LOG_MISMATCH, TILTS, SampleRatioTest
 from fanmill.inference.scale import Scale
-from fanmill.lab.parallel import in_parallel
+from fanmill.lab.policy_text import name_policy
+from fanmill.lab.process_pool import in_parallel
 from fanmill.lab.replay.deck import Deck, shuffle
 from fanmill.lab.replay.past_test import Log
 from fanmill.lab.run import Run
 from fanmill.lab.sources import arms_of, rows_of
-from fanmill.lab.specs import name_policy
 from fanmill.lab.spread import Spread, spread
 
 CURVE_POINTS = 50

@@ -1,9 +1,9 @@
 import pytest
 
 from fanmill.domain.stop import StopRules
-from fanmill.lab import parallel
+from fanmill.lab import process_pool
+from fanmill.lab.simulation.comparison import simulate
 from fanmill.lab.simulation.scenario import Scenario
-from fanmill.lab.simulation.simulate import simulate
 from fanmill.policies import (
     DEFAULT_POLICY,
     EpsilonGreedy,
@@ -57,5 +57,5 @@ def test_the_result_depends_on_the_seed_and_not_on_the_processes(monkeypatch):
     def result(seed, jobs):
         return simulate(NORMAL, [DEFAULT_POLICY], runs=3, seed=seed, jobs=jobs).policies
 
-    monkeypatch.setattr(parallel, "WORTH_SPREADING_SECONDS", 0)
+    monkeypatch.setattr(process_pool, "WORTH_SPREADING_SECONDS", 0)
     assert result(1, jobs=2) == result(1, jobs=1) != result(2, jobs=1)

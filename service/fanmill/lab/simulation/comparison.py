@@ -10,10 +10,10 @@ from msgspec import Struct
 
 from fanmill.domain.values import Interval
 from fanmill.engine.analysis import Analysis
-from fanmill.lab.parallel import in_parallel
+from fanmill.lab.policy_text import name_policy
+from fanmill.lab.process_pool import in_parallel
 from fanmill.lab.simulation import theory
 from fanmill.lab.simulation.scenario import Scenario, Trial, checkpoints, start, trial
-from fanmill.lab.specs import name_policy
 from fanmill.lab.spread import Spread, rate_interval, spread
 from fanmill.policies import (
     AnyPolicy,

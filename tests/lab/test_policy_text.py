@@ -1,7 +1,7 @@
 import pytest
 
 from fanmill.domain.errors import Invalid
-from fanmill.lab.specs import name_policy, parse_policy
+from fanmill.lab.policy_text import name_policy, parse_policy
 from fanmill.policies import EpsilonGreedy, ExploreThenCommit, Fixed, SuccessiveElimination
 
 
