@@ -128,7 +128,7 @@ class ApiKey(Struct, frozen=True, kw_only=True):
 
 
 class NewApiKey(ApiKey, frozen=True, kw_only=True):
-    """`key` is shown only here: the service keeps nothing but its hash."""
+    """A key that has just been created."""
 
     key: str
 
@@ -386,14 +386,14 @@ class Reanalysis(Struct, frozen=True, kw_only=True):
 
 
 class Listener(Struct, frozen=True, kw_only=True):
-    """`metric` is null for the experiment's reward."""
+    """A metric of a running or paused experiment that counts an event."""
 
     experiment: str
     metric: str | None
 
 
 class EventName(Struct, frozen=True, kw_only=True):
-    """`count` is of the last day. `last_seen_at` is null if the log has had no such event."""
+    """An event that apps send, or that an experiment listens to."""
 
     name: str
     count: int
@@ -436,7 +436,7 @@ class Event(Struct, frozen=True, kw_only=True):
 
 
 class OutcomeRecord(Struct, frozen=True, kw_only=True):
-    """A decision on one metric. `reward` is the aggregate of its recorded `rewards`, as sent."""
+    """A decision's rewards and outcome on one metric."""
 
     rewards: int
     rewarded_at: datetime | None
@@ -446,7 +446,7 @@ class OutcomeRecord(Struct, frozen=True, kw_only=True):
 
 
 class DecisionRecord(OutcomeRecord, frozen=True, kw_only=True):
-    """A decision, with its outcome on the reward. `unit` is null once it has been erased."""
+    """A decision, with its outcome on the reward."""
 
     decision: int
     unit: str | None
@@ -459,7 +459,7 @@ class DecisionRecord(OutcomeRecord, frozen=True, kw_only=True):
 
 
 class RewardRecord(Struct, frozen=True, kw_only=True):
-    """A callback, with its `value` as sent and `at` when it happened. No `metric` is the reward."""
+    """One reward that reached a decision."""
 
     decision: int
     unit: str | None
@@ -473,7 +473,7 @@ class RewardRecord(Struct, frozen=True, kw_only=True):
 
 
 class Enrolment(Struct, frozen=True, kw_only=True):
-    """One decision, and its rewards in the order in which they came."""
+    """A unit's part in one experiment."""
 
     experiment: str
     current_arm: str
@@ -482,9 +482,7 @@ class Enrolment(Struct, frozen=True, kw_only=True):
 
 
 class LoggedRecord(Struct, frozen=True, kw_only=True):
-    """A row of the event log. `experiment` is the one that it was sent to, if any is still
-    there.
-    """
+    """A row of the event log."""
 
     unit: str
     event: str
@@ -497,7 +495,7 @@ class LoggedRecord(Struct, frozen=True, kw_only=True):
 
 
 class UnitReport(Struct, frozen=True, kw_only=True):
-    """`ids` holds the unit and its aliases. An unknown unit has one id and no enrolments."""
+    """All that is stored about a unit. An unknown unit has one id and no enrolments."""
 
     unit: str
     ids: list[str]
@@ -507,7 +505,7 @@ class UnitReport(Struct, frozen=True, kw_only=True):
 
 
 class Erasure(Struct, frozen=True, kw_only=True):
-    """How many ids and logged events were dropped, and how many decisions are now nameless."""
+    """How much was erased."""
 
     ids: int
     decisions: int
