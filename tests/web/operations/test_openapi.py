@@ -7,8 +7,12 @@ import jsonschema_rs
 import pytest
 import schemathesis
 
+from fanmill.app.access.keys import KeySpec
+from fanmill.app.data.units import UnitQuery
+from fanmill.domain.field_docs import field_docs
 from testbed.api import ADMIN_KEY, only
 from testbed.scraping import scrape
+from tests.web.dashboard.visitor import Visitor
 
 HERE = Path(__file__).parent
 # For a longer search, set this to such as "--phases coverage,fuzzing --max-examples 200".
@@ -61,6 +65,19 @@ def test_an_answer_promises_the_fields_that_are_always_there_and_may_gain_more(s
         ["key"],
     )
     assert "additionalProperties" not in schemas["Arm"]
+
+
+def test_a_fields_docstring_is_its_description_here_and_in_the_dashboard(quick_api, specification):
+    words = field_docs(KeySpec)["role"]
+    assert (
+        specification["components"]["schemas"]["KeySpec"]["properties"]["role"]["description"]
+        == words
+    )
+    parameters = specification["paths"]["/admin/units"]["get"]["parameters"]
+    assert {one["name"]: one["description"] for one in parameters} == field_docs(UnitQuery)
+    visitor = Visitor(quick_api)
+    visitor.sign_in()
+    assert words.replace("`", "") in visitor.open("/reference").text
 
 
 def test_a_time_in_an_answer_is_marked_as_one(specification):
