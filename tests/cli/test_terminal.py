@@ -1,7 +1,6 @@
 import io
 from contextlib import redirect_stdout
 
-from fanmill.cli.admin.status_units import Units
 from fanmill.cli.terminal import print_table, progress, say, warn
 
 
@@ -35,10 +34,3 @@ def test_progress_shows_on_a_terminal_only_and_never_on_stdout(capsys, monkeypat
         shown = capsys.readouterr()
         assert shown.out == ""
         assert ("[work]" in shown.err and "7/10" in shown.err) == (terminal == "1")
-
-
-def test_figures_keep_three_digits_at_any_scale():
-    assert Units.suiting([0.00123], rate=True).value(0.00123) == "0.123%"
-    assert Units.suiting([1234.5, None]).value(1234.4) == "1,234"
-    estimate = Units.suiting([0.2], rate=True).estimate(-0.1, (-0.2, -0.00001), sign="+")
-    assert estimate == "-10.0% [-20.0%, -0.0%]"

@@ -87,7 +87,7 @@ def test_the_background_process_notifies_and_tidies_and_a_crash_loses_nothing(
         left = "SELECT (SELECT count(*) FROM outbox), (SELECT count(*) FROM decisions)"
         wait_for(lambda: database.execute(left).fetchone() == (0, 200))
     told = {h["webhook-id"]: Webhook(SECRET).verify(body, h) for h, body in receiver.taken()}
-    assert told[unanswered["webhook-id"]]["text"].startswith("first: a is the winner")
+    assert told[unanswered["webhook-id"]]["text"].startswith("first: a was made the winner")
     kinds = {one["type"] for one in told.values() if one["data"]["experiment"] == "test"}
     assert kinds >= {"experiment.eliminated", "experiment.concluded"}
 

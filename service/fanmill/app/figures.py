@@ -35,7 +35,7 @@ def compact(value: float) -> str:
 
 
 def share(value: float) -> str:
-    """Never rounded to all or nothing, unless it is."""
+    """A share shows as 0% or 100% only if it is exactly that."""
     if 0 < value < 0.001:
         return "<0.1%"
     if 0.999 < value < 1:
@@ -44,14 +44,26 @@ def share(value: float) -> str:
 
 
 def certainty(value: float) -> str:
-    """Rounded down, so that it never seems to have reached its target before it has."""
+    """Rounded down, so that a confidence never seems to reach its target before it does."""
     return ">99.9%" if value > 0.999 else f"{floor(value * 1000 + 1e-9) / 10:g}%"
+
+
+def mean(value: float | None, *, is_rate: bool) -> str:
+    if value is None:
+        return UNKNOWN
+    if is_rate:
+        return f"{value:.2%}" if value >= 0.001 else f"{number(value * 100, digits=2)}%"
+    return number(value, digits=4)
 
 
 def lift(value: float | None) -> str:
     if value is None:
         return UNKNOWN
     return f"{value:+,.{0 if abs(value) >= 1 else 1}%}".replace("-", "−")
+
+
+def lift_estimate(value: float | None, ends: Interval | None) -> str:
+    return f"{lift(value)} ({lift(ends[0])} to {lift(ends[1])})" if ends else lift(value)
 
 
 def rough_duration(seconds: float) -> str:
@@ -61,7 +73,7 @@ def rough_duration(seconds: float) -> str:
 
 
 class Units(Struct, frozen=True):
-    """One metric's figures. A binary one's are percentages, and their differences points."""
+    """One metric's figures. A rate is a percentage, and its differences are in points."""
 
     metric: Metric
 
@@ -70,11 +82,7 @@ class Units(Struct, frozen=True):
         return self.metric.type == "binary"
 
     def mean(self, value: float | None) -> str:
-        if value is None:
-            return UNKNOWN
-        if self.is_rate:
-            return f"{value:.2%}" if value >= 0.001 else f"{number(value * 100, digits=2)}%"
-        return number(value, digits=4)
+        return mean(value, is_rate=self.is_rate)
 
     def interval(self, ends: Interval | None) -> str:
         if ends is None:
@@ -86,14 +94,22 @@ class Units(Struct, frozen=True):
         return f"{value * 100:g} pp" if self.is_rate else f"{value:g}"
 
     def total(self, value: float | None) -> str:
-        """A sum over many decisions."""
+        """A gain or a loss over many decisions, with its sign."""
         if value is None:
             return UNKNOWN
         if self.is_rate:
             return number(round(value), signed=True, digits=1)
         return number(value, signed=True)
 
-    def difference(self, value: float, ends: Interval) -> str:
+    def sum(self, value: float | None) -> str:
+        """A sum of outcomes, which for a rate is a count."""
+        if value is None:
+            return UNKNOWN
+        return count(value) if self.is_rate else number(value, digits=4)
+
+    def difference(self, value: float, ends: Interval | None = None) -> str:
+        """As precise as the interval calls for or, without one, as the difference's own size."""
+        ends = ends or (0, abs(value))
         return self._within(value, ends, sign="+") + " pp" * self.is_rate
 
     def estimate(self, value: float, ends: Interval) -> str:

@@ -31,3 +31,12 @@ def listed(names: Sequence[str], *, most: int = 4) -> str:
     if len(names) > most:
         names = [*names[: most - 1], f"{len(names) - most + 1} more"]
     return " and ".join(filter(None, (", ".join(names[:-1]), *names[-1:])))
+
+
+def guardrails(keys: Sequence[str]) -> str:
+    return f"the {'guardrail' if len(keys) == 1 else 'guardrails'} {listed(keys)}"
+
+
+def on_guardrail(key: str | None) -> str:
+    """Follows "worse than …", and is empty where the arm is worse on the reward."""
+    return f" on the guardrail {key}" if key else ""

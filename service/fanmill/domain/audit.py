@@ -7,6 +7,7 @@ import msgspec
 from msgspec import Struct, field
 
 from fanmill.domain.findings import Comparison, Confidence
+from fanmill.domain.verdict import Verdict
 
 
 class _Entry(Struct, frozen=True, tag_field="type"):
@@ -31,7 +32,7 @@ class FieldChange(Struct, frozen=True):
 
 
 class Changed(_Entry, frozen=True, tag="changed"):
-    """Its detail is `fields` itself."""
+    """The event's detail is `fields` itself: `from` and `to`, for each field."""
 
     fields: dict[str, FieldChange]
 
@@ -80,8 +81,10 @@ class Ready(_Entry, frozen=True, kw_only=True, tag="ready"):
     basis: str | None
     decisions: int
     confidence: Confidence
-    # The guardrails that have yet to clear it.
     waiting_for: tuple[str, ...]
+    """The guardrails that have yet to clear the arm."""
+    verdict: Verdict | None = None
+    """The report's verdict at that moment. Events of release 0.2.0 and earlier have none."""
 
 
 class ProposalWithdrawn(_Entry, frozen=True, tag="proposal_withdrawn"):
@@ -96,14 +99,16 @@ class Concluded(_Entry, frozen=True, kw_only=True, tag="concluded"):
     at: datetime
     decisions: int
     note: str | None = None
-    # All that had been made by then, where `decisions` counts the folded ones.
     decisions_made: int | None = None
-    # Whether a person accepted a proposal.
+    """All the decisions that had been made, where `decisions` counts only the folded ones."""
     signed_off: bool = False
+    """Whether a person accepted a proposal."""
+    verdict: Verdict | None = None
+    """The report's verdict at that moment. Events of release 0.2.0 and earlier have none."""
 
 
 class Restarted(_Entry, frozen=True, kw_only=True, tag="restarted"):
-    """`run` is the one that began. The one before it is kept as `archived_as`."""
+    """`run` is the number of the new run. The run before is kept under the key `archived_as`."""
 
     run: int
     archived_as: str

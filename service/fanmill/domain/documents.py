@@ -96,6 +96,23 @@ def _with_spec(fields: dict[str, Any]) -> dict[str, Any]:
     return fields | {"spec": spec}
 
 
+def _with_verdict(fields: dict[str, Any]) -> dict[str, Any]:
+    """Version 1 kept only the summary, whose first sentence was always the same."""
+    if not (report := fields["report"]):
+        return fields
+    opening, _, rest = report["summary"].partition(". ")
+    is_confident = report["confidence"]["status"] == "confident"
+    verdict = {
+        "kind": "exploratory",
+        "arm": report["ahead"],
+        "headline": f"{opening}.",
+        "sentences": [rest],
+        "caveat": "narrowed" if is_confident and "leads, but is not shown" in rest else None,
+        "proven": False,
+    }
+    return fields | {"report": report | {"verdict": verdict}}
+
+
 DEFINITION = Format("definition", msgspec.json, (_without_early_steering, _with_spec))
 ALLOCATION = Format("allocation", msgspec.json, (_with_lifts_by_magnitude,))
 FINDINGS = Format("findings", msgspec.json, (_with_lifts_by_magnitude,))
@@ -104,3 +121,4 @@ BATCH = Format("batch", msgspec.json, (dict,))
 ANALYSIS = Format("evidence", msgspec.msgpack, (_with_lifts_by_magnitude,))
 SEGMENT = Format("segment", msgspec.msgpack, (dict,))
 REANALYSIS = Format("re-analysis", msgspec.json)
+REANALYSIS_RESULT = Format("re-analysis", msgspec.json, (_with_verdict,))

@@ -13,6 +13,7 @@ class Comparison(Strict, frozen=True, kw_only=True):
     difference: float | None
     interval: Interval | None
     lift: float | None
+    """The difference over the size of the other arm's mean. Null while that mean may be 0."""
     lift_interval: Interval | None
 
 
@@ -43,7 +44,7 @@ class MetricFindings(Strict, frozen=True, kw_only=True):
     sample_ratio_mismatch: bool = False
     # The outcomes' standard deviation, where it is clearly above the declared `sigma`.
     excess_sigma: float | None = None
-    # By arm, while outcomes are pending or were so at the end.
+    # The early comparisons by arm, while outcomes are pending or if some were at the end.
     early: tuple[EarlyComparison | None, ...] | None = None
     # The arms that the provisional evidence shows to harm this guardrail.
     at_risk: tuple[int, ...] = ()
@@ -53,16 +54,21 @@ class MetricFindings(Strict, frozen=True, kw_only=True):
 
 class Confidence(Strict, frozen=True, kw_only=True):
     status: Literal["confident", "within_tolerance", "collecting"]
+    """`confident` once `reached` meets `target`, and otherwise `within_tolerance` or
+    `collecting`."""
     reached: float
+    """1 less the largest p-value among the leader's rivals. It is 0 until `stop.min_seconds` has
+    passed, and when people or guardrails have taken out every rival."""
     target: float
+    """1 less `delta`."""
 
 
 class Forecast(Strict, frozen=True, kw_only=True):
-    """How much longer it will take.
+    """How much longer the experiment will take.
 
     `decisions` is a rough range of further folded decisions, until the experiment concludes or,
-    under a policy that never does, until it is confident. Where the arms look `tied`,
-    `tolerance` is one that would end it soon.
+    under a policy that never does, until it is confident. Where the arms look `tied`, setting
+    `tolerance` would end the experiment soon.
     """
 
     outlook: Literal["too_early", "separating", "tied"]
@@ -100,7 +106,7 @@ class Findings(Strict, frozen=True, kw_only=True):
     gain: float | None = None
     # The leader by the provisional evidence, where there is any.
     early_leader: int | None = None
-    # Of the leader, over the arms that were never eliminated.
+    # The leader's margin over the arms that were never eliminated.
     margin: Margin | None = None
 
 

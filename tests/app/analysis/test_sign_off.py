@@ -184,6 +184,6 @@ def test_the_status_command_shows_a_hold_a_proposal_and_the_note(commanded):
     visit(commanded, 400, B_WINS)
     assert "Held back: a since" in fanmill("status", "test").output
     commanded.analyse(after=30)
-    assert "Proposed: b (last arm)" in fanmill("status", "test").output
+    assert "awaits sign-off. Every other arm" in fanmill("status", "test").output
     commanded.steer("conclude", winner="b", note="Ship it")
     assert "Note: Ship it" in fanmill("status", "test").output

@@ -50,7 +50,8 @@ def test_eliminations_conclusions_and_warnings_arrive_signed(notifying, database
     assert [one["data"] for one in (eliminated, concluded)] == api.events()[1:]
     after = f"after {eliminated['data']['detail']['decisions']} decisions"
     assert eliminated["text"] == f"test: a was eliminated {after}: it is worse than b."
-    assert concluded["text"] == f"test: b is the winner {after}: it is the last arm left."
+    assert concluded["text"] == f"test: {api.status()['summary']}"
+    assert concluded["text"].startswith(f"test: b won {after}.")
     assert warning["text"].startswith("late: 100% of rewards came after the 1 s window")
     assert [one["type"] for one in (warning, eliminated, concluded)] == [
         "experiment.warning",
@@ -70,8 +71,8 @@ def test_slack_shows_an_arms_key_as_plain_text(notifying, sqlite_url, receiver):
     message = json.loads(body)
     assert message["mrkdwn"] is False
     assert message["text"] == (
-        "test: &lt;!channel&gt; &amp; *b* is the winner after 0 decisions: admin decided so."
-        " The evidence does not show that it is the best."
+        "test: &lt;!channel&gt; &amp; *b* was made the winner by hand after 0 decisions."
+        " The evidence does not show that it is the best. admin decided so."
     )
     assert message["data"]["detail"]["winner"] == "<!channel> & *b*"
 

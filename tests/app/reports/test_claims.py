@@ -74,8 +74,8 @@ def test_each_line_of_counts_gives_its_own_rate(api, page):
     assert (b["early"]["outcomes"], b["early"]["total"], b["early"]["mean"]) == (500, 210, 0.42)
     assert "10 of 100 settled 210 of 500 so far, not settled 10.00%" in page()
     assert "42.00% so far, not settled" in page()
-    assert re.search(r"b 100 10.0% \[.*\] \+0.0 pp \[.*\] 10\n", terminal())
-    assert "b 500 42.0% +40.0 pp 210" in terminal()
+    assert re.search(r"b 100 10.00% \(.*\) 0 pp \(.*\) 10\n", terminal())
+    assert "b 500 42.00% +40.0 pp 210" in terminal()
 
 
 def test_reporting_the_zeros_too_still_shows_the_conversions_and_the_revenue(api, page):
@@ -157,7 +157,7 @@ def test_a_win_by_tolerance_is_a_tie_with_no_lift(api, page, listing):
     assert "Confidence Tie" in page()
     assert "Winner Tie" in listing()
     assert "Tie no lift is shown" in page()
-    assert "Confidence: a tie" in terminal()
+    assert "Confidence: Tie" in terminal()
     assert "Lift over control" not in terminal()
 
 
@@ -327,7 +327,7 @@ def test_an_arm_that_gets_no_new_units_shows_no_traffic(api, page, action):
         (0, 0.5),
     ]
     assert "50%" not in page()
-    assert "b active 0.0%" in terminal()
+    assert "b active 0%" in terminal()
 
 
 def test_rounding_is_no_gain(api):
@@ -376,7 +376,7 @@ def test_a_name_that_reads_right_to_left_is_isolated_in_every_sentence(api, page
     visit(api, 100, {"שלום 2": 0.9}, after=HOUR)
     for text in (api.status()["summary"], page(), terminal()):
         assert "\u2068שלום 2\u2069 won after" in text
-    assert "Concluded on \u2068שלום 2\u2069" in page("/events")
+    assert "\u2068שלום 2\u2069 won after" in page("/events")
     assert not re.search("(?<!\u2068)שלום", terminal())
 
 

@@ -22,7 +22,7 @@ def test_an_experiment_with_no_outcomes_has_a_table(local):
     local.create(arms=["[red]a", "b"])
     lines = cells(status("test").stdout)
     assert lines[0] == "test: running, 0 decisions"
-    assert any(line.startswith("[red]a active 50.0% 0 0 1") for line in lines)
+    assert any(line.startswith("[red]a active 50% 0 0 1") for line in lines)
 
 
 def test_json_is_the_report_as_the_service_gives_it(local):
@@ -38,10 +38,10 @@ def test_a_verdict_is_shown_with_its_evidence(local):
     report, output = local.status(), status("test").stdout
     decisions = report["conclusion"]["decisions"]
     assert report["summary"] in output
-    assert f"Eliminated: a after {decisions} decisions, -100% [" in output
-    assert f"Winner: b (last arm) after {decisions} decisions" in output
+    assert f"Eliminated: a after {decisions} decisions, −100.0 pp (" in output
+    assert f"b won after {decisions} decisions" in output
     assert any(
-        line.startswith(f"b {report['arms'][1]['settled']} 100% [") for line in cells(output)
+        line.startswith(f"b {report['arms'][1]['settled']} 100.00% (") for line in cells(output)
     )
 
 
@@ -60,11 +60,11 @@ def test_metrics_guardrails_segments_forecast_and_warnings_are_shown(local):
     report = local.status()
     output = status("test", "--segment", "country").stdout
     lines, (a, b) = cells(output), report["arms"]
-    assert "Guardrail error: minimize, margin 0.5%" in lines
+    assert "Guardrail error: minimize, margin 0.5 pp" in lines
     assert any(line.startswith("b ") and line.endswith(" pending") for line in lines)
     assert "Metric signup: maximize" in lines
-    assert any(line.startswith(f"[b]DE a {a['settled']} 10.0 [") for line in lines)
-    assert any(line.startswith(f"b active, not cleared 50.0% {b['decisions']}") for line in lines)
+    assert any(line.startswith(f"[b]DE a {a['settled']} 10.00 (") for line in lines)
+    assert any(line.startswith(f"b active, not cleared 50% {b['decisions']}") for line in lines)
     assert f"Forecast: {report['forecast']['message']}" in output
     (clipped,) = (one for one in report["warnings"] if one["code"] == "clipped_rewards")
     assert f"Warning (clipped_rewards): {clipped['message']}" in output

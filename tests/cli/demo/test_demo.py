@@ -23,7 +23,7 @@ def test_an_arm_goes_within_half_a_minute_and_a_winner_follows_within_one(quick_
         visitors.arrive(until=arrivals(second))
         quick_api.analyse(after=2)
         for line in visitors.news():
-            seconds.setdefault("concluded" if "Concluded on Buy now" in line else "out", second)
+            seconds.setdefault("concluded" if "Buy now won" in line else "out", second)
         if "concluded" in seconds:
             break
     assert seconds["out"] < 30

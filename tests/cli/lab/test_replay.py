@@ -94,7 +94,7 @@ def test_names_that_cannot_be_keys_become_distinct_keys(local, counts):
 def test_without_url_each_policy_is_replayed_even_if_a_service_is_configured(counts):
     file = counts(300, **{"[b]old": 0.1, "new": 0.9})
     lines = cells(fanmill("replay", file, *COUNTS, *QUICK, FANMILL_URL="unused").stdout)
-    assert "[b]old 300 10.0%" in lines
+    assert "[b]old 300 10.00%" in lines
     assert "thompson none in 100% –" in lines
     assert any(line.startswith("successive_elimination new in 100%") for line in lines)
     assert any(line.startswith("explore_then_commit:horizon=600 new in 100%") for line in lines)

@@ -83,7 +83,7 @@ def test_a_conclusion_does_not_undo_an_emergency_stop_that_it_has_not_seen(quick
 
     page = admin.submit(form, {"winner": "b"})
 
-    assert (quick_api.status()["winner"], "Concluded on a" in page.text) == ("a", True)
+    assert (quick_api.status()["winner"], "admin decided so" in page.text) == ("a", True)
     admin.submit(page.form("/conclude"))
     assert quick_api.status()["winner"] == "b"
 

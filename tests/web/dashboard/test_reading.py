@@ -9,7 +9,6 @@ from fanmill.app import figures
 from fanmill.app.reports import overview
 from fanmill.domain.findings import Comparison
 from fanmill.domain.metrics import Metric
-from fanmill.web.dashboard.display import words
 from fanmill.web.dashboard.display.results import Axis
 from tests.web.dashboard.visitor import Visitor, run_until_settled
 
@@ -261,8 +260,8 @@ def test_an_interval_that_has_just_left_zero_does_not_seem_to_touch_it():
     assert rate.difference_interval((-0.068, -0.00004)) == "−6.8 to −0.004"
 
 
-def test_the_headline_is_not_cut_at_a_full_stop_in_an_arms_key(quick_api):
-    quick_api.create(arms=["a", "Dr. No"])
-    quick_api.steer("conclude", winner="Dr. No")
-    headline, _ = words.verdict(overview.detail(quick_api.as_admin, "test").report)
-    assert headline == "Dr. No was made the winner by hand after 0 decisions."
+def test_figures_keep_their_digits_at_any_scale():
+    rate = figures.Units(Metric(event="e"))
+    amount = figures.Units(Metric(event="e", type="bounded", min=0, max=9999, aggregation="sum"))
+    assert (rate.mean(0.000123), amount.mean(1234.4)) == ("0.012%", "1,234")
+    assert rate.estimate(-0.1, (-0.2, -0.00001)) == "−10.0 pp (−20.0 to −0.001)"

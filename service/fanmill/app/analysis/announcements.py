@@ -11,11 +11,11 @@ from fanmill.domain.allocation import AllocationState
 from fanmill.domain.findings import Findings
 from fanmill.engine.experiment import Experiment
 
-# Each entry, and whether the webhook hears of it.
+# Each entry, and whether to send it to the webhook.
 Entries = Iterator[tuple[audit.Entry, bool]]
 
 
-def verdicts(
+def announcements(
     before: AllocationState, after: Experiment, findings: Findings, *, decisions: int
 ) -> Entries:
     yield from _eliminations(before, after)

@@ -2,8 +2,11 @@
 
 from msgspec import Struct, structs
 
-from fanmill.app.analysis.announcements import verdicts
+from fanmill.app.analysis.announcements import announcements
+from fanmill.app.reports.builder import build_report
+from fanmill.app.reports.observation import Timing, observe
 from fanmill.domain.allocation import AllocationState, ArmState
+from fanmill.domain.audit import Concluded, Ready
 from fanmill.domain.findings import Findings
 from fanmill.domain.values import Millis
 from fanmill.engine.analysis import Analysis
@@ -14,11 +17,11 @@ from fanmill.storage.state.audit import AuditTrail
 
 
 class Revision(Struct, frozen=True, kw_only=True):
-    """What both the analyser and a person's change arrive at."""
+    """The result of a fold, or of a person's change, ready to be stored."""
 
     before: Experiment
     after: Experiment
-    # None where it is as it was stored.
+    # None where the stored analysis has not changed.
     analysis: bytes | None
     findings: Findings
     points: list[Point]
@@ -63,7 +66,11 @@ def store(audit_trail: AuditTrail, revision: Revision) -> None:
         experiments.save(connection, after, now=audit_trail.now)
     if after.allocation.epoch != before.allocation.epoch:
         experiments.add_epoch(connection, after, now=audit_trail.now)
-    for entry, notify in verdicts(
+    for entry, notify in announcements(
         before.allocation, after, revision.findings, decisions=revision.decisions
     ):
+        if isinstance(entry, Ready | Concluded):
+            # Read back from what was just saved, so that the event says what the page will say.
+            report = build_report(observe(connection, after, now=audit_trail.now), Timing())
+            entry = structs.replace(entry, verdict=report.verdict)
         audit_trail.add(after, entry, notify=notify)

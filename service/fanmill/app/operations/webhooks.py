@@ -14,10 +14,9 @@ import httpx
 import msgspec
 from msgspec import Struct
 
-from fanmill.app.reports.summary import ended_after, ready_sentence
+from fanmill.app.reports.notices import notice
 from fanmill.app.service import Service
-from fanmill.app.wording import counted, duration, named
-from fanmill.domain.audit import Concluded, Eliminated, HeldBack, Ready, Warned
+from fanmill.app.wording import duration
 from fanmill.storage.state import outbox
 from fanmill.storage.state.audit import Event
 from fanmill.storage.state.outbox import Delivery
@@ -25,17 +24,10 @@ from fanmill.storage.state.outbox import Delivery
 log = logging.getLogger(__name__)
 
 TIMEOUT_SECONDS = 15
-# How long other nodes leave a notification to the one that claimed it.
+# How long other nodes leave a notification to the node that claimed it.
 LEASE_MILLIS = 60_000
 # The waits between attempts: three days in all, so that a receiver may be down for a weekend.
 RETRY_SECONDS = (5, 30, 120, 600, 1800, *[3600] * 72)
-
-_BASES = {
-    "last_arm": "it is the last arm left",
-    "tolerance": "it is within the tolerance of the best",
-    "committed": "the policy committed to it",
-    "budget": "the budget ran out",
-}
 
 
 class Notification(Struct, frozen=True, kw_only=True):
@@ -49,7 +41,7 @@ class Notification(Struct, frozen=True, kw_only=True):
 
 
 class WebhookSender:
-    """Any number may run at once: each notification is claimed by one."""
+    """Any number of senders may run at once, since only one can claim each notification."""
 
     def __init__(self, service: Service, *, url: str, secret: str) -> None:
         self._service = service
@@ -105,38 +97,7 @@ class WebhookSender:
 
 
 def notification(event: Event) -> Notification:
-    # Slack reads these three characters as links and mentions, even with its markup off.
-    text = html.escape(f"{event.experiment}: {_sentence(event)}", quote=False)
+    said = notice(event) or f"{event.type.replace('_', ' ')}. See the experiment's events."
+    # Slack reads &, < and > as links and mentions, even with its markup off.
+    text = html.escape(f"{event.experiment}: {said}", quote=False)
     return Notification(type=f"experiment.{event.type}", timestamp=event.at, text=text, data=event)
-
-
-def _sentence(event: Event) -> str:
-    match entry := event.entry:
-        case Warned():
-            return entry.message
-        case Eliminated():
-            guardrail = f" on the guardrail {entry.metric}" if entry.metric else ""
-            after, why = counted(entry.decisions, "decision"), f"it is worse than {named(entry.by)}"
-            return f"{named(entry.arm)} was eliminated after {after}: {why}{guardrail}."
-        case HeldBack():
-            guardrail = f" on the guardrail {entry.metric}" if entry.metric else ""
-            return (
-                f"{named(entry.arm)} is held back, with a tenth of its weight: so far it looks"
-                f" worse than {named(entry.by)}{guardrail}. That is not yet proven."
-            )
-        case Ready():
-            return ready_sentence(entry)
-        case Concluded():
-            why = _BASES.get(entry.basis, f"{event.actor} decided so")
-            status = entry.confidence.status
-            thin = status == "collecting" or (
-                status == "confident" and entry.leader != entry.winner
-            )
-            caveat = " The evidence does not show that it is the best." if thin else ""
-            after = ended_after(entry)
-            signed = f" {event.actor} signed it off." if entry.signed_off else ""
-            note = f" Note: {entry.note}" if entry.note else ""
-            return (
-                f"{named(entry.winner)} is the winner after {after}: {why}.{caveat}{signed}{note}"
-            )
-    return f"{event.type.replace('_', ' ')}. See the experiment's events."

@@ -16,8 +16,8 @@ from fanmill.app.data.records import require_whole
 from fanmill.app.reanalysis.batches import Batches, LiveBatch, LiveBatches, NewBatches, exits
 from fanmill.app.reanalysis.from_log import LoggedRewards
 from fanmill.app.reanalysis.questions import Breakdowns, Question, Result, Source
-from fanmill.app.reanalysis.summary import summarise
-from fanmill.app.reports.builder import build_report, segment_report
+from fanmill.app.reanalysis.verdict import explored
+from fanmill.app.reports.builder import build_report, segment_report, with_verdict
 from fanmill.app.reports.observation import Observation, Timing
 from fanmill.app.service import Service
 from fanmill.domain.batches import Rows
@@ -112,7 +112,7 @@ class Recomputation:
             reanalysed=True,
         )
         report = build_report(observed, Timing())
-        report = structs.replace(report, summary=summarise(report, definition, self._sources))
+        report = with_verdict(report, explored(report, definition, self._sources))
         segments = self._refold.segments.items()
         breakdowns = [segment_report(definition, name, evidence) for name, evidence in segments]
         return Result(report=report, sources=self._sources), Breakdowns(breakdowns)

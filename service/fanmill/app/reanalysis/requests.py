@@ -19,7 +19,7 @@ from fanmill.app.reanalysis.questions import (
     Span,
 )
 from fanmill.domain.audit import FieldChange, Reanalysed
-from fanmill.domain.documents import REANALYSIS
+from fanmill.domain.documents import REANALYSIS, REANALYSIS_RESULT
 from fanmill.domain.errors import Conflict, Invalid, NotFound
 from fanmill.domain.stop import StopRules
 from fanmill.domain.values import to_datetime, to_millis
@@ -120,7 +120,7 @@ def _spans(question: Question) -> list[Span]:
 
 def _shown(experiment: Experiment, stored: StoredReanalysis) -> Reanalysis:
     question = REANALYSIS.read(stored.question, Question)
-    result = REANALYSIS.read(stored.result, Result) if stored.result else Result()
+    result = REANALYSIS_RESULT.read(stored.result, Result) if stored.result else Result()
     return Reanalysis(
         id=stored.id,
         experiment=experiment.key,

@@ -8,7 +8,7 @@ from fanmill.app.data.pacing import throttled
 from fanmill.app.reanalysis.computation import Recomputation
 from fanmill.app.reanalysis.questions import Question, Result
 from fanmill.app.service import Service
-from fanmill.domain.documents import REANALYSIS
+from fanmill.domain.documents import REANALYSIS, REANALYSIS_RESULT
 from fanmill.domain.errors import Conflict, Overloaded, Unavailable
 from fanmill.storage.state import reanalyses
 from fanmill.storage.state.reanalyses import StoredReanalysis
@@ -53,12 +53,12 @@ def _run(service: Service, leased: StoredReanalysis) -> None:
                 return
     result, breakdowns = work.result()
     segments = REANALYSIS.text(breakdowns) if breakdowns.segments else None
-    text = REANALYSIS.text(result)
+    text = REANALYSIS_RESULT.text(result)
     _update(service, leased, state="done", progress=1, result=text, segments=segments)
 
 
 def _fail(service: Service, leased: StoredReanalysis, why: str) -> None:
-    _update(service, leased, state="failed", result=REANALYSIS.text(Result(error=why)))
+    _update(service, leased, state="failed", result=REANALYSIS_RESULT.text(Result(error=why)))
 
 
 def _update(service: Service, leased: StoredReanalysis, **values: object) -> bool:

@@ -16,6 +16,7 @@ from fanmill.domain.findings import (
 )
 from fanmill.domain.metrics import Goal
 from fanmill.domain.values import Interval
+from fanmill.domain.verdict import Verdict
 from fanmill.engine.experiment import Definition
 from fanmill.storage.state.audit import Event
 
@@ -78,29 +79,34 @@ class EventList(Answer, frozen=True, kw_only=True):
 
 
 class EliminationReport(Answer, frozen=True, kw_only=True):
-    """The evidence as it stood then. `comparison` is this arm less `by`.
-
-    `metric` names the guardrail, where one caused it.
-    """
+    """Why an arm was eliminated, with the evidence as it stood then."""
 
     at: datetime
     by: str
+    """The arm that beat this one."""
     decisions: int
+    """The decisions that had been folded."""
     metric: str | None
+    """The guardrail that the arm harmed, if that was the cause."""
     p_value: float
     comparison: Comparison
+    """This arm less the arm `by`."""
 
 
 class ConclusionReport(Answer, frozen=True, kw_only=True):
     basis: Basis
+    """What ended the experiment."""
     at: datetime
     decisions: int
+    """The decisions that had been folded."""
     note: str | None = None
+    """The note of the person who concluded the experiment."""
     signed_off: bool = False
+    """Whether a person accepted a proposal."""
 
 
 class ProposalReport(Answer, frozen=True, kw_only=True):
-    """What the experiment would have concluded, without `stop.sign_off`."""
+    """A conclusion that awaits sign-off, under `stop.sign_off`."""
 
     winner: str
     basis: Basis
@@ -109,55 +115,58 @@ class ProposalReport(Answer, frozen=True, kw_only=True):
 
 
 class HoldReport(Answer, frozen=True, kw_only=True):
-    """The provisional evidence has this arm behind `by`, on the guardrail `metric` if any."""
+    """The provisional evidence has this arm behind another, which is no proof."""
 
     at: datetime
+    """Since when the arm has looked worse."""
     by: str
+    """The arm that looks better."""
     metric: str | None
+    """The guardrail on which the arm looks worse, if any."""
 
 
 class SettledArm(Answer, frozen=True, kw_only=True):
-    """What the folded batches show of one arm. `total` sums the `settled` outcomes.
-
-    Under `per_event` it is null, and the `mean` is of the events.
-    """
+    """One arm's settled figures. They freeze when the arm goes out or the experiment concludes."""
 
     key: str
     settled: int
+    """The number of folded outcomes."""
     total: float | None = None
+    """The sum of the folded outcomes. Null under `per_event`."""
     mean: float | None
+    """The mean of the folded outcomes or, under `per_event`, of their events."""
     interval: Interval | None
+    """The interval of the mean, which holds however often you look."""
     versus_control: Comparison | None
+    """The difference from the control and the lift, each with an interval."""
 
 
 class ShownArm(SettledArm, frozen=True, kw_only=True):
-    """With `too_few_settled`, its settled figures, and comparisons with them, are not to quote."""
-
     too_few_settled: bool = False
+    """If true, do not show the settled figures or the comparisons with them."""
 
 
 class EarlyFigures(Answer, frozen=True, kw_only=True):
-    """All of an arm's decisions, as if every open window ended now. They prove nothing.
-
-    `versus_control` is null once the arm or the control has been eliminated or removed.
-    """
+    """All of an arm's decisions, as if every open window ended now. They prove nothing."""
 
     outcomes: int
     total: float
     mean: float
     versus_control: EarlyComparison | None
+    """Null once the arm or the control has been eliminated or removed."""
 
 
 class MeasuredArm(ShownArm, frozen=True, kw_only=True):
-    """With the live figures. `observed_mean` is as if every open window ended now.
-
-    `early` is null where all of its decisions have settled.
-    """
+    """An arm's settled figures, and its live ones."""
 
     decisions: int
+    """All of the arm's decisions, settled or not."""
     rewards: int
+    """The rewards that were recorded, zeros too."""
     observed_mean: float | None
+    """The mean as if every open window ended now."""
     early: EarlyFigures | None = None
+    """The figures as if every open window ended now. Null once all have settled."""
 
 
 class Effect(Answer, frozen=True, kw_only=True):
@@ -169,10 +178,11 @@ class Effect(Answer, frozen=True, kw_only=True):
 
 
 class MarginReport(Answer, frozen=True, kw_only=True):
-    """`arm` less the runner-up, `over`."""
+    """The winning or leading `arm` less the runner-up."""
 
     arm: str
     over: str
+    """The runner-up."""
     difference: float
     interval: Interval
 
@@ -183,64 +193,75 @@ class MilestoneReport(Answer, frozen=True, kw_only=True):
 
 
 class ArmReport(MeasuredArm, frozen=True, kw_only=True):
-    """`cleared` says whether it is within every guardrail's margin; null without guardrails.
-
-    `share` is what it gets of new units now, which a pause or an archive sets apart from its
-    `probability`. `span` says what `versus_control` covers, where that is not the whole run.
-    """
-
     state: ArmState
+    """`eliminated` by the evidence, `removed` by a person, or `retired` when another arm won."""
     probability: float
+    """The arm's part of the allocation."""
     share: float | None = None
+    """What the arm gets of new units now. This differs from `probability` when the experiment is
+    paused, or archived with no winner."""
     span: str | None = None
+    """The time that `versus_control` covers, in words, if that is not the whole run."""
     p_value_best: float | None
+    """The p-value of the claim that this arm is the best."""
     cleared: bool | None
+    """Whether the arm is within every guardrail's margin. Null without guardrails."""
     elimination: EliminationReport | None
+    """When and why the arm was eliminated."""
     held_back: HoldReport | None = None
+    """Set while the arm gets fewer new units because it looks worse so far."""
 
 
 class MetricArm(MeasuredArm, frozen=True, kw_only=True):
     guardrail: GuardrailState | None
+    """Where the arm stands on this guardrail. Null if the metric is not a guardrail."""
 
 
 class MetricReport(Answer, frozen=True, kw_only=True):
-    """A further metric. `margin` is null unless it is a guardrail."""
+    """A further metric, by arm."""
 
     key: str
     event: str
     goal: Goal
     margin: float | None
+    """The harm that the guardrail allows. Null if the metric is not a guardrail."""
     approximate: bool = False
+    """Whether the metric is `numeric`, whose guarantee is approximate."""
     variance_reduction: float | None = None
+    """The share of the metric's variance that covariates have removed."""
     arms: list[MetricArm]
 
 
 class Pending(Answer, frozen=True, kw_only=True):
-    """The decisions that are still to be folded, and when the oldest one's wait ends."""
-
     decisions: int
+    """The decisions that are still to be folded."""
     next_settles_at: datetime | None
+    """When the window and grace of the oldest pending decision end."""
 
 
 class ForecastReport(Answer, frozen=True, kw_only=True):
-    """A rough range of further decisions, and of seconds at the present traffic.
-
-    Where the arms look `tied`, `tolerance` is one that would end the experiment.
-    """
+    """How much longer the experiment will take."""
 
     outlook: Literal["too_early", "separating", "tied"]
     message: str
     decisions: tuple[int, int] | None
+    """A rough range of further decisions."""
     seconds: tuple[int, int] | None
+    """The same range at the pace of the last 1,000 decisions, with the wait for the next
+    outcome."""
     tolerance: float | None
+    """If the arms look `tied`, a tolerance that would end the experiment at once. Null if none
+    could."""
 
 
 class Alert(Answer, frozen=True, kw_only=True):
-    """A warning. `metric` names the further metric that it is about, if any."""
+    """A warning."""
 
     code: WarningCode
     message: str
+    """What is wrong, and what to do."""
     metric: str | None = None
+    """The further metric that the warning is about, if any."""
 
 
 class SegmentRow(Answer, frozen=True, kw_only=True):
@@ -252,72 +273,93 @@ class SegmentRow(Answer, frozen=True, kw_only=True):
 
 
 class SegmentReport(Answer, frozen=True, kw_only=True):
-    """Exploratory: among many slices some differ by chance, and none of them steers traffic.
-
-    `other` holds all but the commonest values, and the units that had none.
-    """
+    """The arms, broken down by one attribute."""
 
     attribute: str
     exploratory: bool = True
+    """Always true: among many slices some differ by chance, and no slice steers traffic."""
     values: list[SegmentRow]
+    """The commonest values."""
     other: SegmentRow | None
+    """All other values, and the units that had none."""
 
 
 class Report(Answer, frozen=True, kw_only=True):
-    """`estimated_gain` is the reward won (saved, under `minimize`) over an even split so far.
-
-    It is null while it would rest on an arm with too few settled outcomes.
-    `early_leader` leads as if every open window ended now. It is null when none is open.
-    `ahead` is the `leader` where it is fair to name one: not in an exact tie, on too few
-    outcomes, or with no rival left. The guarantee is `approximate` for a numeric reward, and
-    `variance_reduction` is the share of its variance that covariates have removed.
-    """
+    """Where an experiment stands. Figures are in the reward's own units and sign."""
 
     experiment: str
     state: State
     epoch: int
+    """The number of the present allocation."""
     decisions: int
+    """All the decisions that have been made."""
+    verdict: Verdict
+    """The verdict so far, in parts."""
     summary: str
+    """The verdict's headline and sentences as one text. A right-to-left name in it stands between
+    U+2068 and U+2069."""
     leader: str | None
+    """The arm that leads on the settled outcomes. To show a leader, use `ahead`."""
     early_leader: str | None = None
+    """The arm that leads as if every open window ended now. Null when none is open."""
     ahead: str | None = None
+    """The `leader`, but null in an exact tie, on too few outcomes, or with no rival left."""
     winner: str | None
+    """The arm that the experiment ended on."""
     conclusion: ConclusionReport | None
+    """When and how the experiment ended."""
     proposal: ProposalReport | None = None
+    """A conclusion that awaits sign-off."""
     eliminated: list[str]
+    """The keys of the eliminated arms, in the order in which they went out."""
     confidence: Confidence
+    """How sure the leader is. Every policy gets a confidence, so a commit on thin evidence shows as
+    thin."""
     target_reached: MilestoneReport | None = None
+    """When the confidence first met its target, if the experiment went on after that."""
     margin: MarginReport | None = None
+    """The lead of the winning or leading arm over the runner-up."""
     shrunk_effect: Effect | None = None
+    """The difference and lift to quote for an arm that has won and is shown to beat the control."""
     pending: Pending
     progress: Progress
+    """The policy's own progress: its phase, the outcomes that it still needs, or its ε."""
     forecast: ForecastReport | None
+    """How much longer the experiment will take."""
     estimated_gain: float | None
+    """The reward won (saved, under `minimize`) over an even split so far. Null while it would rest
+    on an arm that is `too_few_settled`."""
     approximate: bool = False
+    """Whether the reward is `numeric`, whose guarantee is approximate."""
     variance_reduction: float | None = None
+    """The share of the reward's variance that covariates have removed."""
     arms: list[ArmReport]
     metrics: list[MetricReport]
+    """The further metrics, by arm."""
     segment: SegmentReport | None
+    """The breakdown that the query's `segment` asked for."""
     warnings: list[Alert]
 
 
 class HistoryArm(SettledArm, frozen=True, kw_only=True):
-    """`decisions` counts the folded ones."""
-
     state: ArmState
     probability: float
     decisions: int
+    """The arm's folded decisions."""
 
 
 class HistoryPoint(Answer, frozen=True, kw_only=True):
-    """The experiment after this many folded `decisions`. An arm is listed once it has joined."""
+    """The experiment at one moment."""
 
     at: datetime
     decisions: int
+    """The decisions that had been folded."""
     epoch: int
     arms: list[HistoryArm]
+    """The arms that had joined by then."""
 
 
 class History(Answer, frozen=True, kw_only=True):
     history: list[HistoryPoint]
+    """From the start to now, in about 100 points at most."""
     next_cursor: None = None

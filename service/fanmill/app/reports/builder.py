@@ -1,4 +1,4 @@
-"""From what is known of an experiment to the API's answers. It reads nothing itself."""
+"""Builds the API's answers from an `Observation`, without reading the database."""
 
 from math import inf
 from typing import Any
@@ -8,18 +8,23 @@ from msgspec import Struct, structs
 from fanmill.app.reports import answers, claims, warnings
 from fanmill.app.reports.forecast import forecast
 from fanmill.app.reports.observation import Observation, Timing
-from fanmill.app.reports.summary import summarise
+from fanmill.app.reports.verdict import verdict_of
 from fanmill.app.wording import counted
 from fanmill.domain.allocation import CONTROL, AllocationState, Conclusion, Elimination
 from fanmill.domain.findings import Figures, SegmentValue
 from fanmill.domain.metrics import REWARD
 from fanmill.domain.values import to_datetime
+from fanmill.domain.verdict import Verdict
 from fanmill.engine.experiment import Definition, Experiment
 from fanmill.inference.segments import SegmentEvidence
 
 # Differences and gains below this share of the reward's σ are the arithmetic's own rounding.
 # Where no σ is declared, a thousandth of the mean stands in.
 _NOISE = 1e-9
+# Stands in a report until its figures are there to be judged.
+_UNJUDGED = Verdict(
+    kind="no_leader", arm=None, headline="", sentences=(), caveat=None, proven=False
+)
 
 
 def describe(found: Experiment) -> answers.ExperimentView:
@@ -72,6 +77,7 @@ def build_report(
         state=found.state,
         epoch=allocation.epoch,
         decisions=observed.decisions,
+        verdict=_UNJUDGED,
         summary="",
         leader=found.arm_key(findings.leader),
         early_leader=found.arm_key(findings.early_leader),
@@ -94,7 +100,11 @@ def build_report(
         segment=segment,
         warnings=warnings.find(observed),
     )
-    return structs.replace(report, summary=summarise(report, observed, timing))
+    return with_verdict(report, verdict_of(report, observed, timing))
+
+
+def with_verdict(report: answers.Report, verdict: Verdict) -> answers.Report:
+    return structs.replace(report, verdict=verdict, summary=verdict.text)
 
 
 def _method(observed: Observation, number: int) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""What is safe to say of a report's figures. The summary, the page and the terminal ask here."""
+"""What is safe to say of a report's figures. The verdict and the tables of arms ask here."""
 
 from collections.abc import Sequence
 
@@ -49,8 +49,8 @@ def too_few_settled(arms: Sequence[Figures], arm: int, *, needed: float = FEW_OU
 def shown_early(report: Report, arms: Sequence[ShownArm]) -> list[EarlyFigures | None]:
     """The early figures that are worth a line, by arm.
 
-    Once an arm that is still in has one, all do: or its early rate would be read against another's
-    settled one.
+    If any arm that is still in shows its early figures, all arms do. Otherwise one arm's early rate
+    would be read against another's settled rate.
     """
     early = [arm.early if isinstance(arm, MeasuredArm) else None for arm in arms]
     many = [
@@ -78,15 +78,15 @@ def favours(interval: Interval | None, goal: Goal) -> bool:
 
 
 def comparison(arm: ShownArm, control: ShownArm) -> Comparison | None:
-    """Its settled comparison with the control, unless either has too few outcomes for one."""
+    """The arm's settled comparison with the control, unless either has too few outcomes."""
     return None if arm.too_few_settled or control.too_few_settled else arm.versus_control
 
 
 def lead_of(findings: Findings, allocation: AllocationState, front: int | None) -> Margin | None:
-    """Over its closest rival that is still in.
+    """The front arm's margin over its closest rival that is still in.
 
-    The first release stored none, and an experiment that has ended is not analysed again. Its
-    comparisons with the control give the same, where the control is one of the two.
+    Release 0.1.0 stored no margin, and an experiment that has ended is not analysed again. Where
+    the control is one of the two arms, the stored comparison with the control gives the margin.
     """
     rivals = [n for n, arm in enumerate(allocation.arms) if n != front and arm.state in STILL_IN]
     if findings.margin or front is None or (front != CONTROL and rivals != [CONTROL]):
@@ -105,7 +105,7 @@ def lead_of(findings: Findings, allocation: AllocationState, front: int | None) 
 def can_name_leader(
     findings: Findings, allocation: AllocationState, arms: Sequence[ShownArm], front: int | None
 ) -> bool:
-    """Not without a rival, nor while the front arm or its closest rival has too few outcomes."""
+    """A leader needs a rival, and both it and its closest rival need enough settled outcomes."""
     if front is None or is_unopposed(allocation):
         return False
     lead = lead_of(findings, allocation, front)
@@ -114,7 +114,7 @@ def can_name_leader(
 
 
 def margin(experiment: Experiment, findings: Findings, front: int | None) -> MarginReport | None:
-    """Over the closest rival that is still in or, failing that, the last one that it beat."""
+    """The front arm's lead over its closest rival or, with none left, the last arm it beat."""
     arms = experiment.allocation.arms
     if front is None:
         return None
@@ -136,7 +136,7 @@ def margin(experiment: Experiment, findings: Findings, front: int | None) -> Mar
 
 
 def shrunk_effect(arm: ArmReport, control: ArmReport, goal: Goal) -> Effect | None:
-    """Only for an arm that is shown to beat the control."""
+    """The effect to quote. None unless the arm is shown to beat the control."""
     found = comparison(arm, control)
     kept = shrunk_share(found) if found and favours(found.interval, goal) else None
     if found is None or kept is None or found.difference is None:
@@ -168,13 +168,13 @@ def has_turned(report: Report) -> bool:
 
 
 def is_tie(report: Report) -> bool:
-    """Whether it ended, or would, by tolerance with no arm shown to be the best."""
+    """Whether a tolerance led to the conclusion or proposal, with no arm shown to be the best."""
     ending = report.conclusion or report.proposal
     return bool(ending and ending.basis == "tolerance" and report.confidence.status != "confident")
 
 
 def ties_with_control(report: Report, arm: ArmReport) -> bool:
-    """Such an arm has no lift. Two arms that tie with each other may both have beaten it."""
+    """An arm that ties with the control has no lift. Two tied variants may both have one."""
     found, control = arm.versus_control, report.arms[CONTROL]
     apart = found and found.interval and not found.interval[0] <= 0 <= found.interval[1]
     return is_tie(report) and arm.state in STILL_IN and control.state in STILL_IN and not apart
@@ -185,7 +185,7 @@ def rates_mislead(report: Report, *tables: Sequence[ShownArm]) -> bool:
 
 
 def gap_misleads(report: Report, arms: Sequence[ShownArm], arm: int) -> bool:
-    """Whether the gap between its own mean and the control's is far from their difference."""
+    """Whether the gap between the arm's mean and the control's is far from their difference."""
     found = comparison(arms[arm], arms[CONTROL])
     if found and found.interval and found.difference is not None:
         gap = (arms[arm].mean or 0) - (arms[CONTROL].mean or 0)

@@ -27,19 +27,18 @@ Text = Annotated[str, Meta(max_length=200)]
 
 
 class Filter(Input, frozen=True, kw_only=True):
-    """Each word of `q` must be in the key, an arm's key, a tag or one of the notes.
-
-    `since` is a date, or a time with its offset: it keeps those that started then or later. Drafts
-    are left out unless `state` or `drafts` asks for them.
-    """
-
     state: State | None = None
     drafts: bool = False
+    """Whether to list drafts, which are otherwise left out unless `state` asks for them."""
     q: Text = ""
+    """Each word must be in the key, an arm's key, a tag or one of the notes."""
     tag: Text | None = None
     since: Text | None = None
+    """A date, or a time with its offset. Keeps the experiments that started then or later."""
     holdout: Text | None = None
+    """Keeps the experiments under this holdout."""
     layer: Text | None = None
+    """Keeps the experiments in this layer."""
 
     def apply(self, among: Sequence[Experiment]) -> list[Experiment]:
         words, since = self.q.casefold().split(), _moment(self.since)
@@ -57,11 +56,11 @@ class Filter(Input, frozen=True, kw_only=True):
 
 
 class ExperimentQuery(Filter, frozen=True, kw_only=True):
-    """With `format=csv`, all that match come in one file, with their results."""
-
     limit: Annotated[int, Meta(ge=1, le=1000)] = 100
     cursor: Annotated[int, Meta(ge=0, le=10**15)] | None = None
+    """The `next_cursor` of the page before."""
     format: Literal["json", "csv"] = "json"
+    """With `csv`, all the experiments that match come in one file, with their results."""
 
 
 class _Row(Struct, frozen=True, kw_only=True):
@@ -101,10 +100,9 @@ class Member(Struct, frozen=True, kw_only=True):
 
 
 class LayerView(Struct, frozen=True, kw_only=True):
-    """`free` is the share that a new experiment could have."""
-
     key: str
     free: float
+    """The share that a new experiment could have."""
     experiments: list[Member]
 
 
@@ -149,7 +147,7 @@ def record(call: Call, wanted: Filter) -> Export:
 
 
 def list_layers(call: Call) -> LayerList:
-    """Those that have a draft, or an experiment that has not ended."""
+    """The layers that hold a draft, or an experiment that has not ended."""
     found = []
     for key, members in sorted(call.service.catalog.refresh().layers.items()):
         own = [

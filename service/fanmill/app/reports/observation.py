@@ -24,7 +24,7 @@ PLACEHOLDERS = (
 
 
 class Observation(Struct, frozen=True, kw_only=True):
-    """`lag` is how long work on it has been waiting for an analyser."""
+    """`lag` is how long the experiment's work has been waiting for an analyser."""
 
     now: Millis
     experiment: Experiment
@@ -33,7 +33,7 @@ class Observation(Struct, frozen=True, kw_only=True):
     lag: Millis
     rewards_set_aside: bool = False
     clock_skew: Millis = 0
-    # Those of its units whose ids look like a missing value.
+    # The experiment's units whose ids look like a missing value.
     placeholders: Sequence[str] = ()
     # A re-analysis may keep other decisions for each metric, and so counts them under each.
     reanalysed: bool = False
@@ -68,7 +68,7 @@ class Observation(Struct, frozen=True, kw_only=True):
             count = self.live[number, arm].rewards
         if not count:
             return None
-        # The sums' rounding must not take it out of range. A numeric default may lie outside.
+        # The sums' rounding must not take the mean out of range, but a numeric default may.
         return total / count if metric.type == "numeric" else metric.clip(total / count)
 
     def total(self, metric: int, field: str) -> int:

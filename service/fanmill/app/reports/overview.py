@@ -2,27 +2,22 @@
 
 from collections import Counter
 from math import ceil
-from typing import Annotated, Literal
+from typing import Annotated
 
 from msgspec import Meta, Struct, structs
 from sqlalchemy import Connection
 
 from fanmill.app.call import Call
-from fanmill.app.reports import claims, report
-from fanmill.app.reports.answers import Alert, ExperimentView, Report
+from fanmill.app.reports import report
+from fanmill.app.reports.answers import ExperimentView, Report
 from fanmill.app.reports.builder import build_report, describe
 from fanmill.app.reports.listing import Filter
 from fanmill.app.reports.observation import Observation, Timing, observe
 from fanmill.domain.errors import Unreadable
-from fanmill.domain.findings import Confidence, Findings
 from fanmill.engine.experiment import Experiment, UnreadableExperiment
-from fanmill.storage.state import evidence, experiments
+from fanmill.storage.state import experiments
 
 PAGE_SIZE = 25
-
-# Why the confidence is no figure to quote. It stays at 0 until `min_seconds` have passed, and once
-# people or guardrails have taken out every rival. A tie needs none, and a peak outlasts its lead.
-Caveat = Literal["min_seconds", "unopposed", "tie", "narrowed"]
 
 
 class Search(Filter, frozen=True, kw_only=True, forbid_unknown_fields=False):
@@ -32,20 +27,14 @@ class Search(Filter, frozen=True, kw_only=True, forbid_unknown_fields=False):
 
 class OverviewRow(Struct, frozen=True, kw_only=True):
     experiment: ExperimentView
-    active_arms: int
-    decisions: int
-    leader: str | None
-    proposed: bool
-    confidence: Confidence
-    caveat: Caveat | None
-    warnings: list[Alert]
+    report: Report
 
 
 class Overview(Struct, frozen=True, kw_only=True):
     """`total` counts every experiment, and `by_state` those that match the rest of the search."""
 
     rows: list[OverviewRow]
-    # The keys of those that this release cannot read.
+    # The keys of the experiments that this release cannot read.
     unreadable: list[str]
     total: int
     by_state: Counter[str]
@@ -59,7 +48,6 @@ class Detail(Struct, frozen=True, kw_only=True):
     experiment: ExperimentView
     report: Report
     control: str
-    caveat: Caveat | None
 
 
 def overview(call: Call, search: Search) -> Overview:
@@ -76,7 +64,7 @@ def overview(call: Call, search: Search) -> Overview:
     def read(connection: Connection) -> Overview:
         rows = []
         unreadable = [one.key for one in everything if isinstance(one, UnreadableExperiment)]
-        # Read again, so that each agrees with its findings.
+        # Read again, so that each experiment agrees with its findings.
         for one in sorted(experiments.with_ids(connection, ids), key=lambda one: ids.index(one.id)):
             try:
                 rows.append(_row(observe(connection, one, now=call.service.clock.now())))
@@ -98,37 +86,17 @@ def detail(call: Call, key: str, *, segment: str | None = None) -> Detail:
     status = report.status(call, key, segment=segment)
 
     def read(connection: Connection) -> Detail:
-        # Read second: arms are only ever added, so it holds every arm of the report.
+        # Read second: arms are only ever added, so the definition holds every arm of the report.
         found = call.stored(connection, key)
         return Detail(
             experiment=describe(found),
             report=status,
             control=found.definition.arms[found.allocation.control].key,
-            caveat=_caveat(found, evidence.findings(connection, found.id), status),
         )
 
     return call.service.database.read(read)
 
 
-def _caveat(experiment: Experiment, findings: Findings, status: Report) -> Caveat | None:
-    if findings.before_min_seconds and not (findings.confidence.reached or experiment.ended):
-        return "min_seconds"
-    if claims.is_unopposed(experiment.allocation):
-        return "unopposed"
-    if claims.is_tie(status):
-        return "tie"
-    return "narrowed" if claims.has_narrowed(status, experiment.definition.reward.goal) else None
-
-
 def _row(observed: Observation) -> OverviewRow:
-    experiment, status = observed.experiment, build_report(observed, Timing())
-    return OverviewRow(
-        experiment=describe(experiment),
-        active_arms=len(experiment.allocation.active),
-        decisions=observed.decisions,
-        leader=status.ahead,
-        proposed=bool(experiment.allocation.proposal) and not experiment.ended,
-        confidence=status.confidence,
-        caveat=_caveat(experiment, observed.findings, status),
-        warnings=status.warnings,
-    )
+    status = build_report(observed, Timing())
+    return OverviewRow(experiment=describe(observed.experiment), report=status)

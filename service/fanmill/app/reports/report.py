@@ -17,10 +17,9 @@ from fanmill.storage.state import audit, evidence
 
 
 class Page(Input, frozen=True, kw_only=True):
-    """`cursor` is the `next_cursor` of the page before."""
-
     limit: Annotated[int, Meta(ge=1, le=1000)] = 100
     cursor: Annotated[int, Meta(ge=0, le=10**15)] | None = None
+    """The `next_cursor` of the page before."""
 
 
 def experiment(call: Call, key: str) -> answers.ExperimentView:

@@ -9,7 +9,7 @@ import msgspec
 
 from fanmill.app.reanalysis.questions import Reanalysis
 from fanmill.cli.admin.remote import Remote, experiment_path, url_option
-from fanmill.cli.admin.status import Kinds, print_report
+from fanmill.cli.admin.status import Measures, print_report
 from fanmill.cli.terminal import json_option, print_json, progress
 from fanmill.domain.errors import Conflict, Invalid
 
@@ -56,7 +56,7 @@ def command(key: str, number: int | None, url: str, as_json: bool, **asked: Any)
         print_json(answer)
     elif found.report:
         title = f"{key}: re-analysis {number}"
-        print_report(title, found.report, msgspec.convert(answer, Kinds), found.breakdowns)
+        print_report(title, found.report, msgspec.convert(answer, Measures), found.breakdowns)
     if found.error:
         raise Conflict(f"Re-analysis {number} failed. {found.error}")
 

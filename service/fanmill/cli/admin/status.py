@@ -5,7 +5,9 @@ from collections.abc import Iterator, Sequence
 import click
 from msgspec import Struct
 
-from fanmill.app.reports import claims, summary
+from fanmill.app import figures
+from fanmill.app.figures import Units
+from fanmill.app.reports import captions, claims
 from fanmill.app.reports.answers import (
     ArmReport,
     MeasuredArm,
@@ -14,24 +16,21 @@ from fanmill.app.reports.answers import (
     SegmentReport,
     ShownArm,
 )
-from fanmill.app.wording import named
+from fanmill.app.wording import named, on_guardrail
 from fanmill.cli.admin.remote import Remote, experiment_path, url_option
-from fanmill.cli.admin.status_units import Units
 from fanmill.cli.terminal import json_option, print_json, print_table, say
-from fanmill.domain.metrics import Goal
+from fanmill.domain.findings import Comparison
+from fanmill.domain.metrics import ExtraMetric, Metric
+
+_SETTLED_HEADERS = ("Arm", "Settled", "Mean", "Difference from control", "Total")
+_TIME = "%Y-%m-%d %H:%M:%S %Z"
 
 
-class _Kind(Struct, frozen=True):
-    type: str
-    goal: Goal
-    key: str = ""
+class Measures(Struct, frozen=True):
+    """The part of an experiment, or of a re-analysis, that says how to show its figures."""
 
-
-class Kinds(Struct, frozen=True):
-    """The part of an experiment's definition that says which figures are rates."""
-
-    reward: _Kind
-    metrics: tuple[_Kind, ...]
+    reward: Metric
+    metrics: tuple[ExtraMetric, ...]
     run: int = 1
 
 
@@ -55,35 +54,32 @@ def show_report(remote: Remote, key: str, *, segment: str | None = None, as_json
         print_json(remote.get(experiment_path(key, "status"), object, query={"segment": segment}))
         return
     report = fetch_report(remote, key, segment=segment)
-    kinds = remote.get(experiment_path(key), Kinds)
-    title = f"{report.experiment}{f' (run {kinds.run})' if kinds.run > 1 else ''}: {report.state}"
-    print_report(title, report, kinds, [report.segment] if report.segment else [])
+    measures = remote.get(experiment_path(key), Measures)
+    run = f" (run {measures.run})" if measures.run > 1 else ""
+    title = f"{report.experiment}{run}: {report.state}"
+    print_report(title, report, measures, [report.segment] if report.segment else [])
 
 
 def print_report(
-    title: str, report: Report, kinds: Kinds, segments: Sequence[SegmentReport]
+    title: str, report: Report, measures: Measures, segments: Sequence[SegmentReport]
 ) -> None:
-    units = _units(kinds.reward, report.arms)
+    units = Units(measures.reward)
     say(f"{title}, {report.decisions:,} decisions", style="bold")
     say(report.summary)
-    if kinds.reward.goal == "minimize":
+    if measures.reward.goal == "minimize":
         say("Lower is better.")
     _print_arms(report, units)
     say()
-    for line in _outlook(report, units, kinds.reward.goal):
+    for line in _outlook(report, units):
         say(line)
-    for metric, kind in zip(report.metrics, kinds.metrics, strict=True):
-        _print_metric(report, metric, _units(kind, metric.arms))
+    for metric, defined in zip(report.metrics, measures.metrics, strict=True):
+        _print_metric(report, metric, Units(defined))
     for segment in segments:
         _print_segment(report, segment, units)
     for alert in report.warnings:
         say()
         about = f"{alert.code}, {alert.metric}" if alert.metric else alert.code
         say(f"Warning ({about}): {alert.message}", style="yellow")
-
-
-def _units(kind: _Kind, arms: Sequence[MeasuredArm]) -> Units:
-    return Units.suiting((arm.observed_mean for arm in arms), rate=kind.type == "binary")
 
 
 def _print_arms(report: Report, units: Units) -> None:
@@ -94,7 +90,7 @@ def _print_arms(report: Report, units: Units) -> None:
             (
                 named(arm.key),
                 _state(arm),
-                f"{arm.probability if arm.share is None else arm.share:.1%}",
+                figures.share(arm.share or 0),
                 f"{arm.decisions:,}",
                 f"{arm.rewards:,}",
                 None if arm.p_value_best is None else f"{arm.p_value_best:.2g}",
@@ -109,9 +105,8 @@ def _print_arms(report: Report, units: Units) -> None:
         if arm.span and claims.comparison(arm, report.arms[0]):
             say(f"{named(arm.key)} is compared only {arm.span}.")
     _print_early(report, report.arms, units)
-    percent = Units(rate=True, places=1)
     lifts = [
-        (named(arm.key), percent.estimate(versus.lift, versus.lift_interval, sign="+"))
+        (named(arm.key), figures.lift_estimate(versus.lift, versus.lift_interval))
         for arm in report.arms
         if (versus := claims.comparison(arm, report.arms[0])) and versus.lift is not None
         if not claims.ties_with_control(report, arm)
@@ -126,19 +121,22 @@ def _state(arm: ArmReport) -> str:
     return f"{state}, not cleared" if arm.cleared is False else state
 
 
-_SETTLED_HEADERS = ("Arm", "Settled", "Mean", "Difference from control", "Total")
-
-
 def _settled(arms: Sequence[ShownArm], units: Units) -> Iterator[tuple[str | None, ...]]:
     for arm in arms:
-        versus = claims.comparison(arm, arms[0])
+        interval = f" ({units.interval(arm.interval)})" if arm.interval else ""
         yield (
             named(arm.key),
             f"{arm.settled:,}",
-            "too few" if arm.too_few_settled else units.estimate(arm.mean, arm.interval),
-            units.difference(versus.difference, versus.interval) if versus else None,
-            units.total(arm.total),
+            "too few" if arm.too_few_settled else units.mean(arm.mean) + interval,
+            _difference(claims.comparison(arm, arms[0]), units),
+            units.sum(arm.total),
         )
+
+
+def _difference(found: Comparison | None, units: Units) -> str | None:
+    if found is None or found.difference is None or found.interval is None:
+        return None
+    return units.estimate(found.difference, found.interval)
 
 
 def _print_early(report: Report, arms: Sequence[MeasuredArm], units: Units) -> None:
@@ -146,9 +144,9 @@ def _print_early(report: Report, arms: Sequence[MeasuredArm], units: Units) -> N
         (
             named(arm.key),
             f"{early.outcomes:,}",
-            units.value(early.mean),
+            units.mean(early.mean),
             units.difference(versus.difference) if (versus := early.versus_control) else None,
-            units.total(early.total),
+            units.sum(early.total),
         )
         for arm, early in zip(arms, claims.shown_early(report, arms), strict=True)
         if early
@@ -159,79 +157,46 @@ def _print_early(report: Report, arms: Sequence[MeasuredArm], units: Units) -> N
         print_table(("Arm", "Outcomes", *_SETTLED_HEADERS[2:]), rows, title=title)
 
 
-def _outlook(report: Report, units: Units, goal: Goal) -> list[str]:
-    lines = []
+def _outlook(report: Report, units: Units) -> Iterator[str]:
+    """The figures and times behind the verdict, a line for each."""
     for arm in report.arms:
         if why := arm.elimination:
-            if why.metric:
-                cause = f"worse than {named(why.by)} on the guardrail {why.metric}"
-            else:
-                gap = units.estimate(why.comparison.difference, why.comparison.interval, sign="+")
-                cause = f"{gap} against {named(why.by)}{' (absolute, not a lift)' * units.rate}"
-            lines.append(
-                f"Eliminated: {named(arm.key)} after {why.decisions:,} decisions, {cause}, "
-                f"p = {why.p_value:.2g}"
+            gap = "worse than" if why.metric else f"{_difference(why.comparison, units)} against"
+            yield (
+                f"Eliminated: {named(arm.key)} after {why.decisions:,} decisions, {gap}"
+                f" {named(why.by)}{on_guardrail(why.metric)}, p = {why.p_value:.2g}"
             )
         if hold := arm.held_back:
-            guardrail = f" on the guardrail {hold.metric}" if hold.metric else ""
-            lines.append(
-                f"Held back: {named(arm.key)} since {hold.at:%Y-%m-%d %H:%M:%S %Z}, when it looked "
-                f"worse than {named(hold.by)}{guardrail}, which is no proof"
+            yield (
+                f"Held back: {named(arm.key)} since {hold.at:{_TIME}}, when it looked worse than"
+                f" {named(hold.by)}{on_guardrail(hold.metric)}, which is no proof"
             )
     if proposal := report.proposal:
-        lines.append(
-            f"Proposed: {named(proposal.winner)} ({_words(proposal.basis)}) after "
-            f"{proposal.decisions:,} decisions, at {proposal.at:%Y-%m-%d %H:%M:%S %Z}, "
-            "awaiting sign-off"
-        )
+        yield f"Proposed: {proposal.at:{_TIME}}"
     if end := report.conclusion:
-        after = summary.after(end.basis, folded=end.decisions, made=report.decisions)
-        lines.append(
-            f"Winner: {named(report.winner)} ({_words(end.basis)}) after {after}, "
-            f"at {end.at:%Y-%m-%d %H:%M:%S %Z}"
-        )
-        lines += [f"Note: {end.note}"] if end.note else []
-    lines.append(f"Confidence: {_confidence(report, goal)}")
+        yield f"Concluded: {end.at:{_TIME}}"
+        if end.note:
+            yield f"Note: {end.note}"
+    confidence = captions.confidence(report)
+    yield f"Confidence: {confidence.value} ({confidence.note})"
     if report.pending.decisions:
         due = report.pending.next_settles_at
-        when = f", the next settles by {due:%Y-%m-%d %H:%M:%S %Z}" if due else ""
-        lines.append(f"Pending: {report.pending.decisions:,} decisions{when}")
-    steps = [
-        f"{_words(name)} {value:,.3g}" if isinstance(value, float) else f"{_words(name)} {value}"
-        for name, value in report.progress.items()
-        if value is not None
-    ]
-    if steps:
-        lines.append(f"Policy: {', '.join(steps)}")
+        when = f", the next settles by {due:{_TIME}}" if due else ""
+        yield f"Pending: {report.pending.decisions:,} decisions{when}"
+    if progress := captions.progress(report):
+        yield f"Policy: {progress}"
     if report.forecast:
-        lines.append(f"Forecast: {report.forecast.message}")
+        yield f"Forecast: {report.forecast.message}"
     if report.variance_reduction is not None:
-        lines.append(f"Covariates: {_reduction(report.variance_reduction)}")
+        yield f"Covariates: {_reduction(report.variance_reduction)}"
     if any(one.approximate for one in report.metrics) or report.approximate:
-        lines.append(claims.APPROXIMATE)
-    if gain := report.estimated_gain:
-        lines.append(f"Gain over an even split: about {Units.suiting([gain]).value(gain)}")
-    return lines
+        yield claims.APPROXIMATE
+    if report.estimated_gain:
+        yield f"Gain over an even split: about {units.total(report.estimated_gain)}"
 
 
 def _reduction(share: float) -> str:
-    return f"{share:.0%} of the variance removed"
-
-
-def _confidence(report: Report, goal: Goal) -> str:
-    confidence = report.confidence
-    target = f"{confidence.target * 100:.10g}%"
-    if claims.is_tie(report):
-        return f"a tie, within the tolerance at {target}"
-    if claims.has_narrowed(report, goal):
-        return f"the target of {target} was reached, but the lead has since narrowed"
-    # Rounded down, so that a target not yet reached never looks reached.
-    reached = f"{int(confidence.reached * 1000) / 1000:.1%}"
-    if report.winner and report.winner != report.leader and confidence.reached:
-        reached += f" in {named(report.leader)}, not the winner,"
-    ended = report.state in ("concluded", "archived")
-    status = "not reached" if ended and confidence.status == "collecting" else confidence.status
-    return f"{_words(status)}, {reached} against a target of {target}"
+    return f"{figures.share(max(share, 0))} of the variance removed"
 
 
 def _print_metric(report: Report, metric: MetricReport, units: Units) -> None:
@@ -244,7 +209,7 @@ def _print_metric(report: Report, metric: MetricReport, units: Units) -> None:
     print_table(
         (*_SETTLED_HEADERS, "Guardrail") if guards else _SETTLED_HEADERS,
         ((*cells, *([arm.guardrail] if guards else [])) for cells, arm in rows),
-        title=f"{title}, margin {units.value(metric.margin)}" if guards else title,
+        title=f"{title}, margin {units.amount(metric.margin or 0)}" if guards else title,
         left=(0, 5),
     )
     if claims.rates_mislead(report, metric.arms):
@@ -267,7 +232,3 @@ def _print_segment(report: Report, segment: SegmentReport, units: Units) -> None
     )
     if claims.rates_mislead(report, *(row.arms for row in rows)):
         say(claims.why_rates_mislead())
-
-
-def _words(name: str) -> str:
-    return name.replace("_", " ")

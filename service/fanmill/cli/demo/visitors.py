@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from fanmill.app.decisions.requests import MAX_BATCH_ITEMS
 from fanmill.app.reports.answers import EventList
-from fanmill.web.dashboard.display.words import happened
+from fanmill.app.reports.notices import notice
 
 # Visitors a second: a slow start leaves time to open the link, and a trickle follows the rush.
 FIRST_RATE, RATE_GROWTH, RUSH_SECONDS, LAST_RATE = 60, 9, 60, 10
@@ -157,7 +157,7 @@ class Visitors:
         for event in msgspec.json.decode(answer.raise_for_status().content, type=EventList).events:
             self._latest_event = event.id
             if event.type in ("held_back", "eliminated", "ready", "concluded"):
-                yield f"{event.experiment}: {happened(event)}"
+                yield f"{event.experiment}: {notice(event)}"
 
     def _rewards(self, story: Story, choice: dict[str, Any]) -> Iterator[dict[str, Any]]:
         arm = choice["arm"]

@@ -1,11 +1,12 @@
 """A past test under each policy, side by side."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from fanmill.cli.admin.status_units import Units
+from fanmill.app import figures
 from fanmill.cli.lab.options import figure
 from fanmill.cli.terminal import print_json, print_table, progress, say
 from fanmill.domain.metrics import Goal, MetricType
@@ -110,10 +111,10 @@ def show(result: Replays, *, as_json: bool) -> None:
         print_json(result)
         return
     reward = result.reward
-    units = Units.suiting((arm.mean for arm in result.arms), rate=reward.type == "binary")
+    mean = partial(figures.mean, is_rate=reward.type == "binary")
     print_table(
         ("Arm", "Users", "Mean"),
-        ((arm.key, f"{arm.users:,}", units.value(arm.mean)) for arm in result.arms),
+        ((arm.key, f"{arm.users:,}", mean(arm.mean)) for arm in result.arms),
         title=f"As it was run: {result.users:,} users, {_kind(reward)}",
     )
     say()
@@ -171,6 +172,5 @@ def _gain(policy: Replay, total: float) -> str:
         0.0 if abs(one or 0) < 1e-9 * abs(total) else one or 0.0
         for one in (policy.reward_gained.mean, policy.reward_gained.standard_error)
     )
-    units = Units.suiting([mean, error])
-    text = f"{units.value(mean)} ± {units.value(Z_95 * error)}" if error else units.value(mean)
+    text = figures.number(mean) + (f" ± {figures.number(Z_95 * error, digits=2)}" if error else "")
     return f"{text} ({mean / total:z.1%})" if total > 0 else f"{text}"

@@ -17,14 +17,17 @@ from fanmill.storage.sql.tables import events, outbox
 
 
 class Event(Struct, frozen=True, kw_only=True):
-    """`actor` is the name of the key that made the change; null for Fanmill's own doing."""
+    """One entry of the audit trail."""
 
     id: int
     at: datetime
     type: Annotated[str, Meta(extra_json_schema={"enum": audit.TYPES})]
     experiment: str | None
+    """The experiment's key. Null for an event of the whole installation."""
     actor: str | None
+    """The name of the key that acted. Null for Fanmill's own doing."""
     detail: dict[str, Any]
+    """The fields of this `type` of event."""
 
     @property
     def entry(self) -> Entry | None:
@@ -32,7 +35,7 @@ class Event(Struct, frozen=True, kw_only=True):
 
 
 class AuditTrail(Struct, frozen=True, kw_only=True):
-    """Writes events in one actor's name. With `webhooks`, those to `notify` enter the outbox."""
+    """Writes events in one actor's name. With `webhooks`, `notify` also queues a notification."""
 
     connection: Connection
     now: Millis
@@ -63,7 +66,7 @@ def page(
     limit: int,
     newest_first: bool = False,
 ) -> list[Event]:
-    """The events that follow the one with id `after`: these experiments', or with None all."""
+    """The events after the id `after`, of the given experiments or, with None, of all."""
     found = select(events).order_by(events.c.id.desc() if newest_first else events.c.id)
     if experiment_ids is not None:
         found = found.where(events.c.experiment_id.in_(experiment_ids))

@@ -11,7 +11,8 @@ from markupsafe import Markup, escape
 
 from fanmill.app import figures, wording
 from fanmill.app.management.versions import version
-from fanmill.web.dashboard.display import words
+from fanmill.app.reports import captions
+from fanmill.web.dashboard.display import audit_trail, words
 from fanmill.web.dashboard.forms import audiences, fields, overrides
 from fanmill.web.dashboard.forms.validation import blamed
 
@@ -56,6 +57,8 @@ environment.globals.update(
     here=here,
     version=version,
     words=words,
+    captions=captions,
+    happened=audit_trail.happened,
     audiences=audiences,
     overrides=overrides,
 )

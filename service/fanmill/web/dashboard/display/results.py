@@ -35,7 +35,7 @@ class Bar(Struct, frozen=True, kw_only=True):
 
 
 class Axis(Struct, frozen=True):
-    """What the bars of one table share: it runs from −`reach` to `reach`."""
+    """The scale that the bars of one table share, which runs from −`reach` to `reach`."""
 
     reach: float
     goal: Goal
@@ -100,7 +100,7 @@ class ArmLine(Struct, frozen=True, kw_only=True):
 
 
 def line(report: Report, arms: Sequence[ShownArm], key: str) -> ArmLine:
-    """`arms` is the table's: the reward's, a further metric's or a segment's."""
+    """`arms` are the rows of one table: the reward's, a further metric's or a segment's."""
     position = next(n for n, arm in enumerate(arms) if arm.key == key)
     arm, main = arms[position], report.arms[position]
     is_in = main.state == "active" and report.state in ("running", "paused")
@@ -143,7 +143,7 @@ def ranked(report: Report) -> list[ArmReport]:
 
 
 def marks(report: Report, focus: str | None = None) -> dict[str, int]:
-    """The marked arms by key, `focus` among them. Each keeps its own mark where that is free."""
+    """The marked arms by key, `focus` among them. An arm keeps its usual mark if that is free."""
     keys = [arm.key for arm in ranked(report)]
     chosen = keys[:MARKS]
     if focus in keys[MARKS:]:

@@ -1,9 +1,6 @@
-"""What the dashboard calls things, and the sentences that it makes of events."""
+"""What the dashboard calls things."""
 
-from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
-from itertools import zip_longest
-from typing import Any
 
 import msgspec
 
@@ -11,15 +8,11 @@ from fanmill.app.figures import compact, count, share
 from fanmill.app.reanalysis.questions import Reanalysis
 from fanmill.app.reports import claims
 from fanmill.app.reports.answers import ArmReport, ExperimentView, Report
-from fanmill.app.reports.summary import ended_after, ready_sentence
 from fanmill.app.wording import counted, duration, listed, named
-from fanmill.domain import audit
 from fanmill.domain.metrics import Metric
-from fanmill.policies import AnyPolicy, Fixed
-from fanmill.storage.state.audit import Event
-from fanmill.web.dashboard.forms import overrides
-from fanmill.web.dashboard.forms.fields import rest_of, said, said_time, typed_json
-from fanmill.web.dashboard.forms.settings import BY_PATH, Prose
+from fanmill.domain.verdict import Verdict
+from fanmill.policies import AnyPolicy
+from fanmill.web.dashboard.forms.fields import said_time
 
 # By type: a name, and what it does.
 POLICIES = {
@@ -59,19 +52,15 @@ ROLES = {
     "client": "Client: your app’s server, which chooses and reports",
     "browser": "Browser: sits in a web page, where anyone can read it",
 }
-BASES = {
-    "last_arm": "It was the last arm left",
-    "tolerance": "No arm beats it by more than the tolerance",
-    "committed": "The policy committed to the leader",
-    "budget": "The budget ran out",
-    "manual": "Chosen by hand",
-}
-# In place of the confidence: a word, and a note under it.
-CAVEATS = {
-    "min_seconds": ("Not yet", "until the shortest run is over"),
-    "unopposed": ("–", "no rival is left to compare"),
-    "tie": ("Tie", "within the tolerance"),
-    "narrowed": ("Reached earlier", "the lead has since narrowed"),
+# By the verdict's kind: the icon, and the badge of the arm that the verdict is about.
+STANDINGS = {
+    "not_started": ("clock", ""),
+    "no_leader": ("clock", ""),
+    "leading": ("trend", "Leading"),
+    "best": ("trend", "Leading"),
+    "exploratory": ("trend", "Leading"),
+    "proposed": ("concluded", "Proposed"),
+    "concluded": ("concluded", "Winner"),
 }
 WARNINGS = {
     "late_rewards": "Rewards arrive late",
@@ -105,16 +94,7 @@ DONE = {
     "asked": "The re-analysis has begun.",
     "erased": "The unit was erased.",
 }
-_PARTS = {"min": "lowest value", "max": "highest value", "default": "default value"}
-_PROGRESS = {
-    "phase": "phase {}",
-    "epsilon": "ε is {:.3g}",
-    "pulls_per_arm": "exploring {:,} outcomes per arm",
-    "outcomes_per_arm": "{:,} outcomes per arm",
-    "outcomes_needed": "{:,} to go in all",
-}
 UNSEEN = "One that your key is not for"
-MOST_QUOTED = 300
 
 
 def policy_type(policy: AnyPolicy) -> str:
@@ -123,7 +103,7 @@ def policy_type(policy: AnyPolicy) -> str:
 
 def policy_name(policy: AnyPolicy) -> str:
     kind = policy_type(policy)
-    return POLICIES[kind][0] if kind in POLICIES else _spelt(kind)
+    return POLICIES[kind][0] if kind in POLICIES else spelt(kind)
 
 
 def policy_settings(policy: AnyPolicy) -> str:
@@ -136,7 +116,7 @@ def policy_settings(policy: AnyPolicy) -> str:
 
 
 def is_waiting(experiment: ExperimentView, now: datetime) -> bool:
-    """Whether it is a draft, or its start time is still to come."""
+    """Whether the experiment is a draft, or its start time is still to come."""
     if experiment.started_at is None:
         return True
     is_open = experiment.state in ("running", "paused")
@@ -168,25 +148,12 @@ def covariates(metric: Metric, removed: float | None) -> str:
 
 
 def warning_title(code: str) -> str:
-    return WARNINGS.get(code) or _spelt(code)
+    return WARNINGS.get(code) or spelt(code)
 
 
-def verdict(report: Report) -> tuple[str, str]:
-    """The summary's first sentence, and the rest. An arm's key may itself hold a full stop."""
-    key = report.winner or (report.proposal.winner if report.proposal else report.ahead) or ""
-    end = report.summary.find(". ", max(report.summary.find(key), 0) + len(key))
-    return (
-        (report.summary, "") if end < 0 else (report.summary[: end + 1], report.summary[end + 2 :])
-    )
-
-
-def progress(report: Report) -> str:
-    """The policy's own progress, such as its phase."""
-    return ", ".join(
-        _PROGRESS.get(name, f"{name.replace('_', ' ')} {{}}").format(value)
-        for name, value in report.progress.items()
-        if value is not None
-    )
+def is_green(verdict: Verdict) -> bool:
+    """Whether the verdict's emblem and its arm's badge are green, on every page."""
+    return verdict.proven
 
 
 def time_left(report: Report, experiment: ExperimentView, now: datetime) -> tuple[str, str]:
@@ -216,15 +183,16 @@ def time_left(report: Report, experiment: ExperimentView, now: datetime) -> tupl
         return ("No end in sight", "the arms look tied") if tied else ("Too early", "to forecast")
     if report.confidence.status == "collecting":
         return "–", "no forecast"
-    if claims.has_narrowed(report, experiment.reward.goal):
+    if report.verdict.caveat == "narrowed":
         return "–", "more data will show whether the lead holds"
-    if leader_is_uncleared(report):
+    if report.verdict.caveat == "uncleared":
         return "Waiting", "for the guardrails"
     return "Enough data", "but see the warning" if report.warnings else "you can conclude it now"
 
 
-def leader_is_uncleared(report: Report) -> bool:
-    return any(arm.key == report.leader and arm.cleared is False for arm in report.arms)
+def no_arm_is_best(report: Report) -> bool:
+    """Whether to warn someone who is about to conclude that the evidence favours no arm."""
+    return report.confidence.status != "confident" or report.verdict.caveat == "narrowed"
 
 
 def arm_facts(arm: ArmReport, report: Report, control: str) -> str:
@@ -247,61 +215,6 @@ def arm_facts(arm: ArmReport, report: Report, control: str) -> str:
     return ", ".join(fact for fact, holds in facts.items() if holds)
 
 
-def happened(event: Event, *, is_rate: bool = False) -> str:
-    """`is_rate` says whether the reward is one, whose amounts are in percentage points."""
-    match entry := event.entry:
-        case audit.Created():
-            return " ".join(_created(entry))
-        case audit.Started():
-            return "The draft was started."
-        case audit.Changed():
-            return " ".join(
-                sentence
-                for name, change in entry.fields.items()
-                for sentence in _changed(name, change.before, change.after, is_rate=is_rate)
-            )
-        case audit.ArmAdded():
-            weight = f", with a weight of {said(entry.weight)}" if entry.weight else ""
-            return f"{named(entry.arm)} was added{weight}."
-        case audit.ArmRemoved():
-            return f"{named(entry.arm)} was removed."
-        case audit.Eliminated():
-            why = (
-                f"for harming the guardrail {entry.metric}"
-                if entry.metric
-                else f"by {named(entry.by)}"
-            )
-            after = counted(entry.decisions, "decision")
-            return f"{named(entry.arm)} was eliminated {why}, after {after}."
-        case audit.HeldBack():
-            guardrail = f" on the guardrail {entry.metric}" if entry.metric else ""
-            why = f"so far it looks worse than {named(entry.by)}{guardrail}"
-            return f"{named(entry.arm)} was held back: {why}."
-        case audit.Released():
-            return f"{named(entry.arm)} is no longer held back."
-        case audit.Ready():
-            return ready_sentence(entry)
-        case audit.ProposalWithdrawn():
-            return f"The proposal of {named(entry.winner)} was withdrawn."
-        case audit.Concluded():
-            after = ended_after(entry)
-            why = BASES.get(entry.basis) or _spelt(entry.basis)
-            did = "Signed off" if entry.signed_off else "Concluded on"
-            note = f" Note: {named(entry.note)}" if entry.note else ""
-            return f"{did} {named(entry.winner)} after {after}. {why}.{note}"
-        case audit.Restarted():
-            kept = f"Run {entry.run} began, and the one before is kept as {entry.archived_as}."
-            return f"{kept} It differs in {_fields(entry.changes)}." if entry.changes else kept
-        case audit.Reanalysed():
-            changed = f", with changes to {_fields(entry.changes)}" if entry.changes else ""
-            return f"Re-analysis {entry.id} was asked for{changed}."
-        case audit.Warned():
-            return entry.message
-        case audit.Purged():
-            return "The raw decisions and rewards were dropped. The report stays."
-    return f"{_spelt(event.type)}."
-
-
 def also_asked(found: Reanalysis) -> str:
     """What a re-analysis has beside its reward."""
     parts = {
@@ -312,113 +225,6 @@ def also_asked(found: Reanalysis) -> str:
     return ", ".join(words for words, has in parts.items() if has)
 
 
-def _created(entry: audit.Created) -> Iterator[str]:
-    yield f"Created {'as a draft ' * ('draft' in entry.settings)}with {listed(entry.arms)}."
-    for field, value in entry.settings.items():
-        if field in ("audience", "start_at", "layer"):
-            yield f"{_label(field)}: {_excerpts(_value(field, value, is_rate=False), '')[0]}."
-    if "holdout" in entry.settings:
-        yield from _changed("holdout", None, entry.settings["holdout"], is_rate=False)
-    yield from overrides.changes({}, entry.settings.get("overrides", {}))
-
-
-def _fields(names: Iterable[str]) -> str:
-    return listed([f"`{name}`" for name in names], most=10)
-
-
-def _changed(field: str, before: Any, after: Any, *, is_rate: bool) -> Iterator[str]:
-    """Each difference in a sentence, in the words and units of the form that sets it."""
-    if typed_json(before) == typed_json(after):
-        return
-    if field == "overrides":
-        yield from overrides.changes(before, after)
-    elif field == "holdout":
-        # It is not named, since the reader's key may not be for it.
-        moved = "moved to another" if before else "put under a"
-        yield f"It was {moved if after else 'taken out of its'} holdout."
-    elif field == "stop":
-        for name in before | after:
-            yield from _changed(f"stop.{name}", before.get(name), after.get(name), is_rate=is_rate)
-    elif field == "policy" and before["type"] == after["type"] == "fixed" and after["weights"]:
-        keys = after["weights"]
-        old, new = (_split(Fixed(weights=p["weights"]).weights_of(keys)) for p in (before, after))
-        yield f"The weights went from {old} to {new}."
-    elif field == "arms" and _keys(before) == _keys(after):
-        for was, arm in zip(before, after, strict=True):
-            old, new = _excerpts(typed_json(was["payload"]), typed_json(arm["payload"]))
-            if old != new:
-                yield f"The payload of {named(arm['key'])} went from {named(old)} to {named(new)}."
-    elif field == "reward" or (field == "policy" and before["type"] == after["type"]):
-        yield from _parts_changed(f"the {field}", before, after)
-    elif field == "metrics" and _keys(before) == _keys(after):
-        for was, metric in zip(before, after, strict=True):
-            yield from _parts_changed(f"the metric {metric['key']}", was, metric)
-    else:
-        if isinstance(BY_PATH.get(field), Prose):
-            old, new = (_value(field, text, is_rate=is_rate) for text in _excerpts(before, after))
-        else:
-            old, new = _excerpts(*(_value(field, one, is_rate=is_rate) for one in (before, after)))
-        went = "was written anew" if old == new else f"went from {named(old)} to {named(new)}"
-        yield f"{_label(field)} {went}."
-
-
-def _parts_changed(what: str, before: dict[str, Any], after: dict[str, Any]) -> Iterator[str]:
-    for name in before | after:
-        if (was := before.get(name)) != (now := after.get(name)):
-            part = _PARTS.get(name) or name.removesuffix("_seconds").replace("_", " ")
-            yield f"The {part} of {what} went from {_part(name, was)} to {_part(name, now)}."
-
-
-def _part(name: str, value: Any) -> str:
-    match value:
-        case None:
-            return "none"
-        case int() | float():
-            return said_time(value) if name.endswith("_seconds") else said(value)
-        case dict():
-            return " ".join(f"{named(key)} {_part(key, one)}" for key, one in value.items())
-        case list() | tuple():
-            return listed([_part(name, one) for one in value], most=10) or "none"
-    return named(str(value))
-
-
-def _label(field: str) -> str:
-    if setting := BY_PATH.get(field):
-        return setting.label
-    return "Confidence" if field == "delta" else _spelt(field)
-
-
-def _value(field: str, value: Any, *, is_rate: bool) -> str:
-    if setting := BY_PATH.get(field):
-        return setting.say(value, is_rate=is_rate)
-    match field:
-        case "delta":
-            return f"{said(rest_of(value), percent=True)}%"
-        case "layer" if value:
-            return f"{said(value['share'], percent=True)}% of {value['key']}"
-        case "policy":
-            return POLICIES.get(value["type"], (value["type"],))[0]
-        case "arms" | "metrics":
-            return _part(field, _keys(value))
-    return _part(field, value)
-
-
-def _keys(items: Iterable[Mapping[str, Any]]) -> list[str]:
-    return [item["key"] for item in items]
-
-
-def _split(weights: dict[str, float]) -> str:
-    return " / ".join(f"{named(key)} {said(weight)}" for key, weight in weights.items())
-
-
-def _excerpts(*texts: str) -> list[str]:
-    """Long texts are cut to the part around their first difference."""
-    differing = (at for at, (old, new) in enumerate(zip_longest(*texts)) if old != new)
-    start = max(next(differing, 0) - MOST_QUOTED // 2, 0)
-    end = start + MOST_QUOTED
-    return ["…" * (start > 0) + text[start:end] + "…" * (len(text) > end) for text in texts]
-
-
 def _range(ends: list[str]) -> str:
     low, high = ends
     if low == high:
@@ -427,5 +233,5 @@ def _range(ends: list[str]) -> str:
     return f"{amount}–{high}" if unit and high.endswith(f" {unit}") else f"{low} to {high}"
 
 
-def _spelt(name: str) -> str:
+def spelt(name: str) -> str:
     return name.replace("_", " ").capitalize()

@@ -93,7 +93,6 @@ def laid_out(detail: Detail) -> dict[str, Any]:
         "experiment": detail.experiment,
         "report": detail.report,
         "control": detail.control,
-        "caveat": detail.caveat,
         "is_open": detail.report.state in ("running", "paused"),
         "ranked": layout.ranked(detail.report),
         "marks": _marks(detail),

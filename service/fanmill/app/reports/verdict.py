@@ -1,31 +1,19 @@
-"""The verdict so far, in plain sentences. They are made from the report, so they agree with it."""
+"""The one place where a report's verdict is made. Every surface only lays the verdict out."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
-from fanmill.app.figures import Units, lift
-from fanmill.app.reports import claims
-from fanmill.app.reports.answers import ConclusionReport, Report
+from fanmill.app.figures import Units, lift, lift_estimate
+from fanmill.app.reports import claims, endings
+from fanmill.app.reports.answers import Report
 from fanmill.app.reports.observation import Observation, Timing
-from fanmill.app.wording import counted, duration, listed, named
-from fanmill.domain.allocation import CONTROL, Basis
-from fanmill.domain.audit import Concluded, Ready
+from fanmill.app.wording import counted, duration, guardrails, listed, named, on_guardrail
+from fanmill.domain.allocation import CONTROL
 from fanmill.domain.batches import smallest_batch
 from fanmill.domain.findings import GuardrailState
 from fanmill.domain.values import to_datetime
+from fanmill.domain.verdict import Caveat, Kind, Verdict
 
-_VERDICTS: dict[Basis, str] = {
-    "last_arm": "{winner} won after {decisions}.",
-    "tolerance": "{winner} won after {decisions}: no arm beats it by more than the tolerance.",
-    "committed": "The policy committed to {winner} after {decisions}.",
-    "budget": "The budget ran out after {decisions}, and the experiment ended on {winner}.",
-    "manual": "{winner} was made the winner by hand after {decisions}.",
-}
-_PROPOSED_BECAUSE: dict[str, str] = {
-    "last_arm": "every other arm has been ruled out",
-    "tolerance": "no arm beats it by more than the tolerance",
-    "committed": "it led when the exploration ended",
-    "budget": "the budget has run out",
-}
+# The warnings that put the whole result in doubt.
 _VOIDING = ("sample_ratio_mismatch", "sigma_too_small")
 MOST_ELIMINATIONS = 3
 # An analyser that is running folds a decision within this long of its window's end.
@@ -34,36 +22,12 @@ FOLDING_MILLIS = 10_000
 Sentences = Iterator[str]
 
 
-def summarise(report: Report, observed: Observation, timing: Timing) -> str:
-    return " ".join(_Summary(report, observed, timing).sentences())
+def verdict_of(report: Report, observed: Observation, timing: Timing) -> Verdict:
+    """The verdict is made from the report's own figures, so that it agrees with them."""
+    return _Judge(report, observed, timing).verdict()
 
 
-def ready_sentence(ready: Ready) -> str:
-    """For the webhook and the list of events."""
-    if ready.basis:
-        why = _PROPOSED_BECAUSE.get(ready.basis, ready.basis)
-        return f"{named(ready.winner)} is proposed as the winner, and awaits sign-off: {why}."
-    after = counted(ready.decisions, "decision")
-    reached = f"{named(ready.winner)} has reached the confidence target after {after}"
-    if ready.waiting_for:
-        return f"{reached}, but has not cleared {_the_guardrails(ready.waiting_for)}."
-    return f"{reached}. The experiment goes on until you conclude it."
-
-
-def ended_after(entry: Concluded) -> str:
-    return after(entry.basis, folded=entry.decisions, made=entry.decisions_made or entry.decisions)
-
-
-def after(basis: str, *, folded: int, made: int) -> str:
-    """The decisions that a verdict rests on or, where it rests on none, all that were made."""
-    return counted(made if basis in ("budget", "manual") or not folded else folded, "decision")
-
-
-def _the_guardrails(keys: Sequence[str]) -> str:
-    return f"the {'guardrail' if len(keys) == 1 else 'guardrails'} {listed(keys)}"
-
-
-class _Summary:
+class _Judge:
     def __init__(self, report: Report, observed: Observation, timing: Timing) -> None:
         self._report = report
         self._observed = observed
@@ -72,20 +36,63 @@ class _Summary:
         self._reward = observed.experiment.definition.reward
         self._units = Units(self._reward)
         self._narrowed = claims.has_narrowed(report, self._reward.goal)
-        self._proven = report.confidence.status == "confident" and not self._narrowed
+        self._confident = report.confidence.status == "confident" and not self._narrowed
         self._early = claims.early_leader(report)
 
-    def sentences(self) -> Sentences:
+    def verdict(self) -> Verdict:
+        report, caveat = self._report, self._caveat()
+        arm = report.winner or (report.proposal.winner if report.proposal else report.ahead)
+        kind, headline, *reasons = self._standing()
+        return Verdict(
+            kind=kind,
+            arm=arm,
+            headline=headline,
+            sentences=(*reasons, *self._doubts(arm), *self._details()),
+            caveat=caveat,
+            proven=self._confident and caveat is None and arm is not None and arm == report.leader,
+        )
+
+    def _standing(self) -> tuple[Kind, str, *tuple[str, ...]]:
+        """The kind of verdict, its headline, and for a proposal the reason."""
+        report, experiment = self._report, self._observed.experiment
+        if end := report.conclusion:
+            return "concluded", endings.concluded(
+                report.winner,
+                end.basis,
+                folded=end.decisions,
+                made=report.decisions,
+                unopposed=claims.is_unopposed(self._allocation),
+            )
+        if proposal := report.proposal:
+            return "proposed", *endings.proposed(proposal.winner, proposal.basis)
+        if report.ahead:
+            return "best" if self._confident else "leading", self._lead()
+        if report.state == "draft":
+            return "not_started", "This is a draft, so everyone gets the control."
+        if not experiment.has_begun(self._observed.now):
+            start = to_datetime(experiment.started_at)
+            return "not_started", f"It starts on {start:%d %b %Y, at %H:%M} UTC."
+        return "no_leader", self._why_no_leader()
+
+    def _caveat(self) -> Caveat | None:
+        report, observed = self._report, self._observed
+        is_held = observed.findings.before_min_seconds and not observed.experiment.ended
+        if is_held and not report.confidence.reached:
+            return "min_seconds"
+        if claims.is_unopposed(self._allocation):
+            return "unopposed"
+        if claims.is_tie(report):
+            return "tie"
+        if self._narrowed:
+            return "narrowed"
+        if report.winner and report.ahead not in (None, report.winner):
+            return "overruled"
+        if report.confidence.status != "collecting" and self._unless(report.leader, "has"):
+            return "uncleared"
+        return None
+
+    def _details(self) -> Sentences:
         report = self._report
-        if report.conclusion:
-            yield self._verdict(report.conclusion)
-            yield from self._doubts(report.winner)
-        elif report.proposal:
-            yield f"{named(report.proposal.winner)} is proposed as the winner, and awaits sign-off."
-            yield f"{_PROPOSED_BECAUSE[report.proposal.basis].capitalize()}."
-            yield from self._doubts(report.proposal.winner)
-        else:
-            yield self._lead()
         yield from self._changes()
         yield from self._size()
         yield from self._harms()
@@ -102,17 +109,11 @@ class _Summary:
         if any(alert.code in _VOIDING for alert in report.warnings):
             yield "A warning puts this result in doubt."
 
-    def _verdict(self, conclusion: ConclusionReport) -> str:
-        report, words = self._report, _VERDICTS[conclusion.basis]
-        if conclusion.basis == "last_arm" and claims.is_unopposed(self._allocation):
-            words = "{winner} is the only arm left."
-        decisions = after(conclusion.basis, folded=conclusion.decisions, made=report.decisions)
-        return words.format(winner=named(report.winner), decisions=decisions)
-
     def _doubts(self, chosen: str | None) -> Sentences:
         """Where the evidence is not behind the arm that won, or is proposed."""
         report, ahead = self._report, self._report.ahead
-        ending = report.conclusion or report.proposal
+        if not (ending := report.conclusion or report.proposal):
+            return
         if claims.is_tie(report) and (report.conclusion or ahead in (None, chosen)):
             margin = report.margin
             rival = f" with {named(margin.over)}" if margin and margin.arm == chosen else ""
@@ -125,18 +126,16 @@ class _Summary:
             elif report.proposal:
                 yield f"Later evidence is against it: {named(ahead)} now leads."
             else:
-                yield f"{named(ahead)} was {'shown to be the best' if self._proven else 'leading'}."
-        elif ending and ending.basis != "last_arm" and report.confidence.status != "confident":
-            yield "The evidence does not show that it is the best."
+                stood = "shown to be the best" if self._confident else "leading"
+                yield f"{named(ahead)} was {stood}."
+        elif ending.basis != "last_arm" and report.confidence.status != "confident":
+            yield endings.NOT_SHOWN
 
     def _lead(self) -> str:
         report, ahead = self._report, self._report.ahead
-        if ahead is None:
-            level = "No arm leads: the settled outcomes are level."
-            return level if report.margin else self._wait()
         if self._narrowed:
             return f"{named(ahead)} reached the confidence target, but its lead has since narrowed."
-        if not self._proven:
+        if not self._confident:
             return f"{named(ahead)} leads{' on the settled outcomes' if self._early else ''}."
         if unless := self._unless(ahead, "has"):
             return f"{named(ahead)} is best{unless}."
@@ -155,23 +154,18 @@ class _Summary:
                 f"after {counted(reached.decisions, 'decision')}" if reached and not turned else ""
             )
             size = self._units.estimate(margin.difference, margin.interval)
-            yield (
-                f"{named(margin.arm)} was shown to be the best {when or 'for a time'}. On all the"
-                f" settled outcomes, its lead over {named(margin.over)} is only {size}."
-            )
+            yield f"{named(margin.arm)} was shown to be the best {when or 'for a time'}."
+            yield f"On all the settled outcomes, its lead over {named(margin.over)} is only {size}."
         if self._early and self._observed.experiment.ended:
             yield f"{named(self._early)} was leading on the early figures, which prove nothing."
         elif self._early:
             yield f"On the early figures {named(self._early)} is ahead, which proves nothing."
 
-    def _wait(self) -> str:
-        """Why there is no leader."""
+    def _why_no_leader(self) -> str:
         report, oldest = self._report, self._timing.oldest_pending
         pending = report.pending.decisions
-        if report.state == "draft":
-            return "This is a draft, so everyone gets the control."
-        if not (experiment := self._observed.experiment).has_begun(self._observed.now):
-            return f"It starts on {to_datetime(experiment.started_at):%d %b %Y, at %H:%M} UTC."
+        if report.margin:
+            return "No arm leads: the settled outcomes are level."
         if not report.decisions:
             return "There are no decisions yet."
         if not pending:
@@ -188,9 +182,9 @@ class _Summary:
         return f"No leader yet: {waiting} to settle, which takes up to {window}."
 
     def _size(self) -> Sentences:
-        """How large the win is, once there is one."""
+        """The size of the win, once there is a win."""
         report, margin, effect = self._report, self._report.margin, self._report.shrunk_effect
-        if margin and self._proven and margin.over != report.arms[CONTROL].key:
+        if margin and self._confident and margin.over != report.arms[CONTROL].key:
             size = self._units.estimate(margin.difference, margin.interval)
             yield (
                 f"The margin of {named(margin.arm)} over the runner-up, {named(margin.over)}, is"
@@ -201,8 +195,7 @@ class _Summary:
         if not (effect and arm and found and found.difference and found.interval):
             return
         if effect.lift is not None and found.lift_interval:
-            ends = " to ".join(map(lift, found.lift_interval))
-            measured, quoted = f"{lift(found.lift)} ({ends})", lift(effect.lift)
+            measured, quoted = lift_estimate(found.lift, found.lift_interval), lift(effect.lift)
         else:
             measured = self._units.estimate(found.difference, found.interval)
             quoted = self._units.difference(effect.difference, found.interval)
@@ -220,14 +213,15 @@ class _Summary:
         ]
 
     def _unless(self, key: str | None, verb: str) -> str:
+        """A clause that names the guardrails that have not cleared the arm, if there are any."""
         keys = self._guardrails(key, "pending", "harmful")
-        return f" on the reward, but {verb} not cleared {_the_guardrails(keys)}" if keys else ""
+        return f" on the reward, but {verb} not cleared {guardrails(keys)}" if keys else ""
 
     def _harms(self) -> Sentences:
         """A harmful arm is still served while the experiment is paused, or if a person chose it."""
         for arm in self._report.arms:
             if arm.state == "active" and (keys := self._guardrails(arm.key, "harmful")):
-                yield f"{named(arm.key)} harms {_the_guardrails(keys)}."
+                yield f"{named(arm.key)} harms {guardrails(keys)}."
 
     def _eliminations(self) -> Sentences:
         """A guardrail is always named, however many arms went."""
@@ -260,13 +254,12 @@ class _Summary:
         for metric in dict.fromkeys(holds.values()):
             held = [key for key in holds if holds[key] == metric]
             verb, looks = ("is", "it looks") if len(held) == 1 else ("are", "they look")
-            where = f" on the guardrail {metric}" if metric else ""
-            why = f"{looks} worse{where} so far, which is not yet proven"
+            why = f"{looks} worse{on_guardrail(metric)} so far, which is not yet proven"
             yield f"{listed(held)} {verb} held back{'' if self._report.proposal else f': {why}'}."
 
     def _waits(self) -> Sentences:
         report, findings = self._report, self._observed.findings
-        # What was just said of an arm already tells that it is in.
+        # Leave out the arms that an earlier sentence has named.
         rivals = [
             arm.key
             for arm in report.arms
@@ -277,7 +270,7 @@ class _Summary:
         if rivals and report.ahead and report.confidence.status != "confident":
             yield f"{listed(rivals)} {'is' if len(rivals) == 1 else 'are'} still in contention."
         if findings.waiting_for:
-            yield f"The experiment is waiting for {_the_guardrails(findings.waiting_for)}."
+            yield f"The experiment is waiting for {guardrails(findings.waiting_for)}."
         least = self._observed.experiment.definition.stop.min_seconds
         if findings.before_min_seconds and least:
             yield f"Eliminations wait until the settled outcomes cover {duration(least)}."

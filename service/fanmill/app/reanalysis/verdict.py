@@ -1,12 +1,12 @@
-"""What a re-analysis shows, in plain sentences. It gives no verdict."""
+"""A re-analysis's verdict, which says what the figures show and concludes nothing."""
 
 from collections.abc import Iterator, Sequence
 
 from fanmill.app.figures import Units
 from fanmill.app.reanalysis.questions import Source
-from fanmill.app.reports import claims
 from fanmill.app.reports.answers import MeasuredArm, Report
 from fanmill.app.wording import counted, duration, listed, named
+from fanmill.domain.verdict import Verdict
 from fanmill.engine.experiment import Definition
 
 EXPLORATORY = (
@@ -15,9 +15,17 @@ EXPLORATORY = (
 )
 
 
-def summarise(report: Report, definition: Definition, sources: Sequence[Source]) -> str:
-    return " ".join(
-        [EXPLORATORY, *_lead(report, definition), *_unheard(report, definition), *_dropped(sources)]
+def explored(report: Report, definition: Definition, sources: Sequence[Source]) -> Verdict:
+    """Takes the place of the verdict that the report was built with."""
+    # A tie or an overruled leader belongs to the live experiment's ending.
+    caveat = report.verdict.caveat
+    return Verdict(
+        kind="exploratory",
+        arm=report.ahead,
+        headline=EXPLORATORY,
+        sentences=(*_lead(report, definition), *_unheard(report, definition), *_dropped(sources)),
+        caveat=None if caveat in ("tie", "overruled") else caveat,
+        proven=False,
     )
 
 
@@ -29,8 +37,7 @@ def _lead(report: Report, definition: Definition) -> Iterator[str]:
             wait = duration(definition.reward.wait_millis / 1000)
             yield f"It has {counted(waiting, 'decision')} still pending, as outcomes wait {wait}."
         return
-    narrowed = claims.has_narrowed(report, definition.reward.goal)
-    proven = report.confidence.status == "confident" and not narrowed
+    proven = report.confidence.status == "confident" and report.verdict.caveat != "narrowed"
     standing = "is the best arm" if proven else "leads, but is not shown to be the best"
     yield f"On it, {named(ahead)} {standing}."
     if margin and margin.arm == ahead:

@@ -1,0 +1,197 @@
+"""The page, the list, the terminal and the webhook all give the report's one verdict."""
+
+import html
+import json
+from itertools import count
+from typing import get_args
+
+import msgspec
+import pytest
+
+from fanmill.app.operations.webhooks import notification
+from fanmill.app.reports.endings import ENDINGS
+from fanmill.domain.allocation import Basis
+from fanmill.domain.verdict import Kind
+from fanmill.storage.sql import tables
+from fanmill.storage.state.audit import Event
+from fanmill.web.dashboard.display.words import STANDINGS
+from tests.support.command import fanmill
+from tests.web.dashboard.conftest import signed_in
+
+# A full stop in a key must not end a sentence.
+OLD, NEW = "Mr. Old", "Dr. No"
+FIXED = {"type": "fixed"}
+COMMIT = {"type": "explore_then_commit", "pulls_per_arm": 30}
+GUARDRAIL = {"event": "error", "goal": "minimize", "guardrail": {"margin": 0.005}}
+SIGN_OFF = {"sign_off": True}
+# In tenths: how often each arm converts.
+CLEAR, CLOSE, LEVEL = {OLD: 1, NEW: 9}, {OLD: 4, NEW: 5}, {OLD: 0, NEW: 0}
+
+
+@pytest.fixture
+def api(commanded):
+    return commanded
+
+
+def run(api, rates=CLEAR, **spec):
+    """Up to 200 visitors. Stops at the first verdict, so that the page knows nothing newer."""
+    api.create(arms=[OLD, NEW], steer_early=False, **spec)
+    seen = {OLD: count(), NEW: count()}
+    for first in range(0, 200 if rates else 0, 10):
+        units = range(first, first + 10)
+        api.visit(units, lambda one: int(next(seen[one["arm"]]) * 3 % 10 < rates[one["arm"]]))
+        api.analyse(after=3700)
+        if api.events()[-1]["type"] in ("ready", "concluded"):
+            return
+
+
+def sent(event):
+    return html.unescape(notification(msgspec.convert(event, Event)).text).removeprefix("test: ")
+
+
+def agreed_verdict(api):
+    """The report's verdict, once every surface is seen to give it."""
+    report, visitor = api.status(), signed_in(api)
+    verdict, summary = report["verdict"], report["summary"]
+    assert summary == " ".join([verdict["headline"], *verdict["sentences"]])
+    assert summary in fanmill("status", "test").stdout
+
+    page = html.unescape(visitor.http.get("/experiments/test").text)
+    assert f">{verdict['headline']}</h2>" in page
+    assert summary in visitor.open("/experiments/test").text
+    assert ("emblem proven" in page) == ("badge won" in page) == verdict["proven"]
+
+    if verdict["kind"] in ("best", "proposed", "concluded"):
+        event = [one for one in api.events() if one["type"] in ("ready", "concluded")][-1]
+        assert event["detail"]["verdict"] == verdict
+        assert sent(event).startswith(summary)
+        assert sent(event) in visitor.open("/experiments/test/events").text
+    if verdict["kind"] == "concluded":
+        assert verdict["headline"] in visitor.open("/").text
+        assert ("badge won" in visitor.http.get("/").text) == verdict["proven"]
+    return verdict
+
+
+@pytest.mark.parametrize(
+    ("rates", "spec", "expected", "headline"),
+    [
+        (None, {"draft": True}, ("not_started", None, None, False), "This is a draft"),
+        (None, {}, ("no_leader", None, None, False), "There are no decisions yet."),
+        (LEVEL, {}, ("no_leader", None, None, False), "No arm leads"),
+        (CLOSE, {}, ("leading", NEW, None, False), "Dr. No leads."),
+        (
+            CLEAR,
+            {"stop": {"min_seconds": 99999}},
+            ("leading", NEW, "min_seconds", False),
+            "Dr. No",
+        ),
+        (CLEAR, {"policy": FIXED}, ("best", NEW, None, True), "Dr. No is the best arm."),
+        (
+            CLEAR,
+            {"policy": FIXED, "metrics": [GUARDRAIL]},
+            ("best", NEW, "uncleared", False),
+            "Dr. No is best on the reward, but",
+        ),
+        (CLEAR, {"stop": SIGN_OFF}, ("proposed", NEW, None, True), "Dr. No is proposed"),
+        (CLEAR, {}, ("concluded", NEW, None, True), "Dr. No won after"),
+        (CLOSE, {"stop": {"tolerance": 0.4}}, ("concluded", NEW, "tie", False), "Dr. No won"),
+        (CLOSE, {"policy": COMMIT}, ("concluded", NEW, None, False), "The policy committed to"),
+        (CLOSE, {"stop": {"max_decisions": 150}}, ("concluded", NEW, None, False), "The budget"),
+    ],
+)
+def test_every_surface_gives_the_same_verdict(api, rates, spec, expected, headline):
+    run(api, rates, **spec)
+    verdict = agreed_verdict(api)
+    assert (verdict["kind"], verdict["arm"], verdict["caveat"], verdict["proven"]) == expected
+    assert verdict["headline"].startswith(headline)
+
+
+def test_a_person_who_overrules_the_leader_is_named_after_the_verdict(api):
+    run(api, policy=FIXED)
+    api.steer("conclude", winner=OLD, note="Cheaper.")
+    verdict, made = agreed_verdict(api), api.status()["decisions"]
+    assert (verdict["arm"], verdict["caveat"], verdict["proven"]) == (OLD, "overruled", False)
+    assert verdict["headline"] == f"Mr. Old was made the winner by hand after {made} decisions."
+    assert verdict["sentences"][0] == "Dr. No was shown to be the best."
+    assert sent(api.events()[-1]).endswith("admin decided so. Note: Cheaper.")
+
+
+def test_an_arm_whose_rival_harmed_a_guardrail_is_not_said_to_have_won(api):
+    run(api, None, metrics=[GUARDRAIL])
+    harmed = [one["unit"] for one in api.choose_many(range(200)) if one["arm"] == NEW]
+    api.batch("reward", [{"event": "error", "unit": unit} for unit in harmed])
+    api.analyse(after=3700)
+    verdict = agreed_verdict(api)
+    assert verdict["headline"] == "Mr. Old is the only arm left."
+    assert (verdict["caveat"], verdict["proven"]) == ("unopposed", False)
+
+
+def test_an_event_keeps_the_verdict_of_its_own_time(api):
+    run(api, stop=SIGN_OFF)
+    then = api.status()["summary"]
+    api.steer("conclude", winner=NEW)
+    ready, concluded = (one for one in api.events() if one["type"] in ("ready", "concluded"))
+    assert sent(ready) == then
+    assert sent(concluded) == f"{api.status()['summary']} admin signed it off."
+
+
+@pytest.mark.parametrize(
+    ("rates", "spec", "rest"),
+    [
+        (CLEAR, {}, ""),
+        (CLEAR, {"stop": SIGN_OFF}, " Every other arm has been ruled out."),
+        (CLOSE, {"stop": {"tolerance": 0.4}}, " The evidence does not show that it is the best."),
+        (CLOSE, {"policy": COMMIT}, " The evidence does not show that it is the best."),
+    ],
+)
+def test_an_event_stored_without_a_verdict_has_the_same_headline(api, rates, spec, rest):
+    run(api, rates, **spec)
+    event = api.events()[-1]
+    verdict = event["detail"].pop("verdict")
+    assert sent(event) == verdict["headline"] + rest
+
+
+def test_a_reached_target_stored_without_a_verdict_names_the_guardrail(api):
+    run(api, policy=FIXED, metrics=[GUARDRAIL])
+    (event,) = (one for one in api.events() if one["type"] == "ready")
+    del event["detail"]["verdict"]
+    assert sent(event).startswith("Dr. No has reached the confidence target after ")
+    assert sent(event).endswith(", but has not cleared the guardrail error.")
+
+
+def test_an_ending_from_a_newer_release_is_told_in_its_own_words(api):
+    run(api)
+    event = api.events()[-1]
+    event["detail"]["basis"] = "coin"
+    event["detail"]["verdict"] |= {"kind": "tossed", "headline": "Heads.", "sentences": []}
+    assert sent(event) == "Heads."
+
+
+def test_a_reanalysis_concludes_nothing(api):
+    run(api)
+    report = api.reanalyse(metrics=[{"event": "signup"}])["report"]
+    verdict = report["verdict"]
+    assert (verdict["kind"], verdict["arm"], verdict["proven"]) == ("exploratory", NEW, False)
+    assert verdict["sentences"][0] == "On it, Dr. No is the best arm."
+    assert report["summary"] in fanmill("reanalyse", "test", "--id", "1").stdout
+    page = signed_in(api).open("/experiments/test/reanalyses/1").text
+    assert report["summary"] in page
+    assert "Winner" not in page
+
+
+def test_a_reanalysis_stored_without_a_verdict_gains_one(api):
+    run(api)
+    report = api.reanalyse()["report"]
+    old = {name: value for name, value in report.items() if name != "verdict"}
+    storing = tables.reanalyses.update().values(result=json.dumps({"version": 1, "report": old}))
+    api.service.database.write(lambda connection: connection.execute(storing))
+
+    read = api.call("GET", "/admin/experiments/test/analyses/1")["report"]
+
+    whole = [" ".join(report["verdict"]["sentences"])]
+    assert read == report | {"verdict": report["verdict"] | {"sentences": whole}}
+
+
+def test_every_basis_and_every_kind_has_its_words():
+    assert set(ENDINGS) == set(get_args(Basis))
+    assert set(STANDINGS) == set(get_args(Kind))
