@@ -111,8 +111,6 @@ class LayerMember(Struct, frozen=True, kw_only=True):
 
 
 class LayerReport(Struct, frozen=True, kw_only=True):
-    """`free` is the share that a new experiment could have."""
-
     key: str
     free: float
     experiments: list[LayerMember]
@@ -137,6 +135,17 @@ class NewApiKey(ApiKey, frozen=True, kw_only=True):
         return f"NewApiKey(name={self.name!r}, role={self.role!r}, ...)"
 
 
+class Verdict(Struct, frozen=True, kw_only=True):
+    """What the dashboard, the terminal and the webhook say of an experiment."""
+
+    kind: str
+    arm: str | None
+    headline: str
+    sentences: list[str]
+    caveat: str | None
+    proven: bool
+
+
 class Conclusion(Struct, frozen=True, kw_only=True):
     basis: str
     at: datetime
@@ -146,7 +155,7 @@ class Conclusion(Struct, frozen=True, kw_only=True):
 
 
 class Proposal(Struct, frozen=True, kw_only=True):
-    """What the experiment would have concluded, without `stop.sign_off`."""
+    """A conclusion that awaits sign-off, under `stop.sign_off`."""
 
     winner: str
     basis: str
@@ -166,7 +175,7 @@ class Milestone(Struct, frozen=True, kw_only=True):
 
 
 class Margin(Struct, frozen=True, kw_only=True):
-    """`arm` less the runner-up, `over`."""
+    """The winning or leading `arm` less the runner-up."""
 
     arm: str
     over: str
@@ -183,14 +192,12 @@ class Effect(Struct, frozen=True, kw_only=True):
 
 
 class Pending(Struct, frozen=True, kw_only=True):
-    """The decisions that are still to be folded, and when the oldest one's wait ends."""
-
     decisions: int
     next_settles_at: datetime | None
 
 
 class Forecast(Struct, frozen=True, kw_only=True):
-    """A rough range of further decisions, and of seconds at the present traffic."""
+    """How much longer the experiment will take."""
 
     outlook: str
     message: str
@@ -209,8 +216,6 @@ class Comparison(Struct, frozen=True, kw_only=True):
 
 
 class SettledArm(Struct, frozen=True, kw_only=True):
-    """With `too_few_settled`, its settled figures, and comparisons with them, are not to quote."""
-
     key: str
     settled: int
     total: float | None
@@ -237,7 +242,7 @@ class EarlyFigures(Struct, frozen=True, kw_only=True):
 
 
 class Elimination(Struct, frozen=True, kw_only=True):
-    """The evidence as it stood then. `comparison` is this arm less `by`."""
+    """Why an arm was eliminated, with the evidence as it stood then."""
 
     at: datetime
     by: str
@@ -248,7 +253,7 @@ class Elimination(Struct, frozen=True, kw_only=True):
 
 
 class Hold(Struct, frozen=True, kw_only=True):
-    """The provisional evidence has this arm behind `by`, on the guardrail `metric` if any."""
+    """The provisional evidence has this arm behind another, which is no proof."""
 
     at: datetime
     by: str
@@ -256,8 +261,6 @@ class Hold(Struct, frozen=True, kw_only=True):
 
 
 class ArmReport(SettledArm, frozen=True, kw_only=True):
-    """`cleared` says whether it is within every guardrail's margin; null without guardrails."""
-
     decisions: int
     rewards: int
     observed_mean: float | None
@@ -281,7 +284,7 @@ class MetricArm(SettledArm, frozen=True, kw_only=True):
 
 
 class MetricReport(Struct, frozen=True, kw_only=True):
-    """A further metric. `margin` is null unless it is a guardrail."""
+    """A further metric, by arm."""
 
     key: str
     event: str
@@ -301,7 +304,7 @@ class SegmentRow(Struct, frozen=True, kw_only=True):
 
 
 class SegmentReport(Struct, frozen=True, kw_only=True):
-    """Exploratory: among many slices some differ by chance, and none of them steers traffic."""
+    """The arms, broken down by one attribute."""
 
     attribute: str
     exploratory: bool
@@ -310,7 +313,7 @@ class SegmentReport(Struct, frozen=True, kw_only=True):
 
 
 class Alert(Struct, frozen=True, kw_only=True):
-    """A warning. `metric` names the further metric that it is about, if any."""
+    """A warning."""
 
     code: str
     message: str
@@ -318,12 +321,13 @@ class Alert(Struct, frozen=True, kw_only=True):
 
 
 class Report(Struct, frozen=True, kw_only=True):
-    """`estimated_gain` is the reward won (saved, under `minimize`) over an even split so far."""
+    """Where an experiment stands. Figures are in the reward's own units and sign."""
 
     experiment: str
     state: str
     epoch: int
     decisions: int
+    verdict: Verdict
     summary: str
     leader: str | None
     early_leader: str | None
@@ -402,8 +406,6 @@ class EventName(Struct, frozen=True, kw_only=True):
 
 
 class HistoryArm(Struct, frozen=True, kw_only=True):
-    """`decisions` counts the folded ones."""
-
     key: str
     settled: int
     total: float | None
@@ -416,7 +418,7 @@ class HistoryArm(Struct, frozen=True, kw_only=True):
 
 
 class HistoryPoint(Struct, frozen=True, kw_only=True):
-    """The experiment after this many folded `decisions`. An arm is listed once it has joined."""
+    """The experiment at one moment."""
 
     at: datetime
     decisions: int
@@ -425,7 +427,7 @@ class HistoryPoint(Struct, frozen=True, kw_only=True):
 
 
 class Event(Struct, frozen=True, kw_only=True):
-    """`actor` is the name of the key that made the change; null for Fanmill's own doing."""
+    """One entry of the audit trail."""
 
     id: int
     at: datetime
