@@ -6,7 +6,8 @@ import click
 
 from fanmill.domain.errors import Refusal
 
-# Each is the `command` of its module, imported only when needed, so that the rest start fast.
+# Each command's module, which defines `command`. It is imported only when needed, so that the other
+# commands start fast.
 COMMANDS = {
     "serve": "server.serve",
     "demo": "demo.command",

@@ -20,7 +20,7 @@ UNKNOWN = "–"
 
 # Control codes, and the overrides that would reverse the rest of a line.
 _UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
-# A name that the service has isolated, which is how it keeps its direction to itself.
+# A name between Unicode isolates, which keep its writing direction from affecting the line.
 _ISOLATED = re.compile("\u2068([^\u2066-\u2069]*)\u2069")
 # A pipe or a file has no edge to wrap at.
 _UNLIMITED_WIDTH = 10_000
@@ -60,7 +60,7 @@ def print_table(
     """Columns are aligned right, as figures, but for those in `left`. None shows as a dash."""
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for column, header in enumerate(headers):
-        # Folded, since a figure cut short on a narrow screen would read as another figure.
+        # Wrap cells, since a figure cut short on a narrow screen would read as another figure.
         table.add_column(
             Text(printable(header)), justify="left" if column in left else "right", overflow="fold"
         )

@@ -16,10 +16,11 @@ from fanmill.storage.sql.dialect import database_time, transaction
 from fanmill.storage.sql.json_text import dump, load
 from fanmill.storage.sql.tables import decisions, deltas, installation, outcomes
 
-# A smaller difference is drift, and is followed at once.
+# A difference from the source below this is drift, and is followed at once.
 JUMP_MILLIS = 1000
 SLEW = 0.1
-# A note this fresh speaks for a process that is running. A restart may take as long as the second.
+# A note younger than LIVE_MILLIS comes from a running process. A note younger than RESTART_MILLIS
+# still holds for a process that is starting.
 LIVE_MILLIS = 3000
 RESTART_MILLIS = 60_000
 # A new process may have read the source just after a jump, before anyone has left a note.
@@ -37,13 +38,13 @@ class _Note(Struct, frozen=True):
 
 
 def _monotonic() -> float:
-    """In milliseconds. Unlike `time.monotonic`, it goes on while a laptop sleeps."""
+    """Monotonic milliseconds. Unlike `time.monotonic`, they go on while a laptop sleeps."""
     return 1000 * time.clock_gettime(getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC))
 
 
 class Clock:
     def __init__(self) -> None:
-        # How far we are ahead of the source: 0 but for a jump.
+        # How far this clock is ahead of the source: 0 unless the source has jumped.
         self.skew = 0
         self._offset: float | None = None
         # How far the offset may be too low, because no answer so far has been quicker.
@@ -68,11 +69,12 @@ class Clock:
         asked = _monotonic()
         source = database_time(connection) or int(time.time() * 1000)
         answered = _monotonic()
-        # The offsets that the answer allows: a slow one proves little, and so does no harm.
+        # The range of offsets that fit the reading. A slow reading allows a wide range, so it does
+        # no harm.
         least, most = source - answered, source - asked
         first = self._offset is None
         before = self._begin(connection, source, answered) if self._offset is None else self._offset
-        # To catch up after a slow first answer is no jump.
+        # Catching up after a slow first reading does not count as a jump.
         caught_up = min(max(least - (before - self.skew), 0), self._doubt)
         before, self._doubt = before + caught_up, min(self._doubt - caught_up, most - least)
         shown = min(max(before, least), most)
@@ -106,7 +108,7 @@ class Clock:
         return source - moment
 
     def _better_skew(self, note: _Note | None, source: Millis, skew: float) -> float | None:
-        """Another's word, or the stored decisions', where it counts for more than our own."""
+        """The skew by another process's note or the stored decisions, if likelier than ours."""
         age = source - note.source if note else -1
         if self.trusted:
             # Another process saw no such jump, so it was our machine that stood still.
@@ -121,7 +123,7 @@ class Clock:
         return 0 if source >= self._latest_at and not self._latest_at <= ours <= source else None
 
     def _restamp(self, connection: Connection, offset: float, error: int) -> None:
-        """Mend what we stamped by a wrong first reading, or its windows would be as far off."""
+        """Correct the times stamped by a wrong first reading, which would misplace windows."""
         wrong = int(self._began + offset) - JUMP_MILLIS, int(_monotonic() + offset) + JUMP_MILLIS
         with transaction(connection):
             for table in (decisions, outcomes, deltas):

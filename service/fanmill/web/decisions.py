@@ -29,9 +29,10 @@ Result = TypeVar("Result")
 
 
 class Requests(Input, frozen=True):
-    """Each item is validated alone, so that a wrong one fails only itself."""
+    """A batch. Each item is validated alone, so that a wrong item fails only itself."""
 
     requests: Annotated[list[Raw], Meta(max_length=MAX_BATCH_ITEMS)]
+    """Up to 1,000 bodies, each as the single route takes it."""
 
 
 class Failure(Struct, frozen=True):
@@ -40,6 +41,7 @@ class Failure(Struct, frozen=True):
 
 class Results(Struct, Generic[Result], frozen=True):
     results: list[Result | Failure]
+    """An answer or an error for each request, in the same order."""
 
 
 @endpoint(blueprint, "POST", "/choose", role="browser", body=ChooseRequest, answer=choose.Choice)

@@ -48,14 +48,14 @@ def analyse(service: Service) -> bool:
         except Raced:
             continue
         except Unreadable as unreadable:
-            # It stays due, for an analyser that can read it.
+            # The experiment stays due, for an analyser that can read it.
             _log_once(due.experiment_id, unreadable.detail)
         except Refusal:
             if not database.available:
                 raise
             log.exception("The analysis of experiment %d was refused.", due.experiment_id)
         except Exception:
-            # It stays due, and so shows as `analyser_behind`; the others must go on.
+            # The experiment stays due, and so shows `analyser_behind`. The others must go on.
             log.exception("The analysis of experiment %d failed.", due.experiment_id)
     return more
 
@@ -87,7 +87,7 @@ def _log_once(experiment_id: int, detail: str) -> None:
 def _announce_warnings(
     service: Service, connection: Connection, experiment_id: int, now: Millis
 ) -> None:
-    """Log each kind of warning the first time that it shows, so one that flickers is told once."""
+    """Announce each kind of warning only when it first shows, even if it comes and goes."""
     with snapshot(connection):
         found = experiments.with_ids(connection, [experiment_id])
         if not found or found[0].state == "archived":

@@ -28,7 +28,7 @@ AT_ONCE = 0
 
 
 class Backlog:
-    """What one pass takes of one metric. Nothing is written until `stamp`."""
+    """The decisions of one metric that a pass folds. Nothing is written until `stamp`."""
 
     def __init__(
         self,
@@ -54,7 +54,7 @@ class Backlog:
         self._attributes_until = 0
 
     def batches(self, folding: Folding, watermark: Millis) -> Iterator[Batch]:
-        """In order, up to the first that has an open decision."""
+        """Yield the batches in order, stopping at the first that has an unsettled decision."""
         analysis, definition = folding.analysis, self._experiment.definition
         metric = definition.metric(self._number)
         deadline = time.monotonic() + PASS_SECONDS / (1 + len(definition.metrics))
@@ -82,18 +82,22 @@ class Backlog:
         pending.add_rows(self._number, taken, -1)
 
     def stamp(self) -> None:
-        """Raises Raced where a reward or another pass reached one of the rows meanwhile."""
+        """Store the batches. Raises Raced if a reward or another pass reached a row meanwhile."""
         self._table.stamp(self._connection, self._batches, self._left_out)
 
     def _read_page(self, *, at_least: int) -> None:
-        """The first is small, for its windows may be open. None goes far beyond the pass."""
+        """Read more decisions, but not far beyond what this pass can fold.
+
+        Start with a small page: the oldest decisions may not have settled yet.
+        """
         if self._cursor:
             room = PASS_ROWS - self.taken - len(self._rows)
             self._page = max(at_least, min(2 * self._page, PASS_ROWS // 4, room))
         read = self._table.unfolded(self._connection, after=self._cursor, limit=self._page)
         self._exhausted = len(read) < self._page
         self._cursor = int(read.id[-1]) if read else self._cursor
-        # Those of arms that go out in this pass may still take rewards, so they wait.
+        # Leave out only the arms that were out before this pass. The decisions of an arm that goes
+        # out now may still take rewards, so they wait for the next pass.
         out = ~np.isin(read.arm, self._experiment.allocation.active)
         self._left_out += read[out]
         self.taken += int(out.sum())
@@ -126,6 +130,6 @@ class Backlog:
                 stored = evidence.segment_evidence(self._connection, self._experiment.id, number)
                 folding.segments[name] = SegmentEvidence.load(stored)
         if last > self._attributes_until:
-            # Of all the rows at hand, which saves a young experiment a query for each tiny batch.
+            # Read for all the rows at hand, to save a query for each of the first, tiny batches.
             self._attributes = outcomes.attributes(self._connection, self._rows)
             self._attributes_until = int(self._rows.id[-1])

@@ -31,9 +31,10 @@ class FoldResult(Struct, frozen=True, kw_only=True):
 def fold(
     service: Service, connection: Connection, experiment_id: int, *, watermark: Millis
 ) -> FoldResult:
-    """`watermark` is the time up to which every decision and reward has reached the database.
+    """Fold the experiment's settled batches, and store all that follows from them.
 
-    Raises Raced where another writer got there first.
+    `watermark` is the time up to which every decision and reward has reached the database. Raises
+    Raced if another writer got there first.
     """
     with snapshot(connection):
         experiment = next(iter(experiments.entries(connection, [experiment_id])), None)
@@ -51,7 +52,8 @@ def fold(
     change = pending.PendingTotals(experiment)
     for backlog in backlogs:
         backlog.subtract_from(change)
-    # Read after the rows, so it holds them all. If one has changed since, the stamp finds out.
+    # Read the totals after the rows, so that they include every row. If a row has changed since,
+    # `stamp` finds out.
     still_open = pending.read(connection, experiment, change)
     wakes = [backlog.wake_at for backlog in backlogs]
     # Holds and `max_seconds` wait until all that is ready has been folded.

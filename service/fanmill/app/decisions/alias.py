@@ -21,7 +21,7 @@ class Alias(Struct, frozen=True):
 
 
 def alias(call: Call, request: AliasRequest) -> Alias:
-    """Joining is symmetric and transitive, so chains merge and a cycle changes nothing."""
+    """Join two ids. Joining is symmetric and transitive, so a cycle changes nothing."""
     pair = Alias(str(request.unit), str(request.alias))
     (joined,) = call.service.writer.submit(_join, [pair])
     if not joined:
@@ -50,7 +50,10 @@ def _join(service: Service, connection: Connection, pairs: list[Alias]) -> list[
 
 
 def _merge(known: dict[str, Identity], pair: Alias, made: list[Join], now: int) -> bool:
-    """The older identity keeps its root, so the hashes of a unit with a past stay as they were."""
+    """Merge the pair's identities in `known`. False if the unit would have too many ids.
+
+    The older identity keeps its root, so a unit with a past keeps its hashes.
+    """
     sides = [known.get(i) or Identity(i, frozenset([i]), now) for i in (pair.unit, pair.alias)]
     ids = sides[0].ids | sides[1].ids
     if len(ids) > MAX_IDS:

@@ -31,22 +31,33 @@ from fanmill.storage.traffic.decisions import NewDecision
 
 
 class Choice(Struct):
-    """`probability`, `epoch` and `revision` are there for `assigned` and `sticky`, else null.
-
-    `why` says what kept out a unit that is `not_enrolled`. A preview that would store a decision
-    has a `ticket`. The answer holds for as long as /revisions gives the same `revision`.
-    """
+    """The arm for a unit, and why it got that arm."""
 
     experiment: str
     unit: str
+    """The id that was sent, or the one that the service made up."""
     arm: str
+    """The key of the arm to show."""
     payload: Any
+    """The arm's payload, or null."""
     reason: Reason
+    """How the arm was chosen. Only `assigned` stores a decision in the experiment."""
     probability: float | None = None
+    """The chance with which the arm was drawn. Null except for `assigned` and `sticky`."""
     epoch: int | None = None
+    """The number of the allocation that the arm was drawn from. Null except for `assigned` and
+    `sticky`.
+    """
     why: Why | None = None
+    """What kept out a unit that is `not_enrolled`."""
     ticket: str | None = None
+    """Given by a preview that would store a decision. Send it back within 30 minutes to store that
+    decision.
+    """
     revision: str | None = None
+    """The choice holds for as long as /revisions gives this revision. Null except for `assigned`
+    and `sticky`.
+    """
 
 
 class _Question(Struct):
@@ -66,7 +77,7 @@ def choose(call: Call, request: ChooseRequest) -> Choice:
 
 
 def choose_many(call: Call, requests: Sequence[ChooseRequest]) -> list[Choice | Refusal]:
-    """An answer for each request, in order. New decisions are committed before it returns."""
+    """Answer each request, in order, once the new decisions are committed."""
     service, outage = call.service, None
     try:
         view = service.catalog.covering(request.experiment for request in requests)
@@ -104,7 +115,7 @@ def _question(call: Call, view: View, request: ChooseRequest, now: Millis) -> _Q
         try:
             ticket = tickets.read(view.ticket_secret, experiment, unit, request.ticket, now=now)
         except Refusal:
-            # The worker that issued it may have heard of a restart before this one.
+            # The worker that issued the ticket may have heard of a restart before this worker.
             latest = _refreshed(call.service)
             if latest.revision <= view.revision:
                 raise
@@ -131,7 +142,7 @@ def _with_database(service: Service, questions: list[_Question]) -> Sequence[Cho
 
 
 def _degraded(service: Service, question: _Question) -> Choice:
-    """By the same steps, as for a unit with no decisions. A ticket's arm is the one it showed."""
+    """Answer without the database, as for a new unit. A ticket gives the arm that it showed."""
     view, now, case = service.catalog.view, service.clock.now(), question.case
     arms = len(case.experiment.allocation.arms)
     if any(one.arm >= arms for one in case.visitor.previewed or ()):
@@ -173,7 +184,7 @@ def _choice(
 def _decide(service: Service, connection: Connection, asked: list[_Question]) -> list[Choice]:
     """The writer's work for one group. Returning units cost two reads and no lock."""
     view = service.catalog.view
-    # Copies, since a request that has timed out answers from its own while we go on.
+    # Work on copies: a request that times out answers from its own case while the writer goes on.
     questions = [_Question(one.request, copy(one.case)) for one in asked]
     for question in questions:
         question.case.catch_up(view)
@@ -181,9 +192,9 @@ def _decide(service: Service, connection: Connection, asked: list[_Question]) ->
     open_questions, weighing = list(range(len(questions))), partial(weigh, connection)
     while open_questions:
         cases = [questions[n].case for n in open_questions]
-        # Once some are stored, the group can no longer be begun anew.
+        # Weigh only in the first round: once a decision is stored, the group cannot restart.
         look_up(connection, view, cases, None if placements else weighing)
-        # After the look-up, so that it knows every arm that another worker has served.
+        # Sync after the look-up, so that the view has every arm that another worker has served.
         before, view, now = view, service.catalog.sync(connection), service.clock.now()
         if view is not before and sum(case.catch_up(view) for case in cases):
             continue
@@ -193,7 +204,7 @@ def _decide(service: Service, connection: Connection, asked: list[_Question]) ->
             placements[n] = placement = case.place(now)
             if not questions[n].request.preview and (made := _decisions(case, placement, now)):
                 new[n] = made
-        # Whoever lost a race, to another request or to an alias, is looked up again.
+        # A unit that lost a race, to another request or to an alias, is looked up again.
         open_questions = _enrol(connection, new, now=now) if new else []
     past = {
         (question.case.experiment.id, epoch)
@@ -219,7 +230,7 @@ def _decisions(
 def _enrol(
     connection: Connection, new: dict[int, list[tuple[Experiment, NewDecision]]], *, now: Millis
 ) -> list[int]:
-    """Store the first decision for each unit, and give the questions whose last was not stored."""
+    """Store each unit's first new decision, and give the questions that lost a race."""
     added: counts.Deltas = defaultdict(counts.Delta)
     first = {one[:2]: one for made in reversed(new.values()) for _, one in made}
     lost, opened = [], []

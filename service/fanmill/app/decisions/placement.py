@@ -1,4 +1,4 @@
-"""Reading all that decides where some units belong, and placing them. Nothing is stored."""
+"""Looking up units' earlier decisions, and placing the units in arms. Nothing is stored."""
 
 from collections.abc import Callable, Sequence
 
@@ -29,7 +29,7 @@ class Case(Struct):
         return cls(experiment, view.holdout_of(experiment), visitor, unknown, unknown)
 
     def catch_up(self, view: View) -> bool:
-        """True where it must be looked up anew, as after a restart."""
+        """Switch to the view's experiment and holdout. True if a new run needs a new look-up."""
         before = self.experiment.id, self.holdout and self.holdout.id
         if isinstance(latest := view.entries.get(self.experiment.key), Experiment):
             self.experiment = latest
@@ -41,7 +41,7 @@ class Case(Struct):
         return place(self.experiment, self.unit, now=now, visitor=self.visitor, holdout=holdout)
 
     def enrolments(self, placement: Placement) -> list[tuple[Experiment, Unit, Placement]]:
-        """The new decisions that it calls for: in the holdout first."""
+        """The new decisions that the placement calls for, with the holdout's first."""
         own = [(self.experiment, self.unit, placement)] if placement.enrols else []
         if self.holdout and (held := placement.in_holdout) and held.enrols:
             return [(self.holdout, self.in_holdout, held), *own]
@@ -54,7 +54,7 @@ def look_up(
     cases: Sequence[Case],
     weigh: Callable[[list[int]], None] | None = None,
 ) -> None:
-    """Fill in their units, with one statement. `weigh` is as for `decisions.find`."""
+    """Fill in the cases' units, with one statement. `weigh` is as for `decisions.find`."""
     wanted = [(case.experiment.id, case.visitor.id) for case in cases]
     wanted += [(case.holdout.id, case.visitor.id) for case in cases if case.holdout]
     units = decisions.find(connection, wanted, weigh)
@@ -73,7 +73,10 @@ def look_up(
 def _check_layers(
     connection: Connection, view: View, joined: Sequence[tuple[Experiment, Unit]]
 ) -> None:
-    """Joining ids may give a unit another hash, in a part of the layer where it has never been."""
+    """Mark the aliased units that already have a decision elsewhere in the layer.
+
+    Joining ids may change a unit's hash, and so move the unit to another part of the layer.
+    """
     rivals = [
         (unit, other)
         for experiment, unit in joined

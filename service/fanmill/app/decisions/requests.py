@@ -26,14 +26,24 @@ def _check_length(field: str, value: object) -> None:
 
 
 class ChooseRequest(Input, frozen=True, kw_only=True):
-    """Without a `unit`, the service makes one up. A `ticket` stores what its preview showed."""
+    """A request for a unit's arm."""
 
     experiment: Key
+    """The experiment's key."""
     unit: Unit | None = None
+    """The id of the user, session or other unit. Leave it out to have one made up."""
     force: ArmKey | None = None
+    """An arm to give regardless, with no decision stored. A browser key cannot send it."""
     preview: bool = False
+    """Give the arm that the unit would get and store nothing, as for a bot."""
     attributes: Attributes | None = None
+    """Up to 50 strings (of 256 characters), numbers or booleans, for audiences, segments and
+    covariates. They are stored with the decision, and later calls do not change them.
+    """
     ticket: str | None = None
+    """A preview's ticket, to store the decision that the preview showed. It cannot go with
+    `preview` or `force`.
+    """
 
     def __post_init__(self) -> None:
         if self.ticket is not None and (self.preview or self.force is not None):
@@ -45,19 +55,28 @@ class ChooseRequest(Input, frozen=True, kw_only=True):
 
 
 class RewardRequest(Input, frozen=True, kw_only=True):
-    """For one `experiment`, or by `event` for every experiment and metric that listens to it.
-
-    `at` is when it happened. With `sent_at`, the time of sending by the same clock, that clock's
-    error is taken out.
-    """
+    """What a unit did. Give either `experiment` or `event`."""
 
     unit: Unit
+    """The id that /choose got, or an alias of it."""
     experiment: Key | None = None
+    """The key of the one experiment whose reward this is."""
     event: Key | None = None
+    """The event's name. It reaches every metric that listens to it, in each running or paused
+    experiment that has a decision for the unit.
+    """
     value: Number | bool | None = None
+    """By `experiment`, a binary reward takes 0, 1, true or false, and is 1 without a value. By
+    `event`, it reads a missing or positive value as 1. Other types need a number.
+    """
     idempotency_key: Identifier | int | None = None
+    """Makes a repeat of this reward count once. Send one if you retry under `sum` or `last`."""
     at: Moment | None = None
+    """When it happened, as RFC 3339 with an offset or as Unix seconds. The time of arrival unless
+    set, and at most 5 minutes ahead.
+    """
     sent_at: Moment | None = None
+    """The sender's clock as it sends, by which the service corrects `at`. It needs `at`."""
 
     def __post_init__(self) -> None:
         if (self.experiment is None) == (self.event is None):
@@ -69,10 +88,12 @@ class RewardRequest(Input, frozen=True, kw_only=True):
 
 
 class AliasRequest(Input, frozen=True, kw_only=True):
-    """`unit` is the id that the visitor had so far, and `alias` the one that they gain."""
+    """Two ids that are one unit."""
 
     unit: Unit
+    """The id that the visitor had so far."""
     alias: Unit
+    """The id that the visitor gains, as on logging in."""
 
     def __post_init__(self) -> None:
         _check_length("unit", self.unit)

@@ -10,19 +10,23 @@ from fanmill.engine.experiment import Experiment
 
 
 class RevisionsQuery(Input, frozen=True):
-    """`experiments` is their keys, between commas. Without it, all that have not ended."""
+    """Which experiments' revisions to give."""
 
     experiments: Annotated[str, Meta(max_length=4000)] | None = None
+    """Their keys, separated by commas. Without it, all experiments that have not ended."""
 
 
 class Revisions(Struct, frozen=True):
-    """By key. An experiment that has ended, or is unknown, is left out."""
+    """The experiments' present revisions."""
 
     revisions: dict[str, str]
+    """By experiment key, without ended or unknown experiments. A revision changes when an arm goes
+    out, and with the state, the run or the overrides, but not with the probabilities.
+    """
 
 
 def revisions(call: Call, query: RevisionsQuery) -> Revisions:
-    """From the worker's memory, so it costs the database nothing."""
+    """Answer from the worker's memory, so that polling costs the database nothing."""
     view = call.service.catalog.view
     keys = view.entries if query.experiments is None else query.experiments.split(",")
     found = (view.entries.get(key) for key in keys if call.sees(key))

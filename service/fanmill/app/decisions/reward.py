@@ -49,7 +49,7 @@ def _take(call: Call, arrived: list[Reward]) -> Sequence[Receipt | Refusal]:
         try:
             receipts = [*stored, *_queue(call, rest)]
         except Unavailable:
-            # An error for the whole would have the sender repeat what is stored.
+            # Failing the whole batch would make the sender repeat the rewards that are stored.
             receipts = [*stored, *[partly] * len(rest)]
     except Unavailable:
         if service.spool is None:
@@ -116,7 +116,7 @@ def _arrival(call: Call, request: RewardRequest, now: Millis) -> Reward | Refusa
 
 
 def _check_browser(call: Call, caller: Caller, request: RewardRequest, *, age: Millis) -> None:
-    """Anyone can read a page's key, so it must not be able to report what a server does."""
+    """Keep a browser key, which anyone can read, from reporting what only a server should."""
     if age > BROWSER_BACKDATING_MILLIS:
         raise Forbidden("A browser key cannot send a reward that happened over an hour ago.")
     key = request.experiment or request.event or ""
@@ -143,7 +143,7 @@ def count(receipts: Sequence[Receipt | Refusal]) -> None:
 
 
 def _queue(call: Call, arrived: list[Reward]) -> list[Receipt | Refusal]:
-    """What is plainly wrong is refused now, while its sender can still hear of it."""
+    """Queue rewards in Redis. Refuse plainly wrong ones now, while their sender can be told."""
     service, view = call.service, call.service.catalog.view
     receipts: list[Receipt | Refusal] = []
     queued = []

@@ -35,7 +35,7 @@ from fanmill.storage.sql.writer import weigh
 from fanmill.storage.traffic import counts, decisions, event_log, rewards, units
 from fanmill.storage.traffic.event_log import BY_EVENT, Logged
 
-# So many of a group's rewards that found no decision are checked for a misspelt unit.
+# At most this many of a group's unmatched rewards are checked for a misspelt unit.
 MISSES_CHECKED = 10
 # How far apart two nodes' readings of the database's clock may be.
 CLOCK_SLACK_MILLIS = 1000
@@ -44,16 +44,25 @@ LOCKED_DECISIONS = 3
 
 
 class RewardResult(Struct, omit_defaults=True, gc=False):
-    """`metric` is there only for a further metric. A queued event has no `experiment` yet."""
+    """What became of a reward on one metric of one experiment."""
 
     experiment: str | None
+    """The experiment's key. Null for an event that is `queued`."""
     arm: str | None
+    """The arm of the unit's decision. Null for `queued` and `not_enrolled`."""
     status: RewardStatus
+    """Only `recorded` is counted. A `queued` reward waits in Redis, and is judged later."""
     metric: str | None = None
+    """The key of a further metric. Left out for the experiment's reward."""
 
 
 class Receipt(Struct):
+    """The answer to one reward."""
+
     results: list[RewardResult]
+    """One result for a reward by `experiment`. By `event`, one for each metric that listens and has
+    a decision for the unit, so there may be none.
+    """
 
 
 class _Arrival(Struct):
@@ -61,7 +70,8 @@ class _Arrival(Struct):
 
     reward: Reward
     results: list[RewardResult]
-    # Never before a decision that it found, so that the log tells which ones it could find.
+    # The arrival time to log. It is never before a decision that the reward found, so that a
+    # re-analysis finds the same decisions.
     at: Millis
     event: str | None = None
     experiment_id: int = BY_EVENT
@@ -90,7 +100,7 @@ class _Claim(Struct):
 def record(
     service: Service, connection: Connection, arrived: list[Reward]
 ) -> list[Receipt | Refusal]:
-    """The writer's work for one group."""
+    """Match, judge, store and log one group of rewards. The writer calls this."""
     receipts: list[Receipt | Refusal] = []
     claims: list[_Claim] = []
     view = service.catalog.sync(connection)
@@ -129,7 +139,11 @@ def _weigh(
 
 
 def _claims(call: Call, view: View, arrival: _Arrival) -> list[_Claim]:
-    """An event that names an experiment too is a copy that `pass_on` made for it alone."""
+    """The metrics that a reward is for.
+
+    A reward with both an event and an experiment is a copy that `pass_on` made for that experiment
+    alone.
+    """
     one = arrival.reward
     if one.event is not None:
         listeners = view.listeners.get(one.event, [])
@@ -159,7 +173,8 @@ def _match(
     matched: list[tuple[_Claim, list[Decision]]] = []
     missed: list[_Claim] = []
     for claim, unit in claims:
-        # A decision made after the reward arrived is not its decision, nor one for an arm so new.
+        # Ignore decisions made after a queued reward arrived, and those in arms newer than our
+        # view.
         arms = len(claim.experiment.allocation.arms)
         latest = claim.reward.arrived_at + CLOCK_SLACK_MILLIS if claim.reward.queued else None
         made = [d for d in unit.decisions if d.arm < arms and (latest is None or d.at <= latest)]
@@ -174,7 +189,7 @@ def _match(
 
 
 def _miss(view: View, claim: _Claim, unit: Unit, changes: counts.Deltas) -> None:
-    """Count a reward with no decision where one was to be expected: ids may be mixed up."""
+    """Count a reward as unmatched if its unit should have a decision: ids may be mixed up."""
     experiment, one = claim.experiment, claim.reward
     if one.experiment is not None:
         claim.arrival.results.append(RewardResult(experiment.key, None, "not_enrolled"))
@@ -189,7 +204,7 @@ def _miss(view: View, claim: _Claim, unit: Unit, changes: counts.Deltas) -> None
 
 
 def _count_misspelt(connection: Connection, missed: list[_Claim], changes: counts.Deltas) -> None:
-    """Look for their units in another case and without spaces, as two systems may write one id."""
+    """Count the missed units that have a decision in another letter case, or without spaces."""
     wanted = [
         (claim.experiment.id, spelling)
         for claim in missed
@@ -224,10 +239,11 @@ def _apply(
         status: RewardStatus = "ignored"
         token = one.token, one.keyed
         if decision.id in erased:
-            # The unit was erased a moment ago. The log would name it, and so may a key.
+            # The unit was just erased. Do not log its id, or keep an idempotency key that may name
+            # it.
             claim.arrival.event, token = None, (new_token(), False)
         if (outcome := outcomes.get(slot)) is None:
-            # Retention has just dropped it.
+            # Retention has just dropped the decision.
             status = "closed"
         elif claim.value is not None:
             stored = seen[number, one.token]

@@ -1,4 +1,4 @@
-"""Writing queued rewards to the database. One that cannot be written is set aside, never dropped.
+"""Writing queued rewards to the database. A reward that fails is set aside, never dropped.
 
 Writing a reward twice is harmless, so any number of analysers may drain at once.
 """
@@ -31,9 +31,9 @@ from fanmill.storage.state import schedule
 log = logging.getLogger(__name__)
 
 DRAIN_ITEMS = 500
-# Rewards times their listeners, in one transaction.
+# The most work in one transaction, counted as rewards times their listeners.
 DRAIN_CLAIMS = 2000
-# A write that takes longer has failed.
+# A write that takes longer than this counts as failed.
 WRITE_SECONDS = 2.0
 # How long a pass goes on trying rewards one by one, before folding gets its turn.
 ALONE_SECONDS = 1.0
@@ -41,12 +41,12 @@ RETRY_MILLIS = 10_000
 # How long an experiment's windows wait for a reward that is set aside. Waiting for ever would
 # let one reward switch off its guardrails.
 HOLD_MILLIS = 300_000
-# A silence no longer than this may be a hiccup, or a restart that is still loading its log.
+# If Redis is silent for less than this, it may be a hiccup, or a restart still loading its log.
 BRIEF_SECONDS = 5.0
 
 
 class Waiting(Struct, frozen=True):
-    """When the oldest rewards arrived that are not yet stored, and that windows must wait for."""
+    """The arrival times of the oldest unstored rewards, which windows must wait for."""
 
     queued: Millis | None = None
     # By experiment id.
@@ -62,7 +62,8 @@ class _Progress(Struct):
     read_through: str | None = None
     stored: dict[str, set[str]] = {}
     failed: dict[str, Entry] = {}
-    # The round of retries: when the next begins, how far this one is, and whom it has concerned.
+    # The round of retries: when the next round begins, how far this one has come, and the
+    # experiments whose rewards failed in it.
     retry_at: Millis = 0
     retried_through: str | None = None
     concerned: set[int] = set()
@@ -81,14 +82,14 @@ def drain(service: Service) -> Waiting:
     if service.spool is None or service.redis is None:
         return Waiting()
     progress = _progress.setdefault(service, _Progress())
-    # Or we might go on reading from a primary that has been demoted.
+    # A write makes the client reconnect if its Redis is a primary that has been demoted.
     service.redis.takes_writes()
     try:
         waiting = _Pass(service, service.spool, progress).run()
     except RedisDown as down:
         progress.silent_since = progress.silent_since or time.monotonic()
         if time.monotonic() - progress.silent_since < BRIEF_SECONDS:
-            # Settling now would make every reward that it holds late, over a hiccup.
+            # Settling now would make every reward that Redis holds late, over a hiccup.
             raise Unavailable("Redis is not answering.") from down
         return Waiting()
     progress.silent_since = None
@@ -130,7 +131,7 @@ class _Pass:
             log.warning("Set aside %d queued reward(s), to be tried again: %s", number, reason)
 
     def _retry(self) -> bool:
-        """Try the next page of those set aside. True if that was the last."""
+        """Retry the next page of set-aside rewards. True if that was the last page."""
         progress = self._progress
         page = self._spool.page(SET_ASIDE, after=progress.retried_through, count=DRAIN_ITEMS)
         pending = self._unstored(page)
@@ -147,7 +148,7 @@ class _Pass:
         return True
 
     def _write(self, entries: Sequence[Entry]) -> list[tuple[Entry, Exception | None]]:
-        """As many of the first entries as one pass has time for, each with its error if any."""
+        """Write as many entries as one pass has time for, and give each with its error, if any."""
         entries = _within_claims(self._service.catalog.view, entries)
         errors: dict[str, Exception | None] = {}
         readable: dict[str, Reward] = {}
@@ -175,7 +176,10 @@ class _Pass:
         return tried
 
     def _attempt(self, rewards: list[Reward]) -> list[Refusal | None] | Exception:
-        """Each reward's refusal, or what failed them all. Raises Unavailable in an outage."""
+        """Write the rewards. Give each one's refusal, or the error that failed them all.
+
+        Raises Unavailable in an outage.
+        """
         service = self._service
 
         def work(connection: Connection) -> list[Receipt | Refusal] | Exception:
@@ -197,7 +201,7 @@ class _Pass:
         return [one if isinstance(one, Refusal) else None for one in receipts]
 
     def _tell_redis(self) -> None:
-        """A Redis that refuses writes hears later, and folding goes on meanwhile."""
+        """Remove stored entries and set failed ones aside. If Redis refuses, try next pass."""
         progress = self._progress
         with suppress(RedisDown):
             for stream, ids in progress.stored.items():
@@ -225,7 +229,7 @@ class _Pass:
         return holds
 
     def _warn(self, recent: set[int], *, round_ended: bool) -> None:
-        """Only a whole round of retries shows that an experiment has none set aside any more."""
+        """Flag the experiments that have rewards set aside. Only a whole round clears a flag."""
         progress, database = self._progress, self._service.database
         concerned = recent | progress.concerned
         if round_ended:
@@ -255,5 +259,5 @@ def _within_claims(view: View, entries: Sequence[Entry]) -> Sequence[Entry]:
 
 
 def _described(error: Exception) -> str:
-    """The first line alone: the next ones of a database's error may quote the row."""
+    """The error's first line, since the later lines of a database's error may quote the row."""
     return cause(error, first_line=True) or type(error).__name__

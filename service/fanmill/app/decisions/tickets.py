@@ -20,7 +20,7 @@ from fanmill.engine.experiment import Experiment
 from fanmill.engine.participation import Previewed
 
 GOOD_MILLIS = 1_800_000
-# The expiry is rounded up to this.
+# The expiry is rounded up to a multiple of this, so that repeated previews give the same ticket.
 STEP_MILLIS = 300_000
 
 _cipher: Callable[[bytes], AESSIV] = lru_cache(maxsize=4)(AESSIV)
@@ -28,7 +28,7 @@ _cipher: Callable[[bytes], AESSIV] = lru_cache(maxsize=4)(AESSIV)
 
 class Ticket(Struct, frozen=True, array_like=True):
     expires_at: Millis
-    # In the experiment, in its holdout, or in both.
+    # The decisions to store: in the experiment, in its holdout, or in both.
     decisions: tuple[Previewed, ...]
     attributes: dict[str, Any]
 

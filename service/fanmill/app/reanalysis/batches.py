@@ -56,7 +56,7 @@ class LiveBatches:
             self._done, self._folded = self._done + 1, self._folded + batch.decisions
 
     def _inferred(self) -> list[int]:
-        """The first release did not record which arms were in, but its eliminations nearly do."""
+        """Infer the active arms of a batch stored by 0.1.0, from eliminations and batches."""
         active = []
         for position, arm in enumerate(self._allocation.arms):
             if (why := arm.elimination) and why.metric == self._key:

@@ -35,7 +35,7 @@ from fanmill.storage.traffic.pending import PendingTotals
 from fanmill.storage.traffic.records import StoredDecision
 
 FIRST_PAGE, LARGEST_PAGE = 250, 4000
-# Pages shrink where their units have more than this in the log.
+# Pages shrink if their units have more events than this in the log.
 PAGE_EVENTS = 10_000
 PAGE_BATCHES = 500
 _NO_REWARD = Outcome()
@@ -53,7 +53,7 @@ class _Page(Struct, frozen=True):
 
 
 class Recomputation:
-    """It covers the decisions and batches that there were when it was made."""
+    """One re-analysis, of the decisions and batches that existed when it began."""
 
     def __init__(self, service: Service, experiment_id: int, question: Question) -> None:
         self._database, self._now = service.database, service.clock.now()
@@ -178,7 +178,7 @@ class Recomputation:
             source.excluded += int((~kept).sum())
             if isinstance(batching, LiveBatches):
                 settled = batching.is_folded(numbers)
-                # Excluded ones too, by which it tells that a batch is complete.
+                # Pass the excluded rows too: a batch is complete only once all its rows are in.
                 batches = batching.add(rows[settled], numbers[settled])
             else:
                 settled = batching.is_before_cutoff(rows)

@@ -50,7 +50,7 @@ class LoggedRewards:
         return sum(map(len, self._rows.values()))
 
     def outcomes(self, metric: Metric) -> tuple[dict[int, Outcome], set[int]]:
-        """By decision id, and the ids of those that had a late reward."""
+        """The outcomes by decision id, and the ids of the decisions that had a late reward."""
         outcomes: defaultdict[int, Outcome] = defaultdict(Outcome)
         seen: set[tuple[int, str]] = set()
         late = set()
@@ -85,7 +85,7 @@ class LoggedRewards:
         return self._rows[event]
 
     def _found_by(self, row: Logged) -> list[Decision]:
-        """The decisions that its unit had when it arrived, under the ids that were joined then."""
+        """The decisions that the reward's unit had on its arrival, under the ids joined by then."""
         made = self._joined.get(self._joins.root(row.unit))
         if made is None:
             own = self._own[row.unit]
@@ -94,7 +94,7 @@ class LoggedRewards:
         return [d for d in made if d.at <= at and self._joins.were_one(d.unit, row.unit, at)]
 
     def _takes_addressed(self, metric: Metric) -> bool:
-        """A reward that was sent to the experiment did not count for its further metrics."""
+        """Whether rewards sent by experiment count. They never did for its further metrics."""
         keys = (own.key for own in self._experiment.definition.metrics)
         return not (isinstance(metric, ExtraMetric) and metric.key in keys)
 

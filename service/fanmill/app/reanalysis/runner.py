@@ -1,4 +1,4 @@
-"""Working through the re-analyses that wait. One whose analyser dies is begun again by another."""
+"""Running the queued re-analyses. If an analyser dies, another restarts its re-analysis."""
 
 import logging
 import time
@@ -17,19 +17,19 @@ log = logging.getLogger(__name__)
 
 LEASE_MILLIS = 20_000
 PROGRESS_SECONDS = 0.5
-# Or one that kills its analyser would go on doing so.
+# Without a limit, a re-analysis that crashes its analyser would do so for ever.
 MAX_ATTEMPTS = 10
 
 
 def reanalyse(service: Service) -> None:
-    """Do all that are due, throttled. Any number of nodes may do so at once."""
+    """Run every re-analysis that is due, throttled. Any number of nodes may do so at once."""
     while leased := _claim(service):
         try:
             _run(service, leased)
         except Conflict as refusal:
             _fail(service, leased, refusal.detail)
         except (Unavailable, Overloaded):
-            # It is due again when the lease ends.
+            # The re-analysis falls due again when its lease ends.
             raise
         except Exception:
             log.exception("Re-analysis %d failed.", leased.id)

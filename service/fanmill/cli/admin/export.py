@@ -1,4 +1,4 @@
-"""`fanmill export`."""
+"""`fanmill export`: download an experiment's decisions, rewards or events."""
 
 import sys
 import tempfile
@@ -49,7 +49,7 @@ def command(experiment: str, rows: str, form: str | None, output: Path, url: str
 
 @contextmanager
 def _opened(output: Path) -> Iterator[BinaryIO]:
-    """A file takes its name only once it is whole, so half an export cannot pass for one."""
+    """Open the output. A file gets its name only when whole, so half an export cannot pass."""
     piped = str(output) == "-"
     try:
         if piped:

@@ -1,4 +1,4 @@
-"""`fanmill keys`."""
+"""`fanmill keys`: create, list and revoke named API keys."""
 
 from datetime import datetime
 from typing import get_args

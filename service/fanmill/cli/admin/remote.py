@@ -40,6 +40,7 @@ url_option = click.option(
 
 
 class Problem(msgspec.Struct, frozen=True):
+    status: int
     code: str
     detail: str
 
@@ -59,7 +60,7 @@ class Refused(Refusal):
 
 
 class Unreachable(Refusal):
-    """No answer came, or none that Fanmill would give."""
+    """No answer came, or the answer was not Fanmill's."""
 
     status = 503
     code = "unreachable"
@@ -80,7 +81,7 @@ class Remote:
 
     def __init__(self, url: str, *, role: str = "admin") -> None:
         address = _address(url)
-        # Shown in messages, so without any password.
+        # The address is shown in messages, so its password is removed.
         self.url = str(address.copy_with(userinfo=b"")).rstrip("/")
         key, self._key_source = _key(role)
         self._version_checked = False

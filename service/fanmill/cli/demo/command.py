@@ -1,4 +1,4 @@
-"""`fanmill demo`."""
+"""`fanmill demo`: a throwaway service with simulated visitors."""
 
 import os
 import secrets
@@ -60,7 +60,7 @@ def _free_port(wanted: int | None) -> int:
 @contextmanager
 def _serving(port: int, environ: dict[str, str]) -> Iterator[httpx.Client]:
     program = [sys.executable, "-P", "-m", "fanmill.cli", "serve", "--workers=1", f"--port={port}"]
-    # In a session of its own, so that Ctrl-C reaches it once, through us.
+    # The server gets its own session, so that Ctrl-C reaches it only once, through this process.
     server = subprocess.Popen(program, env=environ, start_new_session=True)
     headers = {"X-API-Key": environ["FANMILL_ADMIN_KEY"]}
     try:
@@ -88,7 +88,7 @@ def _welcome(url: str, environ: dict[str, str]) -> None:
         token = sessions.make_link(service, environ["FANMILL_ADMIN_KEY"])
     query = urlencode({"token": token, "next": f"/experiments/{STORIES[0].key}"}, safe="/")
     say(f"{len(STORIES)} experiments are running on simulated visitors.", style="bold")
-    # Echoed as it is, since a link that is wrapped cannot be clicked.
+    # Print the link unwrapped, since a wrapped link cannot be clicked.
     click.echo(f"\nOpen this link, which signs you in:\n\n  {url}/sign-in/link?{query}\n")
     click.echo(f"To try the API: export FANMILL_URL={url} \\")
     click.echo("  " + " ".join(f"{name}={environ[name]}" for name in KEY_VARIABLES))

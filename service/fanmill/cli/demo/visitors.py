@@ -20,7 +20,7 @@ HEAD_START = 250
 WINDOW_SECONDS = 2
 DEVICES = {"phone": 0.55, "desktop": 0.35, "tablet": 0.1}
 ERROR_RATE = 0.02
-# Of an arm that someone adds to a demo experiment.
+# The conversion rate of an arm that someone adds to a demo experiment.
 USUAL_RATE = 0.1
 # What a visitor spent last month is lognormal, and an order is that times a smaller lognormal.
 USUAL_SPEND, HABIT_SKEW, ORDER_SKEW = 40, 0.8, 0.2
@@ -108,7 +108,7 @@ STORIES = (
 
 
 def arrivals(seconds: float) -> int:
-    """How many visitors have come by then."""
+    """How many visitors have come after so many seconds."""
     rush = min(seconds, RUSH_SECONDS)
     return int(FIRST_RATE * rush + RATE_GROWTH * rush**2 / 2 + LAST_RATE * (seconds - rush))
 
@@ -133,7 +133,7 @@ class Visitors:
             self._http.post("/admin/experiments", json=story.spec()).raise_for_status()
 
     def arrive(self, *, until: int) -> None:
-        """After a stall, the backlog comes a batch at a time."""
+        """Send the visitors who are due, but at most one batch, even after a stall."""
         numbers = range(self._count, min(until, self._count + MAX_BATCH_ITEMS))
         self._count += len(numbers)
         devices = self._luck("devices").choices([*DEVICES], [*DEVICES.values()], k=len(numbers))

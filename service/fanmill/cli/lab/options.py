@@ -35,7 +35,7 @@ def _flag(field: str) -> str:
 
 
 def _plot_path(context: click.Context, option: click.Parameter, path: Path | None) -> Path | None:
-    """Checked before the work starts, so that none of it is lost."""
+    """Check the plot's path before the work starts, so that a wrong path loses no work."""
     if path is None:
         return None
     if path.suffix.lower() not in PLOT_FORMATS:

@@ -44,7 +44,7 @@ def suggested_key(*words: str) -> str:
 
 
 def arm_keys(names: Sequence[str]) -> list[str]:
-    """The names themselves, as far as an arm's key allows: headlines are long, pages have a /."""
+    """Turn arms' names into valid keys, shortening long headlines and replacing a page's /."""
     keys: list[str] = []
     for number, name in enumerate(names, 1):
         key = name.replace("/", "∕")
@@ -104,7 +104,7 @@ def feed(
         rows = _rows_left(report, decks)
         if not rows and not ahead:
             return report
-        # No more than the shortest deck holds, so that every decision finds a row.
+        # Send no more users than the shortest deck holds, so that every decision finds a row.
         size = min(REQUEST_SIZE, MOST_AHEAD - ahead, rows)
         sent = _serve(remote, key, [next(units) for _ in range(size)], decks) if size > 0 else 0
         decisions += sent
@@ -145,6 +145,6 @@ def _serve(remote: Remote, key: str, units: Sequence[str], decks: Mapping[str, D
 def _batch(remote: Remote, path: str, requests: Sequence[object]) -> list[_Result]:
     results = remote.send("POST", path, _Results, body={"requests": requests}).results
     for result in results:
-        if result.error:
-            raise Refused(result.error.detail, status=Invalid.status, code=result.error.code)
+        if error := result.error:
+            raise Refused(error.detail, status=error.status, code=error.code)
     return results

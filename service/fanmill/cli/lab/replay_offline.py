@@ -64,7 +64,7 @@ def compare(
     jobs: int | None,
     warnings: list[Caution],
 ) -> Replays:
-    """With no `policies`, each one that could do better than the test's own even split."""
+    """Replay the test under `policies`, by default all that could beat its own even split."""
     users, metric = sum(arm.rows for arm in log), design.reward
     usual: tuple[AnyPolicy, ...] = (
         DEFAULT_POLICY,
@@ -167,7 +167,7 @@ def _verdicts(policy: Replay) -> list[tuple[str, str, str | None]]:
 
 
 def _gain(policy: Replay, total: float) -> str:
-    # What is left of a gain of 0 after the sums' rounding is no figure.
+    # Show a gain of 0 as 0, and not as the rounding error of its sums.
     mean, error = (
         0.0 if abs(one or 0) < 1e-9 * abs(total) else one or 0.0
         for one in (policy.reward_gained.mean, policy.reward_gained.standard_error)

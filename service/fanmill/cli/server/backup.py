@@ -1,4 +1,4 @@
-"""`fanmill backup`."""
+"""`fanmill backup`: back up a SQLite database. `storage/maintenance/backup.py` does the copy."""
 
 import os
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""`fanmill copy-database`."""
+"""`fanmill copy-database`: move an installation from SQLite to PostgreSQL."""
 
 import os
 import re
@@ -42,5 +42,5 @@ def _postgres_address(text: str) -> URL:
     with suppress(exc.ArgumentError, ValueError):
         if re.match(POSTGRES_URL, text):
             return make_url(text)
-    # It is not echoed, since it may hold a password.
+    # The address is not echoed, since it may hold a password.
     raise Invalid(f"--to must be postgresql://USER:PASSWORD@HOST/DATABASE, {ENCODED}.")

@@ -1,4 +1,4 @@
-"""`fanmill serve`."""
+"""`fanmill serve`: migrate the database, then start the workers and the analyser."""
 
 import os
 import sys
@@ -39,7 +39,7 @@ def command(host: str, port: int, workers: int | None) -> None:
 
 
 def _check_redis_options(url: str) -> None:
-    """The client would find fault with them only in a worker. This opens no socket."""
+    """Refuse wrong options now, which would otherwise fail in a worker. No socket is opened."""
     try:
         open_pool(url).make_connection()
     except (RedisError, TypeError, ValueError) as error:

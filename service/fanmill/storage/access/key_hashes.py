@@ -40,7 +40,7 @@ class StoredKey(Struct, frozen=True):
 
 
 def everyone(connection: Connection) -> list[StoredKey]:
-    """With the revoked ones."""
+    """All named keys, including the revoked ones."""
     return [StoredKey.of(row) for row in connection.execute(select(keys))]
 
 

@@ -1,4 +1,4 @@
-"""A consistent copy of a SQLite database that is in use."""
+"""Backup: a consistent copy of a SQLite database that is in use, for `fanmill backup`."""
 
 import os
 import sqlite3
@@ -10,7 +10,10 @@ from fanmill.domain.errors import Unavailable
 
 
 def back_up(database: Path, target: Path) -> None:
-    """The copy is checked and on disk before it takes the target's name. Only we may read it."""
+    """Copy the database to a file that only its owner can read.
+
+    The copy is checked and flushed to disk before it takes the target's name.
+    """
     with tempfile.TemporaryDirectory(dir=target.parent, prefix=".fanmill-backup-") as folder:
         draft = Path(folder, "draft")
         draft.touch(mode=0o600)
@@ -28,7 +31,7 @@ def _copy(database: Path, draft: Path) -> None:
         closing(sqlite3.connect(f"{database.resolve().as_uri()}?mode=rw", uri=True)) as source,
         closing(sqlite3.connect(draft)) as copy,
     ):
-        # In one step, from one snapshot: in several, it would start again at every write.
+        # Copy in one step, from one snapshot. A copy in several steps restarts at every write.
         source.backup(copy)
         (verdict,) = copy.execute("PRAGMA quick_check(1)").fetchone()
     if verdict != "ok":

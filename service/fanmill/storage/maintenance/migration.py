@@ -44,7 +44,7 @@ def migrate(engine: Engine) -> None:
             with engine.connect() as connection:
                 return _migrate(connection)
         except exc.DBAPIError as error:
-            # SQLite does not wait by itself where two connections both switch on its log.
+            # SQLite does not wait by itself when two connections both switch to WAL mode.
             if not is_busy(error) or time.monotonic() > deadline:
                 raise Unavailable(f"{SETTING}: cannot open the database: {cause(error)}") from error
             time.sleep(0.05)
@@ -67,7 +67,7 @@ def upgrade(connection: Connection, *, name: str = SETTING) -> None:
 
 
 def is_current(connection: Connection, *, name: str = SETTING) -> bool:
-    """False for an empty or older database. A newer one is refused."""
+    """Whether the schema is this release's. A newer release's database is refused."""
     scripts = ScriptDirectory.from_config(_config(connection))
     known = [script.revision for script in scripts.walk_revisions()]
     context = MigrationContext.configure(connection, opts={"version_table": VERSION_TABLE})
@@ -88,7 +88,7 @@ def is_busy(error: exc.DBAPIError) -> bool:
 def _migrate(connection: Connection) -> None:
     current = is_current(connection)
     if not is_postgres(connection):
-        # For a current file too: one restored from a backup comes without its log.
+        # Even if the schema is current: a file restored from a backup is not in WAL mode.
         connection.exec_driver_sql("PRAGMA journal_mode = WAL").all()
     if not current:
         with transaction(connection):
@@ -102,7 +102,7 @@ def _config(connection: Connection) -> Config:
 
 
 def _scripts() -> Path:
-    """Inside the package when installed from a wheel; at the top of a checkout."""
+    """The migrations' folder: inside the package in a wheel, and at the top of a checkout."""
     package = Path(__file__).parents[2]
     installed = package / "migrations"
     return installed if installed.is_dir() else package.parents[1] / "migrations"

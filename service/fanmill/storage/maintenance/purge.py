@@ -34,7 +34,7 @@ def expired(connection: Connection, *, ended_before: Millis) -> list[int]:
 
 
 def begin(connection: Connection, experiment_id: int, *, now: Millis) -> bool:
-    """Mark its raw rows for dropping. False if another node just has."""
+    """Mark the experiment's raw rows for dropping. False if another node just has."""
     marking = experiments.update().filter_by(id=experiment_id, purged_at=None)
     return connection.execute(marking.values(purged_at=now)).rowcount > 0
 
@@ -51,7 +51,7 @@ def unfinished(connection: Connection, *, ended_before: Millis) -> dict[int, boo
 
 
 def drop_raw_rows(database: Database, experiment_id: int) -> Iterator[None]:
-    """Its decisions, outcomes and rewards. Yields after each transaction."""
+    """Drop the experiment's decisions, outcomes and rewards. Yields after each transaction."""
     after = 0
     while through := database.run(partial(_end_of_step, experiment_id, after)):
         if database.write(partial(_drop_decisions, _between(experiment_id, after, through))):
@@ -60,7 +60,7 @@ def drop_raw_rows(database: Database, experiment_id: int) -> Iterator[None]:
 
 
 def drop_the_rest(database: Database, experiment_id: int) -> Iterator[None]:
-    """All else of a deleted experiment. Yields after each transaction."""
+    """Drop a deleted experiment's remaining rows. Yields after each transaction."""
     for table in _GROWING:
         while database.write(partial(_drop_some, table, table.c.experiment_id == experiment_id)):
             yield
@@ -79,10 +79,10 @@ def _between(experiment_id: int, after: int, through: int) -> ColumnElement[bool
 
 
 def _drop_decisions(these: ColumnElement[bool], connection: Connection) -> bool:
-    """False where they have so many rewards that only some of those could go."""
+    """Drop the decisions. False if they have so many rewards that only some could be dropped."""
     ids = select(decisions.c.id).where(these)
     further = outcomes.c.id.in_(ids)
-    # In the writers' order. A reward in flight commits first, or finds its outcome gone.
+    # Lock in the writers' order. A reward in flight commits first, or finds its outcome gone.
     _lock(connection, ids.order_by(decisions.c.id))
     _lock(connection, select(outcomes.c.id).where(further).order_by(*outcomes.c["metric", "id"]))
     if _drop_some(rewards, rewards.c.decision_id.in_(ids), connection) == STEP_ROWS:
@@ -103,7 +103,7 @@ def _drop_some(table: Table, condition: ColumnElement[bool], connection: Connect
 
 
 def _drop_experiment(experiment_id: int, connection: Connection) -> None:
-    # Or a compaction could move its last deltas into counts that have just been dropped.
+    # Without the lock, a compaction could move the last deltas into counts that were just dropped.
     take_lock(connection, Lock.COUNTS)
     for table in _SMALL:
         connection.execute(table.delete().filter_by(experiment_id=experiment_id))

@@ -1,4 +1,4 @@
-"""Copying a whole installation from SQLite to PostgreSQL."""
+"""Copying a whole installation from SQLite to PostgreSQL, for `fanmill copy-database`."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -76,7 +76,7 @@ def copy_all(source: Connection, target: Engine, advance: Callable[[int], None])
 
 
 def _claim(target: Connection) -> None:
-    """Tables that a server has only migrated count as empty."""
+    """Lock the target, and refuse it unless it is empty. Freshly migrated tables are empty."""
     names = ", ".join(_quoted(target, one.name) for one in metadata.sorted_tables)
     target.exec_driver_sql(f"LOCK TABLE {names} IN EXCLUSIVE MODE")
     target.execute(installation.delete())
@@ -106,7 +106,7 @@ def _copy_rows(
 
 
 def _continue_ids(source: Connection, target: Connection, one: Table) -> None:
-    """SQLite also remembers the ids of deleted experiments, which events still refer to."""
+    """Move the sequence past every id used, since events still refer to deleted experiments."""
     if (numbered := one.autoincrement_column) is None:
         return
     remembered = select(_SQLITE_SEQUENCES.c.seq).filter_by(name=one.name)

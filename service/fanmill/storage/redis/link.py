@@ -30,7 +30,7 @@ class RedisDown(Exception):
 
 
 def open_pool(url: str) -> ConnectionPool:
-    """The URL may set the time-outs, but not the form in which answers come."""
+    """A connection pool. The URL may set the time-outs, but not how answers are decoded."""
     defaults: dict[str, Any] = {
         "socket_timeout": TIMEOUT_SECONDS,
         "socket_connect_timeout": TIMEOUT_SECONDS,
@@ -57,7 +57,7 @@ class RedisLink:
         self._resting_until = 0.0
 
     def call(self, work: Callable[[Redis], T]) -> T:
-        """Run `work`, or raise RedisDown. While it is down, one call a second finds out anew."""
+        """Run `work`, or raise RedisDown. While Redis is down, only one call a second tries it."""
         if not self._turns.acquire(timeout=QUEUE_SECONDS):
             raise RedisDown
         try:
@@ -66,7 +66,7 @@ class RedisLink:
             self._turns.release()
 
     def takes_writes(self) -> bool:
-        """A replica or a full Redis still answers reads. This write changes nothing."""
+        """Test with a write that changes nothing, as a replica or a full Redis still reads."""
         with suppress(RedisDown):
             self.call(lambda client: client.set(_NEVER_SET, b"", xx=True))
             return True
@@ -80,7 +80,7 @@ class RedisLink:
         try:
             result = work(self._client)
         except ResponseError as error:
-            # It did answer, and may well take other commands.
+            # Redis did answer, and may well take other commands.
             self._answered()
             now, logged_at = time.monotonic(), self._refusal_logged_at
             if logged_at is None or now - logged_at > LOG_SECONDS:

@@ -1,4 +1,4 @@
-"""Two Redis streams: rewards that wait for the database, and those that it would not take."""
+"""Two Redis streams: rewards that wait for the database, and rewards that it would not take."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -16,12 +16,12 @@ STREAM = "fanmill:rewards"
 SET_ASIDE = "fanmill:rewards:set-aside"
 PAGE_ENTRIES = 500
 
-# A set-aside entry keeps its own fields byte for byte, and gains this one.
+# The field that a set-aside entry gains. The entry keeps its other fields byte for byte.
 _NOTE = b"set-aside"
-# In msgspec 0.20, its errors are no ValueErrors. Bad UTF-8 is one.
+# In msgspec 0.20, DecodeError is not a ValueError. Bad UTF-8 raises a ValueError.
 UNREADABLE = (msgspec.DecodeError, ValueError)
 
-# MAXLEN would make room by dropping the oldest, which were acknowledged.
+# XADD's MAXLEN would make room by dropping the oldest rewards, which were acknowledged.
 _ADD_IF_ROOM = """
 local held = redis.call('XLEN', KEYS[1]) + redis.call('XLEN', KEYS[2])
 if held + #ARGV - 1 > tonumber(ARGV[1]) then return 0 end
@@ -43,11 +43,11 @@ return moved
 
 
 class _Known(Reward, frozen=True, forbid_unknown_fields=True):
-    """A field that only a newer release knows may change what the reward means."""
+    """A reward with no unknown field, since a newer release's field may change its meaning."""
 
 
 class Address(Struct, frozen=True):
-    """Whose a reward is, as far as that can be told of one that cannot be read in full."""
+    """A reward's unit, target and time, which can often be read when the whole cannot."""
 
     unit: str | None = None
     experiment: str | None = None
@@ -56,7 +56,7 @@ class Address(Struct, frozen=True):
 
 
 class Note(Struct, frozen=True, kw_only=True):
-    """When and why a reward was set aside. `refused` where the fault is its sender's."""
+    """When and why a reward was set aside. `refused` means that the sender was at fault."""
 
     since: Millis
     cause: str
@@ -70,7 +70,7 @@ class Entry(Struct, frozen=True):
     note: Note | None = None
 
     def reward(self) -> Reward:
-        """Raises one of `UNREADABLE` where this release cannot read it."""
+        """Decode the reward. Raises one of `UNREADABLE` if this release cannot read it."""
         return msgspec.json.decode(self.data, type=_Known)
 
     def address(self) -> Address:
@@ -80,19 +80,19 @@ class Entry(Struct, frozen=True):
 
 
 class Spool:
-    """Every method may raise RedisDown. Entries stay until removed, so a crash loses none."""
+    """The two streams. Entries outlast a crash until removed. Any method may raise RedisDown."""
 
     def __init__(self, link: RedisLink, limit: int) -> None:
         self._link = link
         self._limit = limit
 
     def add(self, rewards: Sequence[Reward]) -> bool:
-        """Hold all of them, or, where there is no room, none."""
+        """Queue all the rewards or, if there is no room for all, none."""
         queued = [structs.replace(reward, queued=True) for reward in rewards]
         return bool(self._run(_ADD_IF_ROOM, self._limit, *map(msgspec.json.encode, queued)))
 
     def page(self, stream: str, *, after: str | None = None, count: int) -> list[Entry]:
-        """Oldest first."""
+        """The stream's next entries, oldest first."""
         start = "-" if after is None else _next_id(after)
         return _entries(stream, self._link.call(lambda r: r.xrange(stream, start, count=count)))
 
@@ -103,7 +103,10 @@ class Spool:
             after = entries[-1].id
 
     def set_aside_since(self, moment: Millis) -> list[Entry]:
-        """Newest first. The entries' ids go by Redis's clock, so their notes decide."""
+        """The entries set aside since `moment`, newest first.
+
+        Their notes give the time, because their ids go by Redis's clock.
+        """
         found: dict[str, Entry] = {}
         while True:
             end = next(reversed(found), "+")
@@ -115,7 +118,7 @@ class Spool:
                 return list(found.values())
 
     def set_aside(self, noted: Sequence[Entry]) -> int:
-        """Move queued entries, each with its note. Counts those that nobody else had taken."""
+        """Set queued entries aside with their notes, and count those that nobody else had moved."""
         pairs = [part for one in noted for part in (one.id, msgspec.json.encode(one.note))]
         return sum(self._run(_MOVE, _NOTE, *some) for some in _pages(pairs))
 
@@ -131,13 +134,13 @@ class Spool:
 
 
 def _pages(arguments: Sequence[Any]) -> Iterator[Sequence[Any]]:
-    """An even number at a time, so that pairs stay together."""
+    """Split arguments into pages of even length, so that pairs stay together."""
     size = 2 * PAGE_ENTRIES
     return (arguments[start : start + size] for start in range(0, len(arguments), size))
 
 
 def _next_id(entry_id: str) -> str:
-    """Redis has exclusive ranges only from 6.2."""
+    """The id right after this one, since Redis has exclusive ranges only from 6.2."""
     millis, sequence = entry_id.split("-")
     return f"{millis}-{int(sequence) + 1}"
 

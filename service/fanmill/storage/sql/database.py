@@ -53,7 +53,7 @@ def open_engine(url: str | URL, *, synchronous: str = "NORMAL") -> Engine:
         else:
             connection.execute(f"PRAGMA synchronous = {synchronous}")
             connection.execute(f"PRAGMA journal_size_limit = {64 * 2**20}")
-            # Or each group's insert copies the pages that it changes to a temporary file.
+            # Otherwise each group's insert copies the pages that it changes to a temporary file.
             connection.execute("PRAGMA temp_store = MEMORY")
             # Erased units must not linger in free space.
             connection.execute("PRAGMA secure_delete = ON")
@@ -159,9 +159,9 @@ class Database:
             return _in_thread(work, connection) if self.cooperative else work(connection)
 
     def _on_postgres(self, work: Work[T], *, again: bool = True) -> T:
-        """A connection that was closed while idle is no outage, and gets one more try.
+        """Run `work`, and retry once if the connection was closed while idle, which is no outage.
 
-        Not where a write may have been committed, which would then be applied twice.
+        There is no retry if a write may have been committed, since it would be applied twice.
         """
         with self.engine.connect() as connection:
             notes = connection.info
@@ -199,7 +199,7 @@ def _in_thread(work: Work[T], connection: Connection) -> T:
 
 
 def probe(connection: Connection) -> None:
-    """The smallest write."""
+    """Make the smallest possible write, to learn whether the database takes writes."""
     row = tables.installation
     connection.execute(row.update().values(probes=row.c.probes + 1))
 

@@ -66,7 +66,7 @@ def _between(connection: Connection, begin: str) -> Iterator[None]:
 
 
 def transaction(connection: Connection) -> AbstractContextManager[None]:
-    """A context that writes. Outside one, each statement stands alone."""
+    """A write transaction. Outside a transaction, each statement commits by itself."""
     return _between(connection, "BEGIN" if is_postgres(connection) else "BEGIN IMMEDIATE")
 
 
@@ -92,16 +92,16 @@ def without_wiping(connection: Connection) -> Iterator[None]:
 
 @contextmanager
 def time_limit(connection: Connection, seconds: float) -> Iterator[None]:
-    """A context whose statements are cancelled after so long, and which then raises TimeoutError.
+    """Cancel any statement that is running after `seconds`, and raise TimeoutError.
 
-    It is for plain threads. In a gevent worker, `Database` sets the deadlines.
+    This is for plain threads. In a gevent worker, `Database` sets the deadlines.
     """
     driver: Any = connection.connection.driver_connection
     cancel = driver.cancel_safe if is_postgres(connection) else driver.interrupt
     ended, cancelled = threading.Event(), threading.Event()
 
     def watch() -> None:
-        # Again and again, since a cancellation between two statements is lost.
+        # Keep cancelling, since a cancellation that falls between two statements is lost.
         while not ended.wait(seconds / 10 if cancelled.is_set() else seconds):
             cancelled.set()
             with suppress(connection.dialect.loaded_dbapi.Error):
@@ -210,7 +210,7 @@ def matching(table: Table, rows: Subquery) -> ColumnElement[bool]:
 
 
 class _Integers(TypeDecorator[Any]):
-    """Sent as one text: the driver would search each element for characters to quote."""
+    """An array of integers, sent as text to spare the driver a scan of each for quoting."""
 
     impl = postgresql.ARRAY(BigInteger)
     cache_ok = True

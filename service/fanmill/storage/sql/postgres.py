@@ -34,10 +34,10 @@ _HARMLESS_TWICE = ("SELECT", "BEGIN", "DISCARD")
 
 
 def configure(connection: Connection[Any], notes: dict[str, Any]) -> None:
-    """From now on, `notes["wrote"]` is set before any statement that may commit a write.
+    """Apply the settings, and have `notes["wrote"]` set before any statement that may commit.
 
-    Behind a pooler, each transaction may get another of the server's sessions, which other clients
-    get in their turn. So nothing is prepared there, and no setting outlasts its transaction.
+    Behind a pooler, each transaction may get a different server session, which other clients share.
+    So nothing is prepared there, and no setting outlasts its transaction.
     """
     # A pooler greets us with a process id of its own making.
     actual = connection.execute("SELECT pg_backend_pid()").fetchone()

@@ -40,7 +40,8 @@ _UNFOLDED: dict[str, Any] = {
 LEFT_OUT = 0
 # The `arm` under which rewards that found no decision are counted.
 NO_ARM = -1
-# And under which a sample of them is counted again, if another spelling of the unit has one.
+# The `arm` under which a sample of those rewards is counted again, if another spelling of the unit
+# has a decision.
 MISSPELT = -2
 # The `state` of an experiment that is gone for its users, while its rows are being dropped.
 DELETED = "deleted"
@@ -92,11 +93,11 @@ installation = Table(
     _part("id"),
     _required("revision", BigInteger),
     _required("probes", BigInteger),
-    # How far the installation's time is from its source's, once that has jumped.
+    # After a clock jump, how far the installation's time is from its source's. See `clock.py`.
     Column("clock_note", Text),
-    # The event log holds all that has arrived since then. Null while it is switched off.
+    # The time from which the event log is complete. Null while the log is switched off.
     Column("log_since", BigInteger),
-    # The id of its latest row that `event_counts` has counted.
+    # The id of the event log's latest row that `event_counts` has counted.
     Column("log_counted", BigInteger, nullable=False, server_default=text("0")),
     Column("ticket_secret", Text),
 )
@@ -111,15 +112,16 @@ experiments = Table(
     _required("salt", Text),
     _required("created_at", BigInteger),
     Column("ended_at", BigInteger),
-    # When retention began to drop its decisions and rewards.
+    # When retention began to drop the experiment's decisions and rewards.
     Column("purged_at", BigInteger),
     # The `AllocationState`.
     _required("standing", Text),
     _required("definition", Text),
     Column("run", Integer, nullable=False, server_default=text("1")),
-    # When it began or will begin to enrol. Null where that is `created_at`, and for a draft.
+    # When enrolment began or will begin. Null if that is `created_at`, and for a draft.
     Column("started_at", BigInteger),
-    # As in the definition, so that a change can check the others without reading them.
+    # Copied from the definition, so that a change can check other experiments without reading their
+    # documents.
     Column("holdout", Exact),
     Column("layer", Exact),
     Column("layer_part", Text),
@@ -138,7 +140,8 @@ evidence = Table(
     _required("course", LargeBinary),
 )
 
-# When the analyser should next look. `pokes` counts the marks, so a look erases no new one.
+# When the analyser should next look at each experiment. `pokes` counts how often the experiment was
+# marked due, so that finishing a look cannot erase a newer mark.
 schedule = Table(
     "schedule",
     metadata,
@@ -167,8 +170,8 @@ decisions = Table(
     *_outcome_columns(),
     Column("unit", Exact),
     Column("attributes", Text),
-    # Each has a condition that only its own statements imply. On a small table PostgreSQL finds
-    # all three equally good, and would go on scanning the wrong one as the table grows.
+    # Each index has a condition that only its own statements imply. On a small table PostgreSQL
+    # finds all three equally good, and would go on scanning the wrong one as the table grows.
     Index("decisions_by_unit", "experiment_id", "unit", unique=True, postgresql_where=_NAMED),
     Index("decisions_in_order", "experiment_id", "id", postgresql_where=_NUMBERED),
     Index("decisions_unfolded", "experiment_id", "id", **_UNFOLDED),
@@ -195,7 +198,7 @@ outcomes = Table(
     sqlite_with_rowid=False,
 )
 
-# Callbacks that were `recorded`, `late` or `closed`, with their values as sent.
+# Rewards that were `recorded`, `late` or `closed`, with their values as sent.
 rewards = Table(
     "rewards",
     metadata,
@@ -210,8 +213,8 @@ rewards = Table(
     sqlite_with_rowid=False,
 )
 
-# Every reward that was accepted, whether or not it found a decision. One that was sent to an
-# experiment has that one's id, and its reward's event. Any other has the id 0.
+# Every reward that was accepted, whether or not it found a decision. A reward that was sent to an
+# experiment has that experiment's id and event. A reward sent by event has `experiment_id` 0.
 event_log = Table(
     "event_log",
     metadata,
@@ -243,7 +246,7 @@ event_counts = Table(
     _required("last_at", BigInteger),
 )
 
-# One that is running is due again when its analyser's lease ends. `attempts` counts the leases.
+# A running re-analysis falls due again when its analyser's lease ends. `attempts` counts leases.
 reanalyses = Table(
     "reanalyses",
     metadata,
@@ -257,8 +260,8 @@ reanalyses = Table(
     _required("due_at", BigInteger),
     _required("progress", Double),
     Column("result", Text),
-    # Apart from the result, since they name the values of attributes, which an erasure drops.
-    # Null where none was asked for, and empty where they are not yet there or were dropped.
+    # The breakdowns are kept apart from the result, because erasing a unit drops them: they name
+    # attributes' values. Null if none was asked for, and empty if not yet made or dropped.
     Column("segments", Text),
     Index("reanalyses_in_order", "experiment_id", "id"),
     sqlite_autoincrement=True,
@@ -302,7 +305,8 @@ deltas = Table(
     *_pending_columns(),
 )
 
-# The unfolded decisions are `pending` plus `deltas`. A row goes once all of its own are folded.
+# The totals of unfolded decisions are `pending` plus `deltas`. A row is deleted once all its
+# decisions are folded.
 pending = Table(
     "pending",
     metadata,
@@ -320,7 +324,7 @@ batches = Table(
     _part("metric", SmallInteger),
     _part("number"),
     _required("totals", Text),
-    # The arms that were in when it was folded. The first release did not record them.
+    # The arms that were active when the batch was folded. Null in batches that 0.1.0 stored.
     Column("active", Text),
 )
 
@@ -374,7 +378,7 @@ keys = Table(
     _required("hash", Exact),
     _required("created_at", BigInteger),
     Column("revoked_at", BigInteger),
-    # The patterns of the experiments that it is for; null for all.
+    # The patterns of the experiments that the key is limited to; null for all experiments.
     Column("experiments", Text),
     Column("events", Text),
     Index("keys_by_name", "name", unique=True),

@@ -30,12 +30,13 @@ Handler = Callable[[Context, Connection, list[Item]], Sequence[Result]]
 MAX_WAITING_REQUESTS = 256
 MAX_WAITING_ITEMS = 10_000
 MAX_GROUP_ITEMS = 2000
-# Work is counted in plain items. A request may be this much more than it seemed, and not be heavy.
+# Work is counted in plain items. A request becomes heavy once its work exceeds its estimate by more
+# than this.
 SPARE_WORK = 16
 SLICE_WORK = 100
-# A slice that has given up so many turns is finished in one go.
+# A slice that has given up its turn this often is finished in one go.
 MAX_TURNS = 200
-# After a slice, the next waits this many times as long, which leaves SQLite's lock to the others.
+# The rest after a slice, as a multiple of its duration. It leaves SQLite's lock to other workers.
 REST_FACTOR = 1.0
 GATHER_REQUESTS = 32
 GATHER_TURNS = 4
@@ -44,7 +45,7 @@ TOO_MANY = "The service has more requests than it can take. Try again shortly."
 
 
 class PartlyStored(Unavailable):
-    """A heavy request broke off. `results` are those of its first items, which are committed."""
+    """A heavy request failed midway. `results` are those of the items that were committed."""
 
     def __init__(self, results: Sequence[Any]) -> None:
         super().__init__("The database took only the items before this one. Send it again.")
@@ -78,7 +79,10 @@ class _Job:
 
 
 def weigh(connection: Connection, weights: Sequence[int]) -> None:
-    """For a handler, before it writes: each item's work. It may be called anew with fewer items."""
+    """Report each item's work. A handler calls this before it writes anything.
+
+    If a request turns out to be heavy, the handler is aborted and called again without it.
+    """
     heavier, start = {}, 0
     for job in connection.info.get("jobs", ()):
         own, start = weights[start : start + len(job.items)], start + len(job.items)
@@ -89,9 +93,9 @@ def weigh(connection: Connection, weights: Sequence[int]) -> None:
 
 
 def take_turns(connection: Connection) -> None:
-    """For a handler that remembers what it has read, before it writes: let others go first.
+    """Let other requests go ahead of a heavy group, by aborting its handler for a later retry.
 
-    If the group is heavy, the handler is then called anew.
+    Call this only before writing, from a handler that caches what it has read so far.
     """
     jobs = connection.info.get("jobs")
     if jobs and all(job.heavy and job.turns < MAX_TURNS for job in jobs):
@@ -99,7 +103,7 @@ def take_turns(connection: Connection) -> None:
 
 
 class Writer(Generic[Context]):
-    """There is no timer: a group is whatever arrived while the last one was being committed."""
+    """A worker's writer. With no timer, a group is whatever arrived during the last commit."""
 
     def __init__(self, database: Database, context: Context) -> None:
         self._database = database
@@ -116,7 +120,7 @@ class Writer(Generic[Context]):
     def submit(
         self, handler: Handler[Context, Item, Result], items: list[Item]
     ) -> Sequence[Result]:
-        """Wait until `items` are committed. After Unavailable, any of them may be, or may yet."""
+        """Wait until `items` are committed. After Unavailable, any of them may still be stored."""
         if self.is_full() or (
             len(items) > 1 and sum(self._waiting.values()) + len(items) > MAX_WAITING_ITEMS
         ):
@@ -145,7 +149,7 @@ class Writer(Generic[Context]):
             job.turns += 1
             self._take_a_turn(job)
         if isinstance(job.result, _Heavier):
-            # Only before its first slice: a refusal must mean that nothing was stored.
+            # Refuse only before the first slice: a refusal must mean that nothing was stored.
             if not job.heavy and sum(self._waiting_heavy.values()) >= MAX_WAITING_ITEMS:
                 raise Overloaded(TOO_MANY)
             return self._await_each(_sliced(job, job.result.weights[job]))
@@ -176,7 +180,7 @@ class Writer(Generic[Context]):
                 self._rested_at = began + (1 + REST_FACTOR) * (time.monotonic() - began)
 
     def _next_group(self) -> list[_Job] | None:
-        """Empty when it is a slice's turn, and None once closed."""
+        """The next light jobs: none when it is a slice's turn, and None once the writer closes."""
         rest = max(0, self._rested_at - time.monotonic()) if self._slices else None
         jobs: list[_Job] = []
         with suppress(queue.Empty):
@@ -215,14 +219,16 @@ class Writer(Generic[Context]):
                 job.done.release()
 
     def _gather(self) -> None:
-        """Let requests that have reached their sockets join: a commit costs more than several.
+        """Let requests that have reached their sockets join the group, to save commits.
 
-        A turn of the loop waits for nothing. In a crowd it is long, and groups are large anyway.
+        A turn of the event loop never waits for traffic. Under load a turn is long, but then the
+        groups are large anyway.
         """
         before = None
         for turn in range(GATHER_TURNS):
             waiting = len(self._waiting)
-            # We are woken ahead of the requests that the same turn found, so the first shows none.
+            # The writer wakes before the requests that the same turn found, so the first turn shows
+            # no new ones.
             if waiting >= GATHER_REQUESTS or (turn > 1 and waiting == before):
                 return
             before = waiting

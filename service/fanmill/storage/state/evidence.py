@@ -1,4 +1,4 @@
-"""An experiment's evidence and policy state, what they show, and how that grew."""
+"""An experiment's stored evidence and policy state, its findings, and their history."""
 
 from collections.abc import Collection, Sequence
 
@@ -44,7 +44,7 @@ def claim(connection: Connection, experiment_id: int, *, version: int | None = N
 
 
 def outdate(connection: Connection, experiment_ids: Collection[int]) -> None:
-    """Hold up their analysers until the commit, and make one that has begun start again."""
+    """Block the experiments' analysers until the commit, and make any pass under way restart."""
     raising = evidence.update().values(version=evidence.c.version + 1)
     for experiment_id in sorted(experiment_ids):
         connection.execute(raising.filter_by(experiment_id=experiment_id))
@@ -53,10 +53,11 @@ def outdate(connection: Connection, experiment_ids: Collection[int]) -> None:
 def save(
     connection: Connection, experiment_id: int, analysis: bytes | None, findings: Findings
 ) -> None:
-    """With None, the analysis stays as it is."""
+    """Store the findings, and the analysis unless that is None."""
     changes: dict[str, object] = {"findings": FINDINGS.text(findings)}
     changes |= {} if analysis is None else {"course": analysis}
-    # It holds only sums by arm, but megabytes of them for many arms, and requests wait meanwhile.
+    # The old analysis need not be wiped, as it holds only sums by arm. With many arms it is
+    # megabytes long, and requests would wait for the wiping.
     with without_wiping(connection):
         connection.execute(
             evidence.update()

@@ -17,7 +17,7 @@ class Delivery(Struct, frozen=True, kw_only=True):
 
 
 def claim(connection: Connection, *, now: Millis, until: Millis) -> Delivery | None:
-    """Take the oldest that is due. If its sender dies, it falls due again at `until`."""
+    """Take the oldest due notification. If its sender dies, it falls due again at `until`."""
     due = (
         select(events, outbox.c.token, outbox.c.attempts)
         .join_from(outbox, events, events.c.id == outbox.c.event_id)

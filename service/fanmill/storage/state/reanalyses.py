@@ -9,7 +9,7 @@ from fanmill.domain.values import Millis
 from fanmill.storage.sql.dialect import among
 from fanmill.storage.sql.tables import reanalyses
 
-# Of one experiment.
+# How many re-analyses are kept for each experiment.
 KEPT = 20
 
 ReanalysisState = Literal["running", "done", "failed"]
@@ -40,7 +40,7 @@ def add(
     actor: str | None,
     now: Millis,
 ) -> StoredReanalysis:
-    """The oldest make room."""
+    """Queue a re-analysis, and delete the experiment's oldest beyond `KEPT`."""
     row = {"experiment_id": experiment_id, "created_at": now, "actor": actor, "question": question}
     row |= {"segments": "" if segmented else None}
     adding = reanalyses.insert().values(**row, state="running", attempts=0, due_at=0, progress=0)
@@ -52,7 +52,7 @@ def add(
 
 
 def of_experiment(connection: Connection, experiment_id: int) -> list[StoredReanalysis]:
-    """Newest first."""
+    """The experiment's re-analyses, newest first."""
     own = select(*_COLUMNS).filter_by(experiment_id=experiment_id)
     return [StoredReanalysis(*r) for r in connection.execute(own.order_by(reanalyses.c.id.desc()))]
 
@@ -64,7 +64,7 @@ def find(connection: Connection, experiment_id: int, number: int) -> StoredReana
 
 
 def claim(connection: Connection, *, now: Millis, until: Millis) -> StoredReanalysis | None:
-    """Lease the oldest that is due."""
+    """Lease the oldest re-analysis that is due."""
     due = select(*_COLUMNS).filter_by(state="running").where(reanalyses.c.due_at <= now)
     if (row := connection.execute(due.order_by(reanalyses.c.id).limit(1)).first()) is None:
         return None
@@ -74,12 +74,12 @@ def claim(connection: Connection, *, now: Millis, until: Millis) -> StoredReanal
 
 
 def update(connection: Connection, leased: StoredReanalysis, **values: object) -> bool:
-    """False where the lease has passed to another analyser, or the re-analysis is gone."""
+    """Set columns. False if the lease has passed to another analyser, or the row is gone."""
     return connection.execute(_leased(leased).values(**values)).rowcount > 0
 
 
 def forget_segments(connection: Connection, experiment_ids: Collection[int]) -> None:
-    """One that is running begins again, since it may have read what is being erased."""
+    """Drop the breakdowns. A running re-analysis restarts, as it may have read erased data."""
     theirs = among(connection, reanalyses.c.experiment_id, experiment_ids)
     anew = {"segments": "", "attempts": reanalyses.c.attempts + 1, "due_at": 0}
     segmented = reanalyses.update().where(theirs, reanalyses.c.segments.is_not(None))

@@ -14,7 +14,7 @@ from fanmill.storage.sql.tables import schedule
 class DueExperiment(Struct, frozen=True):
     experiment_id: int
     due_at: Millis
-    # How often it had been marked due.
+    # How often the experiment had been marked due when it was read.
     marks: int
 
 
@@ -24,7 +24,7 @@ def add(connection: Connection, experiment_id: int, *, now: Millis) -> None:
 
 
 def mark_due(connection: Connection, experiment_ids: Collection[int], *, now: Millis) -> None:
-    """Make these due, now at the latest."""
+    """Make the experiments due, now at the latest."""
     sooner = case((schedule.c.due_at < now, schedule.c.due_at), else_=now)
     connection.execute(
         schedule.update()
@@ -79,7 +79,7 @@ def with_rewards_set_aside(connection: Connection) -> set[int]:
 
 
 def note_rewards_set_aside(connection: Connection, *, ids: set[int], now: Millis) -> None:
-    """Say which experiments have any, so that a status needs no word from Redis."""
+    """Record which experiments have rewards set aside, so that a status need not ask Redis."""
     changed = ids ^ with_rewards_set_aside(connection)
     for experiment_id in sorted(changed):
         change = schedule.update().filter_by(experiment_id=experiment_id)

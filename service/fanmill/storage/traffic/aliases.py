@@ -1,4 +1,4 @@
-"""The sets of ids that are one unit."""
+"""Aliases: the sets of ids that belong to one unit."""
 
 from collections.abc import Collection, Iterable, Sequence
 from functools import cache
@@ -31,7 +31,7 @@ def find(connection: Connection, ids: Collection[str]) -> dict[str, Identity]:
 
 
 def joins(connection: Connection, ids: Collection[str]) -> Joins:
-    """How those of `ids` that have aliases came by them."""
+    """When, and to which root, each id of these units was joined."""
     return Joins(
         Join(row.unit, row.joined_to, row.joined_at)
         for row in _with_their_aliases(connection, ids)
@@ -54,13 +54,13 @@ def _finding(dialect: str) -> Executable:
 
 
 def save(connection: Connection, identities: Iterable[Identity], made: Iterable[Join]) -> None:
-    """The caller holds Lock.ALIASES."""
+    """Store changed identities and the joins that made them. The caller holds Lock.ALIASES."""
     rows = [(one.root, len(one.ids), one.since, unit) for one in identities for unit in one.ids]
     if rows:
         listed = among(connection, aliases.c.unit, [row[-1] for row in rows])
         stored = set(connection.scalars(select(aliases.c.unit).where(listed)))
         columns = ("root", "size", "at")
-        # In place, or each join would leave PostgreSQL a dead index entry for every id.
+        # Update in place, or each join would leave PostgreSQL a dead index entry for every id.
         update_rows(connection, aliases, columns, [row for row in rows if row[-1] in stored])
         joined, noted = ("joined_to", "joined_at"), {one.unit: (one.to, one.at) for one in made}
         update_rows(connection, aliases, joined, [(*noted[u], u) for u in noted.keys() & stored])

@@ -29,9 +29,10 @@ COMPACTION_ROWS = 5000
 
 
 class Counts(Struct):
-    """One arm on one metric. `total` sums the clipped outcomes so far of the `answered`.
+    """The counts of one arm on one metric.
 
-    `answered`, `late` and `clipped` count decisions, however many rewards each has had.
+    `answered`, `late` and `clipped` count decisions, however many rewards each has had. `total`
+    sums the clipped outcomes so far of the answered decisions.
     """
 
     decisions: int = 0
@@ -44,9 +45,10 @@ class Counts(Struct):
 
 
 class Delta(Counts):
-    """A change to the counts, and to one epoch's unfolded decisions.
+    """A change to the counts, and to the totals of one epoch's unfolded decisions.
 
-    Their sums are of the outcomes so far of those answered, on the evidence's `Scale`.
+    `pending_total` and `pending_squares` sum the answered decisions' outcomes so far, on the
+    evidence's `Scale`.
     """
 
     pending: int = 0
@@ -57,7 +59,7 @@ class Delta(Counts):
 
 # By experiment id, metric, arm and epoch. `decisions` are counted under the reward alone.
 Deltas = defaultdict[tuple[int, int, int, int], Delta]
-# One experiment's, by metric and arm.
+# One experiment's counts, by metric and arm.
 LiveCounts = defaultdict[tuple[int, int], Counts]
 
 _COLUMNS = ("at", "experiment_id", "metric", "arm", "epoch", *Delta.__struct_fields__)
@@ -74,7 +76,7 @@ def live(connection: Connection, experiment_id: int) -> LiveCounts:
 
 
 def summed(connection: Connection, table: Table, experiment_id: int) -> Sequence[Sequence[Any]]:
-    """An experiment's rows of `counts` or `pending`, with the deltas that are still to join."""
+    """An experiment's rows of `counts` or `pending`, plus the deltas not yet compacted."""
     return connection.execute(_summing(table), {"experiment_id": experiment_id}).all()
 
 

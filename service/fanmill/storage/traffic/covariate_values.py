@@ -1,4 +1,4 @@
-"""Reading some decisions' covariates: from their attributes, and from the event log."""
+"""Reading decisions' covariates for CUPED, from their attributes and from the event log."""
 
 from collections.abc import Collection, Sequence
 from typing import Any
@@ -18,12 +18,13 @@ from fanmill.storage.sql.tables import decisions
 from fanmill.storage.traffic import aliases, event_log
 from fanmill.storage.traffic.event_log import BY_EVENT, Logged
 
-# Longer than a ticket lasts, so that no arm can have been seen by then.
+# Only events that arrived this long before the decision count. That is longer than a ticket lasts,
+# so the unit cannot have seen its arm by then.
 BEFORE_MILLIS = 3_600_000
 
 
 def attach(connection: Connection, metric: Metric, rows: Rows, *, scopes: Collection[int]) -> Rows:
-    """`scopes` are the senders whose events the experiment may see."""
+    """Add the metric's covariates to the rows, using only events sent from these `scopes`."""
     if not (metric.covariates and rows):
         return rows
     events, ids = {one.event for one in metric.covariates if one.event}, rows.id.tolist()
@@ -45,11 +46,11 @@ def attach(connection: Connection, metric: Metric, rows: Rows, *, scopes: Collec
 
 
 def _to_look_up(events: Collection[str]) -> ColumnElement[Any]:
-    """A decision's unit. It is empty where there is plainly nothing to find, as for most."""
+    """A decision's unit, or "" if the unit has no such event and no alias, as most have not."""
     if not events:
         return null()
     unit, log, joined = decisions.c.unit, tables.event_log.c, tables.aliases.c
-    # Unlike EXISTS, which PostgreSQL may answer from a hash of the whole table.
+    # Scalar subqueries, because PostgreSQL may answer EXISTS from a hash of the whole table.
     logged = select(log.unit).where(log.unit == unit, log.event.in_(events)).limit(1)
     aliased = select(joined.unit).where(joined.unit == unit)
     found = (logged.scalar_subquery(), aliased.scalar_subquery())
@@ -57,7 +58,7 @@ def _to_look_up(events: Collection[str]) -> ColumnElement[Any]:
 
 
 class _History:
-    """What the log holds of some units. An erased one is None."""
+    """The logged events of some units. An erased unit is given as None."""
 
     def __init__(
         self,
@@ -77,7 +78,7 @@ class _History:
         self._own = [(n, self._rows[root]) for n, root in enumerate(roots) if root in self._rows]
 
     def totals(self, covariate: Covariate, times: Sequence[Millis]) -> list[float]:
-        """An event with no value counts as 1, and one that was sent twice counts once."""
+        """Each unit's sum before its decision. No value counts as 1, and a repeat counts once."""
         totals = [np.nan if unit is None else 0.0 for unit in self._units]
         for n, rows in self._own:
             since, until = times[n] - (covariate.days or 0) * DAY_MILLIS, times[n] - BEFORE_MILLIS

@@ -29,14 +29,15 @@ from fanmill.storage.sql.writer import SLICE_WORK, take_turns
 
 # A unit with more ids than this is wide: looking up each of them every time would be slow.
 FEW_IDS = 16
-# So many ids, or so many of a unit's decisions, are as much work as a plain look-up and its write.
+# Reading this many ids, or this many of a unit's decisions, costs as much as a plain look-up and
+# its write.
 IDS_PER_LOOK_UP = 10
 REMEMBERED_DECISIONS = 100_000
 _IN_ORDER = attrgetter("at", "id")
 
 
 class _WideUnit(NamedTuple):
-    """In one experiment. Joining another id, or erasing, makes it a different one."""
+    """The cache key of a wide unit in one experiment. An alias or an erasure changes the key."""
 
     experiment_id: int
     root: str
@@ -44,7 +45,8 @@ class _WideUnit(NamedTuple):
     since: Millis
 
 
-# The decisions that a wide unit's other ids had. They never change: new ones go under its root.
+# A cache of the decisions stored under a wide unit's other ids. They never change, because new
+# decisions go under the root.
 _former: WeakKeyDictionary[Engine, dict[_WideUnit, list[Decision]]] = WeakKeyDictionary()
 
 
@@ -63,10 +65,10 @@ def find(
     wanted: Sequence[tuple[int, str]],
     weigh: Callable[[list[int]], None] | None = None,
 ) -> list[Unit]:
-    """What is known of each (experiment id, unit).
+    """The ids and decisions of each (experiment id, unit).
 
-    Where any has many ids, `weigh` is first told the work of each, in plain look-ups. With it,
-    the writer may also end the call early and repeat it, so nothing may have been written yet.
+    If any unit is wide, `weigh` is first told the work of each unit, in plain look-ups. Given
+    `weigh`, the writer may also abort this call and repeat it, so write nothing before calling.
     """
     units = [Unit(unit) for _, unit in wanted]
     numbered = [(index, *pair) for index, pair in enumerate(wanted)]
@@ -96,7 +98,7 @@ def find(
 
 
 def _pieces(wide: set[_WideUnit]) -> Iterator[list[_WideUnit]]:
-    """Each about as much work as one of the writer's slices."""
+    """Split the units into lists that are each about as much work as a slice of the writer."""
     listed = list(wide)
     size = max(1, SLICE_WORK * IDS_PER_LOOK_UP // max((one.ids for one in wide), default=1))
     return (listed[start : start + size] for start in range(0, len(listed), size))
@@ -118,7 +120,7 @@ def _read_former(
 
 
 def add(connection: Connection, new: Sequence[NewDecision]) -> dict[tuple[int, str], int]:
-    """Store those whose unit still has no decision and no more ids; give their row ids.
+    """Store each decision, unless its unit has gained a decision or an id. Give the row ids.
 
     Writers all insert in one order, so that they cannot deadlock on the unique index.
     """
@@ -142,7 +144,7 @@ def _decision_of(experiment_id: Any, unit: Any) -> Any:
 
 @cache
 def _finding(dialect: str) -> Executable:
-    """Of a wide unit, it finds only the root's decision."""
+    """The statement behind `find`. For a wide unit, it finds only the root's decision."""
     wanted = given(dialect, position=Integer(), experiment_id=Integer(), unit=Text())
     own, other = aliases.alias("own"), aliases.alias("other")
     narrow = case((own.c.size <= literal_column(str(FEW_IDS)), own.c.root))
@@ -164,7 +166,7 @@ def _finding(dialect: str) -> Executable:
 def _finding_former(dialect: str) -> Executable:
     wanted = given(dialect, position=Integer(), experiment_id=Integer(), root=Text())
     own, other = aliases.alias("own"), aliases.alias("other")
-    # By the root's own row, since it may have been joined to an older unit a moment ago.
+    # Start from the root's own row, since the root may just have been joined to an older unit.
     # Outer joins keep their order, so neither database starts from a whole table.
     joined = (
         wanted.outerjoin(own, own.c.unit == wanted.c.root)

@@ -39,7 +39,7 @@ class Tally(NamedTuple):
 
 
 def uncounted(connection: Connection, *, arrived_before: Millis | None = None) -> Tally:
-    """The next rows. With `arrived_before`, they end at the last that came before then."""
+    """Count the log's next uncounted rows, up to the last that came before `arrived_before`."""
     log = event_log.c
     after = connection.execute(select(installation.c.log_counted)).scalar_one()
     step = select(log.id, log.arrived_at).where(log.id > after).order_by(log.id).limit(STEP_ROWS)
@@ -58,7 +58,7 @@ def uncounted(connection: Connection, *, arrived_before: Millis | None = None) -
 
 
 def add(connection: Connection, tally: Tally, *, now: Millis, kept_since: Millis) -> None:
-    """Does nothing where another node has counted the same rows."""
+    """Store the tally, unless another node has counted the same rows."""
     moving = installation.update().filter_by(log_counted=tally.after)
     if connection.execute(moving.values(log_counted=tally.through)).rowcount:
         insert_rows(connection, event_counts, Hour._fields, tally.hours, on_conflict=_ADDING)

@@ -17,7 +17,7 @@ STEP_ROWS = 500
 
 
 class Logged(NamedTuple):
-    """`matched` says whether it found a decision in any experiment."""
+    """A row of the log. `matched` says whether the reward found a decision in any experiment."""
 
     unit: str
     event: str
@@ -37,7 +37,8 @@ class Logged(NamedTuple):
 
 
 _UNIQUE = 5
-# A reward that found no decision does count if it is sent again after one, and the log follows.
+# A reward that found no decision counts if it is sent again after the decision, so the repeat
+# replaces the logged row.
 _ONCE = (
     f"ON CONFLICT ({', '.join(Logged._fields[:_UNIQUE])}) DO UPDATE SET "
     + ", ".join(f"{name} = excluded.{name}" for name in Logged._fields[_UNIQUE:])
@@ -47,7 +48,7 @@ _ROWS = select(event_log.c.id, *event_log.c[Logged._fields])
 
 
 def append(connection: Connection, rows: Sequence[Logged]) -> None:
-    """A unit's rows keep their order. Writers all take the units in one, so as not to deadlock."""
+    """Log the rows, sorted by unit so that writers cannot deadlock. A unit's keep their order."""
     first: dict[tuple[object, ...], Logged] = {}
     for row in sorted(rows, key=attrgetter("unit")):
         if row.matched > first.setdefault(row[:_UNIQUE], row).matched:
@@ -62,7 +63,7 @@ def of_units(
     *,
     scopes: Collection[int],
 ) -> list[Logged]:
-    """These events' rows from these scopes, in the order of their arrival."""
+    """The ids' rows for these events and scopes, in the order of their arrival."""
     theirs = _ROWS.where(among(connection, event_log.c.unit, ids), event_log.c.event.in_(events))
     rows = sorted(connection.execute(theirs).all(), key=itemgetter(0))
     logged = (Logged(*row[1:]) for row in rows)
@@ -72,7 +73,7 @@ def of_units(
 def latest_of(
     connection: Connection, ids: Collection[str], condition: ColumnElement[bool], *, limit: int
 ) -> list[Logged]:
-    """Newest first."""
+    """The ids' latest rows that meet the condition, newest first."""
     theirs = _ROWS.where(among(connection, event_log.c.unit, ids), condition)
     newest = theirs.order_by(event_log.c.arrived_at.desc(), event_log.c.id.desc()).limit(limit)
     return [Logged(*row[1:]) for row in connection.execute(newest)]
@@ -87,7 +88,7 @@ def earliest_id(connection: Connection) -> int:
 
 
 def heard_by(listeners: Collection[Experiment], scopes: Collection[int]) -> ColumnElement[bool]:
-    """The rows from these scopes that came for the experiments, since the first was made."""
+    """The condition for rows that the experiments listen to, since the oldest was created."""
     events = {m.event for e in listeners for m in (e.definition.reward, *e.definition.metrics)}
     return (
         event_log.c.event.in_(events)
@@ -100,7 +101,7 @@ def heard_by(listeners: Collection[Experiment], scopes: Collection[int]) -> Colu
 def between(
     connection: Connection, first: int, last: int, condition: ColumnElement[bool]
 ) -> list[Logged]:
-    """Those that meet the condition, of the rows with these ids."""
+    """The rows with ids from `first` to `last` that meet the condition."""
     found = _ROWS.where(event_log.c.id.between(first, last), condition).order_by(event_log.c.id)
     return [Logged(*row[1:]) for row in connection.execute(found)]
 
@@ -111,7 +112,7 @@ def forget(connection: Connection, ids: Collection[str]) -> int:
 
 
 def complete_since(connection: Connection) -> Millis | None:
-    """The time from which it holds all that arrived. None while it is switched off."""
+    """The time from which the log is complete. None while the log is switched off."""
     since: Millis | None = connection.scalar(select(installation.c.log_since))
     return since
 
@@ -121,7 +122,7 @@ def set_complete_since(connection: Connection, since: Millis | None) -> None:
 
 
 def expired(connection: Connection, *, before: Millis) -> dict[int, Millis]:
-    """A few of the oldest rows that arrived before then: the time of each, by id."""
+    """The arrival times, by id, of a few of the oldest rows that arrived before `before`."""
     oldest = select(event_log.c.id, event_log.c.arrived_at).order_by(event_log.c.id)
     return {i: at for i, at in connection.execute(oldest.limit(STEP_ROWS)) if at < before}
 

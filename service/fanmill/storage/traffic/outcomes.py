@@ -56,7 +56,7 @@ class OutcomeTable:
     def batches(
         self, connection: Connection, numbers: range
     ) -> list[tuple[Batch, list[int] | None]]:
-        """Each with the arms that were in, where that was recorded."""
+        """The numbered batches, each with the arms that were active, if those were recorded."""
         own = select(batches.c.totals, batches.c.active).filter_by(**self._key)
         wanted = own.where(batches.c.number >= numbers.start, batches.c.number < numbers.stop)
         return [
@@ -79,7 +79,11 @@ class OutcomeTable:
         update_groups(connection, self._table, "batch", groups, rest_of_key=rest)
 
     def _lock(self, connection: Connection, rows: Rows) -> None:
-        """An outcome changes only with its count of rewards, which never falls."""
+        """Lock the rows, and raise Raced if any has changed since it was read.
+
+        Comparing sums is enough: an outcome changes only with its count of rewards, which never
+        falls.
+        """
         table = self._table
         locked = (
             select(table.c.rewards, table.c.batch)

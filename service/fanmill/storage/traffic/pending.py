@@ -1,4 +1,4 @@
-"""Totals of the unfolded decisions, by epoch and arm. Reading them costs a row for each."""
+"""Running totals of the unfolded decisions, by epoch and arm, on which early steering rests."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -24,7 +24,7 @@ RECOUNT_ROWS = 20_000
 
 
 class PendingTotals:
-    """One experiment's, by metric and epoch. It may also stand for a change to them."""
+    """One experiment's pending totals by metric and epoch, or a change to those totals."""
 
     def __init__(self, experiment: Experiment) -> None:
         self._experiment = experiment
@@ -35,7 +35,8 @@ class PendingTotals:
         for metric, arm, epoch, *sums in counts.summed(
             connection, tables.pending, self._experiment.id
         ):
-            # An arm that is newer than our copy of the experiment makes this pass lose its race.
+            # Skip an arm that is newer than our copy of the experiment: this pass will be discarded
+            # anyway, because the experiment has changed.
             if 0 <= arm < self._arms and any(sums):
                 self.totals[metric, epoch].rows[:, arm] += np.multiply(sums, sign)
         return self
@@ -49,7 +50,7 @@ class PendingTotals:
             self.totals[number, epoch].rows += sign * added.rows
 
     def by_epoch(self, shares: Mapping[int, Sequence[float]]) -> list[list[PendingEpoch]]:
-        """By metric, in the order of the epochs. `shares` are the epochs' probabilities."""
+        """Each metric's totals, in the epochs' order. `shares` are the epochs' probabilities."""
         epochs: list[list[PendingEpoch]] = [[], *([] for _ in self._experiment.definition.metrics)]
         for metric, epoch in self.left():
             probability = shares[epoch][: self._arms]
@@ -60,11 +61,11 @@ class PendingTotals:
         return epochs
 
     def left(self) -> list[tuple[int, int]]:
-        """The metrics and epochs that have any decision."""
+        """The metrics and epochs that still have an unfolded decision."""
         return sorted(key for key, one in self.totals.items() if one.decisions.any())
 
     def append(self, connection: Connection, *, now: Millis) -> None:
-        """Store these as a change."""
+        """Add these totals to the stored ones, as deltas."""
         changes: counts.Deltas = defaultdict(counts.Delta)
         for (metric, epoch), totals in self.totals.items():
             for arm in np.flatnonzero(totals.rows.any(axis=0)).tolist():
@@ -109,7 +110,7 @@ def _span(connection: Connection, experiment: Experiment) -> tuple[Millis, Milli
 
 
 def _scaled(metric: Metric, rows: Rows) -> Floats:
-    """NaN where no reward has come."""
+    """The rows' outcomes on the evidence's scale, with NaN where no reward has come."""
     outcomes = metric.outcomes(rows.value, rows.rewards)
     return Scale.of(metric).scaled(np.where(rows.rewards > 0, outcomes, np.nan))
 

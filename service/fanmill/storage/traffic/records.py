@@ -60,7 +60,7 @@ def latest_id(connection: Connection, experiment_id: int) -> int:
 
 
 def id_ahead(connection: Connection, experiment_id: int, *, after: int, by: int) -> int | None:
-    """The id that lies so many of the experiment's decisions further on, if it has that many."""
+    """The id of the experiment's `by`-th decision after the id `after`, if there is one."""
     later = select(decisions.c.id).where(in_order(experiment_id), decisions.c.id > after)
     return connection.execute(later.order_by(decisions.c.id).offset(by - 1).limit(1)).scalar()
 

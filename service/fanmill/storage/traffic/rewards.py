@@ -12,13 +12,14 @@ from fanmill.domain.values import Millis
 from fanmill.storage.sql.dialect import among, given, insert_rows, matching, pack, update_rows
 from fanmill.storage.sql.tables import decisions, outcomes, rewards
 
-# A metric and a decision's id. Sorted, these give the order in which everyone locks outcomes.
+# A metric and a decision's id. Every writer locks outcomes in the sorted order of their slots.
 Slot = tuple[int, int]
 
 # A metric and a reward's token.
 Token = tuple[int, str]
 
-# From so many for one token, a statement of its own is quicker than a row of parameters for each.
+# A token with this many decisions gets its own statement, which is quicker than a row of parameters
+# for each decision.
 MANY_DECISIONS = 1000
 
 _AGGREGATE = ("value", "rewards", "rewarded_at")
@@ -71,7 +72,7 @@ def seen(connection: Connection, asked: Mapping[Token, Sequence[int]]) -> dict[T
 
 
 def with_a_late_one(connection: Connection, slots: Collection[Slot]) -> set[Slot]:
-    """Which of these outcomes have had a late reward before."""
+    """The outcomes, among these, that have had a late reward before."""
     if not slots:
         return set()
     rows = connection.execute(_finding_late(connection.dialect.name), pack(list(slots)))

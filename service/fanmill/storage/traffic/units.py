@@ -1,4 +1,4 @@
-"""All the rows that name one unit, in every experiment."""
+"""Finding and erasing all the rows that name one unit, in every experiment."""
 
 import secrets
 from collections.abc import Collection, Sequence
@@ -23,7 +23,7 @@ def ids(connection: Connection, unit: str) -> list[str]:
 
 
 def decisions_of(connection: Connection, names: Collection[str]) -> list[StoredDecision]:
-    """Oldest first, with those of deleted experiments whose rows have yet to be dropped."""
+    """The ids' decisions, oldest first, even in deleted experiments that still have rows."""
     # One probe for each experiment and id. Given two lists, PostgreSQL may scan instead.
     wanted = given(connection.dialect.name, unit=Text())
     one = select(decisions.c.id).filter_by(experiment_id=experiments.c.id, unit=wanted.c.unit)
@@ -47,7 +47,7 @@ def forget(connection: Connection, names: Collection[str], made: Sequence[int]) 
 
 
 def erased(connection: Connection, made: Collection[int]) -> set[int]:
-    """Which of these decisions are nameless. Ask after locking their outcomes."""
+    """The decisions, among these, whose unit was erased. Lock their outcomes first."""
     if not made:
         return set()
     found = select(decisions.c.id).where(among(connection, decisions.c.id, made))
@@ -55,11 +55,11 @@ def erased(connection: Connection, made: Collection[int]) -> set[int]:
 
 
 def empty_write_ahead_log(connection: Connection) -> None:
-    """SQLite's write-ahead log holds old copies of pages. If it is busy, they age out instead."""
+    """Drop the old copies of pages in SQLite's log. If the log is busy, they age out instead."""
     if is_postgres(connection):
         return
     patience = connection.exec_driver_sql("PRAGMA busy_timeout").scalar_one()
-    # Writers wait for as long as this waits for readers.
+    # Keep the wait short: writers are blocked while the checkpoint waits for readers.
     connection.exec_driver_sql(f"PRAGMA busy_timeout = {CHECKPOINT_WAIT_MILLIS}").all()
     try:
         connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").all()

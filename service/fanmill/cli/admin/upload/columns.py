@@ -1,4 +1,4 @@
-"""Which column holds each field of a reward."""
+"""Finding which column of an upload holds each field of a reward."""
 
 from collections.abc import Collection, Mapping
 

@@ -1,4 +1,4 @@
-"""The command's flags, and what it prints."""
+"""`fanmill import`, which uploads a file of rewards: its flags, and what it prints."""
 
 from contextlib import nullcontext
 from pathlib import Path
@@ -17,7 +17,8 @@ from fanmill.domain.errors import Invalid
 from fanmill.domain.values import Key
 from fanmill.files.times import TimeColumn
 
-# Apart from 1, so that a nightly job can tell what needs a person from what needs another try.
+# The exit status for bad rows. It is not 1, so that a nightly job can tell a file that needs a
+# person from an upload that needs another try.
 SOME_ROWS_BAD = 3
 
 
@@ -148,7 +149,7 @@ def _show(file: Path, summary: Summary, *, as_json: bool) -> None:
         print_json(summary)
     elif summary.rows:
         counts = summary.statuses.items()
-        table = [(status, f"{rows:,}", MEANINGS.get(status, "")) for status, rows in counts]
+        table = [(status, f"{rows:,}", MEANINGS[status]) for status, rows in counts]
         print_table(("Status", "Rows", "Meaning"), table, left=(0, 2))
     else:
         say(f"{file.name} has no rows.")
@@ -173,7 +174,7 @@ def _condition(text: str) -> tuple[str, str]:
 
 
 def _format(form: str | None) -> str | None:
-    """Each of these slips would otherwise give a wrong time with no error."""
+    """Refuse a --time-format that would give wrong times with no error."""
     if form is not None and (
         "%y" not in form.lower() or ("%I" in form) != ("%p" in form) or "%Z" in form
     ):

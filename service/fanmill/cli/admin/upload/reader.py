@@ -1,4 +1,4 @@
-"""A file's rows as rewards. The file is read more than once, and never held in memory."""
+"""Reading the rows of an upload as rewards. The file is read several times, never held whole."""
 
 import hashlib
 from collections.abc import Callable, Iterator
@@ -45,7 +45,7 @@ class Row(NamedTuple):
 
 
 class RewardFile:
-    """Making one surveys the whole file, so that what spoils all of it is known before sending."""
+    """A file of rewards. It is surveyed on opening, to refuse a bad file before any is sent."""
 
     def __init__(self, source: Source) -> None:
         self._source = source
@@ -95,7 +95,7 @@ class RewardFile:
             )
 
     def _check_some_row_reads(self) -> None:
-        """If none does, the cause is a missing flag, and saying so once is enough."""
+        """Refuse a file with no readable row: a flag is missing, and saying so once is enough."""
         bad: list[BadRow] = []
         rows = self.rewards(lambda row: None if bad else bad.append(row), lambda: None)
         if next(rows, None) is None and bad:
@@ -157,7 +157,7 @@ class RewardFile:
 
 
 def _opener(source: Source) -> Callable[[OnBad], Sheet | JsonLines]:
-    """What starts a new reading of the file."""
+    """A function that reads the file again from its start."""
     lines = partial(read_lines, source.path, source.encoding)
     named = filter(None, ({"unit": "unit"} | source.named).values())
     needed = [*named, *dict(source.where)]

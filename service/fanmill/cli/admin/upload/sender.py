@@ -1,4 +1,4 @@
-"""Sending rows in batches. Each has an idempotency key, so any in doubt are sent again."""
+"""Uploading rewards in batches. Each has an idempotency key, so a retry cannot count twice."""
 
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -8,12 +8,12 @@ from functools import partial
 from msgspec import Struct
 
 from fanmill.app.decisions.requests import MAX_BATCH_ITEMS
-from fanmill.cli.admin.remote import Remote, Unreachable
+from fanmill.cli.admin.remote import Problem, Remote, Unreachable
 from fanmill.cli.admin.upload.reader import Row
 from fanmill.cli.terminal import warn
 from fanmill.domain.errors import Refusal, Unreadable
 
-# Well inside the limit of the service, and the usual one of a proxy.
+# Well below the service's limit on a body, and the usual limit of a proxy.
 BATCH_BYTES = 256 * 1024
 FIRST_PAUSE_SECONDS = 0.25
 LONGEST_PAUSE_SECONDS = 5.0
@@ -25,14 +25,8 @@ class Result(Struct, frozen=True):
     metric: str | None = None
 
 
-class Problem(Struct, frozen=True):
-    status: int
-    code: str
-    detail: str
-
-
 class Answer(Struct, frozen=True):
-    """For one row: a result for each metric that it reached, or an error."""
+    """The answer to one row: a result for each metric that it reached, or an error."""
 
     results: tuple[Result, ...] = ()
     error: Problem | None = None
@@ -46,7 +40,7 @@ Answered = list[tuple[Row, Answer]]
 
 
 def send(remote: Remote, rows: Iterable[Row], *, patience: float) -> Iterator[tuple[Row, Answer]]:
-    """One batch at a time, so that the service sees the rows in the file's order."""
+    """Send one batch at a time, so that the service sees the rows in the file's order."""
     batches = _batches(rows)
     batch = next(batches, None)
     with ThreadPoolExecutor(1) as thread:
@@ -73,7 +67,7 @@ def _batches(rows: Iterable[Row]) -> Iterator[list[Row]]:
 def _deliver(
     remote: Remote, batch: list[Row], attempt: Callable[[], Answered], patience: float
 ) -> Iterator[tuple[Row, Answer]]:
-    """Gives up once `patience` seconds have passed since the batch first failed."""
+    """Send a batch, and retry its failed rows for `patience` seconds from the first failure."""
     pause, deadline = FIRST_PAUSE_SECONDS, None
     while True:
         try:

@@ -1,4 +1,4 @@
-"""What became of a file's rows, and what to do about it."""
+"""Counting what became of an upload's rows, and advising what to do about it."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -42,7 +42,7 @@ class Summary(Struct, frozen=True, kw_only=True):
 
 
 class Tally:
-    """It keeps the reasons of the first `listed` bad rows, and only counts the rest."""
+    """Counts of rows by status, with the reasons of the first `listed` bad rows."""
 
     def __init__(self, *, listed: int, advance: Callable[[int], None]) -> None:
         self.statuses: Counter[str] = Counter()
@@ -118,4 +118,4 @@ class Tally:
 
 
 def _rank(status: str) -> int:
-    return _RANKS.get(status, len(_RANKS))
+    return _RANKS[status]
