@@ -31,7 +31,7 @@ class Bar(Struct, frozen=True, kw_only=True):
     point: float | None
     cut_low: bool
     cut_high: bool
-    verdict: Literal["better", "worse", "open"]
+    shows: Literal["better", "worse", "open"]
 
 
 class Axis(Struct, frozen=True):
@@ -54,7 +54,7 @@ class Axis(Struct, frozen=True):
             point=self.place(d) if abs(d := comparison.difference) <= self.reach else None,
             cut_low=low < -self.reach,
             cut_high=high > self.reach,
-            verdict="open" if low <= 0 <= high else "better" if good else "worse",
+            shows="open" if low <= 0 <= high else "better" if good else "worse",
         )
 
 
@@ -91,12 +91,12 @@ class ArmLine(Struct, frozen=True, kw_only=True):
         return not (self.arm.too_few_settled and self.early)
 
     def tone(self, bar: Bar) -> str:
-        return "open" if self.beaten and bar.verdict == "better" else bar.verdict
+        return "open" if self.beaten and bar.shows == "better" else bar.shows
 
     def word(self, bar: Bar) -> str:
-        if bar.verdict == "open":
+        if bar.shows == "open":
             return "Cut short" if self.cut_short else "Inconclusive"
-        return "Better, but lost" if self.tone(bar) == "open" else bar.verdict.capitalize()
+        return "Better, but lost" if self.tone(bar) == "open" else bar.shows.capitalize()
 
 
 def line(report: Report, arms: Sequence[ShownArm], key: str) -> ArmLine:

@@ -82,7 +82,7 @@ def sample(view: View, experiment: Experiment, url: str, *, now: Millis) -> Samp
 def _steps(
     definition: Definition, more: dict[str, Any], unit: str, other: str
 ) -> Iterator[_Choose | _Report]:
-    """One call for each event, since it reaches every metric that listens to it."""
+    """One call for each event, since a reward reaches every metric that listens to its event."""
     listening: defaultdict[str, dict[str, Metric]] = defaultdict(dict)
     listening[definition.reward.event]["the reward"] = definition.reward
     for metric in definition.metrics:
@@ -197,7 +197,7 @@ def _request(url: str, body: dict[str, Any], *, key: str = "FANMILL_CLIENT_KEY")
 
 
 def _attributes(definition: Definition) -> dict[str, Any]:
-    """One for each segment and covariate, and those that get a visitor into the audience."""
+    """Attributes for each segment and covariate, and to get a visitor into the audience."""
     metrics = (definition.reward, *definition.metrics)
     numbers = (one.attribute for m in metrics for one in m.covariates or () if one.attribute)
     found = dict.fromkeys(definition.segments, "example") | dict.fromkeys(numbers, AMOUNT)
