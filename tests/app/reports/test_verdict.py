@@ -68,6 +68,7 @@ def agreed_verdict(api):
         assert sent(event) in visitor.open("/experiments/test/events").text
     if verdict["kind"] == "concluded":
         assert verdict["headline"] in visitor.open("/").text
+        assert ("dot proven" in page) == verdict["proven"]
         assert ("badge won" in visitor.http.get("/").text) == verdict["proven"]
     return verdict
 
@@ -148,7 +149,12 @@ def test_an_event_stored_without_a_verdict_has_the_same_headline(api, rates, spe
     run(api, rates, **spec)
     event = api.events()[-1]
     verdict = event["detail"].pop("verdict")
+    storing = tables.events.update().where(tables.events.c.id == event["id"])
+    storing = storing.values(detail=json.dumps(event["detail"]))
+    api.service.database.write(lambda connection: connection.execute(storing))
+
     assert sent(event) == verdict["headline"] + rest
+    assert sent(event) in signed_in(api).open("/experiments/test/events").text
 
 
 def test_a_reached_target_stored_without_a_verdict_names_the_guardrail(api):

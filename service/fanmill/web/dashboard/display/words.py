@@ -152,7 +152,7 @@ def warning_title(code: str) -> str:
 
 
 def is_green(verdict: Verdict) -> bool:
-    """Whether the verdict's emblem and its arm's badge are green, on every page."""
+    """Whether the verdict's emblem, its arm's badge and its event are green, on every page."""
     return verdict.proven
 
 
