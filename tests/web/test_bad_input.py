@@ -16,7 +16,7 @@ def nested(depth):
 
 WRONG_VALUES = [
     ("/choose", {"unit": "u"}, "`experiment`"),
-    ("/choose", CHOOSE | {"user": 1}, "field `user`; the fields are `experiment`, `unit`"),
+    ("/choose", CHOOSE | {"user": 1}, "`user`: unknown field; the fields are `experiment`, `unit`"),
     ("/choose", CHOOSE | {"unit": ""}, "`unit`"),
     ("/choose", CHOOSE | {"unit": "x" * 257}, "256"),
     ("/choose", CHOOSE | {"unit": 10**300}, "`unit`"),
@@ -148,3 +148,15 @@ def test_a_key_travels_in_either_header_and_is_held_to_its_role(api):
     problem(ask(NEW, {"X-API-Key": CLIENT_KEY}), 403)
     for headers in ({}, {"X-API-Key": CLIENT_KEY[:-1]}, {"Authorization": "Bearer fm_wrong"}):
         problem(ask("/choose", headers), 401)
+
+
+def test_a_422_lists_its_fields_and_so_does_an_item_of_a_batch(api):
+    found = problem(api.http.post(NEW, json=SPEC | {"traffic": 50, "tags": [1]}), 422)
+    assert found["errors"] == [
+        {"path": "traffic", "message": "expected at most 1."},
+        {"path": "tags[0]", "message": "expected `string`, got `integer`."},
+    ]
+    items = [{"unit": True}, dict.fromkeys("abcdefgh")]
+    few, many = api.call("POST", "/choose/batch", {"requests": items})["results"]
+    assert [one["path"] for one in few["error"]["errors"]] == ["unit", "experiment"]
+    assert len(many["error"]["errors"]) == 5

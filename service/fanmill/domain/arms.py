@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta
 
-from fanmill.domain.errors import Invalid
+from fanmill.domain.checks import wrong
 from fanmill.domain.values import MAX_PAYLOAD_BYTES, Input
 
 ARM_KEY_PATTERN = r"^(?!\.+$)[^/\x00-\x1f\x7f-\x9f\u2028\u2029]+$(?!\n)"
@@ -28,13 +28,15 @@ _JSON_TYPES = {
 
 class Arm(Input, frozen=True):
     key: ArmKey
+    """The arm's name, which `/choose` answers with. An experiment never uses one twice."""
     payload: Any = None
+    """Any JSON of up to 64 KiB, which is served with the key."""
 
     def __post_init__(self) -> None:
         if _nests_beyond(self.payload, MAX_PAYLOAD_DEPTH):
-            raise Invalid(f"`payload` nests too deep: the limit is {MAX_PAYLOAD_DEPTH} levels")
+            raise wrong("payload", f"it nests too deep: the limit is {MAX_PAYLOAD_DEPTH} levels.")
         if len(msgspec.json.encode(self.payload)) > MAX_PAYLOAD_BYTES:
-            raise Invalid("`payload` is too large: the limit is 64 KiB of JSON")
+            raise wrong("payload", "it is too large: the limit is 64 KiB of JSON.")
 
 
 def as_arm(arm: Arm | str) -> Arm:

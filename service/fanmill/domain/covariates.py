@@ -5,32 +5,34 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from fanmill.domain.errors import Invalid
+from fanmill.domain.checks import wrong
 from fanmill.domain.values import MAX_MAGNITUDE, NO_NUL_PATTERN, Input, Key
 
 MAX_COVARIATES = 3
+
+AttributeName = Annotated[str, Meta(min_length=1, max_length=100, pattern=NO_NUL_PATTERN)]
 
 
 class Covariate(Input, frozen=True, kw_only=True, omit_defaults=True):
     """An `attribute` of the decision, or the unit's total of an `event` in the `days` before it."""
 
-    attribute: Annotated[str, Meta(min_length=1, max_length=100, pattern=NO_NUL_PATTERN)] | None = (
-        None
-    )
+    attribute: AttributeName | None = None
+    """An attribute of the `/choose` call. If missing or not a number, it counts as unknown."""
     event: Key | None = None
+    """An event whose values are added up. One that was sent with no value counts as 1."""
     days: Annotated[float, Meta(gt=0, le=3650)] | None = None
+    """How many days before the decision the `event` is added up over."""
 
     def __post_init__(self) -> None:
         if not (self.event is None) == (self.days is None) != (self.attribute is None):
-            raise Invalid(
-                "a covariate has either `attribute` alone, or both `event` and `days`: "
-                'write {"attribute": "last_month_spend"} or {"event": "purchase", "days": 30}'
+            raise wrong(
+                "days" if self.days is None and self.event is not None else "event",
+                "expected an event with its days, or else an attribute"
+                " (either `attribute` alone, or both `event` and `days`).",
             )
         if self.days is not None and self.days <= 1 / 24:
-            raise Invalid(
-                "a covariate's `days` must come to more than an hour, since the last hour "
-                "before a decision never counts"
-            )
+            words = "expected more than an hour: the last hour before a decision never counts."
+            raise wrong("days", words)
 
 
 def covariate_value(value: object) -> float:

@@ -1,16 +1,46 @@
 """The ways in which Fanmill says no."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Callable, Iterable
 from typing import Self
 
 from msgspec import Struct
 
 
 class FieldError(Struct, frozen=True):
-    """What is wrong with the field at `path`, such as `arms[1].key`."""
+    """What is wrong with the field at `path`, such as `arms[1].key`. The whole body's path is "".
+
+    A message that was made from a `template` can be said again in a form. Each {} stands for one of
+    the `values`, of which a number is in the field's unit and is converted as the form's control
+    is. A remark in parentheses is for those who write JSON, and a form leaves it out.
+    """
 
     path: str
     message: str
+    template: str = ""
+    values: tuple[float | str, ...] = ()
+    in_name: bool = False
+    """Whether the fault lies in the name of a table's entry, and not in its value."""
+
+    @classmethod
+    def worded(cls, path: str, template: str, *values: float | str) -> Self:
+        return cls(path, _filled(template, values, "{:.15g}".format), template, values)
+
+    def in_form(self, say: Callable[[float], str]) -> str:
+        if not self.template:
+            return self.message
+        return _filled(re.sub(r" \([^)]*\)", "", self.template), self.values, say)
+
+    @property
+    def sentence(self) -> str:
+        if self.path:
+            return f"`{self.path}`: {self.message}"
+        return self.message[:1].upper() + self.message[1:]
+
+
+def _filled(template: str, values: Iterable[float | str], say: Callable[[float], str]) -> str:
+    texts = (value if isinstance(value, str) else say(value) for value in values)
+    return re.sub(r"\{}", lambda _: next(texts), template)
 
 
 class Refusal(Exception):
@@ -36,7 +66,7 @@ class Refusal(Exception):
     @classmethod
     def of(cls, errors: Iterable[FieldError], *, code: str | None = None) -> Self:
         errors = tuple(errors)
-        refusal = cls(" ".join(f"`{one.path}`: {one.message}" for one in errors), code=code)
+        refusal = cls(" ".join(one.sentence for one in errors), code=code)
         refusal.errors = errors
         return refusal
 
@@ -75,14 +105,14 @@ class Unreadable(Conflict):
 
 
 class Stale(Refusal):
-    """What the caller meant to change is no longer as they saw it."""
+    """The experiment has changed since the caller read it."""
 
     status = 412
     code = "stale"
 
 
 class Invalid(Refusal, ValueError):
-    """A wrong value. Being a ValueError, it gains its path when raised while decoding."""
+    """A wrong value. A struct that raises this gives paths within itself, and parsing the rest."""
 
     status = 422
     code = "invalid_value"

@@ -1,4 +1,4 @@
-"""A layer: a hash of its own, of which each of its experiments has a separate part."""
+"""Layers: each hashes units into slots, and gives every experiment in it separate slots."""
 
 from collections.abc import Iterable
 from typing import Annotated
@@ -15,10 +15,12 @@ Part = tuple[tuple[int, int], ...]
 
 
 class Layer(Input, frozen=True):
-    """`share` is the part of all units that the experiment gets, to four places."""
+    """Experiments in the same layer never share a unit."""
 
     key: Key
+    """The layer's name. A layer exists as soon as an experiment names it."""
     share: Annotated[float, Meta(ge=1 / SLOTS, le=1)]
+    """The share of all units that the experiment gets, to four decimal places."""
 
     @property
     def slots(self) -> int:
@@ -44,7 +46,7 @@ def free_part(taken: Iterable[Part]) -> Part:
 
 
 def first_slots(free: Part, slots: int) -> Part:
-    """As many pieces as it takes, so that no room is lost between other experiments' parts."""
+    """The first free slots, in several ranges if need be, so that no gap in a layer is wasted."""
     taken = []
     for first, last in free:
         if length := min(slots, last - first):

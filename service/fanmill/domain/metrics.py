@@ -6,8 +6,8 @@ import numpy as np
 from msgspec import UNSET, Meta, UnsetType, structs
 from numpy.typing import NDArray
 
+from fanmill.domain.checks import check_all, check_distinct, check_each, wrong
 from fanmill.domain.covariates import MAX_COVARIATES, Covariate
-from fanmill.domain.errors import Invalid
 from fanmill.domain.values import Input, Key, Number, Positive, Strict
 
 MetricType = Literal["binary", "bounded", "sub_gaussian", "numeric"]
@@ -104,6 +104,7 @@ class Metric(Strict, frozen=True, kw_only=True):
 
 class Guardrail(Input, frozen=True):
     margin: Positive
+    """The most harm that is acceptable, against the control and in the metric's own units."""
 
 
 class ExtraMetric(Metric, frozen=True, kw_only=True):
@@ -117,23 +118,50 @@ class MetricSpec(Input, frozen=True, kw_only=True):
     """A definition of reward as users write it."""
 
     type: MetricType = "binary"
+    """`numeric` needs no range, `bounded` needs `min` and `max`, and `sub_gaussian` a `sigma`."""
     goal: Goal = "maximize"
+    """Whether higher or lower outcomes are better."""
     event: Key | None = None
+    """The event that feeds the reward. The experiment's key unless set."""
     window_seconds: Window | None = None
+    """For how long after a decision its rewards count, from 1 s to 90 days.
+
+    Unless set, it is an hour for the reward, and the reward's for a further metric.
+    """
     grace_seconds: Grace | None = None
+    """How long after the window to wait for rewards that happened inside it, up to 30 days.
+
+    Unless set, it is 0 for the reward, and the reward's for a further metric.
+    """
     default: Number | UnsetType | None = UNSET
+    """The outcome when no reward comes, or null to leave such decisions out.
+
+    It is 0 for `binary`, for `numeric` and where `min` is 0, and required otherwise.
+    """
     aggregation: Aggregation | None = None
+    """How several rewards make one outcome. Only `first` settles before the window and grace end.
+
+    `binary` takes `first` (its default) or `last`, `numeric` has `sum` unless set, and the other
+    types must name one. `per_event` is for a further `numeric` metric.
+    """
     min: Number | None = None
+    """For `bounded` and `numeric`: a lower outcome counts as this."""
     max: Number | None = None
+    """For `bounded` and `numeric`: a higher outcome counts as this."""
     sigma: Positive | None = None
+    """For `sub_gaussian`: its σ, which is at least the outcomes' standard deviation."""
     covariates: Annotated[tuple[Covariate, ...], Meta(max_length=MAX_COVARIATES)] = ()
+    """For `numeric`: up to three numbers that were known of a unit before its decision (CUPED)."""
 
     def __post_init__(self) -> None:
-        self._check_range()
-        self._aggregation()
-        self._default()
-        self._check_covariates()
-        self._check_role()
+        check_all(
+            self._check_range,
+            self._check_sigma,
+            self._aggregation,
+            self._default,
+            self._check_covariates,
+            self._check_role,
+        )
 
     def resolve(
         self,
@@ -159,40 +187,48 @@ class MetricSpec(Input, frozen=True, kw_only=True):
 
     def _check_role(self) -> None:
         if self.aggregation == "per_event":
-            raise Invalid(
-                "the reward's `aggregation` cannot be `per_event`, since an arm could win by "
-                "losing its small events: use `sum`, and add this under `metrics`"
+            raise wrong(
+                "aggregation",
+                "the reward cannot be measured per event, since an arm could win by losing its"
+                " small events (use `sum`, and add this under `metrics`).",
             )
 
     def _check_covariates(self) -> None:
-        if self.covariates and self.type != "numeric":
-            raise Invalid('`covariates` need `"type": "numeric"`')
-        if len(set(self.covariates)) < len(self.covariates):
-            raise Invalid("`covariates` lists one twice")
-        if self.covariates and self.aggregation == "per_event":
-            raise Invalid("`covariates` do not go with `per_event`: leave them out")
+        if not self.covariates:
+            return
+        if self.type != "numeric":
+            raise wrong("covariates", 'only a numeric metric has covariates (`"type": "numeric"`).')
+        if self.aggregation == "per_event":
+            raise wrong("covariates", "these do not go with a mean per event (`per_event`).")
+        check_distinct(self.covariates, lambda one: one, "covariates[{}]", "this is listed twice.")
 
     def _check_range(self) -> None:
-        if self.min is None or self.max is None:
-            if self.type == "bounded":
-                raise Invalid("a bounded reward needs `min` and `max`")
-        elif self.type in _CLIPPED and self.max - self.min < SMALLEST_SCALE:
-            raise Invalid(f"`max` must be above `min`, by {SMALLEST_SCALE:g} at least")
-        if self.type not in _CLIPPED and (self.min, self.max) != (None, None):
-            raise Invalid('`min` and `max` need `"type": "bounded"` or `"type": "numeric"`')
+        def check_end(name: str) -> None:
+            if getattr(self, name) is None:
+                if self.type == "bounded":
+                    raise wrong(name, "a bounded metric needs a range (both `min` and `max`).")
+            elif self.type not in _CLIPPED:
+                raise wrong(name, "only a bounded or a numeric metric has a range.")
+
+        check_each(("min", "max"), check_end)
+        if self.min is not None and self.max is not None and self.max - self.min < SMALLEST_SCALE:
+            words = "expected more than the lowest (above `min` by 1e-12 at least), {}."
+            raise wrong("max", words, self.min)
+
+    def _check_sigma(self) -> None:
         if self.type != "sub_gaussian":
             if self.sigma is not None:
-                raise Invalid('`sigma` needs `"type": "sub_gaussian"`')
-        elif self.sigma is None or self.sigma < SMALLEST_SCALE:
-            raise Invalid(f"a sub_gaussian reward needs a `sigma` of {SMALLEST_SCALE:g} or more")
+                raise wrong("sigma", 'only one type has this (`"type": "sub_gaussian"`).')
+        elif self.sigma is None:
+            raise wrong("sigma", "this type (`sub_gaussian`) needs one.")
+        elif self.sigma < SMALLEST_SCALE:
+            raise wrong("sigma", "expected at least {}.", SMALLEST_SCALE)
 
     def _default(self) -> float | None:
         if self.aggregation == "per_event":
             if self.default not in (UNSET, None, 0):
-                raise Invalid(
-                    "`default` does not go with `per_event`, where a unit with no event adds "
-                    "nothing: leave it out"
-                )
+                words = "leave this out: per event (`per_event`), a unit with none adds nothing."
+                raise wrong("default", words)
             return 0.0
         # A numeric metric's range only clips rewards, so silence may be 0 outside it.
         if self.type == "numeric" and self.default in (UNSET, 0):
@@ -200,46 +236,63 @@ class MetricSpec(Input, frozen=True, kw_only=True):
         if self.default is UNSET:
             if self.type == "binary" or self.min == 0:
                 return 0.0
-            raise Invalid(
-                "`default` is required: the outcome if no reward comes, "
-                "or null to leave such decisions out"
+            raise wrong(
+                "default",
+                "expected the outcome of a unit for which nothing comes"
+                " (or null, to leave such decisions out).",
             )
-        if self.default is None:
-            return None
-        if self.type == "binary" and self.default not in (0, 1):
-            raise Invalid("a binary reward's `default` must be 0, 1 or null")
-        if self.default != Metric(type=self.type, min=self.min, max=self.max).clip(self.default):
-            raise Invalid("`default` must lie between `min` and `max`, or be null")
+        if self.default is not None:
+            self._check_default(self.default)
         return self.default
+
+    def _check_default(self, default: float) -> None:
+        low, high = self.min, self.max
+        if self.type == "binary":
+            if default not in (0, 1):
+                raise wrong("default", "expected 0 for no, or 1 for yes (or null).")
+        elif low is not None and high is not None:
+            if low < high and not low <= default <= high:
+                words = "expected a number within the range (between `min` and `max`), {} to {}."
+                raise wrong("default", words, low, high)
+        elif low is not None and default < low:
+            raise wrong("default", "expected 0, or at least the lowest (`min`), {}.", low)
+        elif high is not None and default > high:
+            raise wrong("default", "expected 0, or at most the highest (`max`), {}.", high)
 
     def _aggregation(self) -> Aggregation:
         if self.type == "binary":
             if self.aggregation not in (None, "first", "last"):
-                raise Invalid("a binary reward's `aggregation` must be `first` or `last`")
+                raise wrong("aggregation", "for a binary metric, this must be `first` or `last`.")
             return self.aggregation or "first"
         if self.type == "numeric":
             return self.aggregation or "sum"
         if self.aggregation == "per_event":
-            raise Invalid('the `aggregation` `per_event` needs `"type": "numeric"`')
+            raise wrong("aggregation", "a mean per event (`per_event`) needs a numeric metric.")
         if self.aggregation is None:
-            raise Invalid(
-                f"a {self.type} reward needs an `aggregation`: `first`, `last`, `sum` or `mean`"
+            raise wrong(
+                "aggregation",
+                "choose one (this type's `aggregation` is `first`, `last`, `sum` or `mean`)."
+                " Revenue is usually added up.",
             )
         return self.aggregation
 
 
 class ExtraMetricSpec(MetricSpec, frozen=True, kw_only=True):
-    """A further metric as users write it. Its `key` is its `event` unless set."""
+    """A further metric as users write it."""
 
     event: Key
+    """The event that feeds the metric."""
     key: Key | None = None
+    """The metric's name in reports. Its `event` unless set."""
     guardrail: Guardrail | None = None
+    """Drops an arm that harms this metric by more than a margin. Not for a `numeric` metric."""
 
     def _check_role(self) -> None:
-        if self.guardrail and self.type == "numeric":
-            raise Invalid(
-                "a numeric metric cannot be a `guardrail`, since harm that is rare and large "
-                'would be cleared before it was seen: use `"type": "bounded"` with a range'
+        if self.guardrail is not None and self.type == "numeric":
+            raise wrong(
+                "guardrail",
+                "a guardrail needs a range, or rare and large harm would be cleared unseen."
+                ' Change the type (to `"bounded"`), or leave this out.',
             )
 
     def beside(self, reward: Metric) -> ExtraMetric:

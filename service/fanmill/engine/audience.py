@@ -3,11 +3,13 @@
 import operator
 import re
 from collections.abc import Callable, Mapping
+from itertools import islice
 from typing import Annotated, Any
 
 from msgspec import Meta
 
-from fanmill.domain.errors import Invalid
+from fanmill.domain.checks import check_each, wrong
+from fanmill.domain.errors import FieldError, Invalid
 from fanmill.domain.values import MAX_MAGNITUDE
 from fanmill.inference.segments import label
 
@@ -28,21 +30,23 @@ _DESCRIPTION = (
 Group = Annotated[dict[str, Any], Meta(description=_DESCRIPTION)]
 Rules = Group | list[Group]
 Attributes = Mapping[str, Any]
-# It is given the attribute, or None where that is missing.
+# A test is given the attribute's value, or None where the attribute is missing.
 Test = Callable[[Any], bool]
 
 
 class Audience:
-    """Raises Invalid, with the place, for rules that are wrong."""
+    """Compiled rules. Building one raises Invalid, with the path of each rule that is wrong."""
 
     def __init__(self, rules: Rules) -> None:
         self._conditions = self._values = 0
+        self._groups: list[list[tuple[str, Test]]] = []
         if isinstance(rules, dict):
-            self._groups = [self._group(rules, "audience")]
+            groups = {"audience": rules}
         elif 1 <= len(rules) <= MAX_GROUPS:
-            self._groups = [self._group(one, f"audience[{n}]") for n, one in enumerate(rules)]
+            groups = {f"audience[{n}]": one for n, one in enumerate(rules)}
         else:
-            raise _wrong("audience", f"a list of 1 to {MAX_GROUPS} groups, or null for everyone")
+            raise _wrong("audience", f"a list of 1 to {MAX_GROUPS} groups (or null for everyone)")
+        check_each(groups, lambda place: self._groups.append(self._group(groups[place], place)))
         self.names = {name for group in self._groups for name, _ in group}
 
     def admits(self, attributes: Attributes) -> bool:
@@ -64,22 +68,29 @@ class Audience:
     def _group(self, group: Group, place: str) -> list[tuple[str, Test]]:
         if not group:
             raise _wrong(place, "at least one attribute")
-        tests = []
-        for name, rule in group.items():
-            at = f"{place}.{name[:LONGEST_NAME]}"
+        tests: list[tuple[str, Test]] = []
+
+        def add(name: str) -> None:
+            rule, at = group[name], f"{place}.{name[:LONGEST_TEXT]}"
+            if self._conditions > MAX_CONDITIONS:
+                return
+            self._conditions += max(len(rule), 1) if isinstance(rule, dict) else 1
+            if self._conditions > MAX_CONDITIONS:
+                raise _wrong(at, f"at most {MAX_CONDITIONS} conditions in the whole audience")
             if not 1 <= len(name) <= LONGEST_NAME or "\0" in name:
-                raise _wrong(at, f"a name of 1 to {LONGEST_NAME} characters, with no NUL")
+                words = f"expected a name of 1 to {LONGEST_NAME} characters, with no NUL."
+                raise Invalid.of([FieldError(at, words, in_name=True)])
             if not isinstance(rule, dict):
                 tests.append((name, self._among(rule, at)))
             elif not rule:
                 raise _wrong(at, "at least one operator")
             else:
-                tests += [
-                    (name, self._test(*pair, f"{at}.{pair[0][:50]}")) for pair in rule.items()
-                ]
-            self._conditions += len(rule) if isinstance(rule, dict) else 1
-            if self._conditions > MAX_CONDITIONS:
-                raise _wrong(at, f"at most {MAX_CONDITIONS} conditions in the whole audience")
+                check_each(
+                    rule,
+                    lambda op: tests.append((name, self._test(op, rule[op], f"{at}.{op[:50]}"))),
+                )
+
+        check_each(islice(group, MAX_CONDITIONS + 1), add)
         return tests
 
     def _among(self, rule: Any, place: str) -> Test:
@@ -108,7 +119,7 @@ class Audience:
             return lambda value: _is_number(value) and order(value, operand)
         if compare := _VERSIONS.get(name):
             if not (_is_text(operand) and (bound := _version(operand))):
-                raise _wrong(place, 'a version as text, such as "2.10" or "3.0.1-beta.2"')
+                raise _wrong(place, "a version as text, such as 2.10 or 3.0.1-beta.2")
             return lambda value: (own := _version(value)) is not None and compare(own, bound)
         if name == "prefix":
             if not (_is_text(operand) and operand):
@@ -122,7 +133,7 @@ class Audience:
 
 
 def _wrong(place: str, expected: str) -> Invalid:
-    return Invalid(f"`{place}`: expected {expected}.")
+    return wrong(place, f"expected {expected}.")
 
 
 def _is_text(value: Any) -> bool:

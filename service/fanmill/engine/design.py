@@ -4,6 +4,7 @@ from typing import Annotated
 
 from msgspec import UNSET, Meta
 
+from fanmill.domain.checks import check_all, wrong
 from fanmill.domain.declarations import FixedBecause, Sticky, Written
 from fanmill.domain.errors import Invalid
 from fanmill.domain.metrics import REWARD, ExtraMetric, ExtraMetricSpec, Metric, MetricSpec
@@ -26,8 +27,26 @@ def why_not_steer_early(policy: AnyPolicy, reward: Metric) -> str | None:
 
 
 def check_numeric_policy(policy: AnyPolicy) -> None:
-    if reason := policy.needs_sigma_because:
-        raise Invalid(f"a numeric reward has no σ, and {reason}, or a bounded reward")
+    if setting := policy.needs_sigma_for:
+        raise wrong(
+            f"policy.{setting}",
+            "this needs a reward with a range (a numeric reward has no σ)."
+            " Change it, or the reward's type.",
+        )
+
+
+def check_design(design: "Design") -> None:
+    """Also for a design as it was written, which has the same fields."""
+
+    def check_policy() -> None:
+        if design.reward.type == "numeric":
+            check_numeric_policy(design.policy)
+
+    def check_steering() -> None:
+        if design.steer_early and (reason := why_not_steer_early(design.policy, design.reward)):
+            raise Invalid.at("steer_early", f"cannot be set, because {reason}. Leave it out.")
+
+    check_all(check_policy, check_steering)
 
 
 class Design(Strict, frozen=True, kw_only=True):
@@ -62,10 +81,7 @@ class Design(Strict, frozen=True, kw_only=True):
     the policy or the reward rules it out."""
 
     def __post_init__(self) -> None:
-        if self.reward.type == "numeric":
-            check_numeric_policy(self.policy)
-        if self.steer_early and (reason := why_not_steer_early(self.policy, self.reward)):
-            raise Invalid.at("steer_early", f"cannot be set, because {reason}. Leave it out.")
+        check_design(self)
 
     def metric(self, number: int) -> Metric:
         return self.reward if number == REWARD else self.metrics[number - 1]

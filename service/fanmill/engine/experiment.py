@@ -1,5 +1,6 @@
 """An experiment as a whole: its definition, and the state of its allocation."""
 
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from functools import cached_property
 from hashlib import sha256
@@ -9,8 +10,8 @@ from msgspec import Meta, Struct, field, json
 
 from fanmill.domain.allocation import AllocationState, State
 from fanmill.domain.arms import Arm, ArmKey
+from fanmill.domain.checks import check_each, wrong
 from fanmill.domain.declarations import FixedBecause, Sticky, Written
-from fanmill.domain.errors import Invalid
 from fanmill.domain.layers import Layer, Part
 from fanmill.domain.stop import StopRules
 from fanmill.domain.values import MAX_ARMS, NO_NUL_PATTERN, Identifier, Key, Millis, Moment, Share
@@ -28,6 +29,17 @@ Segments = Annotated[tuple[Segment, ...], Meta(max_length=3)]
 Overrides = Annotated[dict[Identifier, ArmKey | None], Meta(max_length=1000)]
 Tag = Annotated[str, Meta(min_length=1, max_length=50, pattern=NO_NUL_PATTERN)]
 Tags = Annotated[tuple[Tag, ...], Meta(max_length=20)]
+
+
+def check_overrides(overrides: Mapping[str, str | None], arm_keys: Sequence[str]) -> None:
+    def check(unit: str) -> None:
+        if overrides[unit] is not None and overrides[unit] not in arm_keys:
+            *others, last = arm_keys
+            arms = f"{', '.join(others)} and {last}" if others else last
+            raise wrong(f"overrides.{unit}", "expected one of the arms: {}.", arms)
+
+    if arm_keys:
+        check_each(overrides, check)
 
 
 class Definition(Design, frozen=True, dict=True):
@@ -125,10 +137,7 @@ class Definition(Design, frozen=True, dict=True):
 
     def checked(self) -> "Definition":
         """Raises Invalid if the overrides or the audience make no sense."""
-        for unit, arm in self.overrides.items():
-            if self.position(arm) is None:
-                words = f"expected one of the arms, {self.arms_in_words}."
-                raise Invalid.at(f"overrides.{unit}", words)
+        check_overrides(self.overrides, [arm.key for arm in self.arms])
         _ = self.audience_tests
         return self
 

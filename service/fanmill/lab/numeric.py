@@ -5,7 +5,7 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from fanmill.domain.errors import Invalid
+from fanmill.domain.checks import wrong
 from fanmill.domain.metrics import SMALLEST_SCALE
 from fanmill.domain.values import MAX_MAGNITUDE, Input
 from fanmill.inference.numeric_evidence import WARM_UP_OUTCOMES
@@ -39,21 +39,22 @@ class NumericShape(Input, frozen=True, kw_only=True):
     def check_shape(self, control: float, *others: float) -> None:
         """Raise Invalid unless arms of this shape can have these means."""
         if self.variance_reduction and not self.numeric:
-            raise Invalid("`variance_reduction` is for a numeric reward: give `sd` or `buyers`")
+            words = "this is for a numeric reward (give `sd` or `buyers`)."
+            raise wrong("variance_reduction", words)
         if not self.buyers:
             return
         if control < SMALLEST_SCALE or min(others) < 0:
-            raise Invalid("with `buyers`, a mean is the amount per unit, and must be above 0")
+            raise wrong("buyers", "with these, a mean is the amount per unit, and must be above 0.")
         if self.buyers * max(others) > control:
-            raise Invalid(
-                "a better arm is taken to have more `buyers`, and here that would be over all "
-                "of its units: give `sd` alone"
+            raise wrong(
+                "buyers",
+                "a better arm is taken to have more, and here that would be over all of its"
+                " units. Give only the standard deviation (`sd` alone).",
             )
         least = control * sqrt(1 / self.buyers - 1)
         if self.sd and self.sd < least:
-            raise Invalid(
-                f"`sd` is over all units, so with these `buyers` it is {least:.3g} at least"
-            )
+            words = "it counts those who buy nothing too, so it is over {}."
+            raise wrong("sd", words, float(f"{least:.3g}"))
 
     def skew(self, control: float) -> float:
         """The standard deviation of an amount's logarithm, given the control's mean."""

@@ -8,6 +8,7 @@ from typing import Annotated
 import numpy as np
 from msgspec import Meta, Struct
 
+from fanmill.domain.checks import check_all, wrong
 from fanmill.domain.errors import Invalid
 from fanmill.domain.metrics import SMALLEST_SCALE, Window
 from fanmill.domain.stop import StopRules
@@ -62,13 +63,14 @@ class PlanRequest(NumericShape, frozen=True, kw_only=True):
     """The stop rules, as in an experiment."""
 
     def __post_init__(self) -> None:
-        self._check_means()
-        self.check_shape(self.baseline, self.baseline * (1 + self.lift))
+        check_all(self._check_means, self._check_policy)
+
+    def _check_policy(self) -> None:
         if self.numeric:
             check_numeric_policy(self.policy)
         keys = list(self.policy.weights or ()) if isinstance(self.policy, Fixed) else []
         if keys and len(keys) != self.arms:
-            raise Invalid(f"`policy` needs a weight for each arm, and `arms` is {self.arms}")
+            raise wrong("policy.weights", "expected a weight for each arm, {} in all.", self.arms)
         self.policy.check(keys, first_arms=self.arms)
 
     def _check_means(self) -> None:
@@ -76,25 +78,27 @@ class PlanRequest(NumericShape, frozen=True, kw_only=True):
         if self.numeric and (bounded or self.sigma):
             raise Invalid("`sd` and `buyers` do not go with `sigma`, `min` or `max`")
         if bounded and (self.min is None or self.max is None or self.sigma):
-            raise Invalid("give both `min` and `max`, or else `sigma`")
+            words = "a range needs both ends (give both `min` and `max`, or else `sigma`)."
+            raise wrong("min" if self.min is None else "max", words)
         low, high = self.bounds
         if high - low < SMALLEST_SCALE:
-            raise Invalid("`max` must be above `min`")
-        if not low < self.baseline < high:
-            raise Invalid(
-                "`baseline` must lie between `min` and `max`"
-                if bounded
-                else "`baseline` must be a rate between 0 and 1 (write 0.05 for 5%), "
-                "or else come with `sigma`, `sd` or `buyers`"
-            )
+            raise wrong("max", "expected more than the lowest (`min`), {}.", low)
         if self.baseline * self.lift == 0:
-            raise Invalid("`lift` is a share of `baseline`, so neither may be 0: write 0.1 for 10%")
-        if not low <= self.baseline * (1 + self.lift) <= high:
-            raise Invalid(
-                f"`lift` takes the {'mean' if bounded else 'rate'} to "
-                f"{self.baseline * (1 + self.lift):g}, outside {low:g} to {high:g}: "
-                "write 0.1 for 10%"
+            words = "it is a share of the present mean, so neither may be 0 (write 0.1 for 10%)."
+            raise wrong("lift", words)
+        if not low < self.baseline < high:
+            words = (
+                "expected a mean between the reward's lowest and highest, {} and {}."
+                if bounded
+                else "expected a rate above {} and below {}"
+                " (write 0.05 for 5%, or give `sigma`, `sd` or `buyers` for a mean)."
             )
+            raise wrong("baseline", words, low, high)
+        if not low <= (lifted := self.baseline * (1 + self.lift)) <= high:
+            beyond = f"mean to {lifted:g}, outside {low:g} to {high:g}"
+            beyond = beyond if bounded else f"rate to {lifted * 100:g}%, outside 0% to 100%"
+            raise wrong("lift", "it takes the {} (write 0.1 for 10%).", beyond)
+        self.check_shape(self.baseline, lifted)
 
     @property
     def bounds(self) -> tuple[float, float]:

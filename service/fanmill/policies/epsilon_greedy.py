@@ -5,7 +5,7 @@ from typing import Annotated
 
 from msgspec import Meta, structs
 
-from fanmill.domain.errors import Invalid
+from fanmill.domain.checks import wrong
 from fanmill.domain.findings import Progress
 from fanmill.domain.values import Positive
 from fanmill.policies.policy import BasePolicy, PolicyContext
@@ -21,11 +21,13 @@ class EpsilonGreedy(BasePolicy, frozen=True, kw_only=True, tag="epsilon_greedy")
     """
 
     epsilon: Annotated[float, Meta(gt=0, le=1)] | None = None
+    """The share of traffic that stays spread evenly. 0.1 unless this or `decay_scale` is set."""
     decay_scale: Positive | None = None
+    """In place of `epsilon`: the share is then this × arms ÷ outcomes, and at most 1."""
 
     def __post_init__(self) -> None:
         if self.epsilon is not None and self.decay_scale is not None:
-            raise Invalid("give `epsilon` or `decay_scale`, not both")
+            raise wrong("decay_scale", "give either this or epsilon, not both.")
         if self.epsilon is None and self.decay_scale is None:
             structs.force_setattr(self, "epsilon", DEFAULT_EPSILON)
 

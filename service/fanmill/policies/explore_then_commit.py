@@ -5,7 +5,7 @@ from math import ceil, log
 
 import numpy as np
 
-from fanmill.domain.errors import Invalid
+from fanmill.domain.checks import wrong
 from fanmill.domain.findings import Progress
 from fanmill.domain.values import Count, Positive
 from fanmill.inference.arrays import Floats
@@ -15,18 +15,21 @@ from fanmill.policies.policy import BasePolicy, PolicyContext, Verdict
 class ExploreThenCommit(BasePolicy, frozen=True, kw_only=True, tag="explore_then_commit"):
     """As in Lattimore and Szepesvári's Bandit Algorithms, chapter 6.
 
-    It commits however thin the evidence is, so δ does not bound its chance of a wrong winner.
+    The policy commits however thin the evidence is, so δ does not bound its error rate.
     """
 
     pulls_per_arm: Count | None = None
+    """The outcomes that each arm gets before the commitment. Give this or `horizon`."""
     horizon: Count | None = None
+    """The decisions that you expect in all, from which the length of exploration is worked out."""
     gap: Positive | None = None
+    """With `horizon`: how far apart you expect the arms to be, in the reward's units."""
 
     def __post_init__(self) -> None:
         if (self.pulls_per_arm is None) == (self.horizon is None):
-            raise Invalid("explore_then_commit needs either `pulls_per_arm` or `horizon`")
+            raise wrong("pulls_per_arm", "the policy needs either this or a horizon, not both.")
         if self.gap is not None and self.horizon is None:
-            raise Invalid("`gap` goes with `horizon`, not with `pulls_per_arm`")
+            raise wrong("gap", "this goes with a horizon: give one, or leave this out.")
 
     @property
     def closed_because(self) -> str | None:
@@ -35,14 +38,12 @@ class ExploreThenCommit(BasePolicy, frozen=True, kw_only=True, tag="explore_then
         )
 
     @property
-    def needs_sigma_because(self) -> str | None:
-        if self.gap is None:
-            return None
-        return "explore_then_commit measures its `gap` against σ: use `pulls_per_arm`"
+    def needs_sigma_for(self) -> str | None:
+        return None if self.gap is None else "gap"
 
     def check(self, arm_keys: Sequence[str], *, first_arms: int) -> None:
         if self.horizon is not None and self.horizon < first_arms:
-            raise Invalid(f"`horizon` must be at least the number of arms, {first_arms}")
+            raise wrong("policy.horizon", "expected at least the number of arms, {}.", first_arms)
 
     def pulls(self, *, arms: int, sigma: float) -> int:
         """m: as given, or ⌈(4σ²/Δ²)·ln(nΔ²/4σ²)⌉ for a gap Δ, or ⌈(n/K)^⅔⌉; from 1 to ⌊n/K⌋."""

@@ -6,25 +6,30 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from fanmill.domain.errors import Invalid
+from fanmill.domain.checks import check_each, wrong
 from fanmill.domain.values import MAX_ARMS, Positive
 from fanmill.policies.policy import BasePolicy, PolicyContext
 
 
 class Fixed(BasePolicy, frozen=True, kw_only=True, tag="fixed"):
-    """`weights` are by arm key, and equal if not given. An arm added later gets their mean."""
+    """The split never moves by itself, and no arm is dropped."""
 
     weights: Annotated[dict[str, Positive], Meta(min_length=1, max_length=MAX_ARMS)] | None = None
+    """Each arm's weight, by its key. Equal unless set. An arm added later gets their mean."""
 
     def check(self, arm_keys: Sequence[str], *, first_arms: int) -> None:
-        if self.weights is None:
+        if (weights := self.weights) is None:
             return
-        for key in self.weights:
+
+        def check_arm(key: str) -> None:
             if key not in arm_keys:
-                raise Invalid(f"`weights` names {key!r}, which is not one of {list(arm_keys)}")
-        for key in arm_keys[:first_arms]:
-            if key not in self.weights:
-                raise Invalid(f"`weights` lacks {key!r}: give every arm a weight above 0")
+                words = "`weights` names {}, which is not one of {}."
+                raise wrong(f"policy.weights.{key}", words, repr(key), str(list(arm_keys)))
+            if key not in weights:
+                words = "give every arm a weight above 0 (`weights` lacks {})."
+                raise wrong(f"policy.weights.{key}", words, repr(key))
+
+        check_each((*weights, *arm_keys[:first_arms]), check_arm)
 
     def weights_of(self, arm_keys: Iterable[str]) -> dict[str, float]:
         given = self.weights or {}

@@ -55,11 +55,11 @@ class Policy(Protocol):
 
     @property
     def adaptive(self) -> bool:
-        """Whether outcomes move its weights, which must then wait for guardrails and epochs."""
+        """Whether outcomes move the weights, which must then wait for guardrails and epochs."""
 
     @property
     def eliminates(self) -> bool:
-        """Whether it drops arms until one is left."""
+        """Whether the policy drops arms until one is left."""
 
     @property
     def own_tolerance(self) -> bool:
@@ -67,15 +67,15 @@ class Policy(Protocol):
 
     @property
     def closed_because(self) -> str | None:
-        """Why it takes no new arm, if it takes none."""
+        """Why the policy takes no new arms, or None if it takes them."""
 
     @property
     def waits_because(self) -> str | None:
-        """Why provisional evidence must not move its traffic, if it must not."""
+        """Why early steering is ruled out under this policy, or None if it is allowed."""
 
     @property
-    def needs_sigma_because(self) -> str | None:
-        """Why it needs a reward with a range or a σ, if it does."""
+    def needs_sigma_for(self) -> str | None:
+        """The setting, if any, that works only for a reward with a range or a σ."""
 
     def check(self, arm_keys: Sequence[str], *, first_arms: int) -> None:
         """Raise Invalid if the settings do not fit these arms."""
@@ -87,7 +87,7 @@ class Policy(Protocol):
         """Called after each batch, once `stop.min_seconds` has passed."""
 
     def progress(self, context: PolicyContext) -> Progress:
-        """Its own part of the status report."""
+        """The policy's own part of the status report."""
 
     def pulls_needed(self, context: PolicyContext, gaps: Floats) -> Floats | None:
         """For the forecast, where a schedule and not the evidence decides when rivals go.
@@ -120,7 +120,7 @@ class BasePolicy(Input, frozen=True, kw_only=True, tag_field="type"):
         return None
 
     @property
-    def needs_sigma_because(self) -> str | None:
+    def needs_sigma_for(self) -> str | None:
         return None
 
     def check(self, arm_keys: Sequence[str], *, first_arms: int) -> None:

@@ -26,6 +26,7 @@ class SuccessiveElimination(BasePolicy, frozen=True, kw_only=True, tag="successi
     """
 
     rule: Literal["anytime", "phased"] = "anytime"
+    """`anytime` is the quicker. `phased` takes no new arms, early steering or numeric reward."""
 
     @property
     def eliminates(self) -> bool:
@@ -48,10 +49,8 @@ class SuccessiveElimination(BasePolicy, frozen=True, kw_only=True, tag="successi
         return "the phased rule compares plain means, which is fair only under an even split"
 
     @property
-    def needs_sigma_because(self) -> str | None:
-        if self.rule == "anytime":
-            return None
-        return "the `phased` rule's thresholds are multiples of σ: use the `anytime` rule"
+    def needs_sigma_for(self) -> str | None:
+        return None if self.rule == "anytime" else "rule"
 
     def judge(self, context: PolicyContext) -> Verdict:
         return _anytime(context) if self.rule == "anytime" else _phased(context)

@@ -22,10 +22,11 @@ class Thompson(BasePolicy, frozen=True, kw_only=True, tag="thompson"):
     """Thompson (1933), on a normal posterior for outcome = epoch's level + arm's effect.
 
     Giving each epoch its own level keeps a drifting base rate from flattering the arms that were
-    served when it was high. `floor` is the share of traffic that stays spread evenly.
+    served when it was high.
     """
 
     floor: Share = 0.05
+    """The share of traffic that stays spread evenly."""
 
     @property
     def adaptive(self) -> bool:

@@ -132,7 +132,7 @@ def _reshape_failure(response: Response) -> Response:
     missing = found.status == 404
     code = "FLAG_NOT_FOUND" if missing else _ERROR_CODES.get(found.code, "INVALID_CONTEXT")
     failure = EvaluationFailure(
-        **structs.asdict(problem(404 if missing else 400, found.code, found.detail)),
+        **structs.asdict(problem(404 if missing else 400, found.code, found.detail, found.errors)),
         key=(current_request().view_args or {}).get("key", ""),
         error_code=code,
         error_details=found.detail,

@@ -7,7 +7,7 @@ from flask import Flask, Response, request
 from msgspec import Struct
 from werkzeug.exceptions import HTTPException, MethodNotAllowed
 
-from fanmill.domain.errors import Refusal, TooMany
+from fanmill.domain.errors import Invalid, Refusal, TooMany
 from fanmill.web.api import respond
 
 log = logging.getLogger(__name__)
@@ -19,22 +19,40 @@ _HTTP_ERRORS = {
 }
 
 
+class WrongField(Struct, frozen=True):
+    """A field of the request that was refused."""
+
+    path: str
+    """Where the field is, such as `metrics[1].guardrail.margin`. Empty for the body as a whole."""
+    message: str
+    """What is wrong with the field, and what would be right."""
+
+
 class Problem(Struct, frozen=True, kw_only=True):
-    """`code` is stable, for programs. `detail` names the field and the cure, for people."""
+    """Why a request was refused. A refused request changes nothing."""
 
     type: str = "about:blank"
     title: str
+    """The name of the HTTP status."""
     status: int
     code: str
+    """A stable name for the kind of refusal, for programs."""
     detail: str
+    """What was wrong and what would be right, for people."""
+    errors: tuple[WrongField, ...] = ()
+    """The fields at fault: at least one in a 422, and at most 50, or 5 for an item of a batch."""
 
 
-def problem(status: int, code: str, detail: str) -> Problem:
-    return Problem(title=HTTPStatus(status).phrase, status=status, code=code, detail=detail)
+def problem(status: int, code: str, detail: str, errors: tuple[WrongField, ...] = ()) -> Problem:
+    title = HTTPStatus(status).phrase
+    return Problem(title=title, status=status, code=code, detail=detail, errors=errors)
 
 
 def of_refusal(refusal: Refusal) -> Problem:
-    return problem(refusal.status, refusal.code, refusal.detail)
+    errors = tuple(WrongField(one.path, one.message) for one in refusal.errors)
+    if isinstance(refusal, Invalid) and not errors:
+        errors = (WrongField("", refusal.detail),)
+    return problem(refusal.status, refusal.code, refusal.detail, errors)
 
 
 def register(app: Flask) -> None:

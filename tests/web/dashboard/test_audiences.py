@@ -8,7 +8,7 @@ from fanmill.engine.audience import Audience
 from fanmill.inference.segments import label
 from fanmill.web.dashboard.forms import audiences, lists
 from fanmill.web.dashboard.forms.audiences import Condition
-from fanmill.web.dashboard.forms.validation import WrongFields
+from fanmill.web.dashboard.forms.submission import Submission, WrongFields
 
 TEXT = st.text(' ,"“\\\n\r\ta1.é\u00a0\u2028', max_size=6)
 SCALARS = st.one_of(TEXT, st.booleans(), st.integers(), st.floats(-1e300, 1e300))
@@ -22,20 +22,26 @@ ODD = [
 VALUES = [None, "", " x", "x", "Washington", "007", 7, "2.10", 2.1, "2.5", 1, "1", True, "12a", 12]
 
 
+def rules_of(rows):
+    with Submission({"audience": audiences.rules_of(rows)}) as sent:
+        Audience(sent.body["audience"])
+    return sent.body["audience"]
+
+
 @given(st.lists(SCALARS, max_size=4))
 def test_any_list_is_read_as_it_was_shown(values):
-    read = lists.scalars(lists.typed(values), "field")
+    read = lists.scalars(lists.typed(values)).value
     assert list(map(label, read)) == list(map(label, values))
 
 
 def test_a_list_is_read_as_people_type_it():
     typed = ' DE,FR , \n"a, b" ,18, 2.10, 007, true, 5" disk,'
-    assert lists.scalars(typed, "field") == ["DE", "FR", "a, b", 18, "2.10", "007", True, '5" disk']
+    assert lists.scalars(typed).value == ["DE", "FR", "a, b", 18, "2.10", "007", True, '5" disk']
 
 
 @pytest.mark.parametrize("rules", ODD)
 def test_an_audience_keeps_its_meaning_through_the_builder(rules):
-    again = audiences.rules_of(audiences.rows_of(rules))
+    again = rules_of(audiences.rows_of(rules))
     before, after = Audience(rules), Audience(again)
     assert after.names == before.names
     assert audiences.rows_of(again) == audiences.rows_of(rules)
@@ -62,21 +68,21 @@ def row(operator, value, attribute="a", join="and"):
         ([row("not", "“a, b”")], "[0].value", "straight double quotes"),
         ([row("gt", "ten")], "[0].value", "a number"),
         ([row("gt", "1e20")], "[0].value", "a number within"),
-        ([row("version_lt", "new")], "[0].value", "a version such as 2.10"),
+        ([row("version_lt", "new")], "[0].value", "such as 2.10"),
         ([row("prefix", "a, b")], "[0].value", "one value"),
         ([row("regex", "a")], "[0].value", "one of the operators"),
         ([row("is", "x"), row("is", "y")], "[1].attribute", "in one row"),
         ([row("gt", "1"), row("gt", "2")], "[1].attribute", "in one row"),
-        ([row("is", "x", join="or")] * 21, "[20].attribute", "20 groups at most"),
+        ([row("is", "x", join="or")] * 21, "[20].value", "1 to 20 groups"),
         ([row("is", "x", str(n)) for n in range(101)], "[100].value", "at most 100 conditions"),
     ],
 )
 def test_a_wrong_condition_is_marked_with_its_cure(rows, field, cure):
     with pytest.raises(WrongFields) as raised:
-        audiences.rules_of(rows)
+        rules_of(rows)
     assert cure in raised.value.fields[f"audience{field}"]
 
 
 def test_a_group_that_begins_with_a_blank_row_stays_a_group():
     rows = [row("is", "x"), Condition(join="or"), row("is", "y", "b")]
-    assert audiences.rules_of(audiences.filled_in(rows)) == [{"a": "x"}, {"b": "y"}]
+    assert rules_of(audiences.filled_in(rows)) == [{"a": "x"}, {"b": "y"}]

@@ -4,13 +4,14 @@ from collections import Counter
 import pytest
 from werkzeug.datastructures import MultiDict
 
-from fanmill.app.management.specs import resolve
+from fanmill.app.management.plan import plan
+from fanmill.app.management.specs import ExperimentSpec
 from fanmill.app.management.versions import digest
 from fanmill.engine.analysis import Analysis
 from fanmill.web.dashboard.display import words
 from fanmill.web.dashboard.forms.experiment_form import ExperimentForm
 from fanmill.web.dashboard.forms.settings import STOP_RULES
-from fanmill.web.dashboard.forms.validation import WrongFields
+from fanmill.web.dashboard.forms.submission import Submission, WrongFields
 
 TWO_ARMS = {"key": "test", "arms.key": ["a", "b"]}
 FIXED = {"policy.type": "fixed"}
@@ -103,7 +104,6 @@ def test_figures_are_read_as_people_type_them(quick_api, admin):
         ("arms.key", ["a", "b/c"], "with no /"),
         ("arms.payload", ["", "{“a”: 1}"], "straight double quotes"),
         ("traffic", "150", "from 0 to 100"),
-        ("traffic", "", "got nothing"),
         ("confidence", "0.95", "such as 95"),
         ("stop.tolerance", "1,500", "no commas"),
         ("stop.max_decisions", "1.000", "whole number"),
@@ -136,7 +136,6 @@ def test_an_error_marks_its_field_and_keeps_all_that_was_typed(
         (REVENUE | {"reward.aggregation": ""}, "reward.aggregation"),
         (REVENUE | {"reward.min": "-5"}, "reward.default"),
         (SPREAD | {"reward.default": ""}, "reward.default"),
-        ({"reward.window_seconds": ""}, "reward.window_seconds"),
         ({"arms.key": ["", "a", "b"]}, "arms.key"),
         (FIXED | {"arms.key": ["a", "b", ""], "arms.weight": ["50", "25", "25"]}, "arms.key"),
         (FIXED | {"arms.weight": ["50", ""]}, "arms.weight"),
@@ -196,10 +195,10 @@ def test_a_field_that_must_be_filled_in_is_the_one_marked(shared_admin, blank_fo
             "more than 0.",
         ),
         (metrics("e", type="numeric", margin="1"), "metrics.margin", "needs a range"),
-        ({"layer.key": "home"}, "layer.share", "percentage of all units"),
+        ({"layer.key": "home"}, "layer.share", "is required"),
         ({"layer.key": "home", "layer.share": "0"}, "layer.share", "at least 0.01."),
         ({"holdout": "taken"}, "holdout", "cannot be one"),
-        ({"tags": "t" * 51}, "tags", "1 to 50 characters"),
+        ({"tags": "t" * 51}, "tags", "at most 50 characters"),
         ({"start_at": "soon"}, "start_at", "a date and a time"),
         ({"overrides.units": "u, u", "overrides.arm": ""}, "overrides.arm", "a and b"),
     ],
@@ -240,11 +239,13 @@ def test_whatever_is_typed_either_starts_an_experiment_or_marks_a_field(blank_fo
         for name in chance.sample(NUMBERS, 2):
             typed[name] = [chance.choice(ENTRIES), *(["1"] if name.startswith("arms.") else [])]
         try:
-            definition = resolve(ExperimentForm.read(MultiDict(typed)).spec())
-            Analysis.start(definition, ["a", "b"])
+            with Submission(ExperimentForm.read(MultiDict(typed)).entries()) as sent:
+                sent.checked(ExperimentSpec)
+                Analysis.start(plan(sent.body).definition, ["a", "b"])
             outcomes["started"] += 1
-        except WrongFields:
-            outcomes["marked"] += 1
+        except WrongFields as refusal:
+            outcomes["unplaced" if refusal.unplaced else "marked"] += 1
+    assert not outcomes["unplaced"]
     assert min(outcomes["started"], outcomes["marked"]) > 100
 
 

@@ -85,11 +85,11 @@ def test_every_wrong_field_is_named_at_once_as_the_form_names_it(estimate):
     }
     assert estimate(wrong) == (
         "Window of metric 1: expected at most 90 days."
-        " Highest: expected more than the lowest, 5."
-        " Units a day: expected at least 1."
+        " Units a day: expected at least 0.001."
+        " Traffic: at 0%, nobody takes part."
         " Weight of arm 2: expected more than 0."
         " Shortest run: expected at most the longest run, 2 days."
-        " Traffic: at 0%, nobody takes part."
+        " Highest: expected more than the lowest, 5."
     )
 
 
@@ -126,7 +126,7 @@ def test_a_bounded_reward_is_planned_as_a_rate_between_its_bounds(estimate):
         ("0", "10", "neither may be 0"),
         ("5", "0", "neither may be 0"),
         ("95", "10", "outside 0% to 100%"),
-        ("100", "10", "outside 0% to 100%"),
+        ("100", "10", "above 0 and below 100."),
     ],
 )
 def test_the_estimate_never_asks_for_a_share_in_a_field_of_percentages(

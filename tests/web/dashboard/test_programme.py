@@ -46,10 +46,10 @@ def test_clone_restart_and_a_drafts_form_keep_every_field(quick_api, admin):
     assert "Saved." in admin.send(f"{PAGE}/edit", "/edit").text
     assert stored(quick_api) == made
     admin.send("/new?clone=test", "/new", {"draft": ""})
-    assert stored(quick_api, "test-copy") == made | {"key": "test-copy"}
+    assert stored(quick_api, "test-copy") == made | {"key": "test-copy", "learning": ""}
     started = quick_api.steer("start")
     admin.send(f"{PAGE}/restart", "/restart")
-    assert stored(quick_api) == started | {"run": 2}
+    assert stored(quick_api) == started | {"run": 2, "learning": ""}
 
 
 def test_every_page_holds_for_a_draft_and_a_scheduled_test_and_text_stays_text(quick_api, admin):

@@ -11,7 +11,8 @@ from fanmill.app.call import Call
 from fanmill.app.reports.report import Page
 from fanmill.domain.access import KEY_PREFIX, Caller, KeyPattern, Role, hash_key
 from fanmill.domain.audit import KeyCreated, KeyRevoked
-from fanmill.domain.errors import Conflict, Invalid, NotFound
+from fanmill.domain.checks import wrong
+from fanmill.domain.errors import Conflict, NotFound
 from fanmill.domain.values import Input, Key, to_datetime
 from fanmill.storage.access import key_hashes
 from fanmill.storage.access.key_hashes import StoredKey
@@ -35,11 +36,12 @@ class KeySpec(Input, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         if self.role == "browser" and self.experiments is None:
-            raise Invalid(
-                'a `browser` key is public, so it needs `experiments`, such as ["home-*"]'
+            raise wrong(
+                "experiments",
+                'anyone can read a browser key, so name what it is for (such as ["home-*"]).',
             )
         if self.events and self.role != "browser":
-            raise Invalid("`events` is only for the role `browser`: other keys may send any")
+            raise wrong("events", "these are only for the role `browser`: other keys may send any.")
 
 
 class KeyView(Struct, frozen=True, kw_only=True):

@@ -8,7 +8,7 @@ from fanmill.app.call import Call
 from fanmill.app.management import registration
 from fanmill.app.management.edits import Edit, claim, commit
 from fanmill.app.management.patches import patched
-from fanmill.app.management.plan import cannot_change, plan
+from fanmill.app.management.plan import cannot_change, check_new_arm, plan
 from fanmill.app.management.specs import FIELDS, FIXED, NewArm, plain
 from fanmill.app.reports.builder import describe
 from fanmill.domain.errors import Conflict, NotFound
@@ -44,9 +44,8 @@ def replace_draft(call: Call, key: str, spec: Spec) -> Experiment:
 
 def add_arm(call: Call, key: str, arm: NewArm) -> Experiment:
     def next_spec(found: Experiment) -> Spec:
-        if found.state != "draft" and found.definition.position(arm.key) is not None:
-            detail = f"The experiment has had an arm `{arm.key}`, and a key is never reused."
-            raise Conflict(f"{detail} Pick another.", code="arm_exists")
+        if found.state != "draft":
+            check_new_arm(found.definition.arms, arm)
         arms = [*found.definition.arms, {"key": arm.key, "payload": arm.payload}]
         return patched(found, {"arms": arms, "weights": arm.weight and {arm.key: arm.weight}})
 

@@ -11,7 +11,7 @@ from fanmill.app.management.patches import flattened, nested
 from fanmill.app.management.specs import FIELDS, FIXED, TABLES, NewArm, plain, resolve, same
 from fanmill.domain.arms import Arm, payload_type
 from fanmill.domain.audit import FieldChange
-from fanmill.domain.errors import Conflict, Invalid
+from fanmill.domain.errors import Conflict, FieldError, Invalid
 from fanmill.engine.analysis import Analysis
 from fanmill.engine.experiment import Definition, Experiment, Spec
 from fanmill.policies import DEFAULT_POLICY, AnyPolicy, Fixed
@@ -78,6 +78,19 @@ def require_same_flag_type(before: tuple[Arm, ...], after: tuple[Arm, ...]) -> N
             f"This would change the type of the experiment's flag. Its arms need {wanted}.",
             code="flag_type_changed",
         )
+
+
+def check_new_arm(arms: tuple[Arm, ...], arm: Arm) -> None:
+    """Raises Conflict, with each of the new arm's fields that does not fit a running experiment."""
+    faults = {}
+    if any(other.key == arm.key for other in arms):
+        words = f"the experiment has had an arm `{arm.key}`, and a key is never reused."
+        faults["arm_exists"] = FieldError("key", f"{words} Pick another.")
+    if (kind := payload_type(arms)) and kind != payload_type((*arms, arm)):
+        words = f"expected a JSON {kind}, as the other arms have, or the flag's type would change."
+        faults["flag_type_changed"] = FieldError("payload", words)
+    if faults:
+        raise Conflict.of(faults.values(), code=next(iter(faults)))
 
 
 def _amendment(spec: Spec, experiment: Experiment, served: Callable[[int], bool]) -> Plan:

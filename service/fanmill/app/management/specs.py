@@ -11,12 +11,15 @@ from msgspec import NODEFAULT, UNSET, Meta, defstruct, field, json, structs
 from fanmill.app.parsing import convert
 from fanmill.app.reports.answers import ExperimentView
 from fanmill.domain.arms import Arm, ArmKey, as_arm
+from fanmill.domain.checks import check_all, check_distinct, wrong
 from fanmill.domain.declarations import FixedBecause, Sticky, Written, notes
-from fanmill.domain.errors import FieldError, Invalid
 from fanmill.domain.field_docs import field_docs
+from fanmill.domain.metrics import ExtraMetricSpec
 from fanmill.domain.values import LAST_MILLIS, Count, Input, Positive, to_datetime, to_millis
-from fanmill.engine.design import why_not_steer_early
-from fanmill.engine.experiment import Definition, Prose, Spec
+from fanmill.engine.audience import Audience
+from fanmill.engine.design import check_design, why_not_steer_early
+from fanmill.engine.experiment import Definition, Prose, Spec, check_overrides
+from fanmill.policies import Fixed
 
 FIELDS = Definition.__struct_fields__
 FIXED = notes(ExperimentView, FixedBecause)
@@ -25,7 +28,7 @@ STICKY = tuple(notes(Definition, Sticky))
 TABLES = ("policy", "reward", "stop")
 
 
-def _body(name: str, doc: str, fields: dict[str, tuple[Any, Any]]) -> Any:
+def _body(name: str, doc: str, fields: dict[str, tuple[Any, Any]], **methods: Any) -> Any:
     """A struct for a request, from each field's type and default."""
     docs = field_docs(ExperimentView) | {
         "weights": "For a `fixed` policy: new weights for some arms, by key."
@@ -34,7 +37,7 @@ def _body(name: str, doc: str, fields: dict[str, tuple[Any, Any]]) -> Any:
         (field, Annotated[kind, Meta(description=docs.get(field))], default)
         for field, (kind, default) in fields.items()
     ]
-    options: dict[str, Any] = {"namespace": {"__doc__": doc}, "module": __name__}
+    options: dict[str, Any] = {"namespace": {"__doc__": doc, **methods}, "module": __name__}
     return defstruct(name, described, bases=(Input,), frozen=True, kw_only=True, **options)
 
 
@@ -50,6 +53,41 @@ def _as_written() -> Iterator[tuple[str, tuple[Any, Any]]]:
         )
 
 
+def check_names(metrics: Iterable[ExtraMetricSpec], segments: Iterable[str]) -> None:
+    """No two further metrics share a name, and no two segments."""
+    same_metric = "another metric is called {}. Give this one a name (a `key`) of its own."
+    same_segment = "the attribute {} is named already."
+    check_all(
+        lambda: check_distinct(metrics, lambda m: m.key or m.event, "metrics[{}].key", same_metric),
+        lambda: check_distinct(segments, lambda name: name, "segments[{}]", same_segment),
+    )
+
+
+def _check_across_fields(spec: Any) -> None:
+    def keys() -> list[str]:
+        return [as_arm(arm).key for arm in spec.arms]
+
+    def check_policy() -> None:
+        # Which arms need a weight depends on the run, so a fixed policy is left to the planner.
+        if not isinstance(spec.policy, Fixed):
+            spec.policy.check(keys(), first_arms=len(spec.arms))
+
+    def check_start() -> None:
+        if spec.start_at is not None and not 0 <= to_millis(spec.start_at) <= LAST_MILLIS:
+            raise wrong("start_at", "expected a time from 1970 to 9999 (Unix time is in seconds).")
+
+    same_arm = "another arm is called {}. Give each its own key."
+    check_all(
+        lambda: check_distinct(spec.arms, lambda arm: as_arm(arm).key, "arms[{}].key", same_arm),
+        lambda: check_names(spec.metrics, spec.segments),
+        lambda: check_design(spec),
+        lambda: check_overrides(spec.overrides, keys()),
+        lambda: spec.audience in (None, {}) or Audience(spec.audience),
+        check_policy,
+        check_start,
+    )
+
+
 _WRITTEN = dict(_as_written())
 _OPTIONAL = {name: (kind, UNSET) for name, (kind, _) in _WRITTEN.items()} | {
     # A part of a policy or a reward cannot be checked until it has been merged.
@@ -62,6 +100,7 @@ ExperimentSpec = _body(
     "ExperimentSpec",
     "A new experiment. What is left out gets its default when the experiment starts.",
     {name: _WRITTEN[name] for name in FIELDS} | {"draft": (bool, UNSET)},
+    __post_init__=_check_across_fields,
 )
 Change = _body(
     "Change",
@@ -106,16 +145,6 @@ def resolve(spec: Spec) -> Definition:
     reward = written.reward.resolve(event=written.key)
     metrics = tuple(metric.beside(reward) for metric in written.metrics)
     start = None if written.start_at is None else to_millis(written.start_at)
-    errors = [
-        *_repeats("arms[{}].key", (arm.key for arm in arms), "Give each arm a key of its own."),
-        *_repeats("metrics[{}].key", (m.key for m in metrics), "Give this metric another name."),
-        *_repeats("segments[{}]", written.segments, "Name each attribute once."),
-    ]
-    if start is not None and not 0 <= start <= LAST_MILLIS:
-        words = "expected a time from 1970 to 9999. Unix time is in seconds."
-        errors.append(FieldError("start_at", words))
-    if errors:
-        raise Invalid.of(errors)
     may_steer = why_not_steer_early(written.policy, reward) is None
     resolved: dict[str, Any] = {
         "arms": arms,
@@ -127,12 +156,4 @@ def resolve(spec: Spec) -> Definition:
         "tags": tuple(dict.fromkeys(written.tags)),
         "audience": None if written.audience == {} else written.audience,
     }
-    return Definition(**{name: getattr(written, name) for name in FIELDS} | resolved).checked()
-
-
-def _repeats(path: str, names: Iterable[str], cure: str) -> Iterator[FieldError]:
-    seen = set()
-    for position, name in enumerate(names):
-        if name in seen:
-            yield FieldError(path.format(position), f"`{name}` is listed already. {cure}")
-        seen.add(name)
+    return Definition(**{name: getattr(written, name) for name in FIELDS} | resolved)

@@ -8,7 +8,8 @@ from msgspec import UNSET, Meta, Struct, UnsetType, field
 from numpy.typing import NDArray
 
 from fanmill.app.reports.answers import Answer, Report, SegmentReport
-from fanmill.domain.errors import Conflict, Invalid
+from fanmill.domain.checks import wrong
+from fanmill.domain.errors import Conflict
 from fanmill.domain.metrics import ExtraMetric, Metric
 from fanmill.domain.values import LAST_MILLIS, Input, Millis, Moment, Strict, to_datetime, to_millis
 from fanmill.engine.design import Metrics
@@ -26,8 +27,11 @@ class Span(Input, frozen=True):
     end: Moment = field(name="to")
 
     def __post_init__(self) -> None:
-        if not 0 <= to_millis(self.start) < to_millis(self.end) <= LAST_MILLIS:
-            raise Invalid("`from` must be before `to`, and both lie between 1970 and 9999")
+        for name, at in (("from", self.start), ("to", self.end)):
+            if not 0 <= to_millis(at) <= LAST_MILLIS:
+                raise wrong(name, "expected a time from 1970 to 9999.")
+        if to_millis(self.end) <= to_millis(self.start):
+            raise wrong("to", "expected a time after the span's start (`from`).")
 
 
 class ReanalysisRequest(Input, frozen=True, kw_only=True):

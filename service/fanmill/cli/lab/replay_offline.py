@@ -74,7 +74,7 @@ def compare(
         Thompson(),
     )
     policies = policies or [
-        one for one in usual if not (metric.type == "numeric" and one.needs_sigma_because)
+        one for one in usual if not (metric.type == "numeric" and one.needs_sigma_for)
     ]
     with progress("Replaying", runs * len(policies)) as advance:
         results = [

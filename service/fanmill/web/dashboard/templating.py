@@ -14,7 +14,6 @@ from fanmill.app.management.versions import version
 from fanmill.app.reports import captions
 from fanmill.web.dashboard.display import audit_trail, words
 from fanmill.web.dashboard.forms import audiences, fields, overrides
-from fanmill.web.dashboard.forms.validation import blamed
 
 
 def with_code(text: str) -> Markup:
@@ -64,7 +63,6 @@ environment.globals.update(
 )
 environment.filters.update(
     ago=ago,
-    blamed=blamed,
     certainty=figures.certainty,
     count=figures.count,
     counted=wording.counted,

@@ -6,10 +6,9 @@ from typing import Any, Self
 from msgspec import Struct, structs
 
 from fanmill.app.wording import named
-from fanmill.domain.errors import Invalid
-from fanmill.engine.audience import LONGEST_NAME, MAX_GROUPS, Attributes, Audience, Group, Rules
+from fanmill.engine.audience import Attributes, Audience, Group, Rules
 from fanmill.web.dashboard.forms import fields, lists
-from fanmill.web.dashboard.forms.validation import Check
+from fanmill.web.dashboard.forms.submission import Compound, Entry, Submission
 
 # `is` stands for the API's plain value or list, and `missing` for `exists: false`.
 OPERATORS = {
@@ -54,31 +53,24 @@ class Condition(Struct, frozen=True, kw_only=True):
         return f"{named(self.attribute)} {verb} {named(self.value)}".strip()
 
     def admits(self, attributes: Attributes) -> bool:
-        return Audience(dict([self.test("audience")])).admits(attributes)
+        body = Submission({"audience": rules_of([self])}).body
+        return Audience(body["audience"]).admits(attributes)
 
-    def test(self, path: str) -> tuple[str, Any]:
-        """The attribute's name, and its rule as the API has it."""
-        check, field = Check(), f"{path}.attribute"
-        name = check(lists.single, self.attribute, field, what="name", longest=LONGEST_NAME)
-        return check.done((name or "", check(self._rule, f"{path}.value")))
-
-    def _rule(self, field: str) -> Any:
-        if self.operator in ("exists", "missing"):
-            return {"exists": self.operator == "exists"}
-        operand: Any
-        if self.operator in ("is", "not"):
-            values = lists.scalars(self.value, field)
-            operand = values[0] if len(values) == 1 else values
-        elif self.operator in ORDERS:
-            number = fields.given_number(self.value, field)
-            operand = int(number) if number.is_integer() else number
+    def rule(self, row: str) -> Entry | dict[str, Entry]:
+        """The attribute's rule as the API has it. `row` is the path of this row's controls."""
+        operator = self.operator
+        if operator in ("exists", "missing"):
+            operator, operand = "exists", Entry(operator == "exists")
+        elif operator in ("is", "not"):
+            operand = lists.scalars(self.value)
+            if not operand.fault and len(operand.value) == 1:
+                operand = Entry(operand.value[0])
         else:
-            operand = lists.single(self.value, field)
-        rule = operand if self.operator == "is" else {self.operator: operand}
-        if fault := _fault({"any": rule}):
-            is_version = self.operator.startswith("version")
-            raise fields.wrong(field, "expected a version such as 2.10." if is_version else fault)
-        return rule
+            operand = (fields.exact_number if operator in ORDERS else lists.single)(self.value)
+        # These tests show no control for a value.
+        control = "attribute" if operator == "exists" else "value"
+        operand = operand.at(f"{row}.{control}", f"{row}.attribute")
+        return operand if operator == "is" else {operator: operand}
 
 
 def grouped(rules: Rules | None) -> list[list[Condition]]:
@@ -108,21 +100,25 @@ def filled_in(rows: Sequence[Condition]) -> list[Condition]:
     return kept
 
 
-def rules_of(rows: Sequence[Condition]) -> Rules | None:
-    check = Check()
+def rules_of(rows: Sequence[Condition]) -> Compound:
     groups: list[Group] = []
+    faults = {}
     for number, row in enumerate(rows):
-        path = f"audience[{number}]"
         if row.join == "or" or not groups:
             groups.append({})
-        if len(groups) > MAX_GROUPS:
-            check.fail(f"{path}.attribute", f"an audience has {MAX_GROUPS} groups at most.")
-        if test := check(row.test, path):
-            check(_add, groups[-1], *test, field=f"{path}.attribute")
-    rules = check.done(groups[0] if len(groups) == 1 else groups or None)
-    if rules and (fault := _fault(rules)):
-        raise fields.wrong(f"audience[{len(rows) - 1}].value", fault)
-    return rules
+        path, name = f"audience[{number}]", lists.single(row.attribute, what="name")
+        earlier, rule = groups[-1].get(name.value, {}), row.rule(path)
+        if name.fault:
+            faults[f"{path}.attribute"] = name.fault
+        if not earlier:
+            groups[-1][name.value] = rule
+        elif isinstance(earlier, dict) and isinstance(rule, dict) and not earlier.keys() & rule:
+            earlier |= rule
+        else:
+            # The API has one rule for an attribute: its values, or each operator once.
+            words = "this group tests that attribute already. List all its values in one row."
+            faults.setdefault(f"{path}.attribute", words)
+    return Compound(groups[0] if len(groups) == 1 else groups, faults)
 
 
 def sentence(rules: Rules | None) -> str:
@@ -131,7 +127,7 @@ def sentence(rules: Rules | None) -> str:
 
 
 def compared_as_numbers(rules: Rules | None) -> dict[str, bool]:
-    """Each attribute that it reads, and whether some test needs that to be a number."""
+    """Each attribute that the rules read, and whether some test needs it to be a number."""
     found: dict[str, bool] = {}
     for group in _groups(rules):
         for name, rule in group.items():
@@ -164,25 +160,6 @@ def _candidates(rule: Any) -> Iterator[Any]:
     if isinstance(unwanted := tests.get("not"), bool):
         yield not unwanted
     yield from (f"{tests.get('prefix', '')}example", "1.0", "0.0", None)
-
-
-def _add(group: Group, name: str, rule: Any, *, field: str) -> None:
-    """The API has one rule for an attribute: its values, or each operator once."""
-    if name in group:
-        earlier = group[name]
-        if not (isinstance(earlier, dict) and isinstance(rule, dict)) or earlier.keys() & rule:
-            words = "this group tests that attribute already. List all its values in one row."
-            raise fields.wrong(field, words)
-        rule = earlier | rule
-    group[name] = rule
-
-
-def _fault(rules: Rules) -> str | None:
-    try:
-        Audience(rules)
-    except Invalid as invalid:
-        return invalid.detail.rpartition("`: ")[2]
-    return None
 
 
 def _groups(rules: Rules | None) -> list[Group]:

@@ -1,24 +1,14 @@
-"""An experiment as it is typed. The forms show these again, so an error loses nothing.
+"""An experiment as it is typed. A refused form shows these texts again, so nothing is lost."""
 
-A `value` raises every wrong field at once, in the form's words. The API has the last word.
-"""
-
+from collections.abc import Sequence
 from typing import Any, Self
 
-from msgspec import Struct, structs, to_builtins
+from msgspec import Struct, structs
 
-from fanmill.app.management.specs import ExperimentSpec
-from fanmill.app.parsing import convert
-from fanmill.app.reports.answers import ExperimentView
-from fanmill.domain.arms import Arm
-from fanmill.domain.layers import Layer
-from fanmill.domain.values import MAX_ARMS
 from fanmill.engine.experiment import Spec
-from fanmill.policies import Fixed
-from fanmill.web.dashboard.display import words
 from fanmill.web.dashboard.forms import fields
 from fanmill.web.dashboard.forms.fields import Form, typed
-from fanmill.web.dashboard.forms.metric_fields import Measures, MetricFields
+from fanmill.web.dashboard.forms.metric_fields import Measures
 from fanmill.web.dashboard.forms.settings import (
     AUDIENCE,
     OVERRIDES,
@@ -27,8 +17,10 @@ from fanmill.web.dashboard.forms.settings import (
     STEERING,
     STOP_RULES,
     Group,
+    Plain,
+    has_rate,
 )
-from fanmill.web.dashboard.forms.validation import Check
+from fanmill.web.dashboard.forms.submission import Compound, Entry
 
 
 class Typed(Struct, frozen=True, kw_only=True):
@@ -41,15 +33,12 @@ class ArmFields(Typed, frozen=True, kw_only=True):
     weight: str = ""
 
     @classmethod
-    def of(cls, arm: Arm, weight: float | None) -> Self:
-        payload = "" if arm.payload is None else fields.typed_json(arm.payload)
-        return cls(key=arm.key, payload=payload, weight=typed(weight))
+    def of(cls, arm: Plain, weights: Plain) -> Self:
+        payload = "" if arm.get("payload") is None else fields.typed_json(arm["payload"])
+        return cls(key=arm["key"], payload=payload, weight=typed(weights.get(arm["key"])))
 
-    def value(self, path: str) -> dict[str, Any]:
-        check = Check()
-        key = check(fields.name, self.key, f"{path}key")
-        payload = check(fields.payload, self.payload, f"{path}payload")
-        return check.done({"key": key, "payload": payload})
+    def entries(self) -> dict[str, Entry]:
+        return {"key": fields.text(self.key), "payload": fields.payload(self.payload)}
 
 
 class PolicyFields(Typed, frozen=True, kw_only=True):
@@ -63,77 +52,71 @@ class PolicyFields(Typed, frozen=True, kw_only=True):
     floor: str = ""
 
     @classmethod
-    def of(cls, experiment: ExperimentView) -> Self:
-        percents = ("epsilon", "floor", *(["gap"] if experiment.reward.type == "binary" else []))
-        settings = {
-            name: value if isinstance(value, str) else typed(value, percent=name in percents)
-            for name, value in structs.asdict(experiment.policy).items()
-            if name in cls.__struct_fields__
-        }
-        return cls(type=words.policy_type(experiment.policy), **settings)
+    def of(cls, spec: Spec) -> Self:
+        percents = ("epsilon", "floor", *(["gap"] if has_rate(spec) else []))
+        return cls(
+            **{
+                name: value if isinstance(value, str) else typed(value, percent=name in percents)
+                for name, value in spec.get("policy", {}).items()
+                if name in cls.__struct_fields__
+            }
+        )
 
-    def value(self, arms: list[ArmFields], reward: MetricFields) -> dict[str, Any]:
-        check, is_rate = Check(), reward.is_rate
-        found: dict[str, Any] = {}
+    def entries(self, arms: Sequence[ArmFields], *, is_rate: bool) -> dict[str, Any]:
+        """The controls of the other policies are hidden, so whatever they hold is left out."""
+        own: dict[str, Any] = {}
         match self.type:
             case "successive_elimination":
-                found["rule"] = self.rule
+                if self.rule == "anytime":
+                    return {}
+                own["rule"] = Entry(self.rule)
             case "explore_then_commit":
-                found = check(self._exploration, len(arms), is_rate=is_rate) or {}
+                own["pulls_per_arm"] = fields.whole(self.pulls_per_arm)
+                own["horizon"] = fields.whole(self.horizon)
+                own["gap"] = fields.amount(self.gap, is_rate=is_rate)
             case "epsilon_greedy":
-                found["epsilon"] = check(fields.percentage, self.epsilon, "policy.epsilon")
-                found["decay_scale"] = check(fields.number, self.decay_scale, "policy.decay_scale")
-                if self.epsilon.strip() and self.decay_scale.strip():
-                    check.fail("policy.decay_scale", "give either this or epsilon.")
+                own["epsilon"] = fields.percentage(self.epsilon)
+                own["decay_scale"] = fields.number(self.decay_scale)
             case "thompson":
-                found["floor"] = check(fields.percentage, self.floor, "policy.floor")
+                own["floor"] = fields.percentage(self.floor)
             case "fixed" if any(arm.weight.strip() for arm in arms):
-                found["weights"] = _weights(arms)
-        if reward.is_numeric and found.get("rule") == "phased":
-            check.fail("policy.rule", "this needs a reward with a range. Choose the other rule.")
-        if reward.is_numeric and found.get("gap"):
-            check.fail("policy.gap", "this needs a reward with a range. Leave it empty.")
-        return check.done({"type": self.type} | {n: v for n, v in found.items() if v is not None})
-
-    def _exploration(self, arms: int, *, is_rate: bool) -> dict[str, Any]:
-        check = Check()
-        pulls = check(fields.whole, self.pulls_per_arm, "policy.pulls_per_arm")
-        horizon = check(fields.whole, self.horizon, "policy.horizon")
-        gap = check(fields.amount, self.gap, "policy.gap", is_rate=is_rate)
-        if bool(self.pulls_per_arm.strip()) == bool(self.horizon.strip()):
-            check.fail("policy.pulls_per_arm", "give either this or a horizon.")
-        if horizon and horizon < arms:
-            check.fail("policy.horizon", f"expected at least the number of arms, {arms}.")
-        if gap and not self.horizon.strip():
-            check.fail("policy.gap", "this goes with a horizon: give one, or leave this empty.")
-        return check.done({"pulls_per_arm": pulls, "horizon": horizon, "gap": gap})
+                weights = own["weights"] = {}
+                for row, arm in enumerate(arms):
+                    weight = fields.required(fields.weight(arm.weight))
+                    weights.setdefault(arm.key.strip(), weight.at(f"arms[{row}].weight"))
+        return {"type": self.type} | own
 
 
 class Basics(Typed, frozen=True, kw_only=True):
     key: str = ""
     description: str = ""
-    confidence: str = "95"
-    traffic: str = "100"
+    confidence: str = ""
+    traffic: str = ""
 
     @classmethod
-    def of(cls, experiment: ExperimentView) -> Self:
+    def of(cls, spec: Spec) -> Self:
         return cls(
-            key=experiment.key,
-            description=experiment.description,
-            confidence=typed(fields.rest_of(experiment.delta), percent=True),
-            traffic=typed(experiment.traffic, percent=True),
+            key=spec["key"],
+            description=spec.get("description", ""),
+            confidence=typed(spec.get("delta") and fields.rest_of(spec["delta"]), percent=True),
+            traffic=typed(spec.get("traffic"), percent=True),
         )
 
-    def traffic_value(self) -> float:
-        return fields.required(fields.percentage(self.traffic, "traffic"), "traffic")
+    def delta(self) -> Entry:
+        entry = fields.percentage(self.confidence).at("confidence")
+        if not isinstance(entry.value, float):
+            return entry
+        # The error rate's upper limit is the confidence's lower one.
+        words = "expected a percentage from 50 to below 100, such as 95."
+        return structs.replace(entry, value=fields.rest_of(entry.value), instead=words)
 
-    def delta_value(self) -> float:
-        confidence = fields.required(fields.percentage(self.confidence, "confidence"), "confidence")
-        # 0.95 typed for 95% would otherwise run with almost no guarantee.
-        if not 0.5 <= confidence <= 1 - 1e-12:
-            words = "expected a percentage from 50 to below 100, such as 95."
-            raise fields.wrong("confidence", words)
-        return fields.rest_of(confidence)
+
+class CopiedAmounts(Typed, frozen=True, kw_only=True):
+    """The amounts that a form was opened with, and the type of reward whose units they are in."""
+
+    type: str = ""
+    tolerance: str = ""
+    gap: str = ""
 
 
 class PlanFields(Typed, frozen=True, kw_only=True):
@@ -150,17 +133,11 @@ class LayerFields(Typed, frozen=True, kw_only=True):
     share: str = ""
 
     @classmethod
-    def of(cls, layer: Layer | None) -> Self:
-        return cls(key=layer.key, share=typed(layer.share, percent=True)) if layer else cls()
+    def of(cls, layer: Plain | None) -> Self:
+        return cls(key=layer["key"], share=typed(layer["share"], percent=True)) if layer else cls()
 
-    def value(self) -> dict[str, Any] | None:
-        if not (self.key + self.share).strip():
-            return None
-        check = Check()
-        key = check(fields.name, self.key, "layer.key")
-        if (share := check(fields.percentage, self.share, "layer.share")) is None:
-            check.fail("layer.share", "expected the percentage of all units that this test gets.")
-        return check.done({"key": key, "share": share})
+    def entries(self) -> dict[str, Entry]:
+        return {"key": fields.text(self.key), "share": fields.percentage(self.share)}
 
 
 class ExperimentForm(Measures, frozen=True, kw_only=True):
@@ -176,10 +153,11 @@ class ExperimentForm(Measures, frozen=True, kw_only=True):
     holdout: str = ""
     layer: LayerFields = LayerFields()
     plan: PlanFields = PlanFields()
+    copied: CopiedAmounts = CopiedAmounts()
 
     @classmethod
     def groups(cls) -> dict[str, Any]:
-        """Its groups of settings, blank."""
+        """The form's groups of settings, blank."""
         return {name: one for name, one in structs.asdict(cls()).items() if isinstance(one, Group)}
 
     @classmethod
@@ -200,24 +178,27 @@ class ExperimentForm(Measures, frozen=True, kw_only=True):
             holdout=form.get("holdout", ""),
             layer=fields.read(LayerFields, form, "layer."),
             plan=fields.read(PlanFields, form, "plan."),
+            copied=fields.read(CopiedAmounts, form, "copied."),
         )
 
     @classmethod
-    def of(cls, experiment: ExperimentView, *, key: str, without: set[str]) -> Self:
-        """It keeps the reward's event, so the app's tracking feeds a clone too."""
-        pinned = {unit: arm for unit, arm in experiment.overrides.items() if arm not in without}
-        plain = to_builtins(experiment) | {"overrides": pinned}
+    def of(cls, spec: Spec) -> Self:
+        """From a spec as it was written, so that a field that was left out stays empty."""
         groups: dict[str, Any] = {
-            name: Group.of(one.settings, plain) for name, one in cls.groups().items()
+            name: Group.of(one.settings, spec) for name, one in cls.groups().items()
         }
-        return cls(
-            basics=structs.replace(Basics.of(experiment), key=key),
-            arms=tuple(arm for arm in _arm_fields(experiment) if arm.key not in without),
-            policy=PolicyFields.of(experiment),
-            **cls.shown_of(experiment) | groups,
-            holdout=experiment.holdout or "",
-            layer=LayerFields.of(experiment.layer),
+        weights = spec.get("policy", {}).get("weights") or {}
+        form = cls(
+            basics=Basics.of(spec),
+            arms=tuple(ArmFields.of(arm, weights) for arm in spec["arms"]),
+            policy=PolicyFields.of(spec),
+            **cls.shown_of(spec) | groups,
+            holdout=spec.get("holdout") or "",
+            layer=LayerFields.of(spec.get("layer")),
         )
+        tolerance, gap = form.stop.texts["stop.tolerance"], form.policy.gap
+        copied = CopiedAmounts(type=form.reward.type, tolerance=tolerance, gap=gap)
+        return structs.replace(form, copied=copied)
 
     @property
     def arm_rows(self) -> tuple[ArmFields, ...]:
@@ -237,50 +218,40 @@ class ExperimentForm(Measures, frozen=True, kw_only=True):
         blank = all(group.is_blank for group in (self.audience, self.overrides, self.start))
         return not blank or bool(self.holdout) or self.layer != LayerFields()
 
-    def spec(self) -> Spec:
-        check, is_rate = Check(), self.reward.is_rate
-        arms = {f"arms[{n}].": arm for n, arm in enumerate(self.arm_rows)}
-        body = {
-            "key": check(fields.name, self.basics.key, "key"),
-            "description": check(fields.prose, self.basics.description, "description"),
-            "arms": [check(arm.value, path) for path, arm in arms.items()],
-            **self.measures(check),
-            "policy": check(self.policy.value, list(self.arm_rows), self.reward),
-            "delta": check(self.basics.delta_value),
-            "traffic": check(self.basics.traffic_value),
-            "stop": check(self.stop.value, is_rate=is_rate),
-            "holdout": check(fields.optional_name, self.holdout, "holdout"),
-            "layer": check(self.layer.value),
+    @property
+    def in_old_units(self) -> list[str]:
+        """The controls that still hold an amount which was meant for another type of reward."""
+        if self.copied.type in ("", self.reward.type):
+            return []
+        gap = self.policy.gap if self.policy.type == "explore_then_commit" else ""
+        pairs = {
+            "stop.tolerance": (self.stop.texts["stop.tolerance"], self.copied.tolerance),
+            "policy.gap": (gap, self.copied.gap),
         }
+        return [path for path, (now, was) in pairs.items() if was and now.strip() == was]
+
+    def entries(self) -> dict[str, Any]:
+        is_rate = self.reward.is_rate
         among = OVERRIDES.among(filter(None, (arm.key.strip() for arm in self.arms)))
-        for group in (
-            self.audience,
-            Group((among,), self.overrides.texts),
-            self.start,
-            self.record,
-        ):
-            body |= check(group.value, is_rate=is_rate) or {}
-        check.distinct(
-            ((f"{path}key", arm.key.strip()) for path, arm in arms.items()),
-            "another arm is called {}. Give each its own key.",
+        overrides = Group((among,), self.overrides.texts)
+        old_units = (
+            "this was set for another type of reward, in other units."
+            " Change it, empty it, or send the form again to keep it."
         )
-        for path in list(arms)[MAX_ARMS:]:
-            check.fail(f"{path}key", f"an experiment has {MAX_ARMS} arms at most.")
-        # Which settings fit depends on the rest, which the API must first have found to be sound.
-        fitting = self.steering.fitting(to_builtins(convert(check.done(body), ExperimentSpec)))
-        return body | fitting.value(is_rate=is_rate)
-
-
-def _arm_fields(experiment: ExperimentView) -> list[ArmFields]:
-    policy, keys = experiment.policy, (arm.key for arm in experiment.arms)
-    given = policy.weights_of(keys) if isinstance(policy, Fixed) and policy.weights else {}
-    return [ArmFields.of(arm, given.get(arm.key)) for arm in experiment.arms]
-
-
-def _weights(arms: list[ArmFields]) -> dict[str, Any]:
-    check = Check()
-    found = {
-        arm.key.strip(): check(fields.weight, arm.weight, f"arms[{row}].weight")
-        for row, arm in enumerate(arms)
-    }
-    return check.done(found)
+        entries = {
+            "key": fields.text(self.basics.key),
+            "description": fields.text(self.basics.description),
+            "arms": [arm.entries() for arm in self.arm_rows],
+            **self.measures(),
+            "policy": self.policy.entries(self.arm_rows, is_rate=is_rate),
+            "delta": self.basics.delta(),
+            "traffic": fields.percentage(self.basics.traffic),
+            "stop": Compound(
+                self.stop.filled_in(is_rate=is_rate), dict.fromkeys(self.in_old_units, old_units)
+            ),
+            "holdout": fields.text(self.holdout),
+            "layer": self.layer.entries(),
+        }
+        for group in (self.steering, self.audience, overrides, self.start, self.record):
+            entries |= group.filled_in(is_rate=is_rate)
+        return entries

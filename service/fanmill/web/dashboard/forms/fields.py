@@ -1,27 +1,23 @@
-"""Between what is typed into a form and the API's values.
+"""Converting what is typed into a form to the API's units, and back.
 
-A `field` is a path such as `metrics[0].window_seconds`. Its limits are those that the API's structs
-declare at that path, said in the form's units.
+No limit is checked here. An empty control gives an entry that is left out of the body.
 """
 
 import re
 from collections.abc import Callable
-from datetime import UTC, datetime, tzinfo
+from contextlib import suppress
+from datetime import UTC, datetime
 from decimal import Decimal
-from operator import ge, gt, le, lt
+from functools import partial
 from typing import Any, TypeVar
 from zoneinfo import ZoneInfo
 
 import msgspec
-from msgspec import Struct
-from msgspec.inspect import FloatType, IntType, StrType
+from msgspec import UNSET, Struct, structs
 from werkzeug.datastructures import MultiDict
 
-from fanmill.app.management.specs import ExperimentSpec, NewArm
-from fanmill.app.parsing import PATTERN_WORDS, types_at
-from fanmill.domain.arms import Arm
-from fanmill.domain.errors import Invalid
-from fanmill.web.dashboard.forms.validation import WrongFields
+from fanmill.domain.values import to_datetime, to_millis
+from fanmill.web.dashboard.forms.submission import Compound, Entry
 
 Fields = TypeVar("Fields", bound=Struct)
 Form = MultiDict[str, str]
@@ -29,7 +25,6 @@ Form = MultiDict[str, str]
 SECONDS = {"days": 86400, "hours": 3600, "minutes": 60, "seconds": 1}
 _DECIMAL = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d{1,2})?", re.IGNORECASE)
 _WHOLE = re.compile(r"\d{1,30}|[1-9]\d{0,2}([,\s]\d{3}){1,9}")
-_BOUNDS = {gt: "more than", ge: "at least", lt: "less than", le: "at most"}
 
 
 def read(kind: type[Fields], form: Form, prefix: str = "") -> Fields:
@@ -52,124 +47,97 @@ def lines(text: str) -> str:
     return re.sub(r"\r\n?", "\n", text)
 
 
-def wrong(field: str, words: str) -> WrongFields:
-    return WrongFields({field: words})
+def text(typed: str) -> Entry:
+    return Entry(typed.strip() or UNSET)
 
 
-def number(text: str, field: str) -> float | None:
-    return _within(_decimal(text, field), field, said)
+def choice(chosen: str, *, usual: str) -> Entry:
+    """A menu that was left on the API's default counts as not filled in."""
+    return Entry(UNSET if chosen == usual else chosen)
 
 
-def given_number(text: str, field: str) -> float:
-    return required(number(text, field), field)
+def required(entry: Entry, words: str = "expected a number, got nothing.") -> Entry:
+    """For a control where the API's default would be a wrong guess."""
+    return structs.replace(entry, value="", fault=words) if entry.value is UNSET else entry
 
 
-def weight(text: str, field: str) -> float:
-    value = _decimal(text.strip().removesuffix("%"), field)
-    return required(_within(value, field, said, declared=(NewArm, "weight")), field)
+def number(
+    typed: str, *, unit: Decimal | int = 1, say: Callable[[float], str] | None = None
+) -> Entry:
+    if not (typed := typed.strip().replace("−", "-")):
+        return Entry(say=say or said)
+    if not _DECIMAL.fullmatch(typed):
+        # 1,500 is one and a half in some countries, so it is never guessed at.
+        cure = "with a point for decimals and no commas" if "," in typed else "such as 2.5"
+        return Entry(typed, f"expected a number {cure}, got {typed}.")
+    return Entry(float(Decimal(typed) * unit), say=say or said)
 
 
-def prose(
-    text: str, field: str, *, what: str = "text", kind: type = ExperimentSpec, declared: str = ""
-) -> str:
-    """`declared` is the path in `kind` that holds the limits, if not `field`."""
-    text = text.strip()
-    for limits in types_at(kind, declared or field, StrType):
-        if limits.max_length and len(text) > limits.max_length:
-            most = limits.max_length
-            raise wrong(field, f"expected at most {most:,} characters, got {len(text):,}.")
-        if text and limits.pattern and not re.search(limits.pattern, text):
-            raise wrong(field, f"expected {what} {PATTERN_WORDS[limits.pattern]}.")
-    return text
+def exact_number(typed: str) -> Entry:
+    """For a field of any JSON type, where 18 must not turn into 18.0."""
+    entry = required(number(typed))
+    return entry if entry.fault or not entry.value.is_integer() else Entry(int(entry.value))
 
 
-def optional_name(text: str, field: str) -> str | None:
-    return prose(text, field, what="a name") or None
+def weight(typed: str) -> Entry:
+    return number(typed.strip().removesuffix("%"))
 
 
-def name(text: str, field: str, *, kind: type = ExperimentSpec, declared: str = "") -> str:
-    if not (found := prose(text, field, what="a name", kind=kind, declared=declared)):
-        raise wrong(field, "expected a name, got nothing.")
-    return found
-
-
-def percentage(text: str, field: str, *, most: int = 100) -> float | None:
+def percentage(typed: str, *, most: int = 100) -> Entry:
     """As a share: 5 and 5% are both 0.05."""
-    value = _decimal(text.strip().removesuffix("%"), field)
-    if value is None:
-        return None
-    if not 0 <= value <= most:
-        raise wrong(field, f"expected a percentage from 0 to {most:,}, got {text.strip()}.")
-    return _within(value / 100, field, lambda share: said(share, percent=True))
+    typed = typed.strip()
+    entry = number(typed.removesuffix("%"), unit=Decimal("0.01"), say=partial(said, percent=True))
+    if isinstance(entry.value, float) and not 0 <= entry.value <= most / 100:
+        return Entry(typed, f"expected a percentage from 0 to {most:,}, got {typed}.")
+    return entry
 
 
-def amount(text: str, field: str, *, is_rate: bool) -> float | None:
+def amount(typed: str, *, is_rate: bool) -> Entry:
     """In a metric's own units, which for a rate are percentage points."""
-    return percentage(text, field) if is_rate else number(text, field)
+    return percentage(typed) if is_rate else number(typed)
 
 
-def whole(text: str, field: str) -> int | None:
-    """A count, which is never 0."""
-    if not (text := text.strip()):
-        return None
-    if not _WHOLE.fullmatch(text):
-        raise wrong(field, f"expected a whole number such as 10000, got {text}.")
-    value = int(re.sub(r"\D", "", text))
-    if not value:
-        raise wrong(field, "expected at least 1.")
-    _within(Decimal(value), field, said)
-    return value
+def whole(typed: str) -> Entry:
+    if not (typed := typed.strip()):
+        return Entry()
+    if not _WHOLE.fullmatch(typed):
+        return Entry(typed, f"expected a whole number such as 10000, got {typed}.")
+    return Entry(int(re.sub(r"\D", "", typed)), say=said)
 
 
-def seconds(text: str, unit: str, field: str) -> float | None:
+def seconds(typed: str, unit: str) -> Entry:
     if unit not in SECONDS:
-        raise wrong(field, f"the unit must be one of {', '.join(SECONDS)}.")
-    value = _decimal(text, field)
-    return None if value is None else _within(value * SECONDS[unit], field, said_time)
+        return Entry(typed, f"the unit must be one of {', '.join(SECONDS)}.")
+    return number(typed, unit=SECONDS[unit], say=said_time)
 
 
-def zone(text: str) -> tzinfo:
+def moment(typed: str, zone: str) -> Entry | Compound:
+    """`zone` is what the form's control `zone` holds."""
+    if not typed.strip():
+        return Entry()
     try:
-        return ZoneInfo(text.strip() or "UTC")
+        within = ZoneInfo(zone.strip() or "UTC")
     except (KeyError, OSError, ValueError):
-        raise wrong("zone", "expected the name of a time zone, such as Europe/Berlin.") from None
+        words = "expected the name of a time zone, such as Europe/Berlin."
+        return Compound(moment(typed, "UTC"), {"zone": words})
+    with suppress(ValueError, OverflowError):
+        at = datetime.fromisoformat(typed.strip())
+        return Entry((at if at.tzinfo else at.replace(tzinfo=within)).astimezone(UTC))
+    return Entry(typed, "expected a date and a time, such as 2026-03-01 14:30.")
 
 
-def moment(text: str, within: tzinfo, field: str) -> datetime:
-    try:
-        typed_at = datetime.fromisoformat(text.strip())
-    except ValueError:
-        typed_at = None
-    if typed_at is None or not 1971 <= typed_at.year < 9999:
-        raise wrong(field, "expected a date and a time, such as 2026-03-01 14:30.")
-    return (typed_at if typed_at.tzinfo else typed_at.replace(tzinfo=within)).astimezone(UTC)
-
-
-def typed_moment(at: datetime) -> str:
+def typed_moment(at: datetime | float) -> str:
     """In UTC. A browser's control shows seconds only where there are some."""
-    return (
-        at.astimezone(UTC)
-        .replace(tzinfo=None)
-        .isoformat(timespec="milliseconds")
-        .removesuffix(".000")
-        .removesuffix(":00")
-    )
+    written = to_datetime(to_millis(at)).replace(tzinfo=None).isoformat(timespec="milliseconds")
+    return written.removesuffix(".000").removesuffix(":00")
 
 
-def payload(text: str, field: str) -> Any:
+def payload(typed: str) -> Entry:
     try:
-        return Arm("any", msgspec.json.decode(text)).payload if text.strip() else None
-    except Invalid as invalid:
-        raise wrong(field, invalid.detail.replace("`payload`", "it")) from None
+        return Entry(msgspec.json.decode(typed) if typed.strip() else UNSET)
     except (msgspec.DecodeError, RecursionError):
         example = '`{"color": "green"}`, or text in straight double quotes'
-        raise wrong(field, f"expected JSON, such as {example}.") from None
-
-
-def required(value: float | None, field: str) -> float:
-    if value is None:
-        raise wrong(field, "expected a number, got nothing.")
-    return value
+        return Entry(typed, f"expected JSON, such as {example}.")
 
 
 def rest_of(share: float) -> float:
@@ -204,32 +172,3 @@ def said(value: float, *, percent: bool = False) -> str:
 def said_time(value: float) -> str:
     text, unit = typed_time(value)
     return f"{Decimal(text):,f} {unit.removesuffix('s') if text == '1' else unit}"
-
-
-def _decimal(text: str, field: str) -> Decimal | None:
-    if not (text := text.strip().replace("−", "-")):
-        return None
-    if not _DECIMAL.fullmatch(text):
-        # 1,500 is one and a half in some countries, so it is never guessed at.
-        cure = "with a point for decimals and no commas" if "," in text else "such as 2.5"
-        raise wrong(field, f"expected a number {cure}, got {text}.")
-    return Decimal(text)
-
-
-def _within(
-    value: Decimal | None,
-    field: str,
-    say: Callable[[float], str],
-    *,
-    declared: tuple[type, str] | None = None,
-) -> float | None:
-    """`declared` is the struct and path that hold the limits, if not a new experiment's `field`."""
-    if value is None:
-        return None
-    kind, path = declared or (ExperimentSpec, field)
-    for limits in (*types_at(kind, path, FloatType), *types_at(kind, path, IntType)):
-        for holds, words in _BOUNDS.items():
-            bound = getattr(limits, holds.__name__)
-            if bound is not None and not holds(float(value), bound):
-                raise wrong(field, f"expected {words} {say(bound)}.")
-    return float(value)

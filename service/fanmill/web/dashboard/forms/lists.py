@@ -1,7 +1,7 @@
 """Lists as people type them: `DE, FR, "Washington, D.C."`.
 
-Commas and line breaks part the items. One in straight double quotes is read as a JSON string, so
-every text can be typed, and comes back as it was.
+Commas and line breaks part the items. An item in straight double quotes is read as a JSON string,
+so every text can be typed, and comes back as it was.
 """
 
 import re
@@ -12,6 +12,7 @@ import msgspec
 
 from fanmill.inference.segments import label
 from fanmill.web.dashboard.forms import fields
+from fanmill.web.dashboard.forms.submission import Entry
 
 Scalar = str | bool | int | float
 
@@ -22,40 +23,38 @@ _QUOTES = (
 )
 
 
-def scalars(text: str, field: str) -> list[Scalar]:
+def scalars(text: str) -> Entry:
     """Without quotes, an item is a number, true or false where that changes none of its letters."""
     found: list[Scalar] = []
     at = 0
     while at < len(text):
         if not (item := _ITEM.match(text, at)):
-            raise fields.wrong(field, _QUOTES)
+            return Entry(text, _QUOTES)
         at = item.end()
         if item[1]:
             try:
                 found.append(msgspec.json.decode(item[1], type=str))
             except msgspec.DecodeError:
-                raise fields.wrong(field, "between quotes, write a backslash twice.") from None
+                return Entry(text, "between quotes, write a backslash twice.")
         elif item[2]:
             found.append(_bare(item[2].strip()))
-    return found
+    return Entry(found)
 
 
-def texts(text: str, field: str, *, longest: int = 256) -> list[str]:
-    found = [label(one) or "" for one in scalars(text, field)]
-    for one in found:
-        if not 1 <= len(one) <= longest or "\0" in one:
-            raise fields.wrong(field, f"expected 1 to {longest} characters in each, with no NUL.")
-    return found
+def texts(text: str) -> Entry:
+    """Each item once."""
+    entry = scalars(text)
+    return entry if entry.fault else Entry(list(dict.fromkeys(map(label, entry.value))))
 
 
-def single(text: str, field: str, *, what: str = "value", longest: int = 256) -> str:
-    found = texts(text, field, longest=longest)
-    if not found:
-        raise fields.wrong(field, f"expected one {what}, got nothing.")
-    if len(found) > 1:
-        words = f"expected one {what}. If it holds a comma, put it between straight double quotes."
-        raise fields.wrong(field, words)
-    return found[0]
+def single(text: str, *, what: str = "value") -> Entry:
+    entry = scalars(text)
+    if entry.fault:
+        return entry
+    if len(entry.value) == 1:
+        return Entry(label(entry.value[0]))
+    cure = ". If it holds a comma, put it between straight double quotes."
+    return Entry(text, f"expected one {what}{cure if entry.value else ', got nothing.'}")
 
 
 def typed(values: Iterable[Scalar]) -> str:

@@ -2,16 +2,13 @@
 
 from typing import Any, Self
 
-from msgspec import Struct, structs
+from msgspec import UNSET, Struct, structs
 
-from fanmill.app.reanalysis.questions import Reanalysis
-from fanmill.app.reports.answers import ExperimentView
-from fanmill.domain.covariates import MAX_COVARIATES, Covariate
-from fanmill.domain.metrics import SMALLEST_SCALE, ExtraMetric, Metric
-from fanmill.engine.design import MAX_METRICS
+from fanmill.domain.covariates import MAX_COVARIATES
 from fanmill.web.dashboard.forms import fields, lists
 from fanmill.web.dashboard.forms.fields import Form, typed
-from fanmill.web.dashboard.forms.validation import Check
+from fanmill.web.dashboard.forms.settings import Plain
+from fanmill.web.dashboard.forms.submission import Entry
 
 
 class CovariateFields(Struct, frozen=True, kw_only=True):
@@ -22,22 +19,20 @@ class CovariateFields(Struct, frozen=True, kw_only=True):
     days: str = "30"
 
     @classmethod
-    def of(cls, covariate: Covariate) -> Self:
-        if covariate.event:
-            return cls(source="event", name=covariate.event, days=typed(covariate.days))
-        return cls(source="attribute", name=lists.typed([covariate.attribute or ""]))
+    def of(cls, covariate: Plain) -> Self:
+        if covariate.get("event"):
+            return cls(source="event", name=covariate["event"], days=typed(covariate["days"]))
+        return cls(source="attribute", name=lists.typed([covariate["attribute"]]))
 
-    def value(self, path: str) -> dict[str, Any]:
-        check, field = Check(), f"{path}.event"
+    def entries(self, path: str) -> dict[str, Entry]:
         if self.source == "attribute":
-            return {"attribute": lists.single(self.name, field, what="name", longest=100)}
-        event = check(fields.name, self.name, field)
-        days = check(fields.given_number, self.days, f"{path}.days")
-        return check.done({"event": event, "days": days})
+            return {"attribute": lists.single(self.name, what="name").at(f"{path}.event")}
+        event, days = fields.text(self.name), fields.number(self.days)
+        return {"event": event.at(f"{path}.event"), "days": days.at(f"{path}.days")}
 
 
 class MetricFields(Struct, frozen=True, kw_only=True):
-    """What a wrong guess would spoil starts empty, and has to be chosen."""
+    """`goal` and `aggregation` start empty, because a wrong guess would spoil the test."""
 
     type: str = "binary"
     goal: str = ""
@@ -68,36 +63,30 @@ class MetricFields(Struct, frozen=True, kw_only=True):
     days_2: str = "30"
 
     @classmethod
-    def of(cls, metric: Metric) -> Self:
-        window, unit = fields.typed_time(metric.window_seconds)
-        extra = metric if isinstance(metric, ExtraMetric) else None
-        # Left empty, a further metric's would be the reward's.
-        grace, grace_unit = fields.typed_time(metric.grace_seconds or (0 if extra else None))
-        margin = extra.guardrail.margin if extra and extra.guardrail else None
-        covariates = {
-            f"{name}_{place}": text
-            for place, one in enumerate(metric.covariates or ())
-            for name, text in structs.asdict(CovariateFields.of(one)).items()
-        }
+    def of(cls, metric: Plain) -> Self:
+        """From a metric as it was written, so that a field that was left out stays empty."""
+        kind, aggregation = metric.get("type", "binary"), metric.get("aggregation")
+        window, unit = fields.typed_time(metric.get("window_seconds"))
+        grace, grace_unit = fields.typed_time(metric.get("grace_seconds"))
+        margin = (metric.get("guardrail") or {}).get("margin")
+        texts = {name: typed(metric.get(name)) for name in ("default", "min", "max", "sigma")}
+        if aggregation:
+            texts[_aggregation_control(kind)] = aggregation
+        for place, one in enumerate(metric.get("covariates", ())):
+            cells = structs.asdict(CovariateFields.of(one))
+            texts |= {f"{name}_{place}": text for name, text in cells.items()}
         return cls(
-            type=metric.type,
-            goal=metric.goal,
-            event=metric.event,
+            type=kind,
+            goal=metric.get("goal", "maximize"),
+            event=metric.get("event") or "",
             window_seconds=window,
-            window_unit=unit,
+            window_unit=unit if window else "hours",
             grace_seconds=grace,
             grace_unit=grace_unit,
-            silence="left_out" if metric.default is None else "default",
-            default=typed(metric.default),
-            aggregation="" if metric.type in ("binary", "numeric") else metric.aggregation,
-            numeric_aggregation=metric.aggregation if metric.type == "numeric" else "sum",
-            rate_aggregation=metric.aggregation if metric.type == "binary" else "first",
-            min=typed(metric.min),
-            max=typed(metric.max),
-            sigma=typed(metric.sigma),
-            key=extra.key if extra and extra.key != extra.event else "",
-            margin=typed(margin, percent=metric.type == "binary"),
-            **covariates,
+            silence="left_out" if metric.get("default", 0) is None else "default",
+            key=metric.get("key") or "",
+            margin=typed(margin, percent=kind == "binary"),
+            **texts,
         )
 
     @property
@@ -120,100 +109,57 @@ class MetricFields(Struct, frozen=True, kw_only=True):
             for place in range(MAX_COVARIATES)
         ]
 
-    def scale(self, path: str) -> dict[str, Any]:
-        """The fields of the other types are hidden, so whatever they hold is left out."""
-        check = Check()
+    def scale(self) -> dict[str, Entry]:
+        """The controls of the other types are hidden, so whatever they hold is left out."""
         own = {
             "bounded": {"min": self.min.strip() or "0", "max": self.max},
             "numeric": {"min": self.min, "max": self.max},
             "sub_gaussian": {"sigma": self.sigma},
         }.get(self.type, {})
-        read = fields.number if self.is_numeric else fields.given_number
-        scale = {name: check(read, text, f"{path}.{name}") for name, text in own.items()}
-        low, high, sigma = scale.get("min"), scale.get("max"), scale.get("sigma")
-        if low is not None and high is not None and high - low < SMALLEST_SCALE:
-            check.fail(f"{path}.max", f"expected more than the lowest, {fields.said(low)}.")
-        if sigma is not None and sigma < SMALLEST_SCALE:
-            check.fail(f"{path}.sigma", f"expected at least {fields.said(SMALLEST_SCALE)}.")
-        return check.done(scale)
+        return {name: fields.number(text) for name, text in own.items()}
 
-    def window(self, path: str) -> float | None:
-        """Left empty, a further metric's is the reward's."""
-        field = f"{path}.window_seconds"
-        seconds = fields.seconds(self.window_seconds, self.window_unit, field)
-        return fields.required(seconds, field) if path == "reward" else seconds
+    def waits(self) -> dict[str, Entry]:
+        return {
+            "window_seconds": fields.seconds(self.window_seconds, self.window_unit),
+            "grace_seconds": fields.seconds(self.grace_seconds, self.grace_unit),
+        }
 
-    def grace(self, path: str) -> float | None:
-        return fields.seconds(self.grace_seconds, self.grace_unit, f"{path}.grace_seconds")
-
-    def value(self, path: str) -> dict[str, Any]:
-        check = Check()
-        scale = check(self.scale, path) or {}
-        by_type = {"binary": self.rate_aggregation, "numeric": self.numeric_aggregation}
-        aggregation = by_type.get(self.type, self.aggregation)
-        if not aggregation:
-            check.fail(f"{path}.aggregation", "choose one. Revenue is usually added up.")
-        if not self.goal:
-            check.fail(f"{path}.goal", "choose one. For errors or latency, lower is better.")
-        found = {
-            "type": self.type,
-            "goal": self.goal,
-            "event": check(fields.optional_name, self.event, f"{path}.event"),
-            "window_seconds": check(self.window, path),
-            "grace_seconds": check(self.grace, path),
-            "default": check(self._default, f"{path}.default", scale.get("min"), scale.get("max")),
+    def entries(self, path: str) -> dict[str, Any]:
+        control = _aggregation_control(self.type)
+        aggregation = fields.choice(getattr(self, control), usual=getattr(MetricFields(), control))
+        default = Entry(None) if self.silence == "left_out" else fields.number(self.default)
+        return {
+            "event": fields.text(self.event),
+            "type": fields.choice(self.type, usual="binary"),
+            "goal": fields.choice(self.goal, usual="maximize"),
+            **self.waits(),
+            **self.scale(),
+            "default": UNSET if self.is_per_event else default,
             "aggregation": aggregation,
             "covariates": [
-                check(one.value, f"{path}.covariates[{place}]")
+                one.entries(f"{path}.covariates[{place}]")
                 for place, one in enumerate(self.covariates)
                 if one.source and self.is_numeric and not self.is_per_event
             ],
         }
-        return check.done(found | scale)
 
-    def extra_value(self, path: str) -> dict[str, Any]:
-        check, field = Check(), f"{path}.guardrail.margin"
-        margin = check(fields.amount, self.margin, field, is_rate=self.is_rate)
-        if margin is not None and self.is_numeric:
-            why = "a guardrail needs a range, or rare and large harm would be cleared unseen."
-            check.fail(field, f"{why} Change the type, or leave this empty.")
-        own = {
-            "event": check(fields.name, self.event, f"{path}.event"),
-            "key": check(fields.optional_name, self.key, f"{path}.key"),
-            "guardrail": None if margin is None else {"margin": margin},
+    def further_entries(self, path: str) -> dict[str, Any]:
+        unchosen = "choose one. For errors or latency, lower is better."
+        return self.entries(path) | {
+            "goal": fields.required(fields.text(self.goal), unchosen),
+            "key": fields.text(self.key),
+            "guardrail": {"margin": fields.amount(self.margin, is_rate=self.is_rate)},
         }
-        return check.done((check(self.value, path) or {}) | own)
 
-    def _default(self, field: str, low: float | None, high: float | None) -> float | None:
-        if self.is_per_event:
-            return 0
-        if self.silence == "left_out":
-            return None
-        default = fields.number(self.default, field)
-        if self.is_numeric and not default:
-            # Its limits only clip what comes, so silence may be 0 outside them.
-            return 0
-        if default is None:
-            # As in the API, 0 goes without saying only where it is the lowest outcome.
-            if self.is_rate or (self.type == "bounded" and not low):
-                return 0
-            raise fields.wrong(field, "expected the outcome of a unit for which nothing comes.")
-        if self.is_rate and default not in (0, 1):
-            raise fields.wrong(field, "expected 0 for no, or 1 for yes.")
-        if low is not None and high is not None and not low <= default <= high:
-            ends = f"{fields.said(low)} to {fields.said(high)}"
-            raise fields.wrong(field, f"expected a number within the range, {ends}.")
-        if low is not None and default < low:
-            raise fields.wrong(field, f"expected 0, or at least the lowest, {fields.said(low)}.")
-        if high is not None and default > high:
-            raise fields.wrong(field, f"expected 0, or at most the highest, {fields.said(high)}.")
-        return default
+
+def _aggregation_control(kind: str) -> str:
+    return {"binary": "rate_aggregation", "numeric": "numeric_aggregation"}.get(kind, "aggregation")
 
 
 class Measures(Struct, frozen=True, kw_only=True):
     """The part of a form that says what is measured."""
 
-    reward: MetricFields = MetricFields(goal="maximize", window_seconds="1")
+    reward: MetricFields = MetricFields(goal="maximize")
     metrics: tuple[MetricFields, ...] = ()
     segments: tuple[str, ...] = ()
 
@@ -228,26 +174,16 @@ class Measures(Struct, frozen=True, kw_only=True):
         }
 
     @staticmethod
-    def shown_of(found: ExperimentView | Reanalysis) -> dict[str, Any]:
+    def shown_of(spec: Plain) -> dict[str, Any]:
         return {
-            "reward": MetricFields.of(found.reward),
-            "metrics": tuple(map(MetricFields.of, found.metrics)),
-            "segments": found.segments,
+            "reward": MetricFields.of(spec.get("reward", {})),
+            "metrics": tuple(map(MetricFields.of, spec.get("metrics", ()))),
+            "segments": tuple(spec.get("segments", ())),
         }
 
-    def measures(self, check: Check) -> dict[str, Any]:
-        metrics = {f"metrics[{n}]": metric for n, metric in enumerate(self.metrics)}
-        segments = {f"segments[{n}]": name for n, name in enumerate(self.segments)}
-        found = {
-            "reward": check(self.reward.value, "reward"),
-            "metrics": [check(metric.extra_value, path) for path, metric in metrics.items()],
-            "segments": [check(fields.name, name, path) for path, name in segments.items()],
+    def measures(self) -> dict[str, Any]:
+        return {
+            "reward": self.reward.entries("reward"),
+            "metrics": [one.further_entries(f"metrics[{n}]") for n, one in enumerate(self.metrics)],
+            "segments": list(map(fields.text, self.segments)),
         }
-        check.distinct(
-            ((f"{path}.key", m.key.strip() or m.event.strip()) for path, m in metrics.items()),
-            "another metric is called {}. Give this one a name of its own.",
-        )
-        check.distinct(segments.items(), "the attribute {} is named already.")
-        for path in list(metrics)[MAX_METRICS:]:
-            check.fail(f"{path}.event", f"an experiment has {MAX_METRICS} metrics at most.")
-        return found

@@ -5,10 +5,8 @@ from collections.abc import Mapping, Sequence
 from msgspec import Struct
 
 from fanmill.app.wording import listed, named
-from fanmill.web.dashboard.forms import lists
-from fanmill.web.dashboard.forms.validation import Check
-
-MOST = 1000
+from fanmill.web.dashboard.forms import fields, lists
+from fanmill.web.dashboard.forms.submission import Compound, Entry
 
 
 class Pin(Struct, frozen=True, kw_only=True):
@@ -20,21 +18,20 @@ def rows_of(overrides: Mapping[str, str]) -> list[Pin]:
     return [Pin(units=lists.typed(units), arm=arm) for arm, units in _by_arm(overrides).items()]
 
 
-def overrides_of(rows: Sequence[Pin], arms: Sequence[str]) -> dict[str, str]:
-    check = Check()
-    found: dict[str, str] = {}
+def overrides_of(rows: Sequence[Pin], arms: Sequence[str]) -> Compound:
+    pins: dict[str, Entry] = {}
+    faults = {}
     for number, row in enumerate(rows):
-        field, arm = f"overrides[{number}].units", row.arm if row.arm in arms else row.arm.strip()
-        if not arm or arm not in arms:
-            check.fail(f"overrides[{number}].arm", f"expected one of the arms: {listed(arms)}.")
-        if not (units := check(lists.texts, row.units, field)):
-            check.fail(field, "expected the id of at least one unit.")
-        for unit in units or ():
-            if found.setdefault(unit, arm) != arm:
-                check.fail(field, f"{named(unit)} is pinned to {named(found[unit])} already.")
-        if len(found) > MOST:
-            check.fail(field, f"an experiment has {MOST:,} overrides at most.")
-    return check.done(found)
+        at_units, units = f"overrides[{number}].units", lists.texts(row.units)
+        arm = fields.required(fields.text(row.arm), f"expected one of the arms: {listed(arms)}.")
+        arm = (Entry(row.arm) if row.arm in arms else arm).at(f"overrides[{number}].arm", at_units)
+        if units.fault or not units.value:
+            faults[at_units] = units.fault or "expected the id of at least one unit."
+            continue
+        for unit in units.value:
+            if (earlier := pins.setdefault(unit, arm).value) != arm.value:
+                faults[at_units] = f"{named(unit)} is pinned to {named(earlier)} already."
+    return Compound(pins, faults)
 
 
 def sentence(overrides: Mapping[str, str]) -> str:

@@ -11,11 +11,12 @@ from msgspec import Struct, convert, json, structs
 
 from fanmill.app.wording import listed
 from fanmill.domain.metrics import Metric
+from fanmill.domain.values import Moment
 from fanmill.engine.design import why_not_steer_early
 from fanmill.policies import AnyPolicy
 from fanmill.web.dashboard.forms import audiences, fields, lists, overrides
 from fanmill.web.dashboard.forms.fields import Form
-from fanmill.web.dashboard.forms.validation import Check
+from fanmill.web.dashboard.forms.submission import Compound, Entry
 
 # What the controls hold, by their names.
 Texts = Mapping[str, str]
@@ -24,13 +25,13 @@ Plain = Mapping[str, Any]
 
 
 class Setting(Struct, frozen=True):
-    """`path` is the field's in the API, and its control's name. Empty, it is None, which is off."""
+    """`path` names both the API's field and its control. An empty control means the `default`."""
 
     path: str
     label: str
     hint: str = ""
     default: Any = None
-    # Whether an experiment can have it, and the class that hides it in a new one that cannot.
+    # Whether an experiment can have the setting, and the class that hides it in a form if not.
     fits: Callable[[Plain], bool] = lambda experiment: True
     css: str = ""
 
@@ -45,7 +46,7 @@ class Setting(Struct, frozen=True):
         return list(self.show(self.default, is_rate=False))
 
     def value_in(self, experiment: Plain) -> Any:
-        table = experiment[self.path.partition(".")[0]] if "." in self.path else experiment
+        table = experiment.get(self.path.partition(".")[0], {}) if "." in self.path else experiment
         return table.get(self.name, self.default)
 
     def sent_in(self, form: Form) -> Texts:
@@ -54,16 +55,16 @@ class Setting(Struct, frozen=True):
     def show(self, value: Any, *, is_rate: bool) -> Texts:
         return {self.path: fields.typed(value)}
 
-    def read(self, texts: Texts, *, is_rate: bool) -> Any:
-        return fields.whole(texts[self.path], self.path)
+    def read(self, texts: Texts, *, is_rate: bool) -> Entry | Compound:
+        return fields.whole(texts[self.path])
 
     def say(self, value: Any, *, is_rate: bool) -> str:
         return "off" if value is None else fields.said(value)
 
 
 class Weight(Setting, frozen=True):
-    def read(self, texts: Texts, *, is_rate: bool) -> Any:
-        return fields.weight(texts[self.path], self.path)
+    def read(self, texts: Texts, *, is_rate: bool) -> Entry | Compound:
+        return fields.required(fields.weight(texts[self.path]))
 
 
 class Percentage(Setting, frozen=True):
@@ -72,9 +73,9 @@ class Percentage(Setting, frozen=True):
     def show(self, value: Any, *, is_rate: bool) -> Texts:
         return {self.path: fields.typed(value, percent=True)}
 
-    def read(self, texts: Texts, *, is_rate: bool) -> Any:
-        value = fields.percentage(texts[self.path], self.path)
-        return value if self.default is None else fields.required(value, self.path)
+    def read(self, texts: Texts, *, is_rate: bool) -> Entry | Compound:
+        entry = fields.percentage(texts[self.path])
+        return entry if self.default is None else fields.required(entry)
 
     def say(self, value: Any, *, is_rate: bool) -> str:
         return "off" if value is None else f"{fields.said(value, percent=True)}%"
@@ -88,8 +89,8 @@ class Amount(Setting, frozen=True):
     def show(self, value: Any, *, is_rate: bool) -> Texts:
         return {self.path: fields.typed(value, percent=is_rate)}
 
-    def read(self, texts: Texts, *, is_rate: bool) -> Any:
-        return fields.amount(texts[self.path], self.path, is_rate=is_rate)
+    def read(self, texts: Texts, *, is_rate: bool) -> Entry | Compound:
+        return fields.amount(texts[self.path], is_rate=is_rate)
 
     def say(self, value: Any, *, is_rate: bool) -> str:
         return "off" if value is None else fields.said(value, percent=is_rate) + " pp" * is_rate
@@ -105,8 +106,8 @@ class Time(Setting, frozen=True):
     def show(self, value: Any, *, is_rate: bool) -> Texts:
         return dict(zip((self.path, self.unit), fields.typed_time(value), strict=True))
 
-    def read(self, texts: Texts, *, is_rate: bool) -> Any:
-        return fields.seconds(texts[self.path], texts[self.unit], self.path)
+    def read(self, texts: Texts, *, is_rate: bool) -> Entry | Compound:
+        return fields.seconds(texts[self.path], texts[self.unit])
 
     def say(self, value: Any, *, is_rate: bool) -> str:
         return "off" if value is None else fields.said_time(value)
@@ -118,8 +119,8 @@ class Switch(Setting, frozen=True):
     def show(self, value: Any, *, is_rate: bool) -> Texts:
         return {self.path: self.say(value, is_rate=is_rate)}
 
-    def read(self, texts: Texts, *, is_rate: bool) -> Any:
-        return texts[self.path] == "on"
+    def read(self, texts: Texts, *, is_rate: bool) -> Entry | Compound:
+        return Entry(texts[self.path] == "on")
 
     def say(self, value: Any, *, is_rate: bool) -> str:
         return "on" if value else "off"
@@ -131,8 +132,8 @@ class Prose(Setting, frozen=True):
     def show(self, value: Any, *, is_rate: bool) -> Texts:
         return {self.path: fields.lines(value)}
 
-    def read(self, texts: Texts, *, is_rate: bool) -> Any:
-        return fields.prose(texts[self.path], self.path)
+    def read(self, texts: Texts, *, is_rate: bool) -> Entry | Compound:
+        return fields.text(texts[self.path])
 
     def say(self, value: Any, *, is_rate: bool) -> str:
         return f"“{value}”" if value else "empty"
@@ -144,11 +145,8 @@ class Tags(Setting, frozen=True):
     def show(self, value: Any, *, is_rate: bool) -> Texts:
         return {self.path: lists.typed(value)}
 
-    def read(self, texts: Texts, *, is_rate: bool) -> Any:
-        tags = list(dict.fromkeys(lists.texts(texts[self.path], self.path, longest=50)))
-        if len(tags) > 20:
-            raise fields.wrong(self.path, f"expected at most 20 tags, got {len(tags)}.")
-        return tags
+    def read(self, texts: Texts, *, is_rate: bool) -> Entry | Compound:
+        return lists.texts(texts[self.path])
 
     def say(self, value: Any, *, is_rate: bool) -> str:
         return listed([f"“{tag}”" for tag in value], most=20) or "none"
@@ -160,19 +158,17 @@ class Start(Setting, frozen=True):
     def show(self, value: Any, *, is_rate: bool) -> Texts:
         if value is None:
             return {self.path: "", "zone": ""}
-        return {self.path: fields.typed_moment(datetime.fromisoformat(value)), "zone": "UTC"}
+        return {self.path: fields.typed_moment(convert(value, Moment)), "zone": "UTC"}
 
-    def read(self, texts: Texts, *, is_rate: bool) -> Any:
-        if not texts[self.path].strip():
-            return None
-        return fields.moment(texts[self.path], fields.zone(texts["zone"]), self.path)
+    def read(self, texts: Texts, *, is_rate: bool) -> Entry | Compound:
+        return fields.moment(texts[self.path], texts["zone"])
 
     def say(self, value: Any, *, is_rate: bool) -> str:
         return f"{datetime.fromisoformat(value):%d %b %Y, %H:%M} UTC" if value else "at once"
 
 
 class Rows(Setting, frozen=True):
-    """Its text is the JSON of all its rows, so that they are compared and saved as one field."""
+    """A setting that is typed as rows. Their JSON is its text, so they are saved as one field."""
 
     row: ClassVar[type[Struct]]
 
@@ -200,7 +196,7 @@ class Audience(Rows, frozen=True):
     def show(self, value: Any, *, is_rate: bool) -> Texts:
         return {self.path: fields.typed_json(audiences.rows_of(value))}
 
-    def read(self, texts: Texts, *, is_rate: bool) -> Any:
+    def read(self, texts: Texts, *, is_rate: bool) -> Entry | Compound:
         return audiences.rules_of(self.rows(texts))
 
     def say(self, value: Any, *, is_rate: bool) -> str:
@@ -219,7 +215,7 @@ class Overrides(Rows, frozen=True):
     def show(self, value: Any, *, is_rate: bool) -> Texts:
         return {self.path: fields.typed_json(overrides.rows_of(value or {}))}
 
-    def read(self, texts: Texts, *, is_rate: bool) -> Any:
+    def read(self, texts: Texts, *, is_rate: bool) -> Entry | Compound:
         return overrides.overrides_of(self.rows(texts), self.arms)
 
     def say(self, value: Any, *, is_rate: bool) -> str:
@@ -234,13 +230,10 @@ class Group(Struct, frozen=True):
 
     @classmethod
     def of(cls, settings: tuple[Setting, ...], experiment: Plain | None = None) -> Self:
-        """As an experiment has them. Those that it cannot have, or with None all, are defaults."""
+        """The settings as an experiment or a spec has them. Any that it lacks are blank."""
         texts: dict[str, str] = {}
         for one in settings:
-            if experiment and one.fits(experiment):
-                texts |= one.show(one.value_in(experiment), is_rate=has_rate(experiment))
-            else:
-                texts |= one.show(one.default, is_rate=False)
+            texts |= one.show(one.value_in(experiment or {}), is_rate=has_rate(experiment or {}))
         return cls(settings, texts)
 
     def filled(self, sent: Texts, *, prefix: str = "") -> "Group":
@@ -262,18 +255,20 @@ class Group(Struct, frozen=True):
     def differs(self, other: "Group", setting: Setting) -> bool:
         return any(self.texts[name] != other.texts[name] for name in setting.controls)
 
-    def value(self, *, is_rate: bool) -> dict[str, Any]:
-        check = Check()
-        found = {one.name: check(one.read, self.texts, is_rate=is_rate) for one in self.settings}
-        shortest, longest = found.get("min_seconds"), found.get("max_seconds")
-        if shortest and longest and shortest > longest:
-            most = fields.said_time(longest)
-            check.fail("stop.min_seconds", f"expected at most the longest run, {most}.")
-        return check.done(found)
+    def entries(self, *, is_rate: bool) -> dict[str, Entry | Compound]:
+        return {one.name: one.read(self.texts, is_rate=is_rate) for one in self.settings}
+
+    def filled_in(self, *, is_rate: bool) -> dict[str, Entry | Compound]:
+        """The entries of a spec, which leaves out each setting that is as in a blank form."""
+        blank = Group.of(self.settings).texts
+        unset = {
+            one.name: Entry() for one in self.settings if self.texts[one.path] == blank[one.path]
+        }
+        return self.entries(is_rate=is_rate) | unset
 
 
 def has_rate(experiment: Plain) -> bool:
-    return bool(experiment["reward"]["type"] == "binary")
+    return bool(experiment.get("reward", {}).get("type", "binary") == "binary")
 
 
 def _steers(experiment: Plain) -> bool:
@@ -309,7 +304,7 @@ STEERING: tuple[Setting, ...] = (
     Switch("steer_early", "Early steering", _EARLY, default=True, fits=_steers, css="if-steers"),
 )
 AUDIENCE = Audience("audience", "Audience")
-OVERRIDES = Overrides("overrides", "Overrides")
+OVERRIDES = Overrides("overrides", "Overrides", default={})
 START = Start("start_at", "Start time", "If this is empty or has passed, it starts at once.")
 RECORD: tuple[Setting, ...] = (
     Tags("tags", "Tags", "With commas between them. The list can be filtered by these.", ()),

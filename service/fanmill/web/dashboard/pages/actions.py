@@ -15,15 +15,16 @@ from fanmill.app.reports.answers import Report
 from fanmill.domain.errors import NotFound, Refusal, Stale
 from fanmill.web.dashboard.forms import fields
 from fanmill.web.dashboard.forms.conflicts import Overtaken, only_at
+from fanmill.web.dashboard.forms.submission import Entry, Submission, WrongFields
 from fanmill.web.dashboard.pages.experiments import render_experiment
 from fanmill.web.dashboard.routing import Visit, from_htmx, go_to, page
 
 
 class Action(Struct, frozen=True):
-    """`done` names the message that follows it.
+    """A step that a person takes. `done` names the message that is shown afterwards.
 
-    One with `reached` is taken only on the experiment as it was seen. If that has changed,
-    `reached` says whether to what was asked for, as after a double click. The steps that take
+    A step with `reached` is taken only if the experiment is still as it was seen. If not, `reached`
+    says whether it is already as asked, as after a double click. The steps that take
     units away from the variants have none: nobody's edit may stand in their way.
     """
 
@@ -34,15 +35,15 @@ class Action(Struct, frozen=True):
 
 def _conclude(call: Call, key: str) -> None:
     winner, note = request.form.get("winner", ""), _note()
+    Submission({"winner": winner, "note": Entry(note)}).checked(Winner)
     conclusion = lifecycle.conclude(call, key, winner, note=note).allocation.conclusion
     if note and conclusion and conclusion.note != note:
-        raise fields.wrong(
-            "note", "that arm has won already, and a note is kept only with a new winner."
-        )
+        words = "that arm has won already, and a note is kept only with a new winner."
+        raise WrongFields({"note": words})
 
 
 def _note() -> str:
-    return fields.prose(fields.lines(request.form.get("note", "")), "note", kind=Winner)
+    return fields.lines(request.form.get("note", "")).strip()
 
 
 def _has_won(status: Report) -> bool:
@@ -60,7 +61,7 @@ def _is_removed(status: Report) -> bool:
 
 def _delete(call: Call, key: str) -> None:
     if request.form.get("confirm", "").strip() != key:
-        raise fields.wrong("confirm", f"type `{key}` to delete it.")
+        raise WrongFields({"confirm": f"type `{key}` to delete it."})
     # It is gone already after a double click.
     with suppress(NotFound):
         lifecycle.delete(call, key)

@@ -1,7 +1,6 @@
 """The Keys page: creating and revoking keys."""
 
 import re
-from typing import Any
 
 from flask import Response, request
 from msgspec import Struct
@@ -12,9 +11,9 @@ from fanmill.app.access.keys import KeySpec, NewKey
 from fanmill.app.parsing import convert
 from fanmill.app.reports.report import Page
 from fanmill.domain.errors import Conflict, Refusal
-from fanmill.web.dashboard.display import words
+from fanmill.domain.values import Key
 from fanmill.web.dashboard.forms import fields, lists
-from fanmill.web.dashboard.forms.validation import Check
+from fanmill.web.dashboard.forms.submission import Entry, Submission, WrongFields
 from fanmill.web.dashboard.routing import Visit, from_htmx, go_to, page, render
 
 
@@ -25,21 +24,13 @@ class KeyFields(Struct, frozen=True, kw_only=True):
     events: str = ""
 
     def spec(self) -> KeySpec:
-        check = Check()
-        body: dict[str, Any] = {
-            "name": check(fields.name, self.name, "name", kind=KeySpec),
-            "role": self.role,
-            "experiments": check(_names, self.experiments, "experiments", most=50) or None,
+        entries = {
+            "name": fields.text(self.name),
+            "role": fields.required(fields.text(self.role), "choose one."),
+            "experiments": _names(self.experiments),
+            "events": _names(self.events if self.role == "browser" else ""),
         }
-        if self.role not in words.ROLES:
-            check.fail("role", "choose one.")
-        if self.role == "browser":
-            body["events"] = check(_names, self.events, "events", most=100)
-            if not body["experiments"]:
-                check.fail("experiments", "anyone can read this key, so name what it is for.")
-        elif self.experiments.strip() and not body["experiments"]:
-            check.fail("experiments", "name one, or leave this empty for all of them.")
-        return convert(check.done(body), KeySpec)
+        return Submission(entries).checked(KeySpec)
 
 
 @page("GET", "/keys", role="admin")
@@ -55,7 +46,7 @@ def create_key(visit: Visit) -> Response:
         made = keys.create(visit, form.spec())
     except Conflict:
         taken = "there is or was a key of this name, and events must tell keys apart."
-        return _page(visit, form, fields.wrong("name", taken))
+        return _page(visit, form, WrongFields({"name": taken}))
     except Refusal as refusal:
         return _page(visit, form, refusal)
     return _page(visit, KeyFields(), made=made)
@@ -73,15 +64,12 @@ def revoke_key(visit: Visit) -> AnyResponse:
 
 
 def _named() -> str:
-    return fields.name(request.args.get("name", ""), "name", kind=KeySpec)
+    return convert(request.args.get("name", "").strip(), Key, within="name")
 
 
-def _names(text: str, field: str, *, most: int) -> list[str]:
+def _names(text: str) -> Entry:
     """No name holds a space, so spaces part them too."""
-    found = lists.texts(re.sub(r"\s", ",", text), field)
-    if len(found) > most:
-        raise fields.wrong(field, f"expected at most {most}, got {len(found)}.")
-    return [fields.name(one, field, kind=KeySpec, declared=f"{field}[0]") for one in found]
+    return lists.texts(re.sub(r"\s", ",", text)) if text.strip() else Entry()
 
 
 def _page(

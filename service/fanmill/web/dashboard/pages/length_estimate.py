@@ -1,22 +1,19 @@
 """How long the experiment in the form will take."""
 
 import re
-from math import sqrt
-from typing import Any
 
 import gevent
 from flask import Response, request
 from msgspec.structs import replace
 
-from fanmill.app.parsing import convert
 from fanmill.domain.errors import Invalid
-from fanmill.domain.metrics import SMALLEST_SCALE
+from fanmill.domain.metrics import MetricSpec
 from fanmill.lab.plan import Plan, PlanRequest, plan
 from fanmill.web.dashboard.forms import fields
 from fanmill.web.dashboard.forms.experiment_form import ExperimentForm, PlanFields
 from fanmill.web.dashboard.forms.metric_fields import MetricFields
 from fanmill.web.dashboard.forms.settings import BY_PATH
-from fanmill.web.dashboard.forms.validation import Check, blamed
+from fanmill.web.dashboard.forms.submission import Entry, Submission, WrongFields
 from fanmill.web.dashboard.routing import Visit, page, render
 
 # The fields that the estimate reads, by their paths. {} stands for the number of a row.
@@ -47,6 +44,13 @@ LABELS = {path: setting.label for path, setting in BY_PATH.items()} | {
 }
 
 
+class _Question(PlanRequest, frozen=True, kw_only=True):
+    """With the windows of the reward and the guardrails: no arm wins until all have outcomes."""
+
+    reward: MetricSpec = MetricSpec()
+    metrics: tuple[MetricSpec, ...] = ()
+
+
 @page("POST", "/new/plan", role="editor")
 def estimate(visit: Visit) -> Response:
     form = ExperimentForm.read(request.form)
@@ -72,74 +76,55 @@ def _plan(question: PlanRequest) -> Plan | Invalid:
 
 
 def _question(form: ExperimentForm) -> PlanRequest:
-    check, reward = Check(), form.reward
+    reward = form.reward
     # The arms may have no keys yet, so they go by their rows.
     arms = [replace(arm, key=str(row)) for row, arm in enumerate(form.arm_rows)]
-    # No arm can win until its guardrails have outcomes too.
-    guardrails = {f"metrics[{n}]": m for n, m in enumerate(form.metrics) if m.margin.strip()}
-    waits = [
-        (check(one.window, path) or 0) + (check(one.grace, path) or 0)
-        for path, one in ({"reward": reward} | guardrails).items()
-    ]
-    question = (check(_means, form.plan, reward) or {}) | {
-        "arms": len(arms),
-        "per_day": check(fields.whole, form.plan.per_day, "per_day"),
-        "traffic": check(form.basics.traffic_value),
-        "delta": check(form.basics.delta_value),
-        "window_seconds": min(max(waits), 90 * 86400) or None,
-        "policy": check(form.policy.value, arms, reward),
-        "stop": check(form.stop.value, is_rate=reward.is_rate),
+    traffic = fields.percentage(form.basics.traffic)
+    entries = {
+        "reward": reward.waits(),
+        "metrics": [one.waits() if one.margin.strip() else {} for one in form.metrics],
+        **_means(form.plan, reward),
+        "arms": Entry(len(arms)),
+        "per_day": fields.whole(form.plan.per_day),
+        "traffic": replace(traffic, instead="at 0%, nobody takes part."),
+        "delta": form.basics.delta(),
+        "policy": form.policy.entries(arms, is_rate=reward.is_rate),
+        "stop": form.stop.filled_in(is_rate=reward.is_rate),
     }
-    if question["traffic"] == 0:
-        check.fail("traffic", "at 0%, nobody takes part.")
-    return convert(check.done(question), PlanRequest)
+    question = Submission(entries).checked(_Question)
+    own = question.reward.resolve(event="")
+    metrics = (
+        one.resolve(event="", window_seconds=own.window_seconds, grace_seconds=own.grace_seconds)
+        for one in question.metrics
+    )
+    return replace(question, window_seconds=max(one.wait_millis for one in (own, *metrics)) / 1000)
 
 
-def _means(typed: PlanFields, reward: MetricFields) -> dict[str, Any]:
-    """The planner's own errors would ask for shares, where this form takes percentages."""
-    check = Check()
-    baseline = check(fields.amount, typed.baseline, "baseline", is_rate=reward.is_rate) or 0
-    lift = check(fields.percentage, typed.lift, "lift", most=10_000) or 0
-    scale = check(_shape, typed, baseline) if reward.is_numeric else check(reward.scale, "reward")
-    scale = check.done(scale or {})
-    if not (baseline and lift):
-        raise fields.wrong("lift", "it is a share of the present mean, so neither may be 0.")
-    if (reward.goal == "minimize") == (baseline > 0):
-        lift = -lift
-    if scale.get("buyers") and not (lift >= -1 and scale["buyers"] * (1 + lift) <= 1):
-        words = "with this lift they would lie outside 0% to 100%. Give only the deviation."
-        raise fields.wrong("buyers", words)
-    if reward.type in ("binary", "bounded"):
-        low, high = scale.get("min", 0), scale.get("max", 1)
-        if not reward.is_rate and not low < baseline < high:
-            raise fields.wrong("baseline", "expected one between the reward’s lowest and highest.")
-        if not (baseline < high and low <= baseline * (1 + lift) <= high):
-            ends = "0% to 100%" if reward.is_rate else "the reward’s range"
-            raise fields.wrong("lift", f"with it, the mean would lie outside {ends}.")
+def _means(typed: PlanFields, reward: MetricFields) -> dict[str, Entry]:
+    baseline = fields.amount(typed.baseline, is_rate=reward.is_rate)
+    lift = fields.percentage(typed.lift, most=10_000)
+    # The form asks for an improvement, and the planner for a change with its sign.
+    is_typed = isinstance(baseline.value, float) and isinstance(lift.value, float)
+    if is_typed and (reward.goal == "minimize") == (baseline.value > 0):
+        lift = replace(lift, value=-lift.value)
+    if reward.is_numeric:
+        sd, words = fields.number(typed.sd), "give this, or the share of units that buy, or both."
+        scale = {
+            "sd": sd if typed.buyers.strip() else fields.required(sd, words),
+            "buyers": fields.percentage(typed.buyers),
+            "variance_reduction": fields.percentage(typed.variance_reduction),
+        }
+    else:
+        scale = {n: fields.required(one).at(f"reward.{n}") for n, one in reward.scale().items()}
     return {"baseline": baseline, "lift": lift, **scale}
-
-
-def _shape(typed: PlanFields, baseline: float) -> dict[str, Any]:
-    """What stands in for the range that a numeric reward does not have."""
-    check = Check()
-    sd = check(fields.number, typed.sd, "sd")
-    buyers = check(fields.percentage, typed.buyers, "buyers")
-    removed = check(fields.percentage, typed.variance_reduction, "variance_reduction", most=99)
-    if not (typed.sd + typed.buyers).strip():
-        check.fail("sd", "give this, or the share of units that buy, or both.")
-    if sd is not None and sd < SMALLEST_SCALE:
-        check.fail("sd", "expected more than 0.")
-    if buyers is not None and (buyers < 1e-6 or baseline < 0):
-        check.fail("buyers", "expected at least 0.0001%, and a present mean above 0.")
-    elif sd and buyers and sd < (least := baseline * sqrt(1 / buyers - 1)):
-        check.fail("sd", f"it counts those who buy nothing too, so it is over {least:,.3g}.")
-    return check.done({"sd": sd, "buyers": buyers, "variance_reduction": removed or 0})
 
 
 def _faults(invalid: Invalid) -> list[str]:
     """The estimate stands apart from the fields, so it names each as the form does."""
-    named = [f"{_label(path)}: {words}" for path, words in blamed(invalid).items()]
-    return named or [invalid.detail]
+    if not isinstance(invalid, WrongFields):
+        return [invalid.detail]
+    named = (f"{_label(path)}: {words}" for path, words in invalid.fields.items())
+    return [*named, *invalid.unplaced]
 
 
 def _label(path: str) -> str:

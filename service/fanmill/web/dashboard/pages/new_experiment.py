@@ -11,7 +11,8 @@ from werkzeug.wrappers import Response as AnyResponse
 from fanmill.app.call import Call
 from fanmill.app.data.event_names import event_names
 from fanmill.app.management import changes, lifecycle, restart, versions
-from fanmill.app.management.specs import resolve
+from fanmill.app.management.patches import carried_over
+from fanmill.app.management.specs import ExperimentSpec, plain, resolve
 from fanmill.app.reports import overview, report
 from fanmill.app.reports.overview import Detail
 from fanmill.domain.errors import Conflict, Invalid, NotFound, Refusal, Stale
@@ -23,7 +24,7 @@ from fanmill.web.dashboard.forms.conflicts import Overtaken, only_at
 from fanmill.web.dashboard.forms.experiment_form import ArmFields, ExperimentForm, PolicyFields
 from fanmill.web.dashboard.forms.metric_fields import MetricFields
 from fanmill.web.dashboard.forms.settings import RECORD, Group
-from fanmill.web.dashboard.forms.validation import Check, WrongFields, blamed
+from fanmill.web.dashboard.forms.submission import Entry, Submission, WrongFields
 from fanmill.web.dashboard.pages import layers_and_holdouts
 from fanmill.web.dashboard.routing import Visit, go_to, page, render
 
@@ -38,8 +39,6 @@ _GONE = (
 )
 # Stands in the form for a holdout that the visitor's key is not for.
 _UNSEEN = "*"
-# Whether these will do depends on the other experiments, so the API alone can say.
-_CONTESTED = {"key", "holdout", "layer.share"}
 _HOLDOUT = ExperimentForm(
     arms=(ArmFields(key="held-out", weight="5"), ArmFields(key="everyone-else", weight="95")),
     policy=PolicyFields(type="fixed"),
@@ -51,7 +50,11 @@ _HOLDOUT = ExperimentForm(
 @page("GET", "/new", role="editor")
 def new_form(visit: Visit) -> Response:
     if key := request.args.get("clone"):
-        return _form(visit, "new", _copy(visit, overview.detail(visit, key), f"{key[:95]}-copy"))
+        original = _stored(visit, key)
+        spec = carried_over(original) | {"key": f"{key[:95]}-copy"}
+        # With the original's event, the app's tracking feeds the clone too.
+        spec["reward"] = spec.get("reward", {}) | {"event": original.definition.reward.event}
+        return _form(visit, "new", _filled(visit, spec))
     return _form(visit, "new", ExperimentForm())
 
 
@@ -75,11 +78,9 @@ def draft_form(visit: Visit, key: str) -> AnyResponse:
     detail = overview.detail(visit, key)
     if not detail.experiment.draft:
         return go_to(".settings", key=key)
-    form = _copy(visit, detail, key)
-    if form.reward.event == key:
-        # Left empty, it follows the key if that is changed.
-        form = structs.replace(form, reward=structs.replace(form.reward, event=""))
-    return _form(visit, "draft", form, changing=detail)
+    draft = _stored(visit, key)
+    spec = carried_over(draft) | {"learning": draft.definition.learning}
+    return _form(visit, "draft", _filled(visit, spec), changing=detail)
 
 
 @page("POST", "/experiments/<key>/edit", role="editor")
@@ -95,7 +96,7 @@ def save_draft(visit: Visit, key: str) -> AnyResponse:
     form = ExperimentForm.read(request.form)
     with suppress(Refusal):
         # A form that gives the draft another key may be sent twice.
-        if found := _already(visit, form.spec(), since=0):
+        if found := _already(visit, _spec(Submission(form.entries())), since=0):
             return go_to(".results", key=found.definition.key, done="saved")
     return _form(visit, "new", form, NotFound(_GONE))
 
@@ -105,7 +106,9 @@ def restart_form(visit: Visit, key: str) -> AnyResponse:
     detail = overview.detail(visit, key)
     if detail.experiment.draft:
         return go_to(".draft_form", key=key)
-    return _form(visit, "restart", _copy(visit, detail, key), changing=detail)
+    return _form(
+        visit, "restart", _filled(visit, carried_over(_stored(visit, key))), changing=detail
+    )
 
 
 @page("POST", "/experiments/<key>/restart", role="editor")
@@ -120,25 +123,41 @@ def restart_run(visit: Visit, key: str) -> AnyResponse:
 
 def _create(visit: Visit, purpose: Purpose) -> AnyResponse:
     form = ExperimentForm.read(request.form)
-    key, check = form.basics.key.strip(), Check()
-    if purpose == "holdout" and not form.reward.event.strip():
-        check.fail("reward.event", "name the event that your app reports, such as purchase.")
+    key, entries = form.basics.key.strip(), form.entries()
+    if purpose == "holdout":
+        words = "name the event that your app reports, such as purchase."
+        entries["reward"]["event"] = fields.required(entries["reward"]["event"], words)
     if form.holdout == _UNSEEN:
-        check.fail("holdout", "your key cannot put a new test under it. Choose another, or none.")
+        entries["holdout"] = Entry(
+            fault="your key cannot put a new test under it. Choose another, or none."
+        )
     try:
-        spec = check(form.spec)
-        if spec is None or check.wrong:
-            if any(one.key == key for one in visit.listed(visit.service.catalog.refresh())):
-                check.fail("key", _TAKEN)
-            raise WrongFields(check.wrong)
-        if purpose == "holdout" and (why := resolve(spec).why_no_holdout):
-            raise Invalid(f"This cannot be a holdout, because {why}.")
-        made = _add(visit, spec | {"draft": "draft" in request.form})
+        with Submission(entries) as sent:
+            spec = _new_spec(visit, sent, key)
+            if purpose == "holdout" and (why := resolve(spec).why_no_holdout):
+                raise Invalid(f"This cannot be a holdout, because {why}.")
+            made = _add(visit, spec | {"draft": "draft" in request.form})
     except Refusal as refusal:
         return _form(visit, purpose, form, refusal)
     waits = "drafted" if made.state == "draft" else "scheduled"
     done = "created" if made.has_begun(visit.service.clock.now()) else waits
     return go_to(".results", key=key, done=done)
+
+
+def _spec(sent: Submission) -> Spec:
+    sent.checked(ExperimentSpec)
+    spec: Spec = plain(sent.body)
+    return spec
+
+
+def _new_spec(visit: Visit, sent: Submission, key: str) -> Spec:
+    """A form that is refused anyway also says whether its key is taken."""
+    try:
+        return _spec(sent)
+    except WrongFields as refusal:
+        if any(one.key == key for one in visit.listed(visit.service.catalog.refresh())):
+            raise WrongFields({"key": _TAKEN, **refusal.fields}, refusal.unplaced) from None
+        raise
 
 
 def _add(visit: Visit, spec: Spec) -> Experiment:
@@ -149,7 +168,7 @@ def _add(visit: Visit, spec: Spec) -> Experiment:
             raise
         found = _already(visit, spec, since=visit.service.clock.now() - REPEAT_MILLIS)
         if not found or (found.state == "draft") != spec["draft"]:
-            raise fields.wrong("key", _TAKEN) from None
+            raise WrongFields({"key": _TAKEN}) from None
         return found
 
 
@@ -164,29 +183,34 @@ def _replace(
     """Write the whole form over the experiment, if that is still as it was seen."""
     form = ExperimentForm.read(request.form)
     present = report.experiment(visit, key).holdout or ""
+    meant = structs.replace(form, holdout=present) if form.holdout == _UNSEEN else form
     try:
-        spec = (structs.replace(form, holdout=present) if form.holdout == _UNSEEN else form).spec()
-        try:
-            write(only_at(visit, request.form.get("seen", "")), spec)
-        except Stale:
-            if spec["key"] != key or not _already(visit, spec, since=since):
-                raise Overtaken(visit, key) from None
+        with Submission(meant.entries()) as sent:
+            spec = _spec(sent)
+            try:
+                write(only_at(visit, request.form.get("seen", "")), spec)
+            except Stale:
+                if spec["key"] != key or not _already(visit, spec, since=since):
+                    raise Overtaken(visit, key) from None
     except Refusal as refusal:
         is_taken = purpose == "draft" and refusal.code == "experiment_exists"
-        said = fields.wrong("key", _TAKEN) if is_taken else refusal
+        said = WrongFields({"key": _TAKEN}) if is_taken else refusal
         return _form(visit, purpose, form, said, changing=overview.detail(visit, key))
     return go_to(".results", key=spec["key"], done="saved" if purpose == "draft" else "restarted")
 
 
 def _already(visit: Visit, spec: Spec, *, since: Millis) -> Experiment | None:
     """The experiment, if it was made since then and is just as the form asks."""
-    found = visit.service.database.run(lambda connection: visit.stored(connection, spec["key"]))
+    found = _stored(visit, spec["key"])
     return found if found.created_at > since and found.definition == resolve(spec) else None
 
 
-def _copy(visit: Visit, detail: Detail, key: str) -> ExperimentForm:
-    removed = {arm.key for arm in detail.report.arms if arm.state == "removed"}
-    form = ExperimentForm.of(detail.experiment, key=key, without=removed)
+def _stored(visit: Visit, key: str) -> Experiment:
+    return visit.service.database.run(lambda connection: visit.stored(connection, key))
+
+
+def _filled(visit: Visit, spec: Spec) -> ExperimentForm:
+    form = ExperimentForm.of(spec)
     is_unseen = form.holdout and not visit.sees(form.holdout)
     return structs.replace(form, holdout=_UNSEEN) if is_unseen else form
 
@@ -204,8 +228,6 @@ def _form(
     if changing and refusal and not isinstance(refusal, Overtaken):
         # A colleague's change has yet to be shown, so the form is as old as it was.
         guard = {"seen": request.form.get("seen", ""), "asked_at": request.form.get("since", "")}
-    if (said := blamed(refusal)) and said.keys() <= _CONTESTED:
-        refusal = WrongFields(said)
     offered = filter(None, (*layers_and_holdouts.possible_holdouts(visit, but=own), form.holdout))
     return render(
         "new.html",

@@ -1,6 +1,5 @@
 """The Re-analyses tab: asking for one, and reading it."""
 
-from datetime import UTC, datetime
 from typing import Any, Self
 
 from flask import Response, request
@@ -8,17 +7,19 @@ from msgspec import Struct, structs
 from werkzeug.wrappers import Response as AnyResponse
 
 from fanmill.app.data.event_names import event_names
-from fanmill.app.parsing import convert
+from fanmill.app.management.specs import check_names, plain
 from fanmill.app.reanalysis import requests
 from fanmill.app.reanalysis.questions import ReanalysisRequest
 from fanmill.app.reports import overview
 from fanmill.app.reports.overview import Detail
 from fanmill.domain.errors import Conflict, Refusal
-from fanmill.domain.values import to_datetime, to_millis
+from fanmill.domain.metrics import MetricSpec
+from fanmill.engine.design import Metrics
+from fanmill.engine.experiment import Segments
 from fanmill.web.dashboard.forms import fields
-from fanmill.web.dashboard.forms.fields import Form
+from fanmill.web.dashboard.forms.fields import Form, typed_moment
 from fanmill.web.dashboard.forms.metric_fields import Measures, MetricFields
-from fanmill.web.dashboard.forms.validation import Check
+from fanmill.web.dashboard.forms.submission import Submission
 from fanmill.web.dashboard.pages.experiments import laid_out, render_experiment
 from fanmill.web.dashboard.routing import Visit, go_to, page
 
@@ -37,27 +38,41 @@ class QuestionForm(Measures, frozen=True, kw_only=True):
         spans = (s for s in fields.read_rows(SpanFields, form, "exclude.") if s != SpanFields())
         return cls(**cls.typed_in(form), exclude=tuple(spans), zone=form.get("zone", ""))
 
-    def request(self) -> ReanalysisRequest:
-        check = Check()
-        body, zone = self.measures(check), check(fields.zone, self.zone) or UTC
-        spans: list[dict[str, Any]] = []
-        for row, span in enumerate(self.exclude):
-            start = check(fields.moment, span.start, zone, f"exclude[{row}].from")
-            end = check(fields.moment, span.end, zone, f"exclude[{row}].to")
-            if start and end and end <= start:
-                check.fail(f"exclude[{row}].to", "expected a time after the span's start.")
-            spans.append({"from": start, "to": end})
-        return convert(check.done(body) | {"exclude": spans}, ReanalysisRequest)
+    def entries(self) -> dict[str, Any]:
+        spans = [
+            {"from": fields.moment(span.start, self.zone), "to": fields.moment(span.end, self.zone)}
+            for span in self.exclude
+        ]
+        return self.measures() | {"exclude": spans}
+
+
+class _Question(ReanalysisRequest, frozen=True, kw_only=True):
+    """The form holds all that is measured, so nothing is to be kept from the experiment."""
+
+    reward: MetricSpec = MetricSpec()  # type: ignore[assignment]
+    metrics: Metrics = ()
+    segments: Segments = ()
+
+    def __post_init__(self) -> None:
+        check_names(self.metrics, self.segments)
+
+    def request(self, key: str) -> ReanalysisRequest:
+        reward = plain(self.reward.resolve(event=key))
+        return ReanalysisRequest(**structs.asdict(self) | {"reward": reward})
 
 
 @page("GET", "/experiments/<key>/reanalyses")
 def reanalyses(visit: Visit, key: str) -> Response:
     detail = overview.detail(visit, key)
     if not (number := request.args.get("like")):
-        return _tab(visit, detail, QuestionForm(**Measures.shown_of(detail.experiment)))
+        return _tab(visit, detail, QuestionForm(**Measures.shown_of(plain(detail.experiment))))
     like = requests.read(visit, key, number)
-    spans = tuple(SpanFields(start=_typed(s.start), end=_typed(s.end)) for s in like.exclude)
-    form = QuestionForm(**Measures.shown_of(like), exclude=spans, zone="UTC" if spans else "")
+    spans = tuple(
+        SpanFields(start=typed_moment(s.start), end=typed_moment(s.end)) for s in like.exclude
+    )
+    form = QuestionForm(
+        **Measures.shown_of(plain(like)), exclude=spans, zone="UTC" if spans else ""
+    )
     return _tab(visit, detail, form)
 
 
@@ -70,7 +85,8 @@ def reanalyse(visit: Visit, key: str) -> AnyResponse:
                 f"The experiment was restarted after you opened this. The run that you saw is now"
                 f" `{key}.run-{run}`. Ask there, or send this again for the new run."
             )
-        started = requests.start(visit, key, form.request())
+        with Submission(form.entries()) as sent:
+            started = requests.start(visit, key, sent.checked(_Question).request(key))
     except Refusal as refusal:
         return _tab(visit, detail, form, refusal)
     return go_to(".reanalysis", key=key, number=started.id, done="asked")
@@ -95,10 +111,6 @@ def reanalysis(visit: Visit, key: str, number: str) -> Response:
         again=again and laid_out(again),
         waiting=found.state == "running",
     )
-
-
-def _typed(at: datetime | float) -> str:
-    return fields.typed_moment(to_datetime(to_millis(at)))
 
 
 def _tab(

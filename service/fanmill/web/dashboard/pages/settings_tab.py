@@ -1,27 +1,25 @@
 """The Settings tab. Each card saves only the fields that were edited in it.
 
 Each field comes with what it `was` when shown, which tells an edit from a colleague's change.
+Whether an edit is allowed is for `app.management` to say.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import msgspec
 from flask import Response, request
-from msgspec import Struct
+from msgspec import UNSET, Struct
 from werkzeug.wrappers import Response as AnyResponse
 
-from fanmill.app.management import changes, versions
-from fanmill.app.management.edits import WouldEnd
+from fanmill.app.management import changes, confirmation, versions
+from fanmill.app.management.plan import check_new_arm
 from fanmill.app.management.specs import Change, NewArm
 from fanmill.app.parsing import convert
 from fanmill.app.reports import overview
 from fanmill.app.reports.overview import Detail
-from fanmill.app.wording import counted
-from fanmill.domain.arms import Arm, payload_type
-from fanmill.domain.errors import Conflict, Refusal, Stale
-from fanmill.domain.values import to_datetime
-from fanmill.engine.experiment import Experiment
+from fanmill.domain.arms import Arm
+from fanmill.domain.errors import Refusal, Stale
 from fanmill.policies import Fixed
 from fanmill.web.dashboard.forms import fields
 from fanmill.web.dashboard.forms.conflicts import Overtaken, only_at
@@ -41,7 +39,7 @@ from fanmill.web.dashboard.forms.settings import (
     Weight,
     has_rate,
 )
-from fanmill.web.dashboard.forms.validation import Check
+from fanmill.web.dashboard.forms.submission import Entry, Submission, WrongFields
 from fanmill.web.dashboard.pages.experiments import render_experiment
 from fanmill.web.dashboard.routing import Visit, go_to, page
 
@@ -137,26 +135,36 @@ def _change(visit: Visit, detail: Detail, part: str) -> str:
     key, experiment = detail.experiment.key, _plain(detail)
     is_rate, stored = has_rate(experiment), CARDS[part].stored(detail)
     was, typed = _was(stored), _typed(stored)
-    edited = [one for one in stored.settings if typed.differs(stored, one)]
-    check = Check()
-    values = check(typed.value, is_rate=is_rate) or {}
-    changed = [one for one in edited if check.wrong or _is_new(values[one.name], one, experiment)]
-    if not (changed or check.wrong) and was.read(request.form) != was:
+    entries = _nested(typed.settings, typed.entries(is_rate=is_rate))
+    sent, faults = Submission(entries), dict[str, str]()
+    try:
+        sent.checked(Change)
+    except WrongFields as refusal:
+        faults |= refusal.fields
+    edited = (one for one in stored.settings if typed.differs(stored, one))
+    changed = [one for one in edited if faults or _is_new(one.value_in(sent.body), one, experiment)]
+    if not (changed or faults) and was.read(request.form) != was:
         # What was edited is already so, as after a double click.
         return "saved"
     clashes = {one.path: _clash(one, experiment) for one in changed if was.differs(stored, one)}
     if clashes or request.form.get("seen") != CARDS[part].seen(detail):
-        raise Overtaken(visit, key, clashes | check.wrong)
-    if not check.done(changed):
-        return "unchanged"
-    if part in ("stop", "weights") and not _is_open(detail):
-        raise Conflict(f"The experiment is {detail.report.state}, so this would have no effect.")
-    body: dict[str, Any] = {}
-    for one in changed:
-        table = body.setdefault(one.path.partition(".")[0], {}) if "." in one.path else body
-        table[one.name] = values[one.name]
-    after = _patch(visit, detail, body)
+        raise Overtaken(visit, key, clashes | faults)
+    with sent:
+        sent.checked(Change)
+        if not changed:
+            return "unchanged"
+        body = _nested(changed, {one.name: one.value_in(sent.body) for one in changed})
+        confirmed = "end" in request.form
+        after = confirmation.patch(_as_read(visit, detail), detail, body, confirmed=confirmed)
     return "concluded" if after.ended and _is_open(detail) else "saved"
+
+
+def _nested(settings: Iterable[Setting], by_name: Plain) -> dict[str, Any]:
+    body: dict[str, Any] = {}
+    for one in settings:
+        table = body.setdefault(one.path.partition(".")[0], {}) if "." in one.path else body
+        table[one.name] = by_name[one.name]
+    return body
 
 
 def _is_new(value: object, setting: Setting, experiment: Plain) -> bool:
@@ -182,56 +190,30 @@ def _typed(stored: Group) -> Group:
     return stored.filled({name: sent.texts[name] for name in names})
 
 
-def _patch(visit: Visit, detail: Detail, body: Plain) -> Experiment:
-    """A slip in a stop rule would end the experiment for good, so that takes a tick."""
-    call, report = _as_read(visit, detail), detail.report
-    spent = _is_spent(visit, detail, body.get("stop", {}))
-    may_end = "stop" not in body or "end" in request.form
-    try:
-        convert(body, Change)
-        return changes.patch(call, report.experiment, dict(body), expire=spent, may_end=may_end)
-    except WouldEnd:
-        why = "waits only for sign-off" if report.proposal else "already meets these rules"
-        why = "is already past that limit" if spent else why
-        words = f"The experiment {why}, so it would end now, and this run could not go on."
-        if pending := report.pending.decisions:
-            words += f" It would not wait for {counted(pending, 'pending outcome')}."
-        raise WouldEnd(words) from None
-
-
-def _is_spent(visit: Visit, detail: Detail, edits: Plain) -> bool:
-    """Whether a budget among the edits is to end the experiment at once."""
-    experiment = detail.experiment
-    if edits.get("sign_off", experiment.stop.sign_off):
-        return False
-    now = to_datetime(visit.service.clock.now())
-    age = now - (experiment.started_at or now)
-    used = {"max_decisions": detail.report.decisions, "max_seconds": age.total_seconds()}
-    return any(edits.get(rule) and edits[rule] <= used[rule] for rule in used)
-
-
 def _add_arm(visit: Visit, detail: Detail) -> str:
-    experiment, typed, check = detail.experiment, fields.read(ArmFields, request.form), Check()
-    key = check(fields.name, typed.key, "arms[0].key")
-    payload = check(fields.payload, typed.payload, "arms[0].payload")
-    weight, weights = None, _weights(detail)
-    if typed.weight.strip() or len(set(weights.values())) > 1:
-        weight = check(fields.weight, typed.weight, "arms[0].weight")
-    elif getattr(experiment.policy, "weights", None):
+    experiment, typed = detail.experiment, fields.read(ArmFields, request.form)
+    weight, weights = fields.weight(typed.weight), _weights(detail)
+    if len(set(weights.values())) > 1:
+        weight = fields.required(weight)
+    elif weights and weight.value is UNSET and getattr(experiment.policy, "weights", None):
         # The API's default is a mean that counts the arms that are out, and so may not be even.
-        weight = weights[_active(detail)[0]]
-    arm = Arm(key or "", payload)
+        weight = Entry(next(iter(weights.values())))
+    sent = Submission(typed.entries() | {"weight": weight})
     if request.form.get("seen") != CARDS["arm"].seen(detail):
-        if not check.wrong and arm in experiment.arms and weight in (None, weights.get(arm.key)):
-            # It is already there, as after a double click.
+        try:
+            new = sent.checked(NewArm)
+        except WrongFields as refusal:
+            raise Overtaken(visit, experiment.key, refusal.fields) from None
+        is_there = Arm(new.key, new.payload) in experiment.arms
+        if is_there and new.weight in (None, weights.get(new.key)):
+            # A double click sends the form twice.
             return "added"
-        raise Overtaken(visit, experiment.key, check.wrong)
-    if any(other.key == key for other in experiment.arms):
-        check.fail("arms[0].key", "the experiment has had an arm of this name. Choose another.")
-    if (kind := payload_type(experiment.arms)) and kind != payload_type((*experiment.arms, arm)):
-        check.fail("arms[0].payload", f"expected a JSON {kind}, as the other arms have.")
-    new = check.done(NewArm(arm.key, payload, weight))
-    changes.add_arm(_as_read(visit, detail), experiment.key, new)
+        raise Overtaken(visit, experiment.key)
+    with sent:
+        # Asked apart from the weight, so that a wrong weight hides no other fault.
+        check_new_arm(experiment.arms, convert(Submission(typed.entries()).body, Arm))
+    with sent:
+        changes.add_arm(_as_read(visit, detail), experiment.key, sent.checked(NewArm))
     return "added"
 
 

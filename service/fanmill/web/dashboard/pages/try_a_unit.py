@@ -7,18 +7,17 @@ from flask import Response, request
 from msgspec import Struct, structs
 
 from fanmill.app.decisions.placement import Case, try_unit
-from fanmill.app.decisions.requests import MAX_ATTRIBUTES
+from fanmill.app.decisions.requests import ChooseRequest
 from fanmill.app.reports import overview
 from fanmill.app.reports.answers import ExperimentView
 from fanmill.domain.errors import Refusal
-from fanmill.engine.audience import LONGEST_NAME
 from fanmill.engine.participation import Placement
 from fanmill.web.dashboard.forms import audiences, fields, lists
-from fanmill.web.dashboard.forms.validation import Check
+from fanmill.web.dashboard.forms.submission import Compound, Entry, Submission
 from fanmill.web.dashboard.pages.experiments import render_experiment
 from fanmill.web.dashboard.routing import Visit, page
 
-# In the order in which they are asked: a name, what it says if it decides, and if it does not.
+# The steps in order, each with its name, its words if it decides, and its words if it does not.
 STEPS = {
     "override": ("Override", "It is pinned to this arm, and is not counted.", "It is not pinned."),
     "not_started": ("Start", "The experiment has not started.", "The experiment has started."),
@@ -35,7 +34,7 @@ STEPS = {
 
 
 class Attribute(Struct, frozen=True, kw_only=True):
-    """One that is left empty is not sent."""
+    """A row of the form. An attribute with an empty value is not sent."""
 
     name: str = ""
     value: str = ""
@@ -73,10 +72,8 @@ def try_a_unit(visit: Visit, key: str) -> Response:
 
 
 def _trial(visit: Visit, key: str, unit: str, rows: Sequence[Attribute]) -> Trial:
-    check = Check()
-    if not 1 <= len(unit) <= 256 or "\0" in unit:
-        check.fail("unit", "expected an id of 1 to 256 characters, with no NUL.")
-    attributes = check.done(check(_attributes, rows) or {})
+    entries = {"experiment": key, "unit": Entry(unit), "attributes": _attributes(rows)}
+    attributes = Submission(entries).checked(ChooseRequest).attributes or {}
     case, placement = try_unit(visit, key, unit, attributes)
     later = _started(case) if placement.step == "not_started" else None
     return Trial(attributes=attributes, placement=placement, once_started=later)
@@ -87,26 +84,19 @@ def _started(case: Case) -> Placement:
     return structs.replace(case, experiment=begun).place(max(begun.started_at, begun.created_at))
 
 
-def _attributes(rows: Sequence[Attribute]) -> dict[str, Any]:
-    check = Check()
-    found: dict[str, Any] = {}
+def _attributes(rows: Sequence[Attribute]) -> Compound:
+    found: dict[str, Entry] = {}
+    faults = {}
     for number, row in enumerate(rows):
-        at_name, at_value = f"attributes[{number}].name", f"attributes[{number}].value"
-        name = check(lists.single, row.name, at_name, what="name", longest=LONGEST_NAME)
-        if name and row.value.strip():
-            if name in found:
-                check.fail(at_name, "this attribute is given already.")
-            found[name] = check(_value, row, at_value)
-        if len(found) > MAX_ATTRIBUTES:
-            check.fail(at_name, f"a call has {MAX_ATTRIBUTES} attributes at most.")
-    return check.done(found)
-
-
-def _value(row: Attribute, field: str) -> str | float:
-    if row.kind != "number":
-        return "" if row.value.strip() == '""' else lists.single(row.value, field)
-    number = fields.given_number(row.value, field)
-    return int(number) if number.is_integer() else number
+        at_name, name = f"attributes[{number}].name", lists.single(row.name, what="name")
+        if name.fault:
+            faults[at_name] = name.fault
+        elif row.value.strip():
+            if name.value in found:
+                faults[at_name] = "this attribute is given already."
+            read = fields.exact_number if row.kind == "number" else lists.single
+            found[name.value] = read(row.value).at(f"attributes[{number}].value", at_name)
+    return Compound(found, faults)
 
 
 def _suggested(experiment: ExperimentView) -> list[Attribute]:

@@ -1,0 +1,39 @@
+"""A PATCH by a person, who is asked first if the new stop rules would end the experiment."""
+
+from fanmill.app.call import Call
+from fanmill.app.management import changes
+from fanmill.app.management.edits import WouldEnd
+from fanmill.app.reports.overview import Detail
+from fanmill.app.wording import counted
+from fanmill.domain.errors import Conflict
+from fanmill.domain.values import to_datetime
+from fanmill.engine.experiment import Experiment, Spec
+
+
+def patch(call: Call, seen: Detail, body: Spec, *, confirmed: bool) -> Experiment:
+    """A slip in a stop rule would end the experiment for good, so that must be `confirmed`."""
+    report = seen.report
+    if body.keys() & {"stop", "weights"} and report.state not in ("running", "paused"):
+        raise Conflict(f"The experiment is {report.state}, so this would have no effect.")
+    spent = _is_spent(call, seen, body.get("stop", {}))
+    may_end = confirmed or "stop" not in body
+    try:
+        return changes.patch(call, report.experiment, body, expire=spent, may_end=may_end)
+    except WouldEnd:
+        why = "waits only for sign-off" if report.proposal else "already meets these rules"
+        why = "is already past that limit" if spent else why
+        words = f"The experiment {why}, so it would end now, and this run could not go on."
+        if pending := report.pending.decisions:
+            words += f" It would not wait for {counted(pending, 'pending outcome')}."
+        raise WouldEnd(words) from None
+
+
+def _is_spent(call: Call, seen: Detail, rules: Spec) -> bool:
+    """Whether a budget among the new rules is to end the experiment at once."""
+    experiment = seen.experiment
+    if rules.get("sign_off", experiment.stop.sign_off):
+        return False
+    now = to_datetime(call.service.clock.now())
+    age = now - (experiment.started_at or now)
+    used = {"max_decisions": seen.report.decisions, "max_seconds": age.total_seconds()}
+    return any(rules.get(rule) and rules[rule] <= used[rule] for rule in used)
