@@ -40,7 +40,7 @@ WRONG_VALUES = [
     (NEW, SPEC | {"key": "-a"}, "starting with a letter or digit"),
     (NEW, SPEC | {"arms": ["a"]}, "`arms`"),
     (NEW, SPEC | {"arms": [str(number) for number in range(101)]}, "100"),
-    (NEW, SPEC | {"arms": ["a", {"key": "a"}]}, "`arms[1].key`: `a` is listed already"),
+    (NEW, SPEC | {"arms": ["a", {"key": "a"}]}, "`arms[1].key`: another arm is called a."),
     (NEW, SPEC | {"arms": ["a", "b/c"]}, "`arms[1]`"),
     (NEW, SPEC | {"arms": ["a", ".."]}, "not only dots"),
     (NEW, SPEC | {"arms": ["a", "b\n"]}, "printable"),
@@ -61,7 +61,7 @@ WRONG_VALUES = [
     (
         NEW,
         SPEC | {"reward": {"type": "sub_gaussian", "sigma": 1, "aggregation": "sum"}},
-        "`default`",
+        "`reward.default`",
     ),
     (NEW, SPEC | {"reward": {"type": "numeric", "covariates": [{"attribute": "x"}] * 2}}, "twice"),
     (NEW, SPEC | {"metrics": [{"event": "e"}, {"event": "e"}]}, "`key`"),

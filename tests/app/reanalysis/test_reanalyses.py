@@ -195,11 +195,11 @@ def test_few_may_wait_and_only_the_latest_are_kept(quick_api):
 @pytest.mark.parametrize(
     ("body", "words"),
     [
-        ({"reward": {"windw_seconds": 5}}, "`reward`: unknown field `windw_seconds`"),
-        ({"reward": {"type": "bounded"}}, "needs `min` and `max`"),
-        ({"exclude": [{"from": 9, "to": 5}]}, "`exclude[0]`: `from` must be before `to`"),
+        ({"reward": {"windw_seconds": 5}}, "`reward.windw_seconds`: unknown field"),
+        ({"reward": {"type": "bounded"}}, "both `min` and `max`"),
+        ({"exclude": [{"from": 9, "to": 5}]}, "`exclude[0].to`: expected a time after"),
         ({"exclude": [{"from": "2027-01-01T00:00:00", "to": 5}]}, "`exclude[0].from`"),
-        ({"delta": 0.5}, "Unknown field `delta`"),
+        ({"delta": 0.5}, "`delta`: unknown field"),
     ],
 )
 def test_a_wrong_body_is_refused_by_its_place(quick_api, body, words):

@@ -11,7 +11,7 @@ def stored(api, key="test"):
 
 
 def spec(api):
-    (experiment,) = api.service.catalog.refresh().experiments.values()
+    (experiment,) = api.service.catalog.refresh().entries.values()
     return experiment.spec
 
 

@@ -51,7 +51,7 @@ _HOLDOUT = ExperimentForm(
 def new_form(visit: Visit) -> Response:
     if key := request.args.get("clone"):
         original = _stored(visit, key)
-        spec = carried_over(original) | {"key": f"{key[:95]}-copy"}
+        spec: Spec = carried_over(original) | {"key": f"{key[:95]}-copy"}
         # With the original's event, the app's tracking feeds the clone too.
         spec["reward"] = spec.get("reward", {}) | {"event": original.definition.reward.event}
         return _form(visit, "new", _filled(visit, spec))
