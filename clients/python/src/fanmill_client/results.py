@@ -17,7 +17,7 @@ class Arm(Struct, frozen=True):
 
 
 class Layer(Struct, frozen=True):
-    """`share` is the part of all units that the experiment gets, to four places."""
+    """Experiments in the same layer never share a unit."""
 
     key: str
     share: float
@@ -59,7 +59,7 @@ class ExtraMetric(Metric, frozen=True, kw_only=True):
 
 
 class StopRules(Struct, frozen=True):
-    """Each rule is off unless set. Counts are of folded decisions."""
+    """Each rule is off unless set."""
 
     tolerance: float | None = None
     relative_tolerance: float | None = None
