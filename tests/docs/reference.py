@@ -44,20 +44,24 @@ def routes(paths):
 
 def fields(schema):
     """A row for each described field, and a first one for those whose names say it all."""
-    properties = schema["properties"]
-    plain = [f"`{name}`" for name, field in properties.items() if "description" not in field]
+    meanings = {f"`{name}`": meaning(field) for name, field in schema["properties"].items()}
+    plain = [name for name, words in meanings.items() if not words]
     rows = [(", ".join(plain), "As named.")] if plain else []
-    return rows + [
-        (f"`{name}`", field["description"] + default(field))
-        for name, field in properties.items()
-        if "description" in field
-    ]
+    return rows + [(name, words) for name, words in meanings.items() if words]
 
 
-def default(field):
-    """Empty defaults go without saying, and an object's are in its own fields."""
-    value = field.get("default")
-    return f" Default: `{json.dumps(value)}`." if value and not isinstance(value, dict) else ""
+def meaning(field):
+    """The description, with the values and the default where it does not name them itself."""
+    words = field.get("description", "")
+    kinds = field.get("anyOf", [field])
+    values = [f"`{value}`" for kind in kinds for value in kind.get("enum", ())]
+    if any(value not in words for value in values):
+        words += f" One of {', '.join(values)}."
+    # An empty default goes without saying, and an object's default is in its own fields.
+    default = field.get("default")
+    if default and not isinstance(default, dict) and "unless" not in words:
+        words += f" Default: `{json.dumps(default)}`."
+    return words.strip()
 
 
 def main():
