@@ -281,7 +281,7 @@ class ExtraMetricSpec(MetricSpec, frozen=True, kw_only=True):
     """A further metric as users write it."""
 
     event: Key
-    """The event that feeds the metric."""
+    """The event that feeds the metric. For the reward, the experiment's key unless set."""
     key: Key | None = None
     """The metric's name in reports. Its `event` unless set."""
     guardrail: Guardrail | None = None
