@@ -26,6 +26,8 @@ T = TypeVar("T")
 
 # The search for further faults ends at either limit, so that a huge wrong body stays cheap.
 MAX_ERRORS, MAX_VALUES_CHECKED = 50, 3000
+# A batch has up to a thousand items, so each gets a brief search.
+_BRIEF = 5, 20
 # A path quotes no more than this of a name that the caller chose.
 _LONGEST_NAME = 300
 
@@ -44,7 +46,7 @@ _decoder: Callable[[Any], msgspec.json.Decoder[Any]] = cache(msgspec.json.Decode
 _untyped = msgspec.json.Decoder(float_hook=float)
 
 
-def parse(body: bytes | msgspec.Raw, kind: type[T], *, max_errors: int = MAX_ERRORS) -> T:
+def parse(body: bytes | msgspec.Raw, kind: type[T], *, brief: bool = False) -> T:
     """Decode JSON. What is not JSON is a 400, and a wrong value or an unknown field a 422."""
     text = body.removeprefix(BOM_UTF8) if isinstance(body, bytes) else body
     try:
@@ -54,7 +56,7 @@ def parse(body: bytes | msgspec.Raw, kind: type[T], *, max_errors: int = MAX_ERR
         except msgspec.ValidationError as error:
             # Validation stops at the first wrong value, which may lie before a syntax error.
             _decoder(msgspec.Raw).decode(text)
-            search = _Search(strict=True, max_errors=max_errors)
+            search = _Search(strict=True, brief=brief)
             with suppress(msgspec.ValidationError):
                 search.visit(_untyped.decode(text), kind, "")
             raise search.refusal(error, "") from None
@@ -70,7 +72,7 @@ def convert(value: Any, kind: type[T], *, from_text: bool = False, within: str =
     try:
         return msgspec.convert(value, kind, strict=not from_text)
     except msgspec.ValidationError as error:
-        search = _Search(strict=not from_text, max_errors=MAX_ERRORS)
+        search = _Search(strict=not from_text)
         search.visit(value, kind, within)
         raise search.refusal(error, within) from None
 
@@ -78,8 +80,9 @@ def convert(value: Any, kind: type[T], *, from_text: bool = False, within: str =
 class _Search:
     """Collects the faults of a value that msgspec has refused, in the order of its fields."""
 
-    def __init__(self, *, strict: bool, max_errors: int) -> None:
-        self._strict, self._max_errors = strict, max_errors
+    def __init__(self, *, strict: bool, brief: bool = False) -> None:
+        self._strict = strict
+        self._max_errors, self._max_checked = _BRIEF if brief else (MAX_ERRORS, MAX_VALUES_CHECKED)
         self._checked = 0
         self._errors: dict[str, FieldError] = {}
         self._code: str | None = None
@@ -94,7 +97,7 @@ class _Search:
 
     @property
     def _is_over(self) -> bool:
-        return len(self._errors) >= self._max_errors or self._checked >= MAX_VALUES_CHECKED
+        return len(self._errors) >= self._max_errors or self._checked >= self._max_checked
 
     def _add(self, error: FieldError) -> None:
         if len(self._errors) < self._max_errors:
@@ -135,7 +138,7 @@ class _Search:
         elif len(items) < (least := limits.min_length or 0):
             noun = noun.removesuffix("s") if least == 1 else noun
             self._add(FieldError(path, f"expected {least} {noun} at least, got {len(items)}."))
-        return islice(items, most)
+        return islice(items, min(most, self._max_checked))
 
     def _entry(self, name: Any, value: Any, kinds: tuple[Any, ...], path: str) -> Any:
         at = _joined(path, str(name)[:_LONGEST_NAME])
@@ -154,13 +157,13 @@ class _Search:
                 return Unknown()
             shape = shapes[tags.index(sent[tag_field])]
         fields, found = _fields(shape), {}
-        for name, value in islice(sent.items(), MAX_VALUES_CHECKED):
+        for name, value in islice(sent.items(), self._max_checked):
             at = _joined(path, str(name)[:_LONGEST_NAME])
             if field := fields.get(name):
                 found[field.name] = self.visit(value, field.type, at)
             elif name != tag_field and shape.__struct_config__.forbid_unknown_fields:
                 self._unknown_field(at, fields)
-        if self._is_over or len(sent) > MAX_VALUES_CHECKED:
+        if self._is_over or len(sent) > self._max_checked:
             return Unknown()
         for name, field in fields.items():
             if field.required and name not in sent:

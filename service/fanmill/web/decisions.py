@@ -97,7 +97,7 @@ def _each(
     items: list[Item | Refusal] = []
     for raw in batch.requests:
         try:
-            items.append(parse(raw, kind, max_errors=5))
+            items.append(parse(raw, kind, brief=True))
         except Refusal as refusal:
             items.append(refusal)
     valid = [item for item in items if not isinstance(item, Refusal)]

@@ -44,8 +44,8 @@ def test_no_plan_is_shorter_than_the_warm_up():
     ("arguments", "message"),
     [
         ((*REVENUE, "--sd", 5, "--sigma", 5), "do not go with --sigma"),
-        ((*REVENUE, "--sd", 5, "--buyers", 0.03), "it is 15.5 at least"),
-        ((*REVENUE, "--buyers", 0.9), "give --sd alone"),
+        ((*REVENUE, "--sd", 5, "--buyers", 0.03), "it is over 15.5"),
+        ((*REVENUE, "--buyers", 0.9), "--sd alone"),
         ((*REVENUE, "--sigma", 5, "--variance-reduction", 0.5), "give --sd or --buyers"),
         ((*REVENUE, "--sd", 5, "--policy", "successive_elimination:rule=phased"), "has no σ"),
         ((*SIMULATE, "--sd", 5, "--policy", "successive_elimination:rule=phased"), "has no σ"),

@@ -25,7 +25,7 @@ def test_without_traffic_there_are_decisions_but_no_days():
 
 
 def test_bad_input_names_its_flag():
-    assert "--baseline must be a rate between 0 and 1" in plan("--baseline", 5).stderr
+    assert "--baseline: expected a rate above 0 and below 1" in plan("--baseline", 5).stderr
     assert "--per-day: Expected a number >=" in plan("--per-day", 0).stderr
     assert "--arms: Expected a number >= 2" in plan("--arms", 1).stderr
     assert "--window-seconds: Expected a number >= 1" in plan("--window-seconds", 0).stderr

@@ -5,10 +5,14 @@ from typing import Any, Self
 from msgspec import UNSET, Struct, structs
 
 from fanmill.domain.covariates import MAX_COVARIATES
+from fanmill.domain.metrics import DEFAULT_WINDOW_SECONDS
 from fanmill.web.dashboard.forms import fields, lists
 from fanmill.web.dashboard.forms.fields import Form, typed
 from fanmill.web.dashboard.forms.settings import Plain
 from fanmill.web.dashboard.forms.submission import Entry
+
+# The reward's default window is shown, so that choosing another unit alone has an effect.
+_USUAL_WINDOW = {"window_seconds": DEFAULT_WINDOW_SECONDS}
 
 
 class CovariateFields(Struct, frozen=True, kw_only=True):
@@ -159,7 +163,7 @@ def _aggregation_control(kind: str) -> str:
 class Measures(Struct, frozen=True, kw_only=True):
     """The part of a form that says what is measured."""
 
-    reward: MetricFields = MetricFields(goal="maximize")
+    reward: MetricFields = MetricFields.of(_USUAL_WINDOW)
     metrics: tuple[MetricFields, ...] = ()
     segments: tuple[str, ...] = ()
 
@@ -176,14 +180,17 @@ class Measures(Struct, frozen=True, kw_only=True):
     @staticmethod
     def shown_of(spec: Plain) -> dict[str, Any]:
         return {
-            "reward": MetricFields.of(spec.get("reward", {})),
+            "reward": MetricFields.of(_USUAL_WINDOW | spec.get("reward", {})),
             "metrics": tuple(map(MetricFields.of, spec.get("metrics", ()))),
             "segments": tuple(spec.get("segments", ())),
         }
 
     def measures(self) -> dict[str, Any]:
+        reward = self.reward.entries("reward")
+        if reward["window_seconds"].value == DEFAULT_WINDOW_SECONDS:
+            reward["window_seconds"] = Entry()
         return {
-            "reward": self.reward.entries("reward"),
+            "reward": reward,
             "metrics": [one.further_entries(f"metrics[{n}]") for n, one in enumerate(self.metrics)],
             "segments": list(map(fields.text, self.segments)),
         }
