@@ -70,7 +70,7 @@ class PlanRequest(NumericShape, frozen=True, kw_only=True):
             check_numeric_policy(self.policy)
         keys = list(self.policy.weights or ()) if isinstance(self.policy, Fixed) else []
         if keys and len(keys) != self.arms:
-            raise wrong("policy.weights", "expected a weight for each arm, {} in all.", self.arms)
+            raise wrong("policy", "expected a weight for each arm, and `arms` is {}.", self.arms)
         self.policy.check(keys, first_arms=self.arms)
 
     def _check_means(self) -> None:
