@@ -156,6 +156,8 @@ def test_a_422_lists_its_fields_and_so_does_an_item_of_a_batch(api):
         {"path": "traffic", "message": "expected at most 1."},
         {"path": "tags[0]", "message": "expected `string`, got `integer`."},
     ]
+    forced = problem(api.http.post("/choose", json=CHOOSE | {"force": "z"}), 422)
+    assert [one["path"] for one in forced["errors"]] == ["force"]
     items = [{"unit": True}, dict.fromkeys("abcdefgh")]
     few, many = api.call("POST", "/choose/batch", {"requests": items})["results"]
     assert [one["path"] for one in few["error"]["errors"]] == ["unit", "experiment"]

@@ -36,7 +36,7 @@ class Caller(Struct, frozen=True, kw_only=True):
     role: Role
     key_hash: str
     experiments: Scope = None
-    # What the event log records of a key that has `experiments`: its id. 0 for any other.
+    # The id under which the event log records a key that has `experiments`. 0 for other keys.
     scope_id: int = 0
     # For the role `browser`: the events that it may send, beside its experiments' own.
     events: tuple[str, ...] = ()

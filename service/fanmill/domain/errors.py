@@ -53,9 +53,12 @@ class Refusal(Exception):
     code = "bad_request"
     errors: tuple[FieldError, ...] = ()
 
-    def __init__(self, detail: str, *, code: str | None = None) -> None:
+    def __init__(self, detail: str, *, code: str | None = None, path: str | None = None) -> None:
+        """`path` is for a `detail` that is about one field, and names that field itself."""
         super().__init__(detail)
         self.detail = detail
+        if path is not None:
+            self.errors = (FieldError(path, detail),)
         if code is not None:
             self.code = code
 

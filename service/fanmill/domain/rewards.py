@@ -67,7 +67,8 @@ def time_of(at: Millis, *, sent_at: Millis | None, now: Millis) -> Millis:
     if sent_at is not None:
         if sent_at > 100 * now:
             raise Invalid(
-                f"`sent_at` looks like milliseconds: send seconds, such as {sent_at / 1e6:.3f}."
+                f"`sent_at` looks like milliseconds: send seconds, such as {sent_at / 1e6:.3f}.",
+                path="sent_at",
             )
         at -= sent_at - now
     if at > now + AHEAD_MILLIS:
@@ -77,10 +78,11 @@ def time_of(at: Millis, *, sent_at: Millis | None, now: Millis) -> Millis:
             cure = "Check its time zone, and the sender's clock"
         raise Invalid(
             f"`at` is more than 5 minutes ahead of the service's time, which is"
-            f" {to_datetime(now):%Y-%m-%dT%H:%M:%SZ}. {cure}."
+            f" {to_datetime(now):%Y-%m-%dT%H:%M:%SZ}. {cure}.",
+            path="at",
         )
     if at < 0:
-        raise Invalid("`at` is before 1970. Give the time at which the reward happened.")
+        raise Invalid("`at` is before 1970. Give the time at which the reward happened.", path="at")
     return min(at, now)
 
 
@@ -88,10 +90,15 @@ def addressed_value(metric: Metric, value: bool | float | None) -> float:
     """What a reward sent to one experiment is worth."""
     if metric.type == "binary":
         if value not in (None, 0, 1):
-            raise Invalid("`value` must be 0, 1, true or false: this experiment's reward is binary")
+            raise Invalid(
+                "`value` must be 0, 1, true or false: this experiment's reward is binary",
+                path="value",
+            )
         return 1.0 if value is None else float(value)
     if value is None or isinstance(value, bool):
-        raise Invalid(f"`value` must be a number: this experiment's reward is {metric.type}")
+        raise Invalid(
+            f"`value` must be a number: this experiment's reward is {metric.type}", path="value"
+        )
     return value
 
 

@@ -127,7 +127,7 @@ def _forced(experiment: Experiment, arm_key: str) -> int:
     arm = experiment.definition.position(arm_key)
     if arm is None:
         listed = ", ".join(f"`{one.key}`" for one in experiment.definition.arms)
-        raise Invalid(f"`force` must be one of this experiment's arms: {listed}.")
+        raise Invalid(f"`force` must be one of this experiment's arms: {listed}.", path="force")
     return arm
 
 

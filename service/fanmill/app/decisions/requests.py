@@ -22,7 +22,7 @@ _TOO_LONG = 10**255
 
 def _check_length(field: str, value: object) -> None:
     if isinstance(value, int) and abs(value) >= _TOO_LONG:
-        raise Invalid(f"`{field}` is too long: the limit is 255 digits")
+        raise Invalid.at(field, "too long: the limit is 255 digits.")
 
 
 class ChooseRequest(Input, frozen=True, kw_only=True):
@@ -47,11 +47,12 @@ class ChooseRequest(Input, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         if self.ticket is not None and (self.preview or self.force is not None):
-            raise Invalid("a `ticket` stores a decision, so it cannot go with `preview` or `force`")
+            words = "it stores a decision, so it cannot go with `preview` or `force`."
+            raise Invalid.at("ticket", words)
         _check_length("unit", self.unit)
         if self.attributes:
             for name, value in self.attributes.items():
-                _check_length(name, value)
+                _check_length(f"attributes.{name}", value)
 
 
 class RewardRequest(Input, frozen=True, kw_only=True):
@@ -82,7 +83,7 @@ class RewardRequest(Input, frozen=True, kw_only=True):
         if (self.experiment is None) == (self.event is None):
             raise Invalid("a reward needs either `experiment` or `event`, and not both")
         if self.at is None and self.sent_at is not None:
-            raise Invalid("`sent_at` only corrects `at`: send both, or neither")
+            raise Invalid.at("sent_at", "it only corrects `at`: send both, or neither.")
         _check_length("unit", self.unit)
         _check_length("idempotency_key", self.idempotency_key)
 

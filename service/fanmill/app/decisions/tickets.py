@@ -57,11 +57,12 @@ def read(secret: bytes, experiment: Experiment, unit: str, text: str, *, now: Mi
             "`ticket` is not one for this `unit` in this run of the experiment. Send it unchanged,"
             " with the unit of its preview. Nothing was stored.",
             code="wrong_ticket",
+            path="ticket",
         ) from None
     ticket = msgspec.json.decode(contents, type=Ticket)
     if now >= ticket.expires_at:
         detail = "`ticket` has expired: it is good for 30 minutes. Preview again for a new one."
-        raise Invalid(detail, code="stale_ticket")
+        raise Invalid(detail, code="stale_ticket", path="ticket")
     return ticket
 
 

@@ -70,7 +70,9 @@ def read(call: Call, key: str, number: str, *, segment: str | None = None) -> Re
     found = call.service.database.read(work)
     if segment is not None and segment not in found.segments:
         named = ", ".join(f"`{name}`" for name in found.segments) or "it has none"
-        raise Invalid(f"`segment` must be one of the re-analysis's `segments`: {named}.")
+        raise Invalid(
+            f"`segment` must be one of the re-analysis's `segments`: {named}.", path="segment"
+        )
     shown = next((one for one in found.breakdowns if one.attribute == segment), None)
     report = found.report and structs.replace(found.report, segment=shown)
     return structs.replace(found, report=report)

@@ -166,8 +166,8 @@ def _moment(text: str | None) -> Millis:
     try:
         moment = datetime.fromisoformat(text.strip())
     except ValueError:
-        raise Invalid(
-            "`since`: expected a date such as 2026-01-31, or a time such as 2026-01-31T09:00:00Z."
+        raise Invalid.at(
+            "since", "expected a date such as 2026-01-31, or a time such as 2026-01-31T09:00:00Z."
         ) from None
     return to_millis(moment if moment.tzinfo else moment.replace(tzinfo=UTC))
 

@@ -64,6 +64,8 @@ def _segment(connection: Connection, found: Experiment, name: str) -> answers.Se
     definition = found.definition
     if name not in definition.segments:
         named = ", ".join(f"`{segment}`" for segment in definition.segments) or "it has none"
-        raise Invalid(f"`segment` must be one of the experiment's `segments`: {named}.")
+        raise Invalid(
+            f"`segment` must be one of the experiment's `segments`: {named}.", path="segment"
+        )
     stored = evidence.segment_evidence(connection, found.id, definition.segments.index(name))
     return segment_report(definition, name, SegmentEvidence.load(stored))

@@ -42,7 +42,7 @@ blueprint = Blueprint("dashboard", __name__, static_folder="static", static_url_
 
 
 class Visit(Call, frozen=True):
-    """What a signed-in page is given first. Then come the parts of its path."""
+    """The first argument of a page that needs signing in. The parts of its path follow."""
 
     caller: Caller
     token: str

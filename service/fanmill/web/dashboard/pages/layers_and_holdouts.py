@@ -12,7 +12,7 @@ from fanmill.app.reports.builder import describe
 from fanmill.engine.experiment import Experiment
 from fanmill.web.dashboard.routing import Visit, page, render
 
-# Until a test names it, only this tag tells a holdout from any other fixed split.
+# Until a test names a holdout, only this tag tells it from any other fixed split.
 HOLDOUT_TAG = "holdout"
 MOST_TESTS = 50
 
@@ -42,7 +42,7 @@ def as_holdout(call: Call, key: str) -> Holdout | None:
 
 
 def possible_holdouts(call: Call, *, but: str | None) -> list[str]:
-    """Those that are in use as holdouts come first."""
+    """The experiments that could be a holdout, beginning with those already in use as one."""
     known = {one.key for one, _ in _holdouts(call)}
     found = (
         one.key
@@ -61,7 +61,7 @@ def free_room(call: Call, *, but: str | None) -> dict[str, float]:
 
 
 def _holdouts(call: Call) -> list[tuple[Experiment, list[Experiment]]]:
-    """Each with the tests under it, the newest first."""
+    """Every holdout with the tests under it, the newest first."""
     newest = call.readable(call.service.catalog.refresh())[::-1]
     under: defaultdict[str | None, list[Experiment]] = defaultdict(list)
     for one in newest:

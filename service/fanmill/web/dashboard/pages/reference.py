@@ -59,7 +59,7 @@ def type_of(schema: Schema) -> Markup:
 
 
 def notes_on(schema: Schema) -> str:
-    """Its limits and its default."""
+    """A field's limits and its default."""
     notes = [
         words.format(f"{option[limit]:,g}")
         for option in schema.get("anyOf", [schema])
