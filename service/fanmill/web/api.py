@@ -36,8 +36,8 @@ class Endpoint(Struct, frozen=True, kw_only=True):
     as_written: bool = False
     query: Any = None
     answer: Any = None
-    # A media type that the answer may have in place of JSON.
-    also_as: str | None = None
+    # The media types of the text that the route may give in place of `answer`.
+    text_types: tuple[str, ...] = ()
     status: int = 200
     # Whether the route heeds `If-Match`, and gives an `ETag` with its answer.
     versioned: bool = False
@@ -50,12 +50,15 @@ def endpoint(
 ) -> Callable[[View], View]:
     """Register a view. It returns a struct, None for no content, or a Response of its own.
 
-    It is given a `Call`, and then its `body`, its `query` and the parts of its path.
+    The view is given a `Call`, and then its `body`, its `query` and the parts of its path. Its
+    annotations declare the body, the query and the answer, unless `types` names others.
     The registered function carries the declaration as `.endpoint`, and the view's docstring.
     """
 
     def register(view: View) -> View:
-        declared = Endpoint(view=view, method=method, role=role, **types)
+        hint = view.__annotations__.get
+        hinted = {"body": hint("body"), "query": hint("query"), "answer": hint("return")}
+        declared = Endpoint(view=view, method=method, role=role, **hinted | types)
 
         def answer(**arguments: Any) -> Response:
             asked, gate = current_request(), current_gate()

@@ -44,43 +44,37 @@ class Results(Struct, Generic[Result], frozen=True):
     """An answer or an error for each request, in the same order."""
 
 
-@endpoint(blueprint, "POST", "/choose", role="browser", body=ChooseRequest, answer=choose.Choice)
+@endpoint(blueprint, "POST", "/choose", role="browser")
 def choose_one(call: Call, body: ChooseRequest) -> choose.Choice:
     """Choose an arm for a unit."""
     return choose.choose(call, body)
 
 
-@endpoint(
-    blueprint, "POST", "/choose/batch", role="browser", body=Requests, answer=Results[choose.Choice]
-)
+@endpoint(blueprint, "POST", "/choose/batch", role="browser")
 def choose_batch(call: Call, body: Requests) -> Results[choose.Choice]:
     """Choose arms for up to 1,000 requests. An item's error stands in its place."""
     return _each(call, body, ChooseRequest, choose.choose_many)
 
 
-@endpoint(blueprint, "POST", "/reward", role="browser", body=RewardRequest, answer=Receipt)
+@endpoint(blueprint, "POST", "/reward", role="browser")
 def reward_one(call: Call, body: RewardRequest) -> Receipt:
     """Report what a unit did, to one experiment or by event."""
     return reward.reward(call, body)
 
 
-@endpoint(
-    blueprint, "POST", "/reward/batch", role="browser", body=Requests, answer=Results[Receipt]
-)
+@endpoint(blueprint, "POST", "/reward/batch", role="browser")
 def reward_batch(call: Call, body: Requests) -> Results[Receipt]:
     """Report up to 1,000 rewards. An item's error stands in its place."""
     return _each(call, body, RewardRequest, reward.reward_many)
 
 
-@endpoint(
-    blueprint, "POST", "/alias", role="client", whole=True, body=AliasRequest, answer=alias.Alias
-)
+@endpoint(blueprint, "POST", "/alias", role="client", whole=True)
 def alias_unit(call: Call, body: AliasRequest) -> alias.Alias:
     """Make two ids one unit in every experiment, as when a visitor logs in."""
     return alias.alias(call, body)
 
 
-@endpoint(blueprint, "GET", "/revisions", role="browser", query=RevisionsQuery, answer=Revisions)
+@endpoint(blueprint, "GET", "/revisions", role="browser", answer=Revisions)
 def get_revisions(call: Call, query: RevisionsQuery) -> Response:
     """Give each experiment's revision. A choice may be reused while its own is still the one."""
     response = respond(revisions(call, query))

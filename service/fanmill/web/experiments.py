@@ -64,12 +64,10 @@ class ApplyQuery(Input, frozen=True):
     """Whether to remove, for good, the active arms that the spec leaves out."""
 
 
-applies = partial(
-    endpoint, blueprint, body=ExperimentSpec, as_written=True, query=ApplyQuery, answer=Applied
-)
+applies = partial(endpoint, blueprint, body=ExperimentSpec, as_written=True)
 
 
-@reads("/experiments", query=ExperimentQuery, answer=ExperimentList, also_as="text/csv")
+@reads("/experiments", answer=ExperimentList, text_types=("text/csv",))
 def list_experiments(call: Call, query: ExperimentQuery) -> ExperimentList | Response:
     """List the experiments, oldest first, or give their results as CSV."""
     if query.format == "csv":
@@ -77,7 +75,7 @@ def list_experiments(call: Call, query: ExperimentQuery) -> ExperimentList | Res
     return listing.list_experiments(call, query)
 
 
-@reads("/layers", answer=LayerList)
+@reads("/layers")
 def list_layers(call: Call) -> LayerList:
     """List the layers, with their experiments and their free room."""
     return listing.list_layers(call)
@@ -137,7 +135,7 @@ def resume(call: Call, key: str) -> Experiment:
     return lifecycle.resume(call, key)
 
 
-@versioned("POST", "/experiments/<key>/conclude", body=Winner)
+@versioned("POST", "/experiments/<key>/conclude")
 def conclude(call: Call, key: str, body: Winner) -> Experiment:
     """Name the winner, accept a proposal or overrule one. On the control, it is the kill switch."""
     return lifecycle.conclude(call, key, body.winner, note=body.note)
@@ -167,58 +165,51 @@ def remove_arm(call: Call, key: str, arm: str) -> Experiment:
     return changes.remove_arm(call, key, arm)
 
 
-@reads("/experiments/<key>/status", query=StatusQuery, answer=Report)
+@reads("/experiments/<key>/status")
 def get_status(call: Call, key: str, query: StatusQuery) -> Report:
     """Report what is winning, how sure that is, and what was dropped."""
     return report.status(call, key, segment=query.segment)
 
 
-@reads("/experiments/<key>/history", answer=History)
+@reads("/experiments/<key>/history")
 def get_history(call: Call, key: str) -> History:
     """Give each arm's probability, counts, mean and intervals over time."""
     return history.history(call, key)
 
 
 @endpoint(
-    blueprint,
-    "POST",
-    "/experiments/<key>/analyses",
-    role="editor",
-    body=ReanalysisRequest,
-    optional_body=True,
-    answer=Reanalysis,
-    status=202,
+    blueprint, "POST", "/experiments/<key>/analyses", role="editor", optional_body=True, status=202
 )
 def start_reanalysis(call: Call, key: str, body: ReanalysisRequest) -> Reanalysis:
     """Work the report out again in the background, with other metrics or without some spans."""
     return requests.start(call, key, body)
 
 
-@reads("/experiments/<key>/analyses", answer=ReanalysisList)
+@reads("/experiments/<key>/analyses")
 def list_reanalyses(call: Call, key: str) -> ReanalysisList:
     """List an experiment's latest re-analyses, newest first."""
     return requests.latest(call, key)
 
 
-@reads("/experiments/<key>/analyses/<id>", query=StatusQuery, answer=Reanalysis)
+@reads("/experiments/<key>/analyses/<id>")
 def get_reanalysis(call: Call, key: str, id: str, query: StatusQuery) -> Reanalysis:
     """Give a re-analysis's progress, and then its report."""
     return requests.read(call, key, id, segment=query.segment)
 
 
-@reads("/experiments/<key>/events", query=Page, answer=EventList)
+@reads("/experiments/<key>/events")
 def list_experiment_events(call: Call, key: str, query: Page) -> EventList:
     """List an experiment's events, oldest first."""
     return report.list_events(call, key, query)
 
 
-@reads("/events", query=Page, answer=EventList)
+@reads("/events")
 def list_events(call: Call, query: Page) -> EventList:
     """List every event, oldest first, with those of keys and of deleted experiments."""
     return report.list_events(call, None, query)
 
 
-@endpoint(blueprint, "POST", "/plan", role="viewer", body=PlanRequest, answer=Plan)
+@endpoint(blueprint, "POST", "/plan", role="viewer")
 def plan_experiment(call: Call, body: PlanRequest) -> Plan:
     """Estimate how long an experiment would take. Nothing is stored."""
     return plan(body)

@@ -19,13 +19,13 @@ class Health(Struct, frozen=True):
     """The release of Fanmill that this node runs."""
 
 
-@endpoint(blueprint, "GET", "/healthz", role=None, answer=Health)
+@endpoint(blueprint, "GET", "/healthz", role=None)
 def alive(call: Call) -> Health:
     """Say that the worker answers, which it does during a database outage too."""
     return Health()
 
 
-@endpoint(blueprint, "GET", "/readyz", role=None, answer=Health)
+@endpoint(blueprint, "GET", "/readyz", role=None)
 def ready(call: Call) -> Health:
     """Say whether decisions and rewards are reaching the database."""
     if not call.service.database.available:

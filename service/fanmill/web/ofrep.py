@@ -79,14 +79,7 @@ class EvaluationFailure(Problem, frozen=True, kw_only=True):
     error_details: str = field(name="errorDetails")
 
 
-@endpoint(
-    blueprint,
-    "POST",
-    "/flags/<path:key>",
-    role="browser",
-    body=EvaluationRequest,
-    answer=Evaluation,
-)
+@endpoint(blueprint, "POST", "/flags/<path:key>", role="browser")
 def evaluate_flag(call: Call, key: str, body: EvaluationRequest) -> Evaluation:
     """Evaluate a flag for OpenFeature. Like `/choose`, this enrols the unit."""
     view = call.service.catalog.covering([key])
@@ -97,9 +90,7 @@ def evaluate_flag(call: Call, key: str, body: EvaluationRequest) -> Evaluation:
     return _evaluation(experiment, choice, static=choice.reason in _STATIC)
 
 
-@endpoint(
-    blueprint, "POST", "/flags", role="browser", body=EvaluationRequest, answer=BulkEvaluation
-)
+@endpoint(blueprint, "POST", "/flags", role="browser", answer=BulkEvaluation)
 def evaluate_flags(call: Call, body: EvaluationRequest) -> Response:
     """Preview every flag for OpenFeature, with tickets. A matching If-None-Match gets 304."""
     view, context = call.service.catalog.view, body.context or {}

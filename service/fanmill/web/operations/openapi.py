@@ -9,7 +9,6 @@ from typing import Any, get_args, get_origin
 
 import msgspec
 from flask import Flask
-from msgspec import Struct
 from werkzeug.routing import Rule
 
 from fanmill.app.decisions.choose import Choice
@@ -47,12 +46,6 @@ _DESCRIPTION = (
 )
 
 
-class Download(Struct, frozen=True):
-    """The `answer` of a route that gives text in one of these media types."""
-
-    media_types: tuple[str, ...]
-
-
 def specification(app: Flask) -> dict[str, Any]:
     """Every route that was declared with `endpoint`, as plain data. Treat it as read-only."""
     if "openapi" not in app.extensions:
@@ -71,7 +64,7 @@ def _document(app: Flask) -> dict[str, Any]:
     failures = (Problem, Failure, ofrep.EvaluationFailure)
     schemas = Schemas(
         requests=[kind for _, declared, _ in routes for kind in _request_types(declared)],
-        answers=[*failures, *(_answer_type(declared) for _, declared, _ in routes)],
+        answers=[*failures, *(_batched(declared) or declared.answer for _, declared, _ in routes)],
     )
     paths: dict[str, dict[str, Any]] = {}
     for rule, declared, words in routes:
@@ -105,10 +98,6 @@ def _batched(declared: Endpoint) -> Any:
 def _request_types(declared: Endpoint) -> Iterator[Any]:
     body = _BATCH_ITEMS[result] if (result := _batched(declared)) else declared.body
     yield from filter(None, (body, declared.query))
-
-
-def _answer_type(declared: Endpoint) -> Any:
-    return str if isinstance(declared.answer, Download) else _batched(declared) or declared.answer
 
 
 def _operation(rule: Rule, declared: Endpoint, words: str, schemas: Schemas) -> dict[str, Any]:
@@ -176,17 +165,16 @@ def _body(declared: Endpoint, schemas: Schemas) -> Schema:
 
 def _success(declared: Endpoint, schemas: Schemas) -> dict[str, Any]:
     response: dict[str, Any] = {"description": HTTPStatus(declared.status).phrase}
+    texts = {one: {"schema": {"type": "string"}} for one in declared.text_types}
     if declared.answer is None:
-        return response
+        return response | ({"content": texts} if texts else {})
     if declared.versioned:
         words = "For If-Match. It changes with the experiment's definition or state."
         response["headers"] = {"ETag": {"description": words, "schema": {"type": "string"}}}
-    schema = schemas.answers[_answer_type(declared)]
+    schema = schemas.answers[_batched(declared) or declared.answer]
     if _batched(declared):
         schema = _holding("results", {"items": {"anyOf": [schema, schemas.answers[Failure]]}})
-    media = declared.answer.media_types if isinstance(declared.answer, Download) else [JSON]
-    other = {declared.also_as: {"schema": {"type": "string"}}} if declared.also_as else {}
-    return response | {"content": {one: {"schema": schema} for one in media} | other}
+    return response | {"content": {JSON: {"schema": schema}} | texts}
 
 
 def _holding(field: str, array: Schema) -> Schema:
@@ -206,7 +194,7 @@ def _errors(rule: Rule, declared: Endpoint) -> list[int]:
         statuses.add(422)
     if rule.arguments or declared.body in _BATCH_ITEMS.values():
         statuses.add(404)
-    if declared.method != "GET" or isinstance(declared.answer, Download):
+    if declared.method != "GET" or declared.answer is None:
         statuses.add(409)
     if declared.versioned and rule.arguments:
         statuses.add(412)

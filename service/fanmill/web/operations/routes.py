@@ -17,7 +17,7 @@ from fanmill.app.operations import monitoring, set_aside
 from fanmill.app.operations.set_aside import Discarded, Discarding, SetAsideList, SetAsidePage
 from fanmill.app.reports.report import Page
 from fanmill.web.api import download, endpoint, respond
-from fanmill.web.operations.openapi import Download, specification
+from fanmill.web.operations.openapi import specification
 
 blueprint = Blueprint("operations", __name__)
 
@@ -25,13 +25,13 @@ reads = partial(endpoint, blueprint, "GET", role="viewer")
 administers = partial(endpoint, blueprint, role="admin")
 
 
-@administers("GET", "/admin/keys", query=Page, answer=KeyList)
+@administers("GET", "/admin/keys")
 def list_keys(call: Call, query: Page) -> KeyList:
     """List the named keys, oldest first, with the revoked ones."""
     return keys.list_keys(call, query)
 
 
-@administers("POST", "/admin/keys", body=KeySpec, answer=NewKey, status=201)
+@administers("POST", "/admin/keys", answer=NewKey, status=201)
 def create_key(call: Call, body: KeySpec) -> Response:
     """Create a named key. This answer is the only place where it is ever shown."""
     response = respond(keys.create(call, body), 201)
@@ -39,59 +39,57 @@ def create_key(call: Call, body: KeySpec) -> Response:
     return response
 
 
-@administers("DELETE", "/admin/keys/<name>", answer=KeyView)
+@administers("DELETE", "/admin/keys/<name>")
 def revoke_key(call: Call, name: str) -> KeyView:
     """Revoke a key. Every worker refuses it within a second."""
     return keys.revoke(call, name)
 
 
-@reads("/admin/event-names", answer=EventNames)
+@reads("/admin/event-names")
 def list_event_names(call: Call) -> EventNames:
     """List the events that apps send: how many came in the last day, and who listens."""
     return event_names.event_names(call)
 
 
-@reads("/admin/units", query=UnitQuery, answer=UnitReport)
+@reads("/admin/units")
 def look_up_unit(call: Call, query: UnitQuery) -> UnitReport:
     """Show a unit's ids, decisions, attributes, rewards and logged events."""
     return units.look_up(call, query)
 
 
-@administers("DELETE", "/admin/units", query=UnitQuery, answer=Erasure)
+@administers("DELETE", "/admin/units")
 def erase_unit(call: Call, query: UnitQuery) -> Erasure:
     """Erase a unit's ids, attributes, idempotency keys and logged events. Its outcomes stay."""
     return set_aside.erase_unit(call, query)
 
 
-@reads("/admin/set-aside-rewards", query=SetAsidePage, answer=SetAsideList, whole=True)
+@reads("/admin/set-aside-rewards", whole=True)
 def list_set_aside_rewards(call: Call, query: SetAsidePage) -> SetAsideList:
     """List the queued rewards that could not be stored and are being tried again, oldest first."""
     return set_aside.list_rewards(call, query)
 
 
-@administers("DELETE", "/admin/set-aside-rewards", query=Discarding, answer=Discarded)
+@administers("DELETE", "/admin/set-aside-rewards")
 def discard_set_aside_rewards(call: Call, query: Discarding) -> Discarded:
     """Give up a reward that is set aside, or with `through` all of them up to that one."""
     return set_aside.discard(call, query)
 
 
 @reads(
-    "/admin/experiments/<key>/export",
-    query=ExportQuery,
-    answer=Download(tuple(export.MEDIA_TYPES.values())),
+    "/admin/experiments/<key>/export", answer=None, text_types=tuple(export.MEDIA_TYPES.values())
 )
 def export_experiment(call: Call, key: str, query: ExportQuery) -> Response:
     """Stream an experiment's decisions, rewards or logged events, as CSV or JSON lines."""
     return download(export.export(call, key, query))
 
 
-@reads("/metrics", answer=Download(("text/plain",)), whole=True)
+@reads("/metrics", answer=None, text_types=("text/plain",), whole=True)
 def get_metrics(call: Call) -> Response:
     """Give Prometheus this node's counters and the installation's gauges."""
     return Response(monitoring.exposition(call.service), content_type=CONTENT_TYPE_PLAIN_0_0_4)
 
 
-@endpoint(blueprint, "GET", "/openapi.json", role=None, answer=dict[str, Any])
+@endpoint(blueprint, "GET", "/openapi.json", role=None)
 def get_specification(call: Call) -> dict[str, Any]:
     """Describe this API in OpenAPI 3.1."""
     return specification(current_app) | {"servers": [{"url": request.script_root or "/"}]}
