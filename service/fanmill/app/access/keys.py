@@ -8,7 +8,7 @@ from msgspec import Meta, Struct, structs
 from sqlalchemy import Connection
 
 from fanmill.app.call import Call
-from fanmill.app.reports.report import Page
+from fanmill.app.reports.report import Page, next_cursor
 from fanmill.domain.access import KEY_PREFIX, Caller, KeyPattern, Role, hash_key
 from fanmill.domain.audit import KeyCreated, KeyRevoked
 from fanmill.domain.checks import wrong
@@ -79,7 +79,7 @@ def create(call: Call, spec: KeySpec) -> NewKey:
     def write(connection: Connection) -> StoredKey:
         # Raising the revision also blocks anyone else creating a key, so the name stays free.
         experiments.raise_revision(connection)
-        if spec.name in _CONFIGURED or key_hashes.named(connection, spec.name):
+        if spec.name in _CONFIGURED or _named(connection, spec.name):
             raise Conflict(
                 f"There is or was a key `{spec.name}`, and the audit trail must tell keys apart."
                 " Choose another `name`.",
@@ -96,10 +96,10 @@ def create(call: Call, spec: KeySpec) -> NewKey:
 
 def list_keys(call: Call, page: Page) -> KeyList:
     """Oldest first, with the revoked ones."""
-    after, limit = page.cursor or 0, page.limit
-    found = call.service.database.run(lambda db: key_hashes.page(db, after=after, limit=limit + 1))
-    cursor = str(found[limit - 1].id) if len(found) > limit else None
-    return KeyList(keys=[_view(one) for one in found[:limit]], next_cursor=cursor)
+    stored = call.service.database.run(key_hashes.everyone)
+    found = [one for one in stored if one.id > (page.cursor or 0)]
+    cursor = next_cursor([one.id for one in found], page)
+    return KeyList(keys=[_view(one) for one in found[: page.limit]], next_cursor=cursor)
 
 
 def revoke(call: Call, name: str) -> KeyView:
@@ -109,7 +109,7 @@ def revoke(call: Call, name: str) -> KeyView:
 
     def write(connection: Connection) -> StoredKey:
         experiments.raise_revision(connection)
-        found = key_hashes.named(connection, name)
+        found = _named(connection, name)
         if found is None:
             detail = f"There is no key `{name}`. They are listed at /admin/keys."
             raise NotFound(detail, code="unknown_key")
@@ -122,6 +122,10 @@ def revoke(call: Call, name: str) -> KeyView:
     stored = call.service.database.write(write)
     call.service.announce_change()
     return _view(stored)
+
+
+def _named(connection: Connection, name: str) -> StoredKey | None:
+    return next((one for one in key_hashes.everyone(connection) if one.name == name), None)
 
 
 def _view(stored: StoredKey) -> KeyView:

@@ -34,6 +34,7 @@ from fanmill.storage.sql.tables import MISSPELT, NO_ARM
 from fanmill.storage.sql.writer import weigh
 from fanmill.storage.traffic import counts, decisions, event_log, rewards, units
 from fanmill.storage.traffic.event_log import BY_EVENT, Logged
+from fanmill.storage.traffic.records import StoredReward
 
 # At most this many of a group's unmatched rewards are checked for a misspelt unit.
 MISSES_CHECKED = 10
@@ -229,7 +230,7 @@ def _apply(
     outcomes = rewards.lock_outcomes(connection, slots)
     seen = rewards.seen(connection, tokens)
     erased = units.erased(connection, {decision.id for decision in chosen})
-    new: list[rewards.NewReward] = []
+    new: list[StoredReward] = []
     changed: dict[rewards.Slot, Outcome] = {}
     late: dict[rewards.Slot, tuple[int, int, int, int]] = {}
     for (claim, made), decision in zip(matched, chosen, strict=True):
@@ -261,8 +262,8 @@ def _apply(
             if status not in ("duplicate", "ignored"):
                 stored.add(decision.id)
                 sent = None if one.value is None else float(one.value)
-                row = (*slot, *token, one.at, metric.event, sent, status)
-                new.append(rewards.NewReward(*row))
+                row = (decision.id, number, *token, one.at, metric.event, sent, status)
+                new.append(StoredReward(*row))
             if status == "late":
                 late[slot] = (experiment.id, number, decision.arm, decision.epoch)
             elif status == "recorded":

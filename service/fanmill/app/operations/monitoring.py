@@ -20,7 +20,8 @@ from fanmill.engine.experiment import Experiment
 from fanmill.engine.participation import Reason
 from fanmill.storage.redis.link import RedisDown
 from fanmill.storage.redis.spool import SET_ASIDE, STREAM
-from fanmill.storage.state import backlog
+from fanmill.storage.state import outbox, schedule
+from fanmill.storage.traffic import counts
 
 
 def exposition(service: Service) -> bytes:
@@ -54,9 +55,11 @@ class _Gauges(Collector):
     def _of_database(self) -> Iterator[Metric]:
         database, clock = self._service.database, self._service.clock
         with suppress(Unavailable, Overloaded):
-            found = database.read(lambda connection: backlog.measure(connection, now=clock.now()))
-            yield _gauge("analyser_lag_seconds", "Age of the oldest work due.", found.lag / 1000)
-            yield _gauge("outbox_depth", "Notifications yet to be delivered.", found.notifications)
+            waiting = database.read(lambda db: (schedule.earliest(db), counts.oldest_delta(db)))
+            lag = max([0, *(clock.now() - since for since in waiting if since is not None)])
+            depth = database.run(outbox.depth)
+            yield _gauge("analyser_lag_seconds", "Age of the oldest work due.", lag / 1000)
+            yield _gauge("outbox_depth", "Notifications yet to be delivered.", depth)
         yield _gauge("database_up", "1 if the database is reachable.", database.available)
         yield _gauge("clock_skew_seconds", "Our time less the database's.", clock.skew / 1000)
 

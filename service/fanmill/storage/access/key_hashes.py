@@ -3,7 +3,7 @@
 from typing import Any
 
 from msgspec import Struct
-from sqlalchemy import BigInteger, Connection, Row, literal, select
+from sqlalchemy import Connection, Row, select
 
 from fanmill.domain.access import Caller, Role, Scope
 from fanmill.domain.values import Millis
@@ -40,8 +40,8 @@ class StoredKey(Struct, frozen=True):
 
 
 def everyone(connection: Connection) -> list[StoredKey]:
-    """All named keys, including the revoked ones."""
-    return [StoredKey.of(row) for row in connection.execute(select(keys))]
+    """All named keys, oldest first, including the revoked ones."""
+    return [StoredKey.of(row) for row in connection.execute(select(keys).order_by(keys.c.id))]
 
 
 def add(connection: Connection, caller: Caller, *, now: Millis) -> StoredKey:
@@ -49,18 +49,6 @@ def add(connection: Connection, caller: Caller, *, now: Millis) -> StoredKey:
     if caller.experiments:
         row |= {"experiments": dump(caller.experiments), "events": dump(caller.events)}
     return StoredKey.of(connection.execute(keys.insert().values(row).returning(keys)).one())
-
-
-def named(connection: Connection, name: str) -> StoredKey | None:
-    found = None if "\0" in name else connection.execute(select(keys).filter_by(name=name)).first()
-    return StoredKey.of(found) if found else None
-
-
-def page(connection: Connection, *, after: int, limit: int) -> list[StoredKey]:
-    # Ids are 32 bits wide, and a cursor may be wider.
-    later = keys.c.id > literal(after, BigInteger)
-    rows = connection.execute(select(keys).where(later).order_by(keys.c.id).limit(limit))
-    return [StoredKey.of(row) for row in rows]
 
 
 def revoke(connection: Connection, name: str, *, now: Millis) -> StoredKey:

@@ -54,7 +54,8 @@ def sole_use(source: Engine) -> Iterator[Connection]:
 
 
 def row_counts(connection: Connection) -> dict[str, int]:
-    return {one.name: _count(connection, one) for one in metadata.sorted_tables}
+    counting = {one.name: select(func.count()).select_from(one) for one in metadata.sorted_tables}
+    return {name: connection.execute(query).scalar_one() for name, query in counting.items()}
 
 
 def copy_all(source: Connection, target: Engine, advance: Callable[[int], None]) -> None:
@@ -114,10 +115,6 @@ def _continue_ids(source: Connection, target: Connection, one: Table) -> None:
     if last:
         sequence = func.pg_get_serial_sequence(_quoted(target, one.name), numbered.name)
         target.execute(select(func.setval(cast(sequence, REGCLASS), last)))
-
-
-def _count(connection: Connection, one: Table) -> int:
-    return connection.execute(select(func.count()).select_from(one)).scalar_one()
 
 
 def _has_rows(connection: Connection, one: Table) -> bool:

@@ -163,23 +163,6 @@ def on_postgres(condition: ColumnElement[bool]) -> ColumnElement[bool]:
     return _OnPostgres(condition)
 
 
-class _Elements(FunctionElement[Any]):
-    """The elements of a JSON array, as rows with one column, `value`."""
-
-    name = "elements"
-    inherit_cache = True
-
-
-@compiles(_Elements)
-def _sqlite_elements(element: _Elements, compiler: SQLCompiler, **options: Any) -> str:
-    return f"json_each({compiler.process(element.clauses, **options)})"
-
-
-@compiles(_Elements, "postgresql")
-def _postgres_elements(element: _Elements, compiler: SQLCompiler, **options: Any) -> str:
-    return f"jsonb_array_elements(CAST({compiler.process(element.clauses, **options)} AS jsonb))"
-
-
 def _field(dialect: str, row: ColumnElement[Any], index: int, kind: TypeEngine[Any]) -> Any:
     if dialect == "postgresql":
         return row.op("->>")(literal_column(str(index))).cast(kind)
@@ -192,7 +175,11 @@ def given(dialect: str, **columns: TypeEngine[Any]) -> Subquery:
     However many rows there are, the statement's text stays the same, so it is compiled and
     prepared once.
     """
-    rows = _Elements(bindparam("given", type_=Text)).table_valued("value")
+    packed = bindparam("given", type_=Text)
+    if dialect == "postgresql":
+        rows = func.jsonb_array_elements(packed.cast(postgresql.JSONB)).table_valued("value")
+    else:
+        rows = func.json_each(packed).table_valued("value")
     fields = (
         _field(dialect, rows.c.value, index, kind).label(name)
         for index, (name, kind) in enumerate(columns.items())

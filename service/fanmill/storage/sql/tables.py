@@ -77,13 +77,8 @@ def _count_columns() -> list[Column[Any]]:
 
 
 def _pending_columns() -> list[Column[Any]]:
-    kinds: dict[str, Any] = {
-        "pending": BigInteger,
-        "pending_answered": BigInteger,
-        "pending_total": Double,
-        "pending_squares": Double,
-    }
-    return [_required(name, kind) for name, kind in kinds.items()]
+    whole = (_required(name, BigInteger) for name in ("pending", "pending_answered"))
+    return [*whole, _required("pending_total", Double), _required("pending_squares", Double)]
 
 
 # One row. `revision` rises with each change that workers must learn of.

@@ -1,7 +1,7 @@
 """Notifications that have yet to be delivered. They enter with their event, in its transaction."""
 
 from msgspec import Struct
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, func, select
 
 from fanmill.domain.values import Millis
 from fanmill.storage.sql.tables import events, outbox
@@ -30,6 +30,10 @@ def claim(connection: Connection, *, now: Millis, until: Millis) -> Delivery | N
         if connection.execute(unclaimed.values(attempts=row.attempts + 1, due_at=until)).rowcount:
             return Delivery(event=from_row(row), token=row.token, attempt=row.attempts + 1)
     return None
+
+
+def depth(connection: Connection) -> int:
+    return connection.execute(select(func.count()).select_from(outbox)).scalar_one()
 
 
 def postpone(connection: Connection, delivery: Delivery, *, until: Millis) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from msgspec import Struct
-from sqlalchemy import Connection, case, select
+from sqlalchemy import Connection, case, func, select
 
 from fanmill.domain.values import Millis
 from fanmill.storage.sql.dialect import among
@@ -43,6 +43,10 @@ def due(connection: Connection, *, now: Millis) -> list[DueExperiment]:
 def due_at(connection: Connection, experiment_id: int) -> Millis | None:
     found = select(schedule.c.due_at).filter_by(experiment_id=experiment_id)
     return connection.execute(found).scalar()
+
+
+def earliest(connection: Connection) -> Millis | None:
+    return connection.execute(select(func.min(schedule.c.due_at))).scalar()
 
 
 def postpone(

@@ -2,15 +2,14 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from functools import cache
-from typing import NamedTuple
 
 from sqlalchemy import BigInteger, Connection, Executable, Integer, Text, select
 
 from fanmill.domain.metrics import REWARD
-from fanmill.domain.rewards import Outcome, RewardStatus
-from fanmill.domain.values import Millis
+from fanmill.domain.rewards import Outcome
 from fanmill.storage.sql.dialect import among, given, insert_rows, matching, pack, update_rows
 from fanmill.storage.sql.tables import decisions, outcomes, rewards
+from fanmill.storage.traffic.records import StoredReward
 
 # A metric and a decision's id. Every writer locks outcomes in the sorted order of their slots.
 Slot = tuple[int, int]
@@ -23,17 +22,6 @@ Token = tuple[int, str]
 MANY_DECISIONS = 1000
 
 _AGGREGATE = ("value", "rewards", "rewarded_at")
-
-
-class NewReward(NamedTuple):
-    metric: int
-    decision_id: int
-    token: str
-    keyed: bool
-    at: Millis
-    event: str
-    value: float | None
-    status: RewardStatus
 
 
 def lock_outcomes(connection: Connection, slots: Collection[Slot]) -> dict[Slot, Outcome]:
@@ -79,8 +67,10 @@ def with_a_late_one(connection: Connection, slots: Collection[Slot]) -> set[Slot
     return {(metric, decision_id) for metric, decision_id in rows}
 
 
-def add(connection: Connection, new: Sequence[NewReward], changed: Mapping[Slot, Outcome]) -> None:
-    insert_rows(connection, rewards, NewReward._fields, new)
+def add(
+    connection: Connection, new: Sequence[StoredReward], changed: Mapping[Slot, Outcome]
+) -> None:
+    insert_rows(connection, rewards, StoredReward._fields, new)
     rows = [
         (outcome.value, outcome.rewards, outcome.rewarded_at, row_id, metric)
         for (metric, row_id), outcome in changed.items()
