@@ -58,16 +58,16 @@ class Service:
 
     def watch(self) -> None:
         """Poll in the background from now on, and at once when Redis announces a change."""
-        _in_background(self._keep_polling)
+        in_background(self._keep_polling)
         if self.redis:
-            _in_background(self.redis.listen, self._changed, self._stopping)
+            in_background(self.redis.listen, self._changed, self._stopping)
 
     def announce_change(self) -> None:
         """Call after a commit that raised the revision, to serve it now and tell other workers."""
         with suppress(Refusal):
             self.catalog.refresh()
         if self.redis:
-            _in_background(self.redis.announce_change)
+            in_background(self.redis.announce_change)
 
     def audit_trail(self, connection: Connection, actor: str | None = None) -> AuditTrail:
         webhooks = self.settings.webhook_url is not None
@@ -111,5 +111,5 @@ def _configured_callers(settings: Settings) -> list[Caller]:
     return [Caller(name=role, role=role, key_hash=hash_key(k)) for role, k in keys.items() if k]
 
 
-def _in_background(work: Callable[..., None], *arguments: Any) -> None:
+def in_background(work: Callable[..., None], *arguments: Any) -> None:
     threading.Thread(target=work, args=arguments, daemon=True).start()

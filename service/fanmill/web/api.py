@@ -11,6 +11,7 @@ from msgspec import Struct
 from werkzeug.exceptions import RequestEntityTooLarge
 
 from fanmill.app.access.browser_limits import BrowserLimits
+from fanmill.app.access.sign_in_limits import SignInLimits
 from fanmill.app.call import Call
 from fanmill.app.data.export import Export
 from fanmill.app.parsing import convert, parse
@@ -103,11 +104,12 @@ def current_request() -> Request:
 
 
 class Gate:
-    """Who may call an endpoint, and how often."""
+    """Who may call an endpoint, and how often an address may call or fail to sign in."""
 
     def __init__(self, service: Service) -> None:
         self._service = service
         self._limits = BrowserLimits(service)
+        self.sign_ins = SignInLimits(service)
 
     def authorise(self, environ: WSGIEnvironment, declared: Endpoint) -> Call:
         if (role := declared.role) is None:

@@ -3,7 +3,7 @@
 from time import perf_counter
 from typing import Any
 
-from flask import Flask, Response
+from flask import Flask, Response, request
 
 from fanmill.app import telemetry
 from fanmill.app.service import Service
@@ -33,7 +33,7 @@ def create_app(service: Service) -> Flask:
     app.extensions["fanmill.gate"] = gate = Gate(service)
     app.config["MAX_CONTENT_LENGTH"] = MAX_BODY_BYTES
     app.url_map.merge_slashes = False
-    problems.register(app)
+    app.register_error_handler(Exception, lambda e: problems.answer(e, route=request.url_rule))
     for routes in (decisions, ofrep, experiments, operations, health, dashboard):
         app.register_blueprint(routes.blueprint)
     cors = Cors(service.settings.origins)

@@ -3,7 +3,7 @@
 import logging
 from http import HTTPStatus
 
-from flask import Flask, Response, request
+from flask import Response
 from msgspec import Struct
 from werkzeug.exceptions import HTTPException, MethodNotAllowed
 
@@ -53,10 +53,6 @@ def of_refusal(refusal: Refusal) -> Problem:
     if isinstance(refusal, Invalid) and not errors:
         errors = (WrongField("", refusal.detail),)
     return problem(refusal.status, refusal.code, refusal.detail, errors)
-
-
-def register(app: Flask) -> None:
-    app.register_error_handler(Exception, lambda error: answer(error, route=request.url_rule))
 
 
 def answer(error: Exception, *, route: object) -> Response:

@@ -6,7 +6,6 @@ import pytest
 from standardwebhooks import Webhook, WebhookVerificationError
 
 from fanmill.app.operations import webhooks
-from fanmill.app.operations.webhooks import WebhookSender
 from testbed.api import only
 
 SECRET = "whsec_" + "c2VjcmV0" * 5 + "cw"
@@ -20,7 +19,7 @@ def notifying(open_api, receiver):
         api = open_api(database_url, webhook_url=receiver.url, webhook_secret=SECRET)
         # Receivers refuse a signature that is not from about now.
         api.clock.millis = int(time.time() * 1000)
-        api.deliver = WebhookSender(api.service, url=receiver.url, secret=SECRET).deliver
+        api.deliver = lambda: webhooks.deliver(api.service)
         return api
 
     return opened

@@ -8,7 +8,6 @@ import logging
 import os
 import signal
 import sys
-import threading
 import time
 from collections.abc import Callable
 from functools import partial
@@ -18,9 +17,9 @@ from fanmill.app.analysis.analyser import analyse
 from fanmill.app.data.event_names import count_events
 from fanmill.app.data.retention import apply_retention
 from fanmill.app.operations.logs import configure_logs
-from fanmill.app.operations.webhooks import WebhookSender
+from fanmill.app.operations.webhooks import deliver
 from fanmill.app.reanalysis.runner import reanalyse
-from fanmill.app.service import Service
+from fanmill.app.service import Service, in_background
 from fanmill.app.settings import read_settings
 from fanmill.domain.errors import Overloaded, Unavailable
 
@@ -57,18 +56,17 @@ def main(supervisor: int) -> None:
     """Run the background work. All of it is transactional, so any signal may end it at any time."""
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     watchdog = Watchdog(supervisor)
-    _in_thread(lambda: os._exit(watchdog.wait()))
+    in_background(lambda: os._exit(watchdog.wait()))
     settings = read_settings(os.environ)
     configure_logs(settings)
     service = Service(settings)
     # Folding sets off full garbage collections, which need not visit the modules each time.
     gc.freeze()
-    _in_thread(_repeat, "Retention", partial(_retain, service), RETENTION_SECONDS)
-    _in_thread(_repeat, "Counting events", partial(count_events, service), RETENTION_SECONDS)
-    _in_thread(_repeat, "Re-analysing", partial(reanalyse, service), LOOK_SECONDS)
-    if settings.webhook_url and settings.webhook_secret:
-        sender = WebhookSender(service, url=settings.webhook_url, secret=settings.webhook_secret)
-        _in_thread(_repeat, "Notifying", sender.deliver, LOOK_SECONDS)
+    in_background(_repeat, "Retention", partial(_retain, service), RETENTION_SECONDS)
+    in_background(_repeat, "Counting events", partial(count_events, service), RETENTION_SECONDS)
+    in_background(_repeat, "Re-analysing", partial(reanalyse, service), LOOK_SECONDS)
+    if settings.webhook_url:
+        in_background(_repeat, "Notifying", partial(deliver, service), LOOK_SECONDS)
     _repeat("The analyser", partial(_look, service, watchdog), LOOK_SECONDS)
 
 
@@ -94,10 +92,6 @@ def _repeat(name: str, work: Callable[[], None], seconds: float) -> NoReturn:
         except Exception:
             log.exception("%s failed, and will try again.", name)
         time.sleep(seconds)
-
-
-def _in_thread(work: Callable[..., None], *arguments: object) -> None:
-    threading.Thread(target=work, args=arguments, daemon=True).start()
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ import hmac
 import html
 import logging
 from datetime import datetime
+from functools import partial
 from importlib.metadata import version
 
 import httpx
@@ -40,60 +41,58 @@ class Notification(Struct, frozen=True, kw_only=True):
     data: Event
 
 
-class WebhookSender:
-    """Any number of senders may run at once, since only one can claim each notification."""
+def deliver(service: Service) -> None:
+    """Try each notification that is due. No transaction is open while the receiver thinks.
 
-    def __init__(self, service: Service, *, url: str, secret: str) -> None:
-        self._service = service
-        self._url = url
-        self._key = base64.b64decode(secret.removeprefix("whsec_").rstrip("=") + "==")
+    Any number of nodes may do so at once, since only one can claim each notification.
+    """
+    while delivery := _claim(service):
+        _settle(service, delivery, _send(service, delivery))
 
-    def deliver(self) -> None:
-        """Try each notification that is due. No transaction is open while the receiver thinks."""
-        while delivery := self._claim():
-            self._settle(delivery, self._send(delivery))
 
-    def _claim(self) -> Delivery | None:
-        now = self._service.clock.now()
-        return self._service.database.run(
-            lambda connection: outbox.claim(connection, now=now, until=now + LEASE_MILLIS)
-        )
+def _claim(service: Service) -> Delivery | None:
+    now = service.clock.now()
+    return service.database.run(partial(outbox.claim, now=now, until=now + LEASE_MILLIS))
 
-    def _send(self, delivery: Delivery) -> str | None:
-        """What went wrong, in words that leave out the URL: Slack's is a secret."""
-        body = msgspec.json.encode(notification(delivery.event))
-        name, sent_at = f"msg_{delivery.token}", self._service.clock.now() // 1000
-        signature = hmac.digest(self._key, f"{name}.{sent_at}.".encode() + body, "sha256")
-        headers = {
-            "User-Agent": f"fanmill/{version('fanmill')}",
-            "Content-Type": "application/json",
-            "webhook-id": name,
-            "webhook-timestamp": str(sent_at),
-            "webhook-signature": f"v1,{base64.b64encode(signature).decode()}",
-        }
-        try:
-            # Streamed, so that the answer's body, of whatever size, is never read.
-            with httpx.stream(
-                "POST", self._url, content=body, headers=headers, timeout=TIMEOUT_SECONDS
-            ) as response:
-                return None if response.is_success else f"it answered {response.status_code}"
-        except Exception as error:
-            # A wrong host, proxy or SSL_CERT_FILE raises other things than httpx.HTTPError.
-            return f"{type(error).__name__}: {error}"
 
-    def _settle(self, delivery: Delivery, failure: str | None) -> None:
-        database, event_id = self._service.database, delivery.event.id
-        if failure and delivery.attempt <= len(RETRY_SECONDS):
-            wait = RETRY_SECONDS[delivery.attempt - 1]
-            words = "The webhook did not take event %d (%s). The next attempt is in %s."
-            log.warning(words, event_id, failure, duration(wait))
-            until = self._service.clock.now() + wait * 1000
-            database.run(lambda connection: outbox.postpone(connection, delivery, until=until))
-            return
-        if failure:
-            words = "The webhook never took event %d (%s). It remains at /admin/events."
-            log.error(words, event_id, failure)
-        database.run(lambda connection: outbox.remove(connection, delivery))
+def _send(service: Service, delivery: Delivery) -> str | None:
+    """What went wrong, in words that leave out the URL: Slack's is a secret."""
+    url, secret = service.settings.webhook_url or "", service.settings.webhook_secret or ""
+    key = base64.b64decode(secret.removeprefix("whsec_").rstrip("=") + "==")
+    body = msgspec.json.encode(notification(delivery.event))
+    name, sent_at = f"msg_{delivery.token}", service.clock.now() // 1000
+    signature = hmac.digest(key, f"{name}.{sent_at}.".encode() + body, "sha256")
+    headers = {
+        "User-Agent": f"fanmill/{version('fanmill')}",
+        "Content-Type": "application/json",
+        "webhook-id": name,
+        "webhook-timestamp": str(sent_at),
+        "webhook-signature": f"v1,{base64.b64encode(signature).decode()}",
+    }
+    try:
+        # Streamed, so that the answer's body, of whatever size, is never read.
+        with httpx.stream(
+            "POST", url, content=body, headers=headers, timeout=TIMEOUT_SECONDS
+        ) as response:
+            return None if response.is_success else f"it answered {response.status_code}"
+    except Exception as error:
+        # A wrong host, proxy or SSL_CERT_FILE raises other things than httpx.HTTPError.
+        return f"{type(error).__name__}: {error}"
+
+
+def _settle(service: Service, delivery: Delivery, failure: str | None) -> None:
+    database, event_id = service.database, delivery.event.id
+    if failure and delivery.attempt <= len(RETRY_SECONDS):
+        wait = RETRY_SECONDS[delivery.attempt - 1]
+        words = "The webhook did not take event %d (%s). The next attempt is in %s."
+        log.warning(words, event_id, failure, duration(wait))
+        until = service.clock.now() + wait * 1000
+        database.run(lambda connection: outbox.postpone(connection, delivery, until=until))
+        return
+    if failure:
+        words = "The webhook never took event %d (%s). It remains at /admin/events."
+        log.error(words, event_id, failure)
+    database.run(lambda connection: outbox.remove(connection, delivery))
 
 
 def notification(event: Event) -> Notification:

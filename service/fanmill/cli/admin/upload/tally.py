@@ -21,7 +21,7 @@ MEANINGS = {
     "skipped": "left out by --where or --blank, or a repeated header",
     "bad": "unreadable, or refused by the service",
 }
-_RANKS = {status: rank for rank, status in enumerate(MEANINGS)}
+_rank = list(MEANINGS).index
 
 
 class Listed(Struct, frozen=True, order=True):
@@ -115,7 +115,3 @@ class Tally:
                 name = f"{result.experiment}" + (f" ({result.metric})" if result.metric else "")
                 lead[name] += rows if result.status == status else -rows
         return ", ".join(sorted(+lead))
-
-
-def _rank(status: str) -> int:
-    return _RANKS[status]

@@ -4,25 +4,17 @@ import secrets
 from collections.abc import Callable
 from http import HTTPStatus
 
-from flask import Response, current_app, redirect, request
-from flask.blueprints import BlueprintSetupState
+from flask import Response, redirect, request
 from werkzeug.wrappers import Response as AnyResponse
 
 from fanmill.app.access import sessions
-from fanmill.app.access.sign_in_limits import SignInLimits
 from fanmill.domain.errors import Refusal, TooMany
-from fanmill.web.api import current_service
+from fanmill.web.api import current_gate, current_service
 from fanmill.web.dashboard import routing
 from fanmill.web.dashboard.routing import SESSION_COOKIE, Visit, blueprint, go_to, page, render
 
 # Before there is a session, the form's CSRF token is made from this cookie.
 FORM_COOKIE = "fanmill_sign_in"
-_LIMITS = "fanmill.sign_in_limits"
-
-
-@blueprint.record_once
-def _keep_limits(state: BlueprintSetupState) -> None:
-    state.app.extensions[_LIMITS] = SignInLimits(state.app.extensions["fanmill"])
 
 
 @blueprint.get("/sign-in")
@@ -54,9 +46,8 @@ def sign_out(visit: Visit) -> AnyResponse:
 
 
 def _attempt(open_session: Callable[[], str]) -> AnyResponse:
-    limits: SignInLimits = current_app.extensions[_LIMITS]
     try:
-        with limits.attempt(request.remote_addr or ""):
+        with current_gate().sign_ins.attempt(request.remote_addr or ""):
             token = open_session()
     except Refusal as refusal:
         return _form(refusal)
