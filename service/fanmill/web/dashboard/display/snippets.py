@@ -37,20 +37,13 @@ class Sample(Struct, frozen=True, kw_only=True):
     reports_no: bool
 
 
-class _Choose(Struct, frozen=True):
-    why: str
-    unit: str
-    # Empty, or `attributes` by that name.
-    more: dict[str, Any]
-
-
-class _Report(Struct, frozen=True):
-    """Without an `event`, it is sent to the experiment."""
+class _Step(Struct, frozen=True):
+    """A call of an SDK's `method`. `target` is an event for `track`, and else the experiment."""
 
     why: str
-    unit: str
-    event: str | None
-    value: float | None
+    method: str
+    target: str
+    named: dict[str, Any]
 
 
 def first_experiment(url: str) -> str:
@@ -68,36 +61,36 @@ def sample(view: View, experiment: Experiment, url: str, *, now: Millis) -> Samp
     enrols = len(found) == VISITORS
     units = found if enrols else names[:VISITORS]
     control = definition.arms[experiment.allocation.control].key
-    more = {"attributes": attributes} if attributes else {}
+    more = {"default": control} | ({"attributes": attributes} if attributes else {})
     steps = [list(_steps(definition, more, *units[n::LANGUAGES])) for n in range(LANGUAGES)]
     return Sample(
-        curl=_curl(definition, steps[0], url),
-        python=_python(definition, steps[1], url, control=control),
-        javascript=_javascript(definition, steps[2], url, control=control),
+        curl=_curl(steps[0], url),
+        python=_python(steps[1], url),
+        javascript=_javascript(steps[2], url),
         enrols=enrols,
         reports_no=any(map(_needs_no, (definition.reward, *definition.metrics))),
     )
 
 
-def _steps(
-    definition: Definition, more: dict[str, Any], unit: str, other: str
-) -> Iterator[_Choose | _Report]:
+def _steps(definition: Definition, more: dict[str, Any], unit: str, other: str) -> Iterator[_Step]:
     """One call for each event, since a reward reaches every metric that listens to its event."""
     listening: defaultdict[str, dict[str, Metric]] = defaultdict(dict)
     listening[definition.reward.event]["the reward"] = definition.reward
     for metric in definition.metrics:
         listening[metric.event][metric.key] = metric
-    yield _Choose("Ask which arm to show.", unit, more)
+    yield _Step("Ask which arm to show.", "choose", definition.key, {"unit": unit} | more)
     noes = []
     for name, metrics in listening.items():
-        alone = name == definition.key and list(metrics) == ["the reward"]
-        event, measured = None if alone else name, list(metrics.values())
+        method = "reward" if name == definition.key and list(metrics) == ["the reward"] else "track"
         why = f"Report {' and '.join(metrics)}{', in one call' if len(metrics) > 1 else ''}."
-        yield _Report(why, unit, event, _value(measured))
+        value = _value(list(metrics.values()))
+        yield _Step(why, method, name, {"unit": unit} | ({} if value is None else {"value": value}))
         if silent := [key for key, metric in metrics.items() if _needs_no(metric)]:
-            noes.append(_Report(f"Report a no for {' and '.join(silent)}.", other, event, 0))
+            why = f"Report a no for {' and '.join(silent)}."
+            noes.append(_Step(why, method, name, {"unit": other, "value": 0}))
     if noes:
-        yield _Choose("Another visitor, for whom it does not happen.", other, more)
+        why = "Another visitor, for whom it does not happen."
+        yield _Step(why, "choose", definition.key, {"unit": other} | more)
         yield from noes
 
 
@@ -119,27 +112,21 @@ def _value(metrics: Sequence[Metric]) -> float | None:
     return high / 2 if high > 0 else 1.0
 
 
-def _curl(definition: Definition, steps: Sequence[_Choose | _Report], url: str) -> str:
-    def command(step: _Choose | _Report) -> str:
-        to: dict[str, Any] = {"experiment": definition.key}
-        if isinstance(step, _Choose):
-            return _request(f"{url}/choose", to | {"unit": step.unit} | step.more)
-        to = {"event": step.event} if step.event else to
-        value = {} if step.value is None else {"value": step.value}
-        return _request(f"{url}/reward", to | {"unit": step.unit} | value)
+def _curl(steps: Sequence[_Step], url: str) -> str:
+    def command(step: _Step) -> str:
+        to = {"event" if step.method == "track" else "experiment": step.target}
+        sent = {name: value for name, value in step.named.items() if name != "default"}
+        return _request(f"{url}/{'choose' if step.method == 'choose' else 'reward'}", to | sent)
 
     return "\n\n".join(f"# {step.why}\n{command(step)}" for step in steps)
 
 
-def _python(
-    definition: Definition, steps: Sequence[_Choose | _Report], url: str, *, control: str
-) -> str:
-    def call(step: _Choose | _Report) -> str:
-        method, first, named = _call(step, definition.key, control)
-        arguments = "".join(f", {name}={_in_python(value)}" for name, value in named.items())
-        made = f"client.{method}({typed_json(first)}{arguments})"
+def _python(steps: Sequence[_Step], url: str) -> str:
+    def call(step: _Step) -> str:
+        arguments = "".join(f", {name}={_in_python(value)}" for name, value in step.named.items())
+        made = f"client.{step.method}({typed_json(step.target)}{arguments})"
         shown = f"choice = {made}\nprint(choice.arm, choice.payload, choice.reason)"
-        return shown if method == "choose" else made
+        return shown if step.method == "choose" else made
 
     return "\n\n".join(
         [
@@ -151,16 +138,13 @@ def _python(
     )
 
 
-def _javascript(
-    definition: Definition, steps: Sequence[_Choose | _Report], url: str, *, control: str
-) -> str:
-    def call(step: _Choose | _Report) -> str:
-        method, first, named = _call(step, definition.key, control)
-        options = ", ".join(f"{name}: {typed_json(value)}" for name, value in named.items())
-        made = f"client.{method}({typed_json(first)}, {{ {options} }});"
+def _javascript(steps: Sequence[_Step], url: str) -> str:
+    def call(step: _Step) -> str:
+        options = ", ".join(f"{name}: {typed_json(value)}" for name, value in step.named.items())
+        made = f"client.{step.method}({typed_json(step.target)}, {{ {options} }});"
         name = "choice" if step is steps[0] else "other"
         shown = f"console.log({name}.arm, {name}.payload, {name}.reason);"
-        return f"const {name} = await {made}\n{shown}" if method == "choose" else made
+        return f"const {name} = await {made}\n{shown}" if step.method == "choose" else made
 
     options = f"url: {typed_json(url)}, key: process.env.FANMILL_CLIENT_KEY"
     return "\n\n".join(
@@ -171,14 +155,6 @@ def _javascript(
             "await client.close(); // sends what is still queued",
         ]
     )
-
-
-def _call(step: _Choose | _Report, key: str, control: str) -> tuple[str, str, dict[str, Any]]:
-    """The SDKs' method, its first argument, and the named ones."""
-    if isinstance(step, _Choose):
-        return "choose", key, {"unit": step.unit, "default": control} | step.more
-    named = {"unit": step.unit} | ({} if step.value is None else {"value": step.value})
-    return ("track", step.event, named) if step.event else ("reward", key, named)
 
 
 def _in_python(value: Any) -> str:
