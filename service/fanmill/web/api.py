@@ -59,7 +59,8 @@ def endpoint(
     def register(view: View) -> View:
         hint = view.__annotations__.get
         hinted = {"body": hint("body"), "query": hint("query"), "answer": hint("return")}
-        declared = Endpoint(view=view, method=method, role=role, **hinted | types)
+        given: dict[str, Any] = hinted | types
+        declared = Endpoint(view=view, method=method, role=role, **given)
 
         def answer(**arguments: Any) -> Response:
             asked, gate = current_request(), current_gate()
