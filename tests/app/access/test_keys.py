@@ -87,12 +87,16 @@ def test_every_admin_change_is_logged_under_its_keys_name(quick_api):
 
     logged = [(one["type"], one["actor"]) for one in api.call("GET", "/admin/events")["events"]]
     assert list(dict.fromkeys(logged)) == [("key_created", "admin"), *((k, "ada") for k in changes)]
+    spec = {"key": "other", "arms": ["a", "b"]}
+    assert api.http.put("/admin/experiments/other", json=spec, headers=ada).is_success
+    (applied,) = api.call("GET", "/admin/experiments/other/events")["events"]
+    assert (applied["type"], applied["actor"]) == ("created", "ada")
     routes = [
         view.endpoint for view in api.app.view_functions.values() if hasattr(view, "endpoint")
     ]
     changing = sum(r.method != "GET" and r.role in ("editor", "admin") for r in routes)
-    # Giving up set-aside rewards needs Redis, so the spool's tests check its event.
-    assert changing == len(changes) + 1
+    # The other two are the PUT and giving up set-aside rewards, which the spool's tests check.
+    assert changing == len(changes) + 2
 
 
 @pytest.mark.parametrize("name", ["ci", "admin", "client"])
