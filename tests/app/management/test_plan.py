@@ -157,3 +157,33 @@ def test_an_experiment_that_was_stored_with_no_spec_gets_one_that_means_the_same
 
     assert resolve(spec) == definition
     assert spec.keys() - {"policy"} == {"key", "arms", *written} - {"policy"}
+
+
+def test_a_tolerance_outlives_a_change_from_one_rate_to_another(quick_api):
+    quick_api.create(reward={"event": "purchse"}, stop={"tolerance": 0.01})
+
+    assert quick_api.restart(reward={"event": "purchase"})["stop"]["tolerance"] == 0.01
+    revenue = {"event": "order", "type": "numeric"}
+    assert quick_api.restart(2, reward=revenue)["stop"]["tolerance"] is None
+
+
+@pytest.mark.parametrize("weights", [None, {"a": 1, "b": 1}])
+def test_a_new_arms_weight_is_recorded_even_if_it_is_the_mean(quick_api, weights):
+    quick_api.create(policy={"type": "fixed", "weights": weights})
+
+    quick_api.call("POST", f"{PATH}/arms", {"key": "c", "weight": 1})
+    answer = quick_api.call("POST", f"{PATH}/arms", {"key": "d"})
+
+    assert answer["policy"]["weights"] == {"a": 1, "b": 1, "c": 1}
+    events = quick_api.call("GET", f"{PATH}/events")["events"]
+    added = [event["detail"] for event in events if event["type"] == "arm_added"]
+    assert {one["arm"]: one.get("weight") for one in added} == {"c": 1, "d": None}
+
+
+def test_a_spec_that_drops_the_rewards_type_is_told_of_the_type(quick_api):
+    quick_api.create(reward={"type": "numeric"})
+
+    status, code, detail = quick_api.refused("PUT", PATH, {"key": "test", "arms": ["a", "b"]})
+
+    assert (status, code) == (409, "fixed_field")
+    assert 'reward.type from "numeric" to "binary"' in detail

@@ -44,9 +44,11 @@ def replace_draft(call: Call, key: str, spec: Spec) -> Experiment:
 
 def add_arm(call: Call, key: str, arm: NewArm) -> Experiment:
     def next_spec(found: Experiment) -> Spec:
+        arms = [*found.definition.arms, {"key": arm.key, "payload": arm.payload}]
         if found.state != "draft":
             check_new_arm(found.definition.arms, arm)
-        arms = [*found.definition.arms, {"key": arm.key, "payload": arm.payload}]
+            if arm.weight is None:
+                return found.spec | {"arms": arms}
         return patched(found, {"arms": arms, "weights": arm.weight and {arm.key: arm.weight}})
 
     return _change(call, key, next_spec)

@@ -96,10 +96,11 @@ def _still_meant(definition: Definition, spec: Spec, sent: Spec, arm_keys: list[
         drop("policy")
     same_event = reward.get("event") in (None, definition.reward.event)
     if not (same_event and reward.get("type") in (None, definition.reward.type)):
-        # Another event or type is another metric, in other units.
+        # Another event or type is another metric, in other units unless both are rates.
         drop("reward", but=("window_seconds", "grace_seconds", *("event", "goal") * same_event))
-        kept.pop("stop.tolerance", None)
-        kept.pop("policy.gap", None)
+        if not definition.reward.type == reward.get("type", "binary") == "binary":
+            kept.pop("stop.tolerance", None)
+            kept.pop("policy.gap", None)
     if "overrides" in kept:
         kept["overrides"] = {u: arm for u, arm in kept["overrides"].items() if arm in arm_keys}
     return nested(kept)

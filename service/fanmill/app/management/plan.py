@@ -12,6 +12,7 @@ from fanmill.app.management.specs import FIELDS, FIXED, TABLES, NewArm, plain, r
 from fanmill.domain.arms import Arm, payload_type
 from fanmill.domain.audit import FieldChange
 from fanmill.domain.errors import Conflict, FieldError, Invalid
+from fanmill.domain.metrics import MetricSpec
 from fanmill.engine.analysis import Analysis
 from fanmill.engine.experiment import Definition, Experiment, Spec
 from fanmill.policies import DEFAULT_POLICY, AnyPolicy, Fixed
@@ -109,7 +110,10 @@ def _amendment(spec: Spec, experiment: Experiment, served: Callable[[int], bool]
     if new and payload_type(arms):
         require_same_flag_type(arms, arms + new)
     policy = _reweighted(amended.policy, wanted, arms + new)
-    weights = policy.weights or {} if policy != amended.policy and isinstance(policy, Fixed) else {}
+    weights = wanted.policy.weights or {} if isinstance(wanted.policy, Fixed) else {}
+    if isinstance(policy, Fixed) and any(arm.key in weights for arm in new):
+        # Record a new arm's weight even if it is the mean, which the arm would get anyway.
+        policy = Fixed(weights=policy.weights_of(arm.key for arm in arms + new))
     return Plan(
         spec=spec,
         definition=structs.replace(amended, arms=arms + new, policy=policy),
@@ -127,7 +131,8 @@ def _with_defaults_of_the_run(spec: Spec, experiment: Experiment) -> Spec:
     Every other field keeps the value that it has, whatever this release would default to.
     """
     fields = flattened(plain(experiment.definition))
-    unless_written = {"policy.type": DEFAULT_POLICY.__struct_config__.tag}
+    policy_type = DEFAULT_POLICY.__struct_config__.tag
+    unless_written = {"policy.type": policy_type, "reward.type": MetricSpec().type}
     was, now = (unless_written | flattened(one) for one in (experiment.spec, spec))
     for path in was.keys() - now.keys():
         del fields[path]
