@@ -40,7 +40,7 @@ class Endpoint(Struct, frozen=True, kw_only=True):
     # The media types of the text that the route may give in place of `answer`.
     text_types: tuple[str, ...] = ()
     status: int = 200
-    # Whether the route heeds `If-Match`, and gives an `ETag` with its answer.
+    # Whether the route heeds `If-Match`.
     versioned: bool = False
     # Whether the route reaches every experiment, which closes it to scoped keys.
     whole: bool = False

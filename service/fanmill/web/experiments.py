@@ -32,6 +32,13 @@ reads = partial(endpoint, blueprint, "GET", role="viewer")
 View = Callable[..., Experiment | None]
 
 
+def _heeding_if_match(call: Call) -> Call:
+    if "If-Match" not in request.headers:
+        return call
+    # A proxy that compresses the answer marks its ETag as weak.
+    return Conditional(call.service, call.caller, request.if_match.contains_weak)
+
+
 def versioned(
     method: str, path: str, *, role: Role = "editor", status: int = 200, **types: Any
 ) -> Callable[[View], object]:
@@ -41,10 +48,7 @@ def versioned(
     def register(view: View) -> object:
         @wraps(view)
         def answer(call: Call, **arguments: Any) -> Response | None:
-            if "If-Match" in request.headers:
-                # A proxy that compresses the answer marks its ETag as weak.
-                call = Conditional(call.service, call.caller, request.if_match.contains_weak)
-            if (experiment := view(call, **arguments)) is None:
+            if (experiment := view(_heeding_if_match(call), **arguments)) is None:
                 return None
             response = respond(describe(experiment), status)
             response.set_etag(version_of(experiment))
@@ -99,10 +103,10 @@ def change_experiment(call: Call, key: str, body: Spec) -> Experiment:
     return changes.patch(call, key, body)
 
 
-@applies("PUT", "/experiments/<key>", role="editor")
+@applies("PUT", "/experiments/<key>", role="editor", versioned=True)
 def apply_spec(call: Call, key: str, body: Spec, query: ApplyQuery) -> Applied:
     """Create an experiment, or bring it in line with a whole spec, as `fanmill apply` does."""
-    return apply(call, key, body, remove_arms=query.remove_arms, dry_run=False)
+    return apply(_heeding_if_match(call), key, body, remove_arms=query.remove_arms, dry_run=False)
 
 
 @applies("POST", "/experiments/<key>/dry-run", role="viewer")

@@ -48,6 +48,19 @@ def test_a_change_with_a_stale_etag_is_refused_and_changes_nothing(quick_api, ch
     assert [event["type"] for event in quick_api.events()] == ["created", "changed"]
 
 
+def test_a_put_with_an_etag_overwrites_no_other_version_and_creates_nothing(quick_api):
+    spec = {"key": "test", "arms": ["a", "b"], "description": "Mine"}
+    assert send(quick_api, "PUT", "", spec, '"deleted"').status_code == 404
+    quick_api.call("PUT", PATH, spec)
+    stale = etag(quick_api)
+    quick_api.patch(description="Theirs")
+
+    assert send(quick_api, "PUT", "", spec, stale).status_code == 412
+    assert quick_api.call("GET", PATH)["description"] == "Theirs"
+    assert send(quick_api, "PUT", "", spec, etag(quick_api)).status_code == 200
+    assert quick_api.call("GET", PATH)["description"] == "Mine"
+
+
 @pytest.mark.parametrize(
     ("form", "status"), [("*", 200), ('"other", {}', 200), ("W/{}", 200), ("", 412), ('"', 412)]
 )

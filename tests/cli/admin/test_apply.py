@@ -1,5 +1,7 @@
 import pytest
 
+from fanmill.app.management import registration
+from fanmill.domain.errors import Conflict, Unavailable
 from fanmill.storage.state.experiments import all_epochs
 from tests.support.command import fanmill
 
@@ -174,6 +176,18 @@ def test_one_fault_stops_the_whole_file_and_is_named(apply, commanded, old, new,
         assert cause in apply(*options, content=content, edits=[(old, new)], code=1).stderr
 
     assert len(events(commanded)) == 2
+
+
+@pytest.mark.parametrize(
+    ("refusal", "fate"), [(Conflict, "is as it was"), (Unavailable, "may have changed")]
+)
+def test_a_late_failure_claims_no_more_than_is_known(apply, monkeypatch, refusal, fate):
+    def fail(*_, **__):
+        raise refusal("It failed.")
+
+    monkeypatch.setattr(registration, "add", fail)
+
+    assert f"button {fate}" in apply(code=1).stderr
 
 
 def test_a_dry_run_knows_that_a_policy_takes_no_new_arms(apply):

@@ -10,6 +10,7 @@ from fanmill.app.management import registration
 from fanmill.app.management.edits import Edit, claim
 from fanmill.app.management.patches import with_sticky_fields
 from fanmill.app.management.plan import Plan, in_words, plan
+from fanmill.app.management.versions import Conditional
 from fanmill.domain.errors import Conflict, Invalid
 from fanmill.engine.experiment import Experiment, Spec
 from fanmill.storage.state import experiments
@@ -30,7 +31,8 @@ def apply(call: Call, key: str, spec: Spec, *, remove_arms: bool, dry_run: bool)
     anew = plan(spec)
 
     def work(connection: Connection) -> Applied:
-        if not experiments.is_taken(connection, key):
+        # A caller who names a version means an experiment that exists, so none is created.
+        if not (experiments.is_taken(connection, key) or isinstance(call, Conditional)):
             draft = bool(spec.get("draft"))
             if not dry_run:
                 experiments.raise_revision(connection)

@@ -46,7 +46,9 @@ def command(file: Path, dry_run: bool, remove_arms: bool, url: str) -> None:
                     path = experiment_path(key)
                     applied = remote.send("PUT", path, Applied, body=by_key[key], query=query)
             except Refused as refused:
-                raise Conflict(f"{key} is as it was: {refused.detail}") from refused
+                # A service that fails may have lost its database just after the commit.
+                fate = "is as it was" if refused.status < 500 else "may have changed; apply again"
+                raise Conflict(f"{key} {fate}: {refused.detail}") from refused
             for warning in applied.warnings:
                 warn(f"{key}: {warning}")
             for step in [f"{'would ' * dry_run}{step}" for step in applied.steps] or ["unchanged"]:

@@ -14,6 +14,7 @@ from werkzeug.routing import Rule
 from fanmill.app.decisions.choose import Choice
 from fanmill.app.decisions.requests import MAX_BATCH_ITEMS, ChooseRequest, RewardRequest
 from fanmill.app.decisions.reward_records import Receipt
+from fanmill.app.reports.answers import ExperimentView
 from fanmill.domain.arms import ArmKey
 from fanmill.domain.values import Key
 from fanmill.web import ofrep
@@ -168,7 +169,7 @@ def _success(declared: Endpoint, schemas: Schemas) -> dict[str, Any]:
     texts = {one: {"schema": {"type": "string"}} for one in declared.text_types}
     if declared.answer is None:
         return response | ({"content": texts} if texts else {})
-    if declared.versioned:
+    if declared.answer is ExperimentView:
         words = "For If-Match. It changes with the experiment's definition or state."
         response["headers"] = {"ETag": {"description": words, "schema": {"type": "string"}}}
     schema = schemas.answers[_batched(declared) or declared.answer]
