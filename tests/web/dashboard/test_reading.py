@@ -246,7 +246,7 @@ def test_a_mistyped_address_is_a_page_for_a_browser_and_json_for_a_program(admin
 )
 def test_a_bar_is_judged_by_the_metrics_goal(interval, goal, verdict):
     comparison = Comparison(difference=0.2, interval=interval, lift=None, lift_interval=None)
-    assert Axis(1, goal).bar(comparison).verdict == verdict
+    assert Axis(1, goal).bar(comparison).shows == verdict
 
 
 def test_rounding_never_claims_more_than_is_so():
