@@ -99,4 +99,5 @@ class Folding:
             times=rows.at,
             allocations=allocations,
             moments=moments,
+            large=measured.count_large(outcomes, explained, arms),
         )

@@ -121,10 +121,7 @@ class AnalysisState:
         self.extra_outcomes = padded(self.extra_outcomes, arms, axis=0)
 
     def add(self, metric: int, batch: Batch) -> None:
-        for step in batch.steps:
-            self.metrics[metric].add(step, self.active)
-        if batch.moments:
-            self.metrics[metric].refit(batch.moments)
+        self.metrics[metric].fold(batch, self.active)
         if metric == REWARD:
             first, last = self.checkpoint.span or (batch.first_at, batch.last_at)
             self.checkpoint.span = min(first, batch.first_at), max(last, batch.last_at)

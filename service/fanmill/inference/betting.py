@@ -44,24 +44,28 @@ def log_e_value(wealth: Floats) -> Floats:
 
 
 def lower_bound(wealth: Floats, centre: Floats, weight: Floats, log_alpha: Floats) -> Floats:
-    """The d at which Σ_k π_k·exp(wealth_k + λ_k·(centre − weight·d)) is 1/α; −∞ at weight 0.
+    """The d at which Σ_k π_k·exp(wealth_k + λ_k·(centre − weight·d)) is 1/α; −∞ at weight 0."""
+    return root(wealth + LOG_PRIOR + log_alpha[..., None], STAKES, centre, weight)
+
+
+def root(terms: Floats, stakes: Floats, centre: Floats, weight: Floats) -> Floats:
+    """The d at which Σ_k exp(terms_k + stakes_k·(centre − weight·d)) is 1; −∞ at weight 0.
 
     The logarithm of that sum is convex and falling, so from the left Newton's method only rises
     towards the root: stopping early would widen an interval, never narrow it.
     """
-    terms = wealth + LOG_PRIOR + log_alpha[..., None]
-    start = (terms / STAKES).max(axis=-1)
-    terms = np.minimum(terms - start[..., None] * STAKES, 0)
+    start = np.divide(terms, stakes, np.full_like(terms, -np.inf), where=stakes > 0).max(axis=-1)
+    terms = np.minimum(terms - start[..., None] * stakes, 0)
     terms -= terms.max(axis=-1, keepdims=True)
     shift = np.zeros_like(start)
     for _ in range(_NEWTON_STEPS):
-        parts = np.exp(terms - shift[..., None] * STAKES)
+        parts = np.exp(terms - shift[..., None] * stakes)
         total = parts.sum(axis=-1)
         excess = np.log(total)
         # Stop each root separately, so that a frozen arm's interval does not move with the others.
         unsettled = excess > 1e-12
         if not unsettled.any():
             break
-        shift += unsettled * excess * total / (parts * STAKES).sum(axis=-1)
+        shift += unsettled * excess * total / (parts * stakes).sum(axis=-1)
     known = weight > 0
     return np.where(known, (centre + start + shift) / np.where(known, weight, 1), -np.inf)

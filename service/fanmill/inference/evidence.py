@@ -4,15 +4,20 @@ Each kind of evidence bets in its own way. All give, for a pair of arms and a di
 e-value E(d) = Σ_k π_k·exp(wealth_k + λ_k·(centre − weight·d)) over the stakes λ. The differences
 at which it has not reached 1/α form the confidence sequence.
 
+The reward of a test with a duration mixes in a second gambler: see `deadline_gambler`.
+
 Everything here is on the metric's `Scale`.
 """
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
+import numpy as np
+
 from fanmill.inference.aggregates import Totals
 from fanmill.inference.arrays import Floats, Indices, ratio
-from fanmill.inference.betting import STAKES, log_e_value, lower_bound
+from fanmill.inference.betting import LOG_PRIOR, STAKES, log_e_value, lower_bound, root
+from fanmill.inference.deadline_gambler import LOG_HALF, DeadlineGambler, Horizon
 from fanmill.inference.estimates import Estimates, Outcomes, WeightedMeans
 from fanmill.inference.sides import sides
 
@@ -29,10 +34,20 @@ class Evidence(ABC):
         self.totals = Totals.zeros(*shape, arms)
         self.estimates = Estimates(WeightedMeans.zeros(*shape, len(self.sides.own)), {})
         self._means: WeightedMeans | None = None
+        self.gambler: DeadlineGambler | None = None
 
     @abstractmethod
-    def add(self, epoch: int, probability: tuple[float, ...], step: Totals) -> None:
-        """Fold one epoch's totals. An arm with probability 0 must have no part in them."""
+    def add(
+        self,
+        epoch: int,
+        probability: tuple[float, ...],
+        step: Totals,
+        horizon: Horizon | None = None,
+    ) -> None:
+        """Fold one epoch's totals. An arm with probability 0 must have no part in them.
+
+        The second gambler bets only if given a `horizon`.
+        """
 
     @abstractmethod
     def forget(self, arm: int) -> None:
@@ -53,6 +68,13 @@ class Evidence(ABC):
     @abstractmethod
     def variance(self, among: Sequence[int]) -> float:
         """One outcome's variance within these arms; 0 while that is not known."""
+
+    @abstractmethod
+    def informative(self, among: Sequence[int]) -> float:
+        """About how many of these arms' outcomes stand out from the rest, such as conversions.
+
+        It is 0 where the outcomes never vary, or there is no evidence yet.
+        """
 
     @abstractmethod
     def _pair(self, better: Arms, worse: Arms) -> tuple[Floats, Floats, Floats]:
@@ -84,6 +106,8 @@ class Evidence(ABC):
         self.sides = sides(arms, self.all_pairs)
         self.totals = self.totals.padded(arms)
         self.estimates.grow(self.sides)
+        if self.gambler:
+            self.gambler.grow(arms=arms, sides=len(self.sides.own))
         self._means = None
 
     def regroup(self, targets: Indices, *, groups: int) -> None:
@@ -101,11 +125,26 @@ class Evidence(ABC):
     def log_e_value(self, better: Arms, worse: Arms, margin: Floats | float = 0.0) -> Floats:
         """ln E against the claim that `better` less `worse` is `margin` at most."""
         wealth, centre, weight = self._pair(better, worse)
-        return log_e_value(wealth + (centre - weight * margin)[..., None] * STAKES)
+        first = log_e_value(wealth + (centre - weight * margin)[..., None] * STAKES)
+        if self.gambler is None:
+            return first
+        slot = self.sides.slot[better, worse]
+        second = self.gambler.log_wealth[slot] - self.gambler.bets.exposure[slot] * margin
+        both: Floats = np.logaddexp(first, second) + LOG_HALF
+        return both
 
     def lower_bound(self, better: Arms, worse: Arms, log_alpha: Floats) -> Floats:
         """The lower confidence bound on `better`'s mean less `worse`'s."""
-        return lower_bound(*self._pair(better, worse), log_alpha)
+        wealth, centre, weight = self._pair(better, worse)
+        if self.gambler is None:
+            return lower_bound(wealth, centre, weight, log_alpha)
+        # The second gambler counts as one more stake of the grid: its mean stake, Λ/weight.
+        slot = self.sides.slot[better, worse]
+        stake = ratio(self.gambler.bets.exposure[slot], weight)
+        second = self.gambler.log_wealth[slot] - stake * centre
+        terms = np.concatenate((wealth + LOG_PRIOR, second[..., None]), axis=-1)
+        stakes = np.concatenate((np.broadcast_to(STAKES, wealth.shape), stake[..., None]), axis=-1)
+        return root(terms + (LOG_HALF + log_alpha)[..., None], stakes, centre, weight)
 
     def estimate(self, better: Arms, worse: Arms) -> tuple[Floats, Floats, Floats]:
         """The estimated difference, `worse`'s mean under the same weights, and the total weight.
@@ -117,6 +156,12 @@ class Evidence(ABC):
         difference = means.at(slot[better, worse]).pair_total - baseline.pair_total
         weight = baseline.pair_weight
         return ratio(difference, weight), ratio(baseline.pair_total, weight), weight
+
+    def standard_score(self, arm: int, base: int) -> float:
+        """The estimate of `arm` less `base`, in standard errors. It is 0 if there is none."""
+        difference, _, weight = self.estimate(arm, base)
+        variance = self.variance([arm, base])
+        return float(difference * np.sqrt(weight / variance)) if variance else 0.0
 
     def weighted_means(self) -> WeightedMeans:
         if self._means is None:

@@ -10,20 +10,23 @@ from fanmill.domain.findings import Comparison, EarlyComparison, GuardrailState,
 from fanmill.domain.metrics import Metric
 from fanmill.inference import checks
 from fanmill.inference.aggregates import Totals
-from fanmill.inference.arrays import Flags, Floats, Packed, pack, unpack
+from fanmill.inference.arrays import Flags, Floats, Indices, Packed, pack, unpack
 from fanmill.inference.cuped import Moments, regress
+from fanmill.inference.deadline_gambler import DeadlineGambler, Horizon, StoredGambler
 from fanmill.inference.figures import compare, figures
 from fanmill.inference.kinds import HoldsEvidence, evidence_for
+from fanmill.inference.numeric_evidence import NumericEvidence
 from fanmill.inference.scale import Scale
 from fanmill.inference.scaled_evidence import ScaledEvidence
 from fanmill.inference.sides import log_alphas
-from fanmill.inference.totals import EpochTotals, PendingEpoch
+from fanmill.inference.totals import Batch, EpochTotals, PendingEpoch
 
 
 class StoredMetricEvidence(HoldsEvidence, frozen=True, kw_only=True):
     split: Packed
     scatter: tuple[float, float]
     moments: Moments | None = None
+    gambler: StoredGambler | None = None
 
 
 class MetricEvidence:
@@ -44,21 +47,41 @@ class MetricEvidence:
         self.folded = round(self.evidence.totals.decisions.sum())
         self.split = checks.SampleRatioTest(unpack(stored.split), self.evidence.count.copy())
         self.scatter, self.moments = stored.scatter, stored.moments
+        self.evidence.gambler = DeadlineGambler.restore(stored.gambler) if stored.gambler else None
 
     def store(self) -> StoredMetricEvidence:
         split = pack(self.split.wealth(self.evidence.count))
-        stored = StoredMetricEvidence(split=split, scatter=self.scatter, moments=self.moments)
+        gambler = self.evidence.gambler.store() if self.evidence.gambler else None
+        stored = StoredMetricEvidence(
+            split=split, scatter=self.scatter, moments=self.moments, gambler=gambler
+        )
         return stored.holding(self.evidence)
+
+    def split_capital(self) -> None:
+        """Give half of the capital to the second gambler. Call this before the first step."""
+        evidence = self.evidence
+        evidence.gambler = DeadlineGambler.start(arms=evidence.arms, sides=len(evidence.sides.own))
 
     @property
     def log_alphas(self) -> Floats:
         return log_alphas(self.evidence.arms, self.first_arms, self.delta)
 
-    def add(self, step: EpochTotals, active: Sequence[int]) -> None:
+    def fold(self, batch: Batch, active: Sequence[int], horizon: Horizon | None = None) -> None:
+        gambler, before = self.evidence.gambler, self.folded
+        for step in batch.steps:
+            if gambler:
+                gambler.note_served(len(step.probability), folded=before)
+            self.add(step, active, horizon)
+        if batch.moments:
+            self.moments = self.moments + batch.moments if self.moments else batch.moments
+        if gambler and batch.large:
+            gambler.large[: len(batch.large)] += batch.large
+
+    def add(self, step: EpochTotals, active: Sequence[int], horizon: Horizon | None = None) -> None:
         """Fold one step. Arms that are not active take no part, whatever the step holds."""
         probability, totals = self._among(active, step.probability, step.totals)
         self.split.expect(probability, self.evidence.count)
-        self.evidence.add(step.epoch, probability, totals)
+        self.evidence.add(step.epoch, probability, totals, horizon)
         self.folded += round(sum(totals.decisions.tolist()))
         if self.metric.type == "sub_gaussian":
             deviations, freedom = checks.scatter(totals)
@@ -79,8 +102,13 @@ class MetricEvidence:
         explained[rows], moments = regress(self.moments, covariates[rows], scaled, predict=ready)
         return explained, moments
 
-    def refit(self, moments: Moments) -> None:
-        self.moments = self.moments + moments if self.moments else moments
+    def count_large(self, outcomes: Floats, explained: Floats | None, arms: Indices) -> list[int]:
+        """By arm, the next batch's large outcomes, where the second gambler needs to know."""
+        if not (self.evidence.gambler and isinstance(self.evidence, NumericEvidence)):
+            return []
+        adjusted = self.scale.scaled(outcomes) - (0 if explained is None else explained)
+        counts: list[int] = np.bincount(arms[self.evidence.are_large(adjusted)]).tolist()
+        return counts
 
     def with_pending(
         self, pending: Iterable[PendingEpoch], active: Sequence[int], *, bet: bool

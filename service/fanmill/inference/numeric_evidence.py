@@ -20,8 +20,9 @@ import numpy as np
 
 from fanmill.domain.values import Strict
 from fanmill.inference.aggregates import Aggregate, NumericTotals, Sum, Totals
-from fanmill.inference.arrays import Floats, Indices, Packed, pack, ratio, unpack
+from fanmill.inference.arrays import Flags, Floats, Indices, Packed, pack, ratio, unpack
 from fanmill.inference.betting import STAKES, lower_bound
+from fanmill.inference.deadline_gambler import DeadlineGambler, Horizon
 from fanmill.inference.estimates import Estimates, StoredEstimates
 from fanmill.inference.evidence import Arms, Evidence
 from fanmill.inference.sides import Served, served
@@ -138,7 +139,13 @@ class NumericEvidence(Evidence):
     def forget(self, arm: int) -> None:
         """Keep everything, since a side is only a few numbers."""
 
-    def add(self, epoch: int, probability: tuple[float, ...], step: Totals) -> None:
+    def add(
+        self,
+        epoch: int,
+        probability: tuple[float, ...],
+        step: Totals,
+        horizon: Horizon | None = None,
+    ) -> None:
         assert isinstance(step, NumericTotals)
         earlier = self.residuals
         events = _pooled(earlier.events)
@@ -151,7 +158,10 @@ class NumericEvidence(Evidence):
         total, squares = _about(centre, bet_on, adjusted=True)
         own_means = np.where(earlier.events > 0, ratio(self.total, earlier.events), mean)
         live = served(probability, self.all_pairs)
-        self.bets.add_at(live.slots, self._bet(live, bet_on, own_means, total, squares))
+        bets = self._bet(live, bet_on, own_means, total, squares)
+        self.bets.add_at(live.slots, bets)
+        if horizon and self.gambler and self.sigma.all():
+            self._bet_by_deadline(self.gambler, live, horizon, bets)
         self.residuals += Residuals.of(
             step.events,
             step.adjusted_total,
@@ -185,6 +195,31 @@ class NumericEvidence(Evidence):
             own.events,
             _about(own_mean, own)[1],
         )
+
+    def _bet_by_deadline(
+        self, gambler: DeadlineGambler, live: Served, horizon: Horizon, own: Bets
+    ) -> None:
+        """The stake is at most 1/(2b), b being the typical size of either arm's large residuals."""
+        earlier = self.residuals.at(live.own) + self.residuals.at(live.other)
+        size = np.sqrt(self.residuals.squares / np.maximum(gambler.large, 1))
+        most = 0.5 / np.maximum(np.maximum(size[live.own], size[live.other]), _SMALLEST_SIGMA)
+        variance = ratio(earlier.squares, earlier.count)
+        stakes = gambler.stakes(live, horizon, outcomes=earlier.count, variance=variance, most=most)
+        other = own.at(live.mirror)
+        both = own + other
+        gambler.add(
+            live,
+            stakes * (own.score - other.score),
+            stakes * both.weight,
+            stakes**2 * both.observed,
+            stakes**2 * both.predictable,
+        )
+
+    def are_large(self, adjusted: Floats) -> Flags:
+        """Which outcomes have a residual above the root mean square of the earlier residuals."""
+        earlier = Residuals(_pooled(self.residuals.rows))
+        residuals = adjusted - ratio(_pooled(self.total), earlier.events)
+        return (residuals**2 > ratio(earlier.squares, earlier.count)) & (earlier.count > 0)
 
     def _fix_sigma(self, mean: Floats) -> None:
         pooled = Residuals(_pooled(self.residuals.rows))
@@ -223,6 +258,9 @@ class NumericEvidence(Evidence):
         scatter = (own.squares - ratio(own.total * own.total, own.count)).sum()
         # Set a floor, for outcomes that never vary within an arm.
         return max(float(ratio(scatter, own.count.sum())), (_ROUNDING * self.stake_unit) ** 2)
+
+    def informative(self, among: Sequence[int]) -> float:
+        return float(self.residuals.informative[list(among)].sum()) if self.sigma.all() else 0.0
 
     def _pair(self, better: Arms, worse: Arms) -> tuple[Floats, Floats, Floats]:
         slot = self.sides.slot[better, worse]

@@ -18,11 +18,14 @@ from fanmill.domain.values import Strict
 from fanmill.inference.aggregates import Aggregate, Sum, Totals
 from fanmill.inference.arrays import Floats, Indices, Packed, pack, ratio, unpack
 from fanmill.inference.betting import STAKES, log_e_value, log_wealth, lower_bound, worst_case
+from fanmill.inference.deadline_gambler import LOG_HALF, Horizon
 from fanmill.inference.estimates import Estimates, StoredEstimates
 from fanmill.inference.evidence import Arms, Evidence
 from fanmill.inference.sides import Served, served
 
 _GAUSSIAN_COST = -(STAKES**2) / 8
+# A variance below this share of the mean square is rounding error.
+_ROUNDING = 1e-9
 
 
 class Wealth(Aggregate):
@@ -106,17 +109,31 @@ class ScaledEvidence(Evidence):
         rivals = (own != other) & (own > 0) & (other > 0)
         self.wealth.rows[..., rivals & ((own == arm) | (other == arm)), :] = 0
 
-    def add(self, epoch: int, probability: tuple[float, ...], step: Totals) -> None:
-        self.bet(probability, step, centred_on=self.totals)
+    def add(
+        self,
+        epoch: int,
+        probability: tuple[float, ...],
+        step: Totals,
+        horizon: Horizon | None = None,
+    ) -> None:
+        self.bet(probability, step, centred_on=self.totals, horizon=horizon)
         self.tally(epoch, probability, step)
 
-    def bet(self, probability: tuple[float, ...], step: Totals, *, centred_on: Totals) -> None:
+    def bet(
+        self,
+        probability: tuple[float, ...],
+        step: Totals,
+        *,
+        centred_on: Totals,
+        horizon: Horizon | None = None,
+    ) -> None:
         """Bet on one step. The e-values are valid only if `centred_on` was known before it."""
         live = served(probability, self.all_pairs)
+        earlier = centred_on.at(live.own) + centred_on.at(live.other)
         if self.bounded:
-            wealth, weight, centre = self._bet(live, step, centred_on)
+            wealth, weight, centre = self._bet(live, step, earlier, horizon)
         else:
-            wealth, weight, centre = self._bet_gaussian(live, step)
+            wealth, weight, centre = self._bet_gaussian(live, step, earlier, horizon)
         self.wealth.add_at(live.slots, wealth)
         self.weights.add_at(live.slots, Weights.of(weight, weight * centre))
 
@@ -125,8 +142,9 @@ class ScaledEvidence(Evidence):
         self.totals += step
         self._add_to_estimates(epoch, probability, step.count, step.total)
 
-    def _bet(self, live: Served, step: Totals, known: Totals) -> tuple[Wealth, Floats, Floats]:
-        earlier = known.at(live.own) + known.at(live.other)
+    def _bet(
+        self, live: Served, step: Totals, earlier: Totals, horizon: Horizon | None
+    ) -> tuple[Wealth, Floats, Floats]:
         centre = ratio(earlier.total, earlier.count)
         own = step.at(live.own)
         count, total = own.count, own.total
@@ -144,15 +162,34 @@ class ScaledEvidence(Evidence):
             times = np.concatenate((hits, count - hits))
             moves = np.concatenate((size - centres, -centres))
         moves *= live.share
-        wealth = Wealth(log_wealth(times, moves.reshape(2, 2, *count.shape)))
-        return wealth, live.weight * (count + step.count.take(live.other, -1)), centre
+        moves = moves.reshape(2, 2, *count.shape)
+        weight = live.weight * (count + step.count.take(live.other, -1))
+        if horizon and self.gambler:
+            variance = _variance(earlier.count, centre, earlier.squares)
+            stakes = self.gambler.stakes(
+                live, horizon, outcomes=earlier.count, variance=variance, most=STAKES[0]
+            )
+            # An arm's outcomes count for its own bet, and against its rival's.
+            logs = np.log1p(moves * (stakes, stakes[live.mirror])).reshape(times.shape) * times
+            won = logs[0] + logs[2] + (logs[1] + logs[3])[live.mirror]
+            self.gambler.add(live, won, stakes * weight)
+        return Wealth(log_wealth(times, moves)), weight, centre
 
-    def _bet_gaussian(self, live: Served, step: Totals) -> tuple[Wealth, Floats, Floats]:
+    def _bet_gaussian(
+        self, live: Served, step: Totals, earlier: Totals, horizon: Horizon | None
+    ) -> tuple[Wealth, Floats, Floats]:
         own, other = step.at(live.own), step.at(live.other)
         pair_weight = ratio(own.count * other.count, own.count + other.count)
         weight = np.where(live.own == live.other, own.count, pair_weight)
-        cost = ratio(weight * weight, own.count)[..., None] * _GAUSSIAN_COST
-        return Wealth.of(cost, cost), weight, ratio(own.total, own.count)
+        noise, mean = ratio(weight * weight, own.count), ratio(own.total, own.count)
+        if horizon and self.gambler:
+            stakes = self.gambler.stakes(
+                live, horizon, outcomes=earlier.count, variance=np.array(0.25), most=STAKES[0]
+            )
+            score, noises = weight * (mean - mean[live.mirror]), noise + noise[live.mirror]
+            self.gambler.add(live, stakes * score - stakes**2 * noises / 8, stakes * weight)
+        cost = noise[..., None] * _GAUSSIAN_COST
+        return Wealth.of(cost, cost), weight, mean
 
     def all_log_e_values(self) -> Floats:
         mirror = self.sides.mirror
@@ -161,7 +198,8 @@ class ScaledEvidence(Evidence):
         if not self.bounded:
             centres = self.weights.centres
             wealth += (centres - centres.take(mirror, -1))[..., None] * STAKES
-        return log_e_value(wealth)
+        first = log_e_value(wealth)
+        return np.logaddexp(first, self.gambler.log_wealth) + LOG_HALF if self.gambler else first
 
     def lower_bound(self, better: Arms, worse: Arms, log_alpha: Floats) -> Floats:
         bound = super().lower_bound(better, worse, log_alpha)
@@ -189,8 +227,25 @@ class ScaledEvidence(Evidence):
         scatter = (own.squares - own.total * own.total / np.maximum(own.count, 1)).sum()
         return float((max(scatter, 0) + 0.5) / (own.count.sum() + 2))
 
+    def informative(self, among: Sequence[int]) -> float:
+        own = Totals(self.totals.at(list(among)).rows.sum(axis=-1))
+        if not _variance(own.count, ratio(own.total, own.count), own.squares):
+            return 0.0
+        if not self.bounded:
+            return float(own.count)
+        totals = np.array((own.total, own.count - own.total))
+        squares = np.array((own.squares, own.count - 2 * own.total + own.squares))
+        return float(worst_case(own.count, totals, squares)[0].min())
+
     def _pair(self, better: Arms, worse: Arms) -> tuple[Floats, Floats, Floats]:
         up, down = self.sides.slot[better, worse], self.sides.slot[worse, better]
         wealth = self.wealth.above.take(up, -2) + self.wealth.below.take(down, -2)
         own, other = self.weights.at(up), self.weights.at(down)
         return wealth, own.centres - other.centres, own.weight
+
+
+def _variance(count: Floats, mean: Floats, squares: Floats) -> Floats:
+    """Exactly 0 for outcomes that are all alike."""
+    mean_square = ratio(squares, count)
+    variance: Floats = mean_square - mean * mean
+    return variance * (variance > _ROUNDING * mean_square)

@@ -34,6 +34,10 @@ class Served(NamedTuple):
     # What one outcome of either arm adds to the pair's weight: q·(1 − q). For the side (a, a) it is
     # ½, because each outcome is counted twice there.
     weight: Floats
+    # What a decision adds to a pair's weight on average, q·(1 − q)·(p_own + p_other); 0 for (a, a).
+    rate: Floats
+    # By served side (a, b), where (b, a) is among the served sides.
+    mirror: Indices
 
 
 @lru_cache(maxsize=32)
@@ -64,6 +68,8 @@ def served(probability: tuple[float, ...], all_pairs: bool) -> Served:
         other=other,
         share=np.where(alone, 1, chance[other] / both),
         weight=np.where(alone, 0.5, (chance[own] / both) * (chance[other] / both)),
+        rate=np.where(alone, 0, chance[own] * chance[other] / both),
+        mirror=np.searchsorted(slots, every.mirror[slots]),
     )
 
 

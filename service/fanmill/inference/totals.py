@@ -60,6 +60,8 @@ class Batch(Struct, frozen=True, kw_only=True, omit_defaults=True):
     steps: list[EpochTotals]
     # What this batch adds to the CUPED fit, if the metric has covariates.
     moments: Moments | None = None
+    # By arm, the large outcomes of a `numeric` reward that has a second gambler.
+    large: list[int] = []
 
 
 class PendingEpoch(Struct, frozen=True):
@@ -139,6 +141,7 @@ def total_batch(
     times: Integers,
     allocations: Mapping[int, Sequence[float]],
     moments: Moments | None = None,
+    large: Sequence[int] = (),
 ) -> Batch:
     """Total one or more decisions into a batch, with a step for each epoch."""
     steps = []
@@ -146,4 +149,11 @@ def total_batch(
         totals = sample.totals(arms, epochs == epoch, size=len(allocations[epoch]))
         steps.append(EpochTotals.of(epoch, allocations[epoch], totals))
     first, last = int(times.min()), int(times.max())
-    return Batch(decisions=len(arms), first_at=first, last_at=last, steps=steps, moments=moments)
+    return Batch(
+        decisions=len(arms),
+        first_at=first,
+        last_at=last,
+        steps=steps,
+        moments=moments,
+        large=list(large),
+    )
