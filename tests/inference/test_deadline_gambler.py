@@ -109,18 +109,14 @@ def test_the_gambler_gains_on_the_better_arm_and_loses_on_the_worse(metric):
 
 @each_kind
 def test_one_step_is_a_fair_bet_when_the_arms_are_alike(metric):
-    """The wealth after a step, averaged over every draw of its arms, is at most that before it."""
-    before, outcomes, split = (
-        run(metric, (0.3, 0.3), 2, batches=3),
-        np.array([1.0, 0, 1, 0]),
-        (0.8, 0.2),
-    )
-    growth = 0
-    for draw in range(16):
-        arms, measured = (draw >> np.arange(4)) & 1, reloaded(before)
-        fold(measured, outcomes, arms, remaining=200, split=split)
+    """Averaged over every draw of a step's arms and outcomes, the wealth does not grow."""
+    before, split, growth = run(metric, (0.3, 0.3), 2, batches=3), (0.8, 0.2), 0
+    for draw in range(64):
+        arms, hits = ((draw >> np.arange(6)) & 1).reshape(2, 3)
+        measured = reloaded(before)
+        fold(measured, hits * 1.0, arms, remaining=200, split=split)
         gained = measured.evidence.gambler.log_wealth - before.evidence.gambler.log_wealth
-        growth += np.prod(np.take(split, arms)) * np.exp(gained)
+        growth += np.take(split, arms).prod() * np.take((0.6, 0.4), hits).prod() * np.exp(gained)
     assert (growth <= 1 + 1e-12).all()
     assert (growth > 0.9).all()
 

@@ -9,7 +9,7 @@ from fanmill.domain.values import Millis, Strict
 
 State = Literal["draft", "running", "paused", "concluded", "archived"]
 ArmState = Literal["active", "eliminated", "removed", "retired"]
-Basis = Literal["last_arm", "tolerance", "committed", "budget", "manual"]
+Basis = Literal["last_arm", "tolerance", "committed", "budget", "duration", "no_winner", "manual"]
 
 CONTROL = 0
 
@@ -34,6 +34,8 @@ class Conclusion(Strict, frozen=True, kw_only=True):
     note: str | None = None
     # Whether a person accepted a proposal.
     signed_off: bool = False
+    # Whether the time was up before the arms could be compared.
+    too_little_data: bool = False
 
 
 class Proposal(Strict, frozen=True, kw_only=True):
@@ -43,6 +45,16 @@ class Proposal(Strict, frozen=True, kw_only=True):
     basis: Basis
     at: Millis
     decisions: int
+    too_little_data: bool = False
+
+    def accepted(self, *, at: Millis) -> Conclusion:
+        return Conclusion(
+            basis=self.basis,
+            at=at,
+            decisions=self.decisions,
+            signed_off=True,
+            too_little_data=self.too_little_data,
+        )
 
 
 class Hold(Strict, frozen=True, kw_only=True):

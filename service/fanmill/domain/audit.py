@@ -103,6 +103,8 @@ class Concluded(_Entry, frozen=True, kw_only=True, tag="concluded"):
     """All the decisions that had been made, where `decisions` counts only the folded ones."""
     signed_off: bool = False
     """Whether a person accepted a proposal."""
+    result: str | None = None
+    """How the experiment ended, in one word. Events of release 0.2.0 and earlier have none."""
     verdict: Verdict | None = None
     """The report's verdict at that moment. Events of release 0.2.0 and earlier have none."""
 

@@ -114,11 +114,11 @@ def _with_verdict(fields: dict[str, Any]) -> dict[str, Any]:
 
 
 DEFINITION = Format("definition", msgspec.json, (_without_early_steering, _with_spec))
-ALLOCATION = Format("allocation", msgspec.json, (_with_lifts_by_magnitude,))
-FINDINGS = Format("findings", msgspec.json, (_with_lifts_by_magnitude,))
+ALLOCATION = Format("allocation", msgspec.json, (_with_lifts_by_magnitude, dict))
+FINDINGS = Format("findings", msgspec.json, (_with_lifts_by_magnitude, dict))
 HISTORY_POINT = Format("history", msgspec.json, (_with_lifts_by_magnitude,))
-BATCH = Format("batch", msgspec.json, (dict,))
-ANALYSIS = Format("evidence", msgspec.msgpack, (_with_lifts_by_magnitude,))
+BATCH = Format("batch", msgspec.json, (dict, dict))
+ANALYSIS = Format("evidence", msgspec.msgpack, (_with_lifts_by_magnitude, dict))
 SEGMENT = Format("segment", msgspec.msgpack, (dict,))
-REANALYSIS = Format("re-analysis", msgspec.json)
+REANALYSIS = Format("re-analysis", msgspec.json, (dict,))
 REANALYSIS_RESULT = Format("re-analysis", msgspec.json, (_with_verdict,))

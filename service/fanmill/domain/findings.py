@@ -4,6 +4,7 @@ from typing import Literal
 
 from msgspec import field
 
+from fanmill.domain.timeline import Timeline
 from fanmill.domain.values import Interval, Strict
 
 
@@ -85,6 +86,8 @@ class Margin(Strict, frozen=True, kw_only=True):
     over: int
     difference: float
     interval: Interval
+    # The lead in standard errors. Earlier releases stored none.
+    standard_score: float | None = None
 
 
 class Findings(Strict, frozen=True, kw_only=True):
@@ -108,6 +111,7 @@ class Findings(Strict, frozen=True, kw_only=True):
     early_leader: int | None = None
     # The leader's margin over the arms that were never eliminated.
     margin: Margin | None = None
+    timeline: Timeline = Timeline()
 
 
 class SegmentValue(Strict, frozen=True, kw_only=True):

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from math import isclose
 
-import numpy as np
 from msgspec.structs import replace
 
 from fanmill.domain.allocation import (
@@ -18,18 +17,20 @@ from fanmill.domain.allocation import (
 from fanmill.domain.errors import Conflict
 from fanmill.domain.findings import Findings
 from fanmill.domain.stop import StopRules
+from fanmill.domain.timeline import WEEK_MILLIS, Timeline
 from fanmill.domain.values import Millis
+from fanmill.engine import endings
 from fanmill.engine.arm_changes import check_addition, check_removal
 from fanmill.engine.conclusion import concluded, freeze_leader
 from fanmill.engine.design import Design
+from fanmill.engine.endings import Ending
 from fanmill.engine.findings import confident, report
 from fanmill.engine.guardrails import GuardrailTest, p_value
 from fanmill.engine.provisional import OpenDecisions, Provisional
 from fanmill.engine.sign_off import is_outdated, propose
 from fanmill.engine.state import AnalysisState
-from fanmill.engine.tolerance import within_tolerance
 from fanmill.engine.weights import next_probabilities
-from fanmill.inference import ranking
+from fanmill.inference.daily import DayStart
 from fanmill.inference.metric_evidence import MetricEvidence
 from fanmill.inference.totals import Batch
 from fanmill.policies import Policy
@@ -90,6 +91,19 @@ class Analysis:
         return self._checkpoint.epoch_began
 
     @property
+    def timeline(self) -> Timeline:
+        return self._checkpoint.timeline
+
+    @property
+    def days(self) -> list[DayStart]:
+        return self._checkpoint.days
+
+    @property
+    def awaits_guardrails(self) -> bool:
+        """Whether a guardrail has yet to clear an active arm."""
+        return bool(self._state.uncleared(self._state.active))
+
+    @property
     def confident(self) -> bool:
         return confident(self._state)
 
@@ -111,29 +125,57 @@ class Analysis:
         if steer:
             self.look(now=now)
             return
-        self._record_peak_e_values()
+        self._state.record_peaks()
         if self._checkpoint.due == "look":
             self._checkpoint.due = None
 
-    def look(self, *, now: Millis) -> None:
-        """Apply the guardrails, then the policy, then the stop rules."""
+    def look(self, *, now: Millis, until: Millis | None = None) -> None:
+        """Apply the guardrails, then the policy, then the stop rules.
+
+        The decisions before `until` have been folded. Unless given, it is the latest one's time.
+        """
         if self.allocation.conclusion:
             return
-        state = self._state
+        state, most = self._state, self.design.stop.max_decisions
+        is_spent = most is not None and state.reward.folded >= most
         if self._policy.adaptive or not self._weighed:
             self._checkpoint.due = self._checkpoint.due or "look"
-        self._record_peak_e_values()
+        state.at_verdict |= is_spent
+        state.record_peaks()
         for guardrail in state.guardrails.values():
             for arm, strength in guardrail.harmful(self._state.active):
                 self._eliminate(arm, by=CONTROL, strength=strength, guardrail=guardrail, now=now)
         if len(state.active) > 1 and not (state.before_min_seconds or self.allocation.proposal):
-            ending = self._apply_policy(now) or self._apply_tolerance()
-            if ending and len(state.active) > 1:
-                self._end(*ending, now)
+            ending = self._apply_policy(now)
+            if not (ending or state.control_is_spared) and len(state.active) > 1:
+                until = until or (self._checkpoint.span or (0, 0))[1]
+                ending = endings.by_tolerance(state) or endings.early(state, until=until)
+            if len(state.active) > 1:
+                self._end(ending, now)
         if len(state.active) == 1 and not self.allocation.conclusion:
-            self._conclude(state.active[0], "last_arm", now)
-        elif (most := state.design.stop.max_decisions) and state.reward.folded >= most:
-            self._end_on_leader(None, now)
+            self._conclude(Ending(state.active[0], "last_arm"), now)
+        elif is_spent or self.timeline.is_over:
+            self._end_at_limit("budget" if is_spent else "duration", state.reward, now)
+        state.at_verdict = False
+
+    def set_clock(self, timeline: Timeline) -> None:
+        """Take the times of the first decisions and of the pauses, which the caller has read."""
+        if self.timeline.launch is None and (span := self._checkpoint.span):
+            # The weeks that were folded before the test had a clock get no verdict.
+            weeks = timeline.running_time(span[1]) // WEEK_MILLIS
+            timeline = replace(timeline, weeks_judged=max(weeks, 0))
+        self._checkpoint.timeline = timeline
+
+    def reach(self, until: Millis, *, now: Millis, steer: bool = True) -> None:
+        """The decisions before `until` have been folded. Give the verdict, if one has come due."""
+        if self.allocation.conclusion or not self._state.pass_time(until):
+            return
+        self._state.at_verdict = True
+        if steer:
+            self.look(now=now, until=until)
+        else:
+            self._state.record_peaks()
+            self._state.at_verdict = False
 
     def look_ahead(self, pending: OpenDecisions, *, now: Millis, steer: bool = True) -> None:
         """Work out the provisional evidence, and use it to hold arms back or release them.
@@ -162,16 +204,27 @@ class Analysis:
                 )
 
     def expire(self, *, now: Millis) -> None:
-        """End on the leader, because `max_seconds` has passed.
+        """End, because `max_seconds` has passed.
 
-        Under `steer_early`, the provisional evidence says which arm leads.
+        Under `steer_early`, the provisional evidence says which arm leads or beats the default.
         """
-        self._end_on_leader(self._provisional if self.design.steer_early else None, now)
+        if self._state.control_is_spared:
+            self._state.at_verdict = True
+            self.look(now=now)
+        early = self._provisional if self.design.steer_early else None
+        self._end_at_limit("budget", (early or self._state).reward, now)
 
-    def reconsider(self, before: StopRules) -> None:
-        """Withdraw a proposal that the change of stop rules from `before` has made outdated."""
+    def reconsider(self, before: StopRules, *, now: Millis) -> None:
+        """Follow a change of the stop rules, and withdraw a proposal that it has made outdated."""
+        stop, timeline = self.design.stop, self.timeline
+        if stop.duration_seconds != before.duration_seconds:
+            is_over = timeline.is_over and not stop.is_longer_than(before)
+            timeline = timeline.with_duration(stop.duration_seconds, now=now)
+            self._checkpoint.timeline = replace(timeline, is_over=is_over)
         if (proposal := self.allocation.proposal) and is_outdated(self._state, proposal, before):
             self._withdraw()
+            # A verdict that waited only for sign-off need not wait for another week.
+            self._state.at_verdict = bool(before.sign_off and not stop.sign_off)
 
     def record_target(self, *, now: Millis) -> None:
         """Record the first time that an experiment is confident without having concluded."""
@@ -202,7 +255,7 @@ class Analysis:
         checkpoint.due, self._weighed = None, True
 
     def add_arm(self, key: str, *, now: Millis) -> None:
-        check_addition(self._state, key)
+        check_addition(self._state, key, now=now)
         allocation = self.allocation
         arms = (*allocation.arms, ArmStatus(key=key, first_epoch=allocation.epoch + 1))
         self._state.grow(len(arms))
@@ -216,7 +269,7 @@ class Analysis:
         check_removal(self._state, arm)
         self._take_out(arm, replace(self.allocation.arms[arm], state="removed"))
         if len(active := self._state.active) == 1:
-            self._conclude(active[0], "manual", now)
+            self._conclude(Ending(active[0], "manual"), now)
 
     def conclude(self, arm: int, *, now: Millis, note: str | None = None) -> None:
         """Conclude on the arm that a person picked, even an eliminated one or after a conclusion.
@@ -232,15 +285,12 @@ class Analysis:
         if arm != self.allocation.winner:
             proposal = self.allocation.proposal
             accepted = proposal if proposal and proposal.winner == arm else None
-            basis = accepted.basis if accepted else "manual"
-            self._conclude(arm, basis, now, note=note, signed_off=accepted is not None)
+            ending = Ending(arm, "manual")
+            if accepted:
+                ending = Ending(arm, accepted.basis, too_little_data=accepted.too_little_data)
+            self._conclude(ending, now, note=note, signed_off=accepted is not None)
 
-    def _record_peak_e_values(self) -> None:
-        state = self._state
-        if not state.before_min_seconds:
-            np.maximum(state.peak_log_e, state.log_e_value(), out=state.peak_log_e)
-
-    def _apply_policy(self, now: Millis) -> tuple[int, Basis] | None:
+    def _apply_policy(self, now: Millis) -> Ending | None:
         state = self._state
         context = state.context()
         verdict = self._policy.judge(context)
@@ -251,26 +301,13 @@ class Analysis:
                 state.peak_log_e[by, arm], -state.reward.log_alphas[by, arm]
             )
             if state.design.stop.sign_off and len(state.active) == 2:
-                return by, "last_arm"
+                return Ending(by, "last_arm")
             self._eliminate(arm, by=by, strength=max(float(context.strength[by, arm]), 0), now=now)
         if verdict.next_phase:
             totals = state.reward.evidence.totals
             count, total = totals.count.tolist(), totals.total.tolist()
             self._checkpoint.phase = Phase(context.phase.number + 1, tuple(count), tuple(total))
-        return verdict.winner
-
-    def _apply_tolerance(self) -> tuple[int, Basis] | None:
-        state, stop = self._state, self._state.design.stop
-        if stop.tolerance and self._policy.own_tolerance:
-            stop = replace(stop, tolerance=None)
-        if not (stop.tolerance or stop.relative_tolerance):
-            return None
-        active = self._state.active
-        leader = ranking.leader(state.reward.evidence, active)
-        if leader is None or leader in state.uncleared(active):
-            return None
-        close = within_tolerance(state.reward, stop, leader, active)
-        return (leader, "tolerance") if close else None
+        return endings.by_policy(state, *verdict.winner) if verdict.winner else None
 
     def _eliminate(
         self,
@@ -312,41 +349,33 @@ class Analysis:
         self._state.set_allocation(allocation)
         self._checkpoint.due = "change"
 
-    def _end_on_leader(self, provisional: Provisional | None, now: Millis) -> None:
-        """End a spent budget on the leader among the cleared arms, or else on the first of them."""
-        if self.allocation.conclusion or self.allocation.proposal:
-            return
-        state = self._state
-        uncleared = state.uncleared(state.active)
-        cleared = [arm for arm in state.active if arm not in uncleared]
-        leader = ranking.leader((provisional or state).reward.evidence, cleared)
-        self._end(cleared[0] if leader is None else leader, "budget", now)
+    def _end_at_limit(self, basis: Basis, reward: MetricEvidence, now: Millis) -> None:
+        if not (self.allocation.conclusion or self.allocation.proposal):
+            self._end(endings.at_limit(self._state, basis, reward), now)
 
-    def _end(self, winner: int, basis: Basis, now: Millis) -> None:
-        """The policy or a stop rule has a winner: conclude, or under sign-off propose."""
-        if not self.design.stop.sign_off:
-            self._conclude(winner, basis, now)
-            return
-        proposal = propose(self._state, winner, basis, now=now, earlier=self._loaded_proposal)
-        self._change(replace(self.allocation, proposal=proposal))
+    def _end(self, ending: Ending | None, now: Millis) -> None:
+        """Conclude or, where a person must accept the ending, propose it."""
+        if ending and (self.design.stop.sign_off or ending.needs_person):
+            proposal = propose(self._state, ending, now=now, earlier=self._loaded_proposal)
+            self._change(replace(self.allocation, proposal=proposal))
+        elif ending:
+            self._conclude(ending, now)
 
     def _withdraw(self) -> None:
         if self.allocation.proposal:
             self._change(replace(self.allocation, proposal=None))
 
     def _conclude(
-        self,
-        winner: int,
-        basis: Basis,
-        now: Millis,
-        *,
-        note: str | None = None,
-        signed_off: bool = False,
+        self, ending: Ending, now: Millis, *, note: str | None = None, signed_off: bool = False
     ) -> None:
-        folded = self._state.reward.folded
         conclusion = Conclusion(
-            basis=basis, at=now, decisions=folded, note=note, signed_off=signed_off
+            basis=ending.basis,
+            at=now,
+            decisions=self._state.reward.folded,
+            note=note,
+            signed_off=signed_off,
+            too_little_data=ending.too_little_data,
         )
         if self.allocation.conclusion is None:
             freeze_leader(self._state, conclusion)
-        self._change(concluded(self.allocation, winner, conclusion))
+        self._change(concluded(self.allocation, ending.winner, conclusion))

@@ -2,11 +2,11 @@
 
 from fanmill.domain.allocation import CONTROL, AllocationState
 from fanmill.domain.errors import Conflict
-from fanmill.domain.values import MAX_ARMS
+from fanmill.domain.values import MAX_ARMS, Millis
 from fanmill.engine.state import AnalysisState
 
 
-def check_addition(state: AnalysisState, key: str) -> None:
+def check_addition(state: AnalysisState, key: str, *, now: Millis) -> None:
     allocation = state.checkpoint.allocation
     _require_open(allocation, "added")
     if any(arm.key == key for arm in allocation.arms):
@@ -18,6 +18,12 @@ def check_addition(state: AnalysisState, key: str) -> None:
         raise Conflict(
             f"no arm can be added, because {reason}: start a new experiment",
             code="policy_takes_no_arms",
+        )
+    timeline, duration = state.checkpoint.timeline, state.design.stop.duration_millis
+    if duration is not None and timeline.running_time(now) >= duration:
+        raise Conflict(
+            "the duration is over, so a new arm would get no time: extend `stop.duration_seconds`",
+            code="duration_over",
         )
     if len(allocation.arms) >= MAX_ARMS:
         raise Conflict(

@@ -11,6 +11,9 @@ from fanmill.inference import ranking
 def freeze_leader(state: AnalysisState, conclusion: Conclusion) -> None:
     """Record which arm leads now, before the conclusion leaves only the winner active."""
     checkpoint, active = state.checkpoint, state.active
+    # The end is a verdict, even where a person brings it about in the middle of a week.
+    state.at_verdict = True
+    state.record_peaks()
     checkpoint.leader = leader = ranking.leader(state.reward.evidence, active)
     checkpoint.within_tolerance = conclusion.basis == "tolerance" or (
         leader is not None

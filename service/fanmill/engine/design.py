@@ -35,6 +35,12 @@ def check_numeric_policy(policy: AnyPolicy) -> None:
         )
 
 
+def check_clock(policy: AnyPolicy, stop: StopRules) -> None:
+    if policy.own_schedule and stop.has_clock:
+        rule = "duration_seconds" if stop.duration_seconds else "whole_weeks"
+        raise wrong(f"stop.{rule}", "this policy has a schedule of its own. Leave this out.")
+
+
 def check_design(design: "Design") -> None:
     """Also for a design as it was written, which has the same fields."""
 
@@ -46,7 +52,7 @@ def check_design(design: "Design") -> None:
         if design.steer_early and (reason := why_not_steer_early(design.policy, design.reward)):
             raise Invalid.at("steer_early", f"cannot be set, because {reason}. Leave it out.")
 
-    check_all(check_policy, check_steering)
+    check_all(check_policy, check_steering, lambda: check_clock(design.policy, design.stop))
 
 
 class Design(Strict, frozen=True, kw_only=True):

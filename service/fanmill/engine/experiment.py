@@ -6,17 +6,19 @@ from functools import cached_property
 from hashlib import sha256
 from typing import Annotated, Any
 
-from msgspec import Meta, Struct, field, json
+from msgspec import Meta, Struct, field, json, structs
 
 from fanmill.domain.allocation import AllocationState, State
 from fanmill.domain.arms import Arm, ArmKey
 from fanmill.domain.checks import check_each, wrong
 from fanmill.domain.declarations import FixedBecause, Sticky, Written
+from fanmill.domain.findings import Findings
 from fanmill.domain.layers import Layer, Part
 from fanmill.domain.stop import StopRules
 from fanmill.domain.values import MAX_ARMS, NO_NUL_PATTERN, Identifier, Key, Millis, Moment, Share
 from fanmill.engine.audience import LONGEST_NAME, Audience, Rules
 from fanmill.engine.design import Design
+from fanmill.engine.result import Result, result_of
 from fanmill.policies import Fixed
 
 # An experiment as its owners wrote it: plain JSON, with no default filled in.
@@ -31,15 +33,15 @@ Tag = Annotated[str, Meta(min_length=1, max_length=50, pattern=NO_NUL_PATTERN)]
 Tags = Annotated[tuple[Tag, ...], Meta(max_length=20)]
 
 
-def check_overrides(overrides: Mapping[str, str | None], arm_keys: Sequence[str]) -> None:
-    def check(unit: str) -> None:
-        if overrides[unit] is not None and overrides[unit] not in arm_keys:
-            *others, last = arm_keys
-            arms = f"{', '.join(others)} and {last}" if others else last
-            raise wrong(f"overrides.{unit}", "expected one of the arms: {}.", arms)
+def check_arm(path: str, key: str | None, arm_keys: Sequence[str]) -> None:
+    if key is not None and arm_keys and key not in arm_keys:
+        *others, last = arm_keys
+        arms = f"{', '.join(others)} and {last}" if others else last
+        raise wrong(path, "expected one of the arms: {}.", arms)
 
-    if arm_keys:
-        check_each(overrides, check)
+
+def check_overrides(overrides: Mapping[str, str | None], arm_keys: Sequence[str]) -> None:
+    check_each(overrides, lambda unit: check_arm(f"overrides.{unit}", overrides[unit], arm_keys))
 
 
 class Definition(Design, frozen=True, dict=True):
@@ -113,7 +115,7 @@ class Definition(Design, frozen=True, dict=True):
             "its policy is not `fixed`": not isinstance(self.policy, Fixed),
             "it has more than two arms": len(self.arms) > 2,
             "it has a guardrail": any(metric.guardrail for metric in self.metrics),
-            "it has a stop rule": self.stop != StopRules(),
+            "it has a stop rule": self.stop != StopRules(default_arm=self.stop.default_arm),
             "it names a holdout itself": self.holdout is not None,
         }
         return next((words for words, found in faults.items() if found), None)
@@ -159,6 +161,8 @@ class Experiment(Struct, frozen=True, kw_only=True, dict=True):
     run: int = 1
     definition: Definition
     spec: Spec = field(default_factory=dict)
+    # Null until the experiment has ended.
+    result: Result | None = None
     allocation: AllocationState
 
     @property
@@ -175,6 +179,13 @@ class Experiment(Struct, frozen=True, kw_only=True, dict=True):
         out = [arm.key for arm in self.allocation.arms if arm.state != "active"]
         facts = self.id, self.created_at, self.state, out, self.definition.overrides
         return sha256(json.encode(facts)).hexdigest()[:12]
+
+    def with_result(self, findings: Findings) -> "Experiment":
+        if not self.ended:
+            return self
+        return structs.replace(
+            self, result=result_of(self.allocation, findings, self.definition.reward)
+        )
 
     def has_begun(self, now: Millis) -> bool:
         # Only a schedule is checked: this node's clock may be behind the one that started it.

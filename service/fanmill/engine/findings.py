@@ -5,6 +5,7 @@ from msgspec.structs import replace
 
 from fanmill.domain.findings import Confidence, Findings, Margin, MetricFindings, Progress
 from fanmill.domain.metrics import REWARD
+from fanmill.engine.endings import arm_to_tolerate
 from fanmill.engine.forecast import forecast
 from fanmill.engine.guardrails import p_value
 from fanmill.engine.provisional import Provisional
@@ -53,7 +54,7 @@ def report(
     if wanted and context and not _proven(design.policy, context, confidence):
         outlook = forecast(design.policy, context, leader)
         if outlook.outlook == "tied" and leader is not None:
-            outlook = replace(outlook, tolerance=_ending_tolerance(state, leader))
+            outlook = replace(outlook, tolerance=_ending_tolerance(state))
     return Findings(
         folded=state.reward.folded,
         leader=leader,
@@ -66,6 +67,7 @@ def report(
         forecast=outlook,
         gain=_gain(state),
         margin=_margin(state, leader),
+        timeline=checkpoint.timeline,
         early_leader=provisional.leader()
         if provisional and REWARD in provisional.metrics
         else None,
@@ -112,12 +114,12 @@ def _proven(policy: Policy, context: PolicyContext, confidence: Confidence) -> b
     return confidence.status != "collecting" if scheduled is None else not scheduled.any()
 
 
-def _ending_tolerance(state: AnalysisState, leader: int) -> float | None:
+def _ending_tolerance(state: AnalysisState) -> float | None:
     """A tolerance that would end the experiment at once, or None if no tolerance could."""
-    blocked = state.before_min_seconds or leader in state.uncleared(state.active)
-    if blocked or state.design.policy.own_tolerance:
+    if state.before_min_seconds or state.control_is_spared or state.design.policy.own_tolerance:
         return None
-    return sufficient_tolerance(state.reward, leader, state.active)
+    arm = arm_to_tolerate(state)
+    return None if arm is None else sufficient_tolerance(state.reward, arm, state.active)
 
 
 def _waiting_for(
@@ -154,7 +156,10 @@ def _margin(state: AnalysisState, front: int | None) -> Margin | None:
     found = reward.compare(front, closest)
     if found.difference is None or found.interval is None:
         return None
-    return Margin(over=closest, difference=found.difference, interval=found.interval)
+    score = min(reward.evidence.standard_score(front, rival) for rival in rivals.tolist())
+    return Margin(
+        over=closest, difference=found.difference, interval=found.interval, standard_score=score
+    )
 
 
 def _gain(state: AnalysisState) -> float | None:

@@ -32,6 +32,8 @@ class Folding:
         self._now = now
         self._steer = steer
         self._history = history
+        # By guardrail: the time before which all its outcomes have been folded.
+        self._guarded = {n: 0 for n, one in enumerate(analysis.design.metrics, 1) if one.guardrail}
 
     def fold(self, ready: Callable[[int], Iterable[Batch]]) -> None:
         """Fold the batches that `ready(metric)` yields in order, each before taking the next."""
@@ -47,20 +49,45 @@ class Folding:
                     findings = analysis.findings(forecast=False)
                     self.points.append(point(analysis.allocation, findings, at=now))
 
+    def may_pass(self, number: int, until: Millis) -> bool:
+        """Note that a metric's decisions before `until` are folded, and give any verdict now due.
+
+        Call this before taking each batch, and after the last. False means that no further batch
+        may be folded for now: the experiment has concluded, or its last verdict has to wait for a
+        guardrail's outcomes or for the end of a pause. That verdict must see no later decision.
+        """
+        analysis = self.analysis
+        if number != REWARD:
+            if number in self._guarded:
+                self._guarded[number] = until
+            return True
+        timeline, duration = analysis.timeline, analysis.design.stop.duration_millis
+        if (
+            duration is not None
+            and not timeline.is_over
+            and timeline.running_time(until) >= duration
+        ):
+            guarded = timeline.running_time(min(self._guarded.values(), default=until))
+            if not self._steer or (guarded < duration and analysis.awaits_guardrails):
+                return False
+        analysis.reach(until, now=self._now, steer=self._steer)
+        return analysis.allocation.conclusion is None
+
     def look_ahead(self, pending: OpenDecisions, *, steer: bool = True) -> None:
         """Add the provisional evidence of the decisions that `fold` has left pending."""
         self.analysis.look_ahead(pending, now=self._now, steer=steer and self._steer)
 
     def check_time(self, *, began: Millis, watermark: Millis) -> Millis | None:
-        """End the experiment if `max_seconds` has passed, or else say when it will."""
-        limit = self.analysis.design.stop.max_seconds
-        if limit is None or not self._steer:
+        """End the experiment if `max_seconds` has passed. Gives the next time at which to look."""
+        analysis, stop = self.analysis, self.analysis.design.stop
+        if not self._steer:
             return None
-        ends = began + round(limit * 1000)
-        if ends > watermark:
-            return ends
-        self.analysis.expire(now=self._now)
-        return None
+        ends = None if stop.max_seconds is None else began + round(stop.max_seconds * 1000)
+        if ends is not None and ends <= watermark:
+            analysis.expire(now=self._now)
+        due = analysis.timeline.next_verdict(stop)
+        verdict = None if due is None else analysis.timeline.when(due, now=watermark)
+        return min((at for at in (ends, verdict) if at and at > watermark), default=None)
 
     def total(
         self,

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from fanmill.domain.allocation import CONTROL, Hold
 from fanmill.domain.findings import EarlyComparison
 from fanmill.domain.metrics import REWARD
+from fanmill.domain.timeline import WEEK_MILLIS
 from fanmill.domain.values import Millis
 from fanmill.engine.state import AnalysisState
 from fanmill.inference import ranking
@@ -44,13 +45,16 @@ class Provisional:
         is_open = allocation.conclusion is None
         steers = design.steer_early and design.reward.type != "numeric"
         self._judges_reward = is_open and steers and design.policy.eliminates
+        # A budget ends on the default arm unless this evidence shows another to be better.
+        has_budget = bool(design.stop.max_seconds or design.stop.max_decisions)
+        may_end = is_open and steers and has_budget and state.default_arm is not None
         self.metrics: dict[int, MetricEvidence] = {}
         # The arms that look harmful, by the guardrail's metric number.
         self.at_risk: dict[int, list[int]] = {}
         for number, epochs in enumerate(pending.epochs):
             guardrail = state.guardrails.get(number) if is_open else None
             watched = guardrail is not None and bool(guardrail.uncleared(arms))
-            bet = self._judges_reward if number == REWARD else watched
+            bet = self._judges_reward or may_end if number == REWARD else watched
             if epochs and (found := state.metrics[number].with_pending(epochs, arms, bet=bet)):
                 self.metrics[number] = found
             if guardrail and watched:
@@ -90,11 +94,15 @@ class Provisional:
                 holds.setdefault(arm, Hold(at=now, by=CONTROL, metric=guardrail.key))
         left = [arm for arm in state.active if arm not in holds]
         if self._judges_reward and len(left) > 1 and not self._before_min_seconds():
+            log_e = state.log_e_values_of(self.reward)
+            first_week = state.checkpoint.timeline.running_time(now) < WEEK_MILLIS
+            if state.design.stop.whole_weeks and first_week:
+                log_e = state.sparing_control(log_e)
             context = replace(
                 state.context(),
                 reward=self.reward,
                 active=left,
-                strength=state.log_e_values_of(self.reward) + self.reward.log_alphas,
+                strength=log_e + self.reward.log_alphas,
             )
             for arm, by in state.design.policy.judge(context).drops:
                 holds[arm] = Hold(at=now, by=by)

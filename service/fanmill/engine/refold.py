@@ -11,6 +11,8 @@ from msgspec.structs import replace
 from fanmill.domain.allocation import AllocationState, ArmStatus
 from fanmill.domain.batches import Rows
 from fanmill.domain.findings import Findings
+from fanmill.domain.metrics import REWARD
+from fanmill.domain.timeline import Timeline
 from fanmill.engine.analysis import Analysis
 from fanmill.engine.experiment import Definition
 from fanmill.engine.findings import report
@@ -21,14 +23,24 @@ from fanmill.inference.segments import SegmentEvidence
 
 
 class Refold:
-    """`live` is the experiment's latest allocation, and `shares` each epoch's probabilities."""
+    """`live` is the experiment's latest allocation, and `shares` each epoch's probabilities.
+
+    The live `timeline` gives the second gambler the stakes that it had.
+    """
 
     def __init__(
-        self, definition: Definition, live: AllocationState, shares: Mapping[int, Sequence[float]]
+        self,
+        definition: Definition,
+        live: AllocationState,
+        shares: Mapping[int, Sequence[float]],
+        timeline: Timeline,
     ) -> None:
         first = [arm.key for arm in live.arms if arm.first_epoch == 1]
         self._live, self._shares = live, shares
-        self._state = AnalysisState.start(definition, first)
+        self._state = AnalysisState.start(
+            definition, first, replace(timeline, weeks_judged=0, is_over=False)
+        )
+        self._timeline = timeline
         self._state.grow(len(live.arms))
         self._only(range(len(live.arms)))
         self._folding = Folding(Analysis(self._state), now=0, steer=False)
@@ -46,12 +58,18 @@ class Refold:
         """Fold one batch. Arms outside `active` have no rows in it, and get probability 0."""
         if list(active) != self._state.active:
             self._only(active)
+        if number == REWARD:
+            self._folding.analysis.reach(int(rows.at[0]), now=0, steer=False)
         batch = self._folding.total(number, rows, allocations=self._shares, attributes=attributes)
         self._folding.analysis.fold(number, batch, now=0, steer=False)
 
     def findings(self, pending: OpenDecisions) -> Findings:
         """The findings. An eliminated arm may lead, unless a guardrail still shows it harmful."""
         state, arms = self._state, self._live.arms
+        # The live test's latest verdict may have come after its last batch.
+        is_behind = state.checkpoint.timeline != self._timeline
+        state.at_verdict = is_behind or self._live.conclusion is not None
+        state.record_peaks()
         state.set_allocation(self._live)
         provisional = Provisional(state, pending)
         kept = [n for n, arm in enumerate(arms) if arm.state != "removed"]

@@ -1,29 +1,41 @@
 """Sign-off: under `stop.sign_off`, a winner is only proposed, until a person concludes on it."""
 
-from fanmill.domain.allocation import Basis, Proposal
+from fanmill.domain.allocation import Proposal
 from fanmill.domain.stop import StopRules
 from fanmill.domain.values import Millis
+from fanmill.engine.endings import Ending
 from fanmill.engine.state import AnalysisState
 
 # The stop rules that a proposal rests on, by the proposal's basis.
+_TOLERANCES, _BUDGETS = ("tolerance", "relative_tolerance"), ("max_seconds", "max_decisions")
 _RESTS_ON = {
-    "tolerance": ("tolerance", "relative_tolerance"),
-    "budget": ("max_seconds", "max_decisions"),
+    "tolerance": (*_TOLERANCES, "default_arm"),
+    "budget": (*_BUDGETS, "default_arm"),
+    "duration": ("default_arm",),
+    "committed": ("default_arm",),
+    "no_winner": (*_TOLERANCES, *_BUDGETS, "default_arm"),
 }
 
 
 def propose(
-    state: AnalysisState, winner: int, basis: Basis, *, now: Millis, earlier: Proposal | None
+    state: AnalysisState, ending: Ending, *, now: Millis, earlier: Proposal | None
 ) -> Proposal:
     """Reuse the `earlier` proposal if it is identical, so that its webhook is not sent twice."""
-    if earlier and (earlier.winner, earlier.basis) == (winner, basis):
+    if earlier and (earlier.winner, earlier.basis) == (ending.winner, ending.basis):
         return earlier
-    return Proposal(winner=winner, basis=basis, at=now, decisions=state.reward.folded)
+    return Proposal(
+        winner=ending.winner,
+        basis=ending.basis,
+        at=now,
+        decisions=state.reward.folded,
+        too_little_data=ending.too_little_data,
+    )
 
 
 def is_outdated(state: AnalysisState, proposal: Proposal, before: StopRules) -> bool:
     """Whether the change of stop rules from `before` has taken away the proposal's grounds."""
     stop, rules = state.design.stop, _RESTS_ON.get(proposal.basis, ())
     changed = any(getattr(before, rule) != getattr(stop, rule) for rule in rules)
+    extended = proposal.basis in ("duration", "no_winner") and stop.is_longer_than(before)
     too_soon = proposal.basis != "budget" and state.before_min_seconds
-    return changed or too_soon or not stop.sign_off
+    return changed or extended or too_soon or bool(before.sign_off and not stop.sign_off)

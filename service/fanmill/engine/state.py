@@ -5,14 +5,19 @@ from typing import Literal
 
 import numpy as np
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from fanmill.domain import documents
 from fanmill.domain.allocation import AllocationState, ArmStatus
 from fanmill.domain.metrics import REWARD
+from fanmill.domain.timeline import WEEK_MILLIS, Timeline
 from fanmill.domain.values import Millis, Strict
 from fanmill.engine.design import Design
 from fanmill.engine.guardrails import GuardrailTest
+from fanmill.engine.pace import Pace
 from fanmill.inference.arrays import Floats, Packed, pack, padded, unpack
+from fanmill.inference.daily import DayStart, note_day
+from fanmill.inference.deadline_gambler import Horizon
 from fanmill.inference.metric_evidence import MetricEvidence, StoredMetricEvidence
 from fanmill.inference.totals import Batch, EpochTotals
 from fanmill.policies.policy import Phase, PolicyContext
@@ -35,6 +40,9 @@ class Checkpoint(Struct, kw_only=True, forbid_unknown_fields=True):
     # The leader, and whether it was within the tolerance, as they stood at the conclusion.
     leader: int | None = None
     within_tolerance: bool = False
+    timeline: Timeline = Timeline()
+    pace: Pace = field(default_factory=Pace)
+    days: list[DayStart] = []
 
 
 class _Stored(Strict, frozen=True, kw_only=True):
@@ -69,17 +77,27 @@ class AnalysisState:
         # By arm: how many more outcomes its probabilities gave it than an even split would have.
         self.extra_outcomes: Floats = np.zeros(arms)
         self._log_e: Floats | None = None
+        # Whether a verdict is being given, so that the evidence against the control counts.
+        self.at_verdict = False
         self.set_allocation(checkpoint.allocation)
 
     @classmethod
-    def start(cls, design: Design, arm_keys: Sequence[str]) -> "AnalysisState":
+    def start(
+        cls, design: Design, arm_keys: Sequence[str], timeline: Timeline | None = None
+    ) -> "AnalysisState":
         zeros = (0.0,) * len(arm_keys)
         arms = tuple(ArmStatus(key=key) for key in arm_keys)
         allocation = AllocationState(arms=arms, epoch=1, probabilities=zeros)
         checkpoint = Checkpoint(
-            allocation=allocation, first_arms=len(arms), phase=Phase(1, zeros, zeros)
+            allocation=allocation,
+            first_arms=len(arms),
+            phase=Phase(1, zeros, zeros),
+            timeline=timeline or Timeline(planned=design.stop.duration_seconds),
         )
-        return cls(design, checkpoint)
+        state = cls(design, checkpoint)
+        if checkpoint.timeline.planned:
+            state.reward.split_capital()
+        return state
 
     @classmethod
     def load(cls, design: Design, data: bytes) -> "AnalysisState":
@@ -121,15 +139,81 @@ class AnalysisState:
         self.extra_outcomes = padded(self.extra_outcomes, arms, axis=0)
 
     def add(self, metric: int, batch: Batch) -> None:
-        self.metrics[metric].fold(batch, self.active)
-        if metric == REWARD:
-            first, last = self.checkpoint.span or (batch.first_at, batch.last_at)
-            self.checkpoint.span = min(first, batch.first_at), max(last, batch.last_at)
-            for step in batch.steps:
-                self._count_extra_outcomes(step)
-            self._log_e = None
-        elif metric in self.guardrails:
-            self.guardrails[metric].clear(self.active)
+        if metric != REWARD:
+            self.metrics[metric].fold(batch, self.active)
+            if metric in self.guardrails:
+                self.guardrails[metric].clear(self.active)
+            return
+        checkpoint, reward = self.checkpoint, self.reward
+        checkpoint.pace.note(batch.first_at, folded=reward.folded)
+        note_day(checkpoint.days, batch.first_at, reward.evidence)
+        reward.fold(batch, self.active, self._horizon(batch))
+        first, last = checkpoint.span or (batch.first_at, batch.last_at)
+        checkpoint.span = min(first, batch.first_at), max(last, batch.last_at)
+        for step in batch.steps:
+            self._count_extra_outcomes(step)
+            if reward.has_rewards(step):
+                checkpoint.pace.last_heard = reward.folded
+        self._log_e = None
+
+    def _horizon(self, batch: Batch) -> Horizon | None:
+        """Folding lags by a window, so a change of duration may rest on this batch's outcomes.
+
+        Only the duration that was in force at the batch's first decision may size its stakes.
+        """
+        timeline, reward = self.checkpoint.timeline, self.reward
+        if not timeline.planned or timeline.launch is None or batch.first_at < timeline.launch:
+            return None
+        duration = timeline.duration_at(batch.first_at) or 0
+        is_over = timeline.running_time(batch.first_at) >= duration
+        remaining = max(self.expected(duration, at=batch.first_at), batch.decisions)
+        return Horizon(remaining, reward.folded, is_over, reward.log_alphas)
+
+    def expected(self, duration: Millis, *, at: Millis) -> float:
+        """The decisions from `at` until the duration ends, at the pace of the latest half."""
+        timeline, (since, before) = self.checkpoint.timeline, self.checkpoint.pace.marks[0]
+        elapsed = timeline.running_time(at)
+        pace = (self.reward.folded - before) / max(elapsed - timeline.running_time(since), 1)
+        return pace * max(duration - elapsed, 0)
+
+    def pass_time(self, until: Millis) -> bool:
+        """Note that the decisions before `until` are folded. True if a verdict has come due."""
+        stop, timeline = self.design.stop, self.checkpoint.timeline
+        if not stop.has_clock or timeline.is_over:
+            return False
+        elapsed = timeline.running_time(until)
+        weeks, is_over = elapsed // WEEK_MILLIS, elapsed >= (stop.duration_millis or np.inf)
+        if weeks <= timeline.weeks_judged and not is_over:
+            return False
+        self.checkpoint.timeline = replace(timeline, weeks_judged=weeks, is_over=is_over)
+        return is_over or bool(stop.whole_weeks)
+
+    @property
+    def control_is_spared(self) -> bool:
+        """Under `whole_weeks`, the evidence against the control counts only at a verdict."""
+        is_due = self.at_verdict or self.checkpoint.timeline.is_over
+        allocation = self.checkpoint.allocation
+        return (
+            bool(self.design.stop.whole_weeks) and not is_due and allocation.control in self.active
+        )
+
+    @property
+    def default_arm(self) -> int | None:
+        """None if there is none, or the reward has eliminated it.
+
+        If a guardrail or a person took it out, the control takes its place.
+        """
+        allocation, key = self.checkpoint.allocation, self.design.stop.default_arm
+        arm = next((n for n, one in enumerate(allocation.arms) if one.key == key), None)
+        if arm is not None and arm not in allocation.candidates:
+            arm = allocation.control
+        return arm if arm in self.active else None
+
+    @property
+    def cleared(self) -> list[int]:
+        """The active arms that every guardrail has cleared."""
+        uncleared = self.uncleared(self.active)
+        return [arm for arm in self.active if arm not in uncleared]
 
     def _count_extra_outcomes(self, step: EpochTotals) -> None:
         probability, arms = step.probability, self.checkpoint.allocation.arms
@@ -145,6 +229,8 @@ class AnalysisState:
     @property
     def before_min_seconds(self) -> bool:
         least, span = self.design.stop.min_seconds, self.checkpoint.span
+        if self.checkpoint.timeline.is_over:
+            return False
         return least is not None and (span is None or span[1] - span[0] < least * 1000)
 
     def uncleared(self, active: Sequence[int]) -> frozenset[int]:
@@ -155,10 +241,22 @@ class AnalysisState:
         )
 
     def log_e_value(self) -> Floats:
-        """ln E that arm j beats arm i, at [j, i]; −∞ unless they are two active arms."""
+        """ln E that arm j beats arm i, at [j, i].
+
+        It is −∞ unless they are two active arms, and against the control while that is spared.
+        """
         if self._log_e is None:
             self._log_e = self.log_e_values_of(self.reward)
-        return self._log_e
+        return self.sparing_control(self._log_e) if self.control_is_spared else self._log_e
+
+    def sparing_control(self, log_e: Floats) -> Floats:
+        spared = log_e.copy()
+        spared[:, self.checkpoint.allocation.control] = -np.inf
+        return spared
+
+    def record_peaks(self) -> None:
+        if not self.before_min_seconds:
+            np.maximum(self.peak_log_e, self.log_e_value(), out=self.peak_log_e)
 
     def log_e_values_of(self, reward: MetricEvidence) -> Floats:
         evidence = reward.evidence

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from copy import copy
+from math import isclose
 
 import numpy as np
 
@@ -101,6 +102,13 @@ class MetricEvidence:
         scaled = self.scale.scaled(outcomes[rows])
         explained[rows], moments = regress(self.moments, covariates[rows], scaled, predict=ready)
         return explained, moments
+
+    def has_rewards(self, step: EpochTotals) -> bool:
+        """Whether any of the step's outcomes differs from the default."""
+        count, default = sum(step.count), self.metric.default
+        if default is None:
+            return count > 0
+        return not isclose(sum(step.total), count * self.scale.of_one(default), abs_tol=1e-12)
 
     def count_large(self, outcomes: Floats, explained: Floats | None, arms: Indices) -> list[int]:
         """By arm, the next batch's large outcomes, where the second gambler needs to know."""

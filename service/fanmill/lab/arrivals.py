@@ -88,7 +88,7 @@ class Arrivals:
                 epochs.append(PendingEpoch(epoch, self._probabilities[epoch], rewarded))
             else:
                 del self._decisions[epoch], self._converted[epoch]
-        return OpenDecisions(epochs=[epochs], decisions=now, span=(0, now))
+        return OpenDecisions(epochs=[epochs], decisions=now)
 
     def _conversions(self, totals: Totals) -> Floats:
         return self._scale.origin * totals.count + self._scale.unit * totals.total

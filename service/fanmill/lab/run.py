@@ -1,13 +1,15 @@
 """One simulated experiment, steered by the same `Analysis` as a live one."""
 
 from collections import defaultdict, deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from msgspec.structs import replace
 
 from fanmill.domain.batches import Rows, full_batch
 from fanmill.domain.metrics import REWARD
+from fanmill.domain.timeline import LAUNCH_DECISIONS, WEEK_MILLIS
+from fanmill.domain.values import Millis
 from fanmill.engine.analysis import Analysis
 from fanmill.engine.design import Design
 from fanmill.engine.folding import Folding
@@ -17,6 +19,7 @@ from fanmill.inference.scale import Scale
 from fanmill.inference.totals import Batch, EpochTotals, sum_by
 from fanmill.lab.arrivals import Arrivals
 from fanmill.lab.sources import Source
+from fanmill.lab.traffic import EVERY_MILLISECOND, Traffic
 
 
 class _Unfolded:
@@ -38,20 +41,21 @@ class _Unfolded:
             totals = self.totals[metric]
             totals[epoch] = drawn + totals[epoch] if epoch in totals else drawn
 
-    def batch(self, folding: Folding, metric: int) -> Batch:
+    def batch(self, folding: Folding, metric: int, traffic: Traffic) -> Batch:
+        first, last = traffic.time_of(self.opened), traffic.time_of(self.closes - 1)
+        size = self.closes - self.opened
         if metric in self.rows:
-            rows = replace(self.rows[metric], at=np.arange(self.opened, self.closes))
+            rows = replace(self.rows[metric], at=np.linspace(first, last, size).astype(np.int64))
             return folding.total(metric, rows, allocations=self.allocations, attributes={})
         steps = [
             EpochTotals.of(epoch, self.allocations[epoch], totals)
             for epoch, totals in self.totals[metric].items()
         ]
-        size = self.closes - self.opened
-        return Batch(decisions=size, first_at=self.opened, last_at=self.closes - 1, steps=steps)
+        return Batch(decisions=size, first_at=first, last_at=last, steps=steps)
 
 
 class Run:
-    """A simulated run. A decision is made every millisecond, so batches close by their size.
+    """A simulated run. Batches close by their size, or where a week or the duration ends.
 
     `sources` has one entry for each metric, the reward first. A batch is folded once `delay`
     further decisions have been made after its last. With `arrivals`, the reward's conversions
@@ -67,8 +71,12 @@ class Run:
         *,
         delay: int = 0,
         arrivals: Arrivals | None = None,
+        traffic: Traffic = EVERY_MILLISECOND,
     ) -> None:
         self.analysis = Analysis.start(design, arm_keys)
+        self.traffic = traffic
+        launch = traffic.time_of(LAUNCH_DECISIONS - 1)
+        self.analysis.set_clock(replace(self.analysis.timeline, first=0, launch=launch))
         # Decisions made so far, folded or not.
         self.decisions = 0
         # Whether a source has run out.
@@ -86,6 +94,10 @@ class Run:
         self._waiting: deque[_Unfolded] = deque()
 
     @property
+    def now(self) -> Millis:
+        return self.traffic.time_of(self.decisions)
+
+    @property
     def pulls(self) -> Indices:
         """Each arm's decisions so far."""
         return np.array(self._made.decisions, dtype=np.int64)
@@ -101,7 +113,7 @@ class Run:
         return self.exhausted or self.analysis.allocation.conclusion is not None
 
     def add_arm(self, key: str) -> None:
-        self.analysis.add_arm(key, now=self.decisions)
+        self.analysis.add_arm(key, now=self.now)
         self.analysis.publish(decisions=self.decisions)
         self._made = self._made.padded(len(self.analysis.allocation.arms))
 
@@ -115,7 +127,7 @@ class Run:
         if self._open is None:
             active = len(self.analysis.allocation.active)
             size = full_batch(self._design.reward, folded=self.decisions, active_arms=active)
-            self._open = _Unfolded(self.decisions, self.decisions + size)
+            self._open = _Unfolded(self.decisions, self._cut(self.decisions + size))
         due = self._waiting[0].closes + self._delay if self._waiting else until
         self._decide(self._open, min(until, self._open.closes, due) - self.decisions)
         if self.decisions == self._open.closes:
@@ -126,6 +138,17 @@ class Run:
             ready.append(self._waiting.popleft())
         if ready or self._arrivals:
             self._look(ready)
+
+    def _cut(self, closes: int) -> int:
+        """The service's batches last a minute at most, so none spans a verdict by much."""
+        stop, timeline = self.analysis.design.stop, self.analysis.timeline
+        if not stop.has_clock:
+            return closes
+        elapsed = timeline.running_time(self.now)
+        ends = (max(elapsed, 0) // WEEK_MILLIS + 1) * WEEK_MILLIS
+        if stop.duration_millis and elapsed < stop.duration_millis:
+            ends = min(ends, stop.duration_millis)
+        return min(closes, self.traffic.made_before(self.now + ends - elapsed))
 
     def _decide(self, batch: _Unfolded, decisions: int) -> None:
         epoch, split = self.analysis.allocation.epoch, self.analysis.allocation.probabilities
@@ -152,14 +175,22 @@ class Run:
         self._made += made
 
     def _look(self, ready: list[_Unfolded]) -> None:
-        folding = Folding(self.analysis, now=self.decisions)
-        folding.fold(lambda metric: (one.batch(folding, metric) for one in ready))
+        traffic, now = self.traffic, self.now
+        folding = Folding(self.analysis, now=now)
+
+        def batches(metric: int) -> Iterator[Batch]:
+            for one in ready:
+                yield one.batch(folding, metric, traffic)
+                if not folding.may_pass(metric, traffic.time_of(one.closes)):
+                    return
+
+        folding.fold(batches)
         if self._arrivals:
             for one in ready:
                 for epoch, totals in one.totals[REWARD].items():
                     self._arrivals.remove(epoch, totals)
-            folding.look_ahead(self._arrivals.pending(now=self.decisions))
-        folding.check_time(began=0, watermark=self.decisions)
+            folding.look_ahead(replace(self._arrivals.pending(now=self.decisions), span=(0, now)))
+        folding.check_time(began=0, watermark=now)
         self.analysis.publish(decisions=self.decisions)
         arms = self.analysis.allocation.arms
         if self._arrivals and not self.first_hold and any(arm.held_back for arm in arms):

@@ -32,6 +32,10 @@ class ExploreThenCommit(BasePolicy, frozen=True, kw_only=True, tag="explore_then
             raise wrong("gap", "this goes with a horizon: give one, or leave this out.")
 
     @property
+    def own_schedule(self) -> bool:
+        return True
+
+    @property
     def closed_because(self) -> str | None:
         return (
             "explore_then_commit explores all its arms side by side, for a length fixed in advance"

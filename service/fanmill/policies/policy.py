@@ -62,6 +62,10 @@ class Policy(Protocol):
         """Whether the policy drops arms until one is left."""
 
     @property
+    def own_schedule(self) -> bool:
+        """Whether the policy decides on a schedule of its own, which rules out a duration."""
+
+    @property
     def own_tolerance(self) -> bool:
         """Whether `judge` applies `stop.tolerance` in place of the common rule."""
 
@@ -105,6 +109,10 @@ class BasePolicy(Input, frozen=True, kw_only=True, tag_field="type"):
 
     @property
     def eliminates(self) -> bool:
+        return False
+
+    @property
+    def own_schedule(self) -> bool:
         return False
 
     @property

@@ -33,6 +33,10 @@ class SuccessiveElimination(BasePolicy, frozen=True, kw_only=True, tag="successi
         return True
 
     @property
+    def own_schedule(self) -> bool:
+        return self.rule == "phased"
+
+    @property
     def own_tolerance(self) -> bool:
         return self.rule == "phased"
 

@@ -40,6 +40,7 @@ REFUSED = {
     "run": 2,
     "state": "paused",
     "winner": "a",
+    "result": "won",
     "created_at": "2020-01-01T00:00:00Z",
 }
 # An experiment's start may change only until it comes.

@@ -30,6 +30,7 @@ def announcements(
             leader=after.arm_key(findings.leader),
             confidence=confidence_of(findings, allocation),
             decisions_made=decisions,
+            result=after.result,
             **structs.asdict(conclusion),
         )
         yield concluded, True

@@ -7,7 +7,14 @@ from typing import Any
 import numpy as np
 from sqlalchemy import Connection
 
-from fanmill.domain.batches import LARGEST_BATCH, Rows, full_batch, next_cut, settles_at
+from fanmill.domain.batches import (
+    LARGEST_BATCH,
+    Rows,
+    full_batch,
+    next_cut,
+    settles_at,
+    smallest_batch,
+)
 from fanmill.domain.metrics import REWARD
 from fanmill.domain.values import Millis
 from fanmill.engine.experiment import Experiment
@@ -69,6 +76,11 @@ class Backlog:
             if short and not settles_at(metric, rows[:1], watermark=watermark):
                 self._read_page(at_least=full - len(rows))
                 continue
+            if not folding.may_pass(self._number, self._folded_until(len(active), watermark)):
+                return
+            if analysis.allocation.active != active:
+                # The verdict has taken an arm out, and its rows with it.
+                continue
             cut = next_cut(
                 metric, rows, folded=folded, active_arms=len(active), watermark=watermark
             )
@@ -76,6 +88,16 @@ class Backlog:
                 self.wake_at = cut.wake_at
                 return
             yield self._take(folding, cut.size)
+
+    def _folded_until(self, active_arms: int, watermark: Millis) -> Millis:
+        """The time of the oldest decision that will yet be folded, or else the watermark."""
+        rows, metric = self._rows, self._experiment.definition.metric(self._number)
+        if not rows:
+            return watermark
+        if self._exhausted and len(rows) < smallest_batch(metric, active_arms):
+            # These are too few for a batch, and no verdict should wait for more.
+            return max(min(int(rows.at[0]), watermark), watermark - metric.wait_millis)
+        return min(int(rows.at[0]), watermark)
 
     def subtract_from(self, pending: PendingTotals) -> None:
         taken = sum((one.rows for one in self._batches), self._left_out)

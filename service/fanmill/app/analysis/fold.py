@@ -9,6 +9,7 @@ from msgspec import Struct, structs
 from sqlalchemy import Connection
 
 from fanmill.app.analysis.backlog import AT_ONCE, Backlog
+from fanmill.app.analysis.clock import read_clock
 from fanmill.app.analysis.revision import revise, store
 from fanmill.app.service import Service
 from fanmill.domain.errors import Unreadable
@@ -44,6 +45,8 @@ def fold(
             return FoldResult(wake_at=None)
         stored = evidence.load(connection, experiment_id)
     analysis, now = Analysis.load(experiment.definition, stored.dumped), service.clock.now()
+    if analysis.timeline.launch is None:
+        read_clock(connection, experiment, analysis)
     folding = Folding(analysis, now=now, steer=experiment.state == "running", history=True)
     numbers = range(1 + len(experiment.definition.metrics))
     scopes = service.catalog.sync(connection).scopes_reaching(experiment.key)

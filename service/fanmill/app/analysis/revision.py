@@ -39,7 +39,7 @@ def revise(
     allocation = analysis.allocation
     state = "concluded" if allocation.conclusion and not changed.ended else changed.state
     findings = analysis.findings()
-    after = structs.replace(changed, state=state, allocation=allocation)
+    after = structs.replace(changed, state=state, allocation=allocation).with_result(findings)
     pinned = _roles(allocation) != _roles(before.allocation) or after.ended != before.ended
     # A policy that learns from open decisions moves traffic long before a fold would show it.
     learnt = findings.early_leader is not None and deserves_point(began, analysis.epoch_began)

@@ -64,7 +64,7 @@ def _amend(edit: Edit, spec: Spec, *, remove_arms: bool) -> Iterator[str]:
     before = edit.experiment
     planned = edit.bring_to(spec)
     proposal = None if before.ended else before.allocation.proposal
-    if proposal and not planned.definition.stop.sign_off:
+    if proposal and before.definition.stop.sign_off and not planned.definition.stop.sign_off:
         raise Conflict(
             f"`{before.arm_key(proposal.winner)}` awaits sign-off, and without `stop.sign_off` the"
             " experiment would conclude. Conclude it yourself, or add the rule to the file."

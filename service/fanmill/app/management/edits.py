@@ -5,6 +5,7 @@ from collections.abc import Callable
 from msgspec import structs
 from sqlalchemy import Connection
 
+from fanmill.app.analysis.clock import read_clock
 from fanmill.app.analysis.revision import revise, store
 from fanmill.app.call import Call
 from fanmill.app.management import registration
@@ -61,7 +62,7 @@ class Edit:
             self._entries.append(audit.ArmAdded(arm.key, arm.weight))
         self.experiment = structs.replace(before, spec=planned.spec, definition=planned.definition)
         self.analysis = Analysis.load(planned.definition, self.analysis.dump())
-        self.analysis.reconsider(before.definition.stop)
+        self.analysis.reconsider(before.definition.stop, now=self.now)
         if "start_at" in planned.changes:
             if self.now >= before.started_at or before.ended:
                 raise Conflict("You cannot change `start_at`: it has begun.", code="fixed_field")
@@ -89,6 +90,7 @@ class Edit:
             return after
         for entry in self._entries:
             self._audit_trail.add(after, entry)
+        read_clock(connection, after, analysis)
         if running := after.state == "running":
             analysis.look(now=now)
         # The pending totals must have room for an arm that was just added.

@@ -6,6 +6,7 @@ from typing import Any
 
 from fanmill.app.management.specs import FIELDS, STICKY, TABLES, plain, resolve, same
 from fanmill.domain.errors import Conflict, Invalid
+from fanmill.domain.stop import StopRules
 from fanmill.engine.experiment import Definition, Experiment, Spec
 from fanmill.policies import Fixed
 
@@ -50,6 +51,10 @@ def with_sticky_fields(spec: Spec, earlier: Spec) -> Spec:
 def merged(definition: Definition, spec: Spec, patch: Spec) -> Spec:
     """`definition` is what `spec` came to. What the patch makes meaningless is dropped."""
     sent: Spec = {name: value for name, value in patch.items() if name in FIELDS}
+    if (stop := sent.get("stop", {})).keys() == set(StopRules.__struct_fields__):
+        # The rules were read and sent back. Those that were not edited stay as they were written.
+        present = plain(definition.stop)
+        sent["stop"] = {name: value for name, value in stop.items() if value != present[name]}
     known = {arm.key: plain(arm) for arm in definition.arms}
     # An arm that is sent as a bare key keeps its payload.
     arms = [known.get(a, a) if isinstance(a, str) else a for a in (spec | sent)["arms"]]
@@ -60,9 +65,9 @@ def merged(definition: Definition, spec: Spec, patch: Spec) -> Spec:
     if "policy" in sent:
         after["policy"] = {"type": _policy_type(definition)} | after["policy"]
     after = _reweighted(after, definition, patch, keys)
-    if not sent.keys() & {"policy", "reward"}:
+    if not sent.keys() & {"policy", "reward", "arms"}:
         return after
-    # The new policy or reward may rule out a field that was written for the old one.
+    # A new policy, reward or list of arms may rule out a field that was written for the old.
     inherited = set(STICKY) - flattened(sent).keys()
     rest = {path: value for path, value in flattened(after).items() if path not in inherited}
     return with_sticky_fields(nested(rest), spec)

@@ -15,6 +15,7 @@ from fanmill.domain.errors import Conflict, FieldError, Invalid
 from fanmill.domain.metrics import MetricSpec
 from fanmill.engine.analysis import Analysis
 from fanmill.engine.experiment import Definition, Experiment, Spec
+from fanmill.engine.stop_defaults import covering
 from fanmill.policies import DEFAULT_POLICY, AnyPolicy, Fixed
 from fanmill.storage.sql.json_text import dump
 
@@ -144,6 +145,9 @@ def _with_defaults_of_the_run(spec: Spec, experiment: Experiment) -> Spec:
             # Refused here, since beside the fields that stay it might only look invalid.
             raise cannot_change(field, in_words(path, FieldChange(fields[path], value)))
         fields[path] = value
+    duration, least = experiment.definition.stop.duration_seconds, fields.get("stop.min_seconds")
+    if duration and "stop.duration_seconds" not in now and isinstance(least, int | float):
+        fields["stop.duration_seconds"] = covering(duration, least)
     return nested(fields | {"arms": spec["arms"]})
 
 

@@ -15,15 +15,17 @@ from fanmill.domain.checks import check_all, check_distinct, wrong
 from fanmill.domain.declarations import FixedBecause, Sticky, Written, notes
 from fanmill.domain.field_docs import field_docs
 from fanmill.domain.metrics import ExtraMetricSpec
+from fanmill.domain.stop import StopRules
 from fanmill.domain.values import LAST_MILLIS, Count, Input, Positive, to_datetime, to_millis
 from fanmill.engine.audience import Audience
 from fanmill.engine.design import check_design, why_not_steer_early
-from fanmill.engine.experiment import Definition, Prose, Spec, check_overrides
+from fanmill.engine.experiment import Definition, Prose, Spec, check_arm, check_overrides
+from fanmill.engine.stop_defaults import with_defaults
 from fanmill.policies import Fixed
 
 FIELDS = Definition.__struct_fields__
 FIXED = notes(ExperimentView, FixedBecause)
-STICKY = tuple(notes(Definition, Sticky))
+STICKY = (*notes(Definition, Sticky), *(f"stop.{name}" for name in notes(StopRules, Sticky)))
 # A change merges these name by name, and replaces any other field.
 TABLES = ("policy", "reward", "stop")
 
@@ -82,6 +84,7 @@ def _check_across_fields(spec: Any) -> None:
         lambda: check_names(spec.metrics, spec.segments),
         lambda: check_design(spec),
         lambda: check_overrides(spec.overrides, keys()),
+        lambda: check_arm("stop.default_arm", spec.stop.default_arm, keys()),
         lambda: spec.audience in (None, {}) or Audience(spec.audience),
         check_policy,
         check_start,
@@ -150,6 +153,13 @@ def resolve(spec: Spec) -> Definition:
         "arms": arms,
         "reward": reward,
         "metrics": metrics,
+        "stop": with_defaults(
+            written.stop,
+            spec.get("stop", ()),
+            policy=written.policy,
+            window_seconds=reward.window_seconds,
+            control=arms[0].key,
+        ),
         "steer_early": may_steer if written.steer_early is UNSET else written.steer_early,
         "overrides": {unit: arm for unit, arm in written.overrides.items() if arm is not None},
         "start_at": None if start is None else to_datetime(start),

@@ -28,7 +28,7 @@ from fanmill.engine.provisional import OpenDecisions
 from fanmill.engine.refold import Refold
 from fanmill.storage.sql.json_text import load
 from fanmill.storage.sql.tables import LEFT_OUT
-from fanmill.storage.state import experiments
+from fanmill.storage.state import evidence, experiments
 from fanmill.storage.traffic import counts, covariate_values, event_log, records
 from fanmill.storage.traffic.outcomes import OutcomeTable
 from fanmill.storage.traffic.pending import PendingTotals
@@ -65,7 +65,7 @@ class Recomputation:
         self._analysed = structs.replace(live, definition=definition)
         self._stored_as = question.stored_as(live.definition)
         self._shares = {n: shares for n, (_, shares) in enumerate(self._epochs, 1)}
-        self._refold = Refold(definition, live.allocation, self._shares)
+        self._refold = Refold(definition, live.allocation, self._shares, self._timeline)
         self._pending = PendingTotals(self._analysed)
         self._counts: counts.LiveCounts = defaultdict(counts.Counts)
         self._sources = [
@@ -81,6 +81,7 @@ class Recomputation:
             raise Conflict("The experiment was deleted, or this release cannot read it.")
         self._experiment = live = found[0]
         self._through = records.latest_id(connection, live.id)
+        self._timeline = evidence.findings(connection, live.id).timeline
         self._live = counts.live(connection, live.id)
         self._epochs = experiments.all_epochs(connection, live.id)
         self._exits = np.array(exits(live.allocation, self._epochs, ended_at=live.ended_at))

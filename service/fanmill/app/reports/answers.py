@@ -18,6 +18,7 @@ from fanmill.domain.metrics import Goal
 from fanmill.domain.values import Interval
 from fanmill.domain.verdict import Verdict
 from fanmill.engine.experiment import Definition
+from fanmill.engine.result import Result
 from fanmill.storage.state.audit import Event
 
 WarningCode = Literal[
@@ -55,6 +56,8 @@ class ExperimentView(Definition, frozen=True, kw_only=True):
     ]
     winner: Annotated[str | None, FixedBecause(_BY_A_STEP, "Use POST …/conclude.")]
     """The arm that the experiment ended on."""
+    result: Annotated[Result | None, _BY_THE_SERVICE]
+    """How the experiment ended, in one word. Null until then."""
     created_at: Annotated[datetime, _BY_THE_SERVICE]
     started_at: Annotated[datetime | None, _BY_THE_SERVICE]
     """When enrolment began or will begin. It is null for a draft."""
@@ -109,6 +112,8 @@ class ProposalReport(Answer, frozen=True, kw_only=True):
     """A conclusion that awaits sign-off, under `stop.sign_off`."""
 
     winner: str
+    result: Result
+    """What the `result` will be if the proposal is accepted now."""
     basis: Basis
     at: datetime
     decisions: int
@@ -171,6 +176,14 @@ class MeasuredArm(ShownArm, frozen=True, kw_only=True):
 
 class Effect(Answer, frozen=True, kw_only=True):
     """The size of a win over the control, shrunk for having been measured as the test ended."""
+
+    arm: str
+    difference: float
+    lift: float | None
+
+
+class BestCase(Answer, frozen=True, kw_only=True):
+    """The favourable end of an interval against the control, for the variant where that is best."""
 
     arm: str
     difference: float
@@ -303,9 +316,19 @@ class Report(Answer, frozen=True, kw_only=True):
     early_leader: str | None = None
     """The arm that leads as if every open window ended now. Null when none is open."""
     ahead: str | None = None
-    """The `leader`, but null in an exact tie, on too few outcomes, or with no rival left."""
+    """The `leader`, but null on too few outcomes, with no rival left, or while its lead is under
+    two standard errors and so may be noise."""
     winner: str | None
     """The arm that the experiment ended on."""
+    result: Result | None = None
+    """How the experiment ended, in one word. Null until then. Only `won` is a win."""
+    ends_by: datetime | None = None
+    """When the duration's outcomes will have settled, or `max_seconds` is up. Null with neither,
+    and while the clock waits for the first decisions or is paused."""
+    next_verdict_at: datetime | None = None
+    """Under `whole_weeks`, when the present week's outcomes will have settled and are judged."""
+    best_case: BestCase | None = None
+    """For an ending with no winner: the most that any variant can be better than the control by."""
     conclusion: ConclusionReport | None
     """When and how the experiment ended."""
     proposal: ProposalReport | None = None

@@ -5,17 +5,19 @@ from typing import Any
 
 from msgspec import Struct, structs
 
-from fanmill.app.reports import answers, claims, warnings
+from fanmill.app.reports import answers, claims, schedule, warnings
 from fanmill.app.reports.forecast import forecast
 from fanmill.app.reports.observation import Observation, Timing
 from fanmill.app.reports.verdict import verdict_of
 from fanmill.app.wording import counted
 from fanmill.domain.allocation import CONTROL, AllocationState, Conclusion, Elimination
-from fanmill.domain.findings import Figures, SegmentValue
+from fanmill.domain.findings import Figures, Findings, SegmentValue
 from fanmill.domain.metrics import REWARD
 from fanmill.domain.values import to_datetime
 from fanmill.domain.verdict import Verdict
+from fanmill.engine.conclusion import concluded
 from fanmill.engine.experiment import Definition, Experiment
+from fanmill.engine.result import result_of
 from fanmill.inference.segments import SegmentEvidence
 
 # Differences and gains below this share of the reward's σ are the arithmetic's own rounding.
@@ -34,6 +36,7 @@ def describe(found: Experiment) -> answers.ExperimentView:
         run=found.run,
         state=found.state,
         winner=found.arm_key(found.allocation.winner),
+        result=found.result,
         created_at=to_datetime(found.created_at),
         started_at=None if found.state == "draft" else to_datetime(found.started_at),
     )
@@ -72,6 +75,8 @@ def build_report(
     effect = None
     if front is not None and (allocation.conclusion or allocation.proposal or reached):
         effect = claims.shrunk_effect(arms[front], arms[CONTROL], definition.reward.goal)
+    proposal = _proposal(found, findings)
+    is_flat = (proposal.result if proposal else found.result) == "flat"
     report = answers.Report(
         experiment=found.key,
         state=found.state,
@@ -83,7 +88,11 @@ def build_report(
         early_leader=found.arm_key(findings.early_leader),
         ahead=found.arm_key(findings.leader) if comparable and not level else None,
         winner=found.arm_key(allocation.winner),
-        proposal=_proposal(found),
+        proposal=proposal,
+        result=None if observed.reanalysed else found.result,
+        ends_by=schedule.ends_by(observed),
+        next_verdict_at=schedule.next_verdict_at(observed),
+        best_case=claims.best_case(arms, definition.reward.goal) if is_flat else None,
         conclusion=conclusion_report(allocation.conclusion),
         eliminated=[arm.key for _, arm in sorted(dropped, key=lambda pair: pair[0])],
         confidence=claims.confidence_of(findings, allocation),
@@ -124,14 +133,20 @@ def _pending(observed: Observation, timing: Timing) -> answers.Pending:
 def _named(stored: Struct, **arms: str | None) -> dict[str, Any]:
     """A struct's fields, with its time as a date and its arms by key."""
     fields = structs.asdict(stored)
+    # The `result` says this.
+    fields.pop("too_little_data", None)
     return fields | arms | {"at": to_datetime(fields["at"])}
 
 
-def _proposal(found: Experiment) -> answers.ProposalReport | None:
+def _proposal(found: Experiment, findings: Findings) -> answers.ProposalReport | None:
     proposal = found.allocation.proposal
     if proposal is None or found.ended:
         return None
-    return answers.ProposalReport(**_named(proposal, winner=found.arm_key(proposal.winner)))
+    accepted = concluded(found.allocation, proposal.winner, proposal.accepted(at=proposal.at))
+    return answers.ProposalReport(
+        **_named(proposal, winner=found.arm_key(proposal.winner)),
+        result=result_of(accepted, findings, found.definition.reward),
+    )
 
 
 def _hold(found: Experiment, arm: int) -> answers.HoldReport | None:

@@ -6,6 +6,7 @@ from msgspec import structs
 
 from fanmill.app.reports.answers import (
     ArmReport,
+    BestCase,
     EarlyFigures,
     Effect,
     MarginReport,
@@ -144,6 +145,18 @@ def shrunk_effect(arm: ArmReport, control: ArmReport, goal: Goal) -> Effect | No
     return Effect(
         arm=arm.key, difference=kept * found.difference, lift=found.lift and kept * found.lift
     )
+
+
+def best_case(arms: Sequence[ArmReport], goal: Goal) -> BestCase | None:
+    """Among the variants that stayed in to the end. None if any of them has no interval."""
+    end, cases = int(goal == "maximize"), []
+    for arm in (one for one in arms[1:] if one.state in STILL_IN):
+        found = arm.versus_control
+        if not (found and found.interval):
+            return None
+        lift = found.lift_interval[end] if found.lift_interval else None
+        cases.append(BestCase(arm=arm.key, difference=found.interval[end], lift=lift))
+    return max(cases, key=lambda one: one.difference if end else -one.difference, default=None)
 
 
 def has_narrowed(report: Report, goal: Goal) -> bool:

@@ -30,6 +30,13 @@ ENDINGS = {
         reason="The budget has run out.",
         rests_on_evidence=False,
     ),
+    "duration": Ending(
+        headline="The time was up after {decisions}, and the experiment ended on {arm}.",
+        reason="The time is up.",
+    ),
+    "no_winner": Ending(
+        headline="No winner after {decisions}. Keep {arm}.", reason="No arm is shown to be better."
+    ),
     "manual": Ending(
         headline="{arm} was made the winner by hand after {decisions}.", rests_on_evidence=False
     ),

@@ -20,6 +20,7 @@ from fanmill.domain.allocation import CONTROL, State
 from fanmill.domain.errors import Invalid, Unreadable
 from fanmill.domain.values import Input, Millis, to_datetime, to_millis
 from fanmill.engine.experiment import Experiment, UnreadableExperiment
+from fanmill.engine.result import Result
 from fanmill.storage.state import experiments
 
 PAGE_ROWS = 10
@@ -28,6 +29,8 @@ Text = Annotated[str, Meta(max_length=200)]
 
 class Filter(Input, frozen=True, kw_only=True):
     state: State | None = None
+    result: Result | None = None
+    """Keeps the experiments that ended in this way."""
     drafts: bool = False
     """Whether to list drafts, which are otherwise left out unless `state` asks for them."""
     q: Text = ""
@@ -47,6 +50,7 @@ class Filter(Input, frozen=True, kw_only=True):
             one
             for one in among
             if (one.state in states if states else self.drafts or one.state != "draft")
+            and self.result in (None, one.result)
             and one.started_at >= since
             and (self.tag is None or self.tag in one.definition.tags)
             and self.holdout in (None, one.definition.holdout)
@@ -91,6 +95,7 @@ class _Row(Struct, frozen=True, kw_only=True):
     lift_high: float | None = None
     shrunk_lift: float | None
     summary: str
+    result: str | None
 
 
 class Member(Struct, frozen=True, kw_only=True):
@@ -115,7 +120,7 @@ def list_experiments(call: Call, query: ExperimentQuery) -> answers.ExperimentLi
     """Oldest first, so that pages stay put while experiments are being created."""
     view = call.service.catalog.refresh()
     found: list[Experiment | UnreadableExperiment] = [*query.apply(call.readable(view))]
-    if not (query.state or query.q or query.tag or query.since or query.holdout or query.layer):
+    if not any(getattr(query, name) for name in Filter.__struct_fields__ if name != "drafts"):
         found += [one for one in view.unreadable if call.sees(one.key)]
     found = sorted((one for one in found if one.id > (query.cursor or 0)), key=lambda one: one.id)
     shown = found[: query.limit]
@@ -201,6 +206,7 @@ def _row(connection: Connection, experiment: Experiment, *, now: Millis) -> _Row
         confidence=report.confidence.status,
         shrunk_lift=report.shrunk_effect.lift if report.shrunk_effect and winner else None,
         summary=report.summary,
+        result=report.result,
         **figures,
     )
 

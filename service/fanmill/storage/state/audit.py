@@ -3,6 +3,7 @@
 import secrets
 from collections.abc import Collection
 from datetime import datetime
+from itertools import zip_longest
 from typing import Annotated, Any
 
 from msgspec import Meta, Struct
@@ -73,6 +74,13 @@ def page(
     if after is not None:
         found = found.where(events.c.id < after if newest_first else events.c.id > after)
     return [from_row(row) for row in connection.execute(found.limit(limit))]
+
+
+def pauses(connection: Connection, experiment_id: int) -> tuple[tuple[Millis, Millis | None], ...]:
+    """When each of an experiment's pauses began and ended. One that goes on has no end."""
+    moves = select(events.c.at).filter_by(experiment_id=experiment_id).order_by(events.c.id)
+    times = connection.scalars(moves.where(events.c.type.in_(("paused", "resumed")))).all()
+    return tuple(zip_longest(times[::2], times[1::2]))
 
 
 def from_row(row: Row[Any]) -> Event:

@@ -1,24 +1,32 @@
 """Experiments, their epochs, and the revision by which workers learn of changes."""
 
 from collections.abc import Collection
+from contextlib import suppress
 from functools import cache
 from typing import Any, get_args
 
 from msgspec import structs
-from sqlalchemy import ColumnElement, Connection, Executable, Integer, Row, func, select
+from sqlalchemy import ColumnElement, Connection, Executable, Integer, Row, case, func, select
 
 from fanmill.domain.allocation import AllocationState, State
-from fanmill.domain.documents import ALLOCATION, DEFINITION
+from fanmill.domain.documents import ALLOCATION, DEFINITION, FINDINGS
 from fanmill.domain.errors import Invalid, Unreadable
+from fanmill.domain.findings import Findings
 from fanmill.domain.layers import Part
 from fanmill.domain.values import Millis
 from fanmill.engine.experiment import Definition, Experiment, Spec, UnreadableExperiment
 from fanmill.storage.sql.dialect import among, given, matching, pack
 from fanmill.storage.sql.json_text import dump, load
-from fanmill.storage.sql.tables import DELETED, epochs, experiments, history, installation
+from fanmill.storage.sql.tables import DELETED, epochs, evidence, experiments, history, installation
 
 _REVISION = select(installation.c.revision)
 _PRESENT = experiments.c.state != DELETED
+_FINDINGS = select(evidence.c.findings).where(evidence.c.experiment_id == experiments.c.id)
+# An experiment's result is worked out from its findings, which are read only once it has ended.
+_WITH_FINDINGS = select(
+    experiments,
+    case((experiments.c.ended_at.is_not(None), _FINDINGS.scalar_subquery())).label("findings"),
+)
 
 
 class _Document(Definition, frozen=True, kw_only=True):
@@ -189,15 +197,19 @@ def _allocations(dialect: str) -> Executable:
 def _select(
     connection: Connection, condition: ColumnElement[bool]
 ) -> list[Experiment | UnreadableExperiment]:
-    rows = connection.execute(select(experiments).where(condition, _PRESENT))
+    rows = connection.execute(_WITH_FINDINGS.where(condition, _PRESENT))
     return [_entry(row) for row in rows]
 
 
 def _entry(row: Row[Any]) -> Experiment | UnreadableExperiment:
     try:
-        return _experiment(row)
+        found = _experiment(row)
     except Unreadable as unreadable:
         return UnreadableExperiment(id=row.id, key=row.key, cause=unreadable.cause)
+    # Findings from a newer release must not keep the winner from being served.
+    with suppress(Unreadable):
+        return found.with_result(FINDINGS.read(row.findings, Findings)) if row.findings else found
+    return found
 
 
 def _experiment(row: Row[Any]) -> Experiment:

@@ -106,12 +106,19 @@ def attributes(connection: Connection, rows: Rows) -> dict[int, dict[str, Any]]:
 
 def nth_latest(connection: Connection, experiment_id: int, n: int) -> Millis | None:
     """When the experiment's n-th latest decision was made."""
-    latest = (
-        select(decisions.c.id)
-        .where(in_order(experiment_id))
-        .order_by(decisions.c.id.desc())
-        .offset(n - 1)
-        .limit(1)
+    return _nth(connection, experiment_id, n, decisions.c.id.desc())
+
+
+def nth_earliest(connection: Connection, experiment_id: int, n: int) -> Millis | None:
+    """When the experiment's n-th decision was made."""
+    return _nth(connection, experiment_id, n, decisions.c.id)
+
+
+def _nth(
+    connection: Connection, experiment_id: int, n: int, order: ColumnElement[Any]
+) -> Millis | None:
+    nth = (
+        select(decisions.c.id).where(in_order(experiment_id)).order_by(order).offset(n - 1).limit(1)
     )
-    at = select(decisions.c.at).where(decisions.c.id == latest.correlate(None).scalar_subquery())
+    at = select(decisions.c.at).where(decisions.c.id == nth.correlate(None).scalar_subquery())
     return connection.execute(at).scalar()

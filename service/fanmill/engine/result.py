@@ -1,0 +1,67 @@
+"""How a test ended, in one word. It is worked out from what was stored, by any release."""
+
+from typing import Literal
+
+from fanmill.domain.allocation import CONTROL, AllocationState, Conclusion
+from fanmill.domain.findings import Findings
+from fanmill.domain.metrics import REWARD, Metric
+
+Result = Literal["won", "lost", "flat", "chosen", "stopped", "too_little_data"]
+
+
+def result_of(allocation: AllocationState, findings: Findings, reward: Metric) -> Result:
+    """For a test that has concluded or been archived."""
+    winner, conclusion = allocation.winner, allocation.conclusion
+    if winner is None or conclusion is None:
+        return "stopped"
+    entered = [n for n, arm in enumerate(allocation.arms) if arm.state != "removed"]
+    # If a person removed the first arm, the next one has been the control since.
+    control, *variants = entered
+    sign = 1 if reward.goal == "maximize" else -1
+
+    def beats(better: int, worse: int) -> bool:
+        found = findings.metrics[REWARD].arms[max(better, worse)].versus_control
+        if CONTROL in (better, worse) and found and found.interval:
+            ends = [end if worse == CONTROL else -end for end in found.interval]
+        elif (margin := findings.margin) and (findings.leader, margin.over) == (better, worse):
+            ends = list(margin.interval)
+        else:
+            return False
+        return min(sign * end for end in ends) > 0
+
+    if winner != CONTROL and beats(winner, CONTROL):
+        return "won"
+    if winner != control:
+        if beats(winner, control) or _outlasted(allocation, conclusion, control):
+            return "won"
+    elif variants and (
+        conclusion.basis == "last_arm"
+        or all(allocation.arms[arm].elimination or beats(control, arm) for arm in variants)
+    ):
+        return "lost"
+    if conclusion.basis == "manual":
+        return "stopped" if winner == control and (variants or winner == CONTROL) else "chosen"
+    if conclusion.basis == "no_winner":
+        return "flat"
+    is_blank = conclusion.basis == "budget" and _saw_nothing(findings, reward)
+    return "too_little_data" if conclusion.too_little_data or is_blank else "chosen"
+
+
+def _outlasted(allocation: AllocationState, conclusion: Conclusion, arm: int) -> bool:
+    """Whether a chain of eliminations on the reward leads from this arm to the winner."""
+    while arm != allocation.winner:
+        why = allocation.arms[arm].elimination
+        if why is None:
+            # Under sign-off, the last elimination is only proposed.
+            return conclusion.basis == "last_arm" and allocation.arms[arm].state == "retired"
+        if why.metric:
+            return False
+        arm = why.by
+    return allocation.arms[arm].elimination is None
+
+
+def _saw_nothing(findings: Findings, reward: Metric) -> bool:
+    """Whether no outcome, settled or early, differed from the default."""
+    found = findings.metrics[REWARD]
+    early = any(one and one.difference for one in found.early or ())
+    return not early and all(arm.mean in (None, reward.default) for arm in found.arms)
