@@ -59,8 +59,11 @@ class ExtraMetric(Metric, frozen=True, kw_only=True):
 
 
 class StopRules(Struct, frozen=True):
-    """Each rule is off unless set."""
+    """The defaults of the first three rules depend on the experiment. The rest are off."""
 
+    duration_seconds: float | None = None
+    whole_weeks: bool | None = False
+    default_arm: str | None = None
     tolerance: float | None = None
     relative_tolerance: float | None = None
     min_seconds: float | None = None
@@ -95,6 +98,7 @@ class Experiment(Struct, frozen=True, kw_only=True, dict=True):
     run: int
     state: str
     winner: str | None
+    result: str | None
     created_at: datetime
     started_at: datetime | None
 
@@ -146,6 +150,14 @@ class Verdict(Struct, frozen=True, kw_only=True):
     proven: bool
 
 
+class BestCase(Struct, frozen=True, kw_only=True):
+    """The favourable end of an interval against the control, for the variant where that is best."""
+
+    arm: str
+    difference: float
+    lift: float | None
+
+
 class Conclusion(Struct, frozen=True, kw_only=True):
     basis: str
     at: datetime
@@ -158,6 +170,7 @@ class Proposal(Struct, frozen=True, kw_only=True):
     """A conclusion that awaits sign-off, under `stop.sign_off`."""
 
     winner: str
+    result: str
     basis: str
     at: datetime
     decisions: int
@@ -333,6 +346,10 @@ class Report(Struct, frozen=True, kw_only=True):
     early_leader: str | None
     ahead: str | None
     winner: str | None
+    result: str | None
+    ends_by: datetime | None
+    next_verdict_at: datetime | None
+    best_case: BestCase | None
     conclusion: Conclusion | None
     proposal: Proposal | None
     eliminated: list[str]
