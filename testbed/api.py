@@ -14,6 +14,8 @@ from fanmill.web.factory import create_app
 
 ADMIN_KEY = "test-admin-key"
 CLIENT_KEY = "test-client-key"
+# Stop rules under which a variant ships as soon as it is shown to be better, on any day.
+ANY_DAY = {"whole_weeks": False}
 
 
 class Api:

@@ -27,7 +27,7 @@ class Elimination(Strict, frozen=True, kw_only=True):
     comparison: Comparison
 
 
-class Conclusion(Strict, frozen=True, kw_only=True):
+class Conclusion(Strict, frozen=True, kw_only=True, omit_defaults=True):
     basis: Basis
     at: Millis
     decisions: int
@@ -38,7 +38,7 @@ class Conclusion(Strict, frozen=True, kw_only=True):
     too_little_data: bool = False
 
 
-class Proposal(Strict, frozen=True, kw_only=True):
+class Proposal(Strict, frozen=True, kw_only=True, omit_defaults=True):
     """A conclusion that waits for a person's sign-off."""
 
     winner: int

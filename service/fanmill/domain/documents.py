@@ -114,7 +114,7 @@ def _with_verdict(fields: dict[str, Any]) -> dict[str, Any]:
 
 
 DEFINITION = Format("definition", msgspec.json, (_without_early_steering, _with_spec))
-ALLOCATION = Format("allocation", msgspec.json, (_with_lifts_by_magnitude, dict))
+ALLOCATION = Format("allocation", msgspec.json, (_with_lifts_by_magnitude,))
 FINDINGS = Format("findings", msgspec.json, (_with_lifts_by_magnitude, dict))
 HISTORY_POINT = Format("history", msgspec.json, (_with_lifts_by_magnitude,))
 BATCH = Format("batch", msgspec.json, (dict, dict))

@@ -62,8 +62,9 @@ def store(audit_trail: AuditTrail, revision: Revision) -> None:
     connection, before, after = audit_trail.connection, revision.before, revision.after
     evidence.save(connection, after.id, revision.analysis, revision.findings)
     evidence.add_points(connection, after.id, revision.points)
-    if after.definition is not before.definition or after != before:
-        experiments.save(connection, after, now=audit_trail.now)
+    redefined = after.definition is not before.definition
+    if redefined or after != before:
+        experiments.save(connection, after, now=audit_trail.now, redefined=redefined)
     if after.allocation.epoch != before.allocation.epoch:
         experiments.add_epoch(connection, after, now=audit_trail.now)
     for entry, notify in announcements(

@@ -93,14 +93,22 @@ def add(
         salt=salt,
         run=run,
         created_at=now,
-        **_documents(definition, spec, allocation, part),
+        standing=ALLOCATION.text(allocation),
+        **_documents(definition, spec, part),
     )
     experiment = _experiment(connection.execute(statement.returning(experiments)).one())
     add_epoch(connection, experiment, now=now)
     return experiment
 
 
-def save(connection: Connection, experiment: Experiment, *, now: Millis) -> None:
+def save(
+    connection: Connection, experiment: Experiment, *, now: Millis, redefined: bool = True
+) -> None:
+    """A definition that is not `redefined` stays in the version that it was stored in.
+
+    So during an upgrade, nodes of the previous release go on serving the experiment.
+    """
+    definition, spec, part = experiment.definition, experiment.spec, experiment.layer_part
     connection.execute(
         experiments.update()
         .filter_by(id=experiment.id)
@@ -109,23 +117,19 @@ def save(connection: Connection, experiment: Experiment, *, now: Millis) -> None
             state=experiment.state,
             ended_at=func.coalesce(experiments.c.ended_at, now) if experiment.ended else None,
             started_at=None if experiment.state == "draft" else experiment.started_at,
-            **_documents(
-                experiment.definition, experiment.spec, experiment.allocation, experiment.layer_part
-            ),
+            standing=ALLOCATION.text(experiment.allocation),
+            **(_documents(definition, spec, part) if redefined else {}),
         )
     )
 
 
-def _documents(
-    definition: Definition, spec: Spec, allocation: AllocationState, part: Part
-) -> dict[str, Any]:
+def _documents(definition: Definition, spec: Spec, part: Part) -> dict[str, Any]:
     return {
         "key": definition.key,
         "holdout": definition.holdout,
         "layer": definition.layer and definition.layer.key,
         "layer_part": dump(part) if part else None,
         "definition": DEFINITION.text(_Document(**structs.asdict(definition), spec=spec)),
-        "standing": ALLOCATION.text(allocation),
     }
 
 
