@@ -3,7 +3,7 @@
 Ending early with no winner claims nothing but what the intervals say, so it spends no error.
 """
 
-from math import exp, sqrt
+from math import exp
 from statistics import NormalDist
 
 import numpy as np
@@ -11,6 +11,7 @@ import numpy as np
 from fanmill.domain.values import Millis
 from fanmill.engine.state import AnalysisState
 from fanmill.engine.weights import HELD_SHARE
+from fanmill.inference.arrays import Floats
 from fanmill.inference.evidence import Evidence
 
 # A comparison needs this many outcomes of each arm, and this many conversions or the like in all.
@@ -32,12 +33,21 @@ def can_compare(state: AnalysisState, evidence: Evidence, arm: int, base: int) -
     return silent <= SILENT_SHARE * folded or silent * informative < MISSING_REWARDS * (heard or 0)
 
 
+def least_within_reach(folded: Floats | float, log_alpha: float | None) -> Floats:
+    """The lead, in standard errors, that leaves a rival about a 2% chance of winning in time.
+
+    With f the share of the pair's final weight that has been `folded`, that is c·√f − 2·√(1 − f)
+    under a flat prior, where c = Φ⁻¹(1 − α/2). A default arm other than the control ships within
+    one standard error, so it has no `log_alpha`, and c = 1.
+    """
+    needed = 1.0 if log_alpha is None else -NormalDist().inv_cdf(exp(log_alpha) / 2)
+    lead: Floats = needed * np.sqrt(folded) - 2 * np.sqrt(1 - folded)
+    return lead
+
+
 def all_out_of_reach(state: AnalysisState, default: int, *, until: Millis) -> bool:
     """Whether no rival has over about a 2% chance of being shown to beat the default arm in time.
 
-    With z a rival's lead in standard errors, and f the share of the pair's final weight that has
-    been folded, that is so under a flat prior while z < c·√f − 2·√(1 − f), where c = Φ⁻¹(1 − α/2).
-    A default arm other than the control ships within one standard error, so there c = 1.
     The decisions before `until` have been folded.
     """
     duration, evidence = state.design.stop.duration_millis, state.reward.evidence
@@ -55,11 +65,9 @@ def all_out_of_reach(state: AnalysisState, default: int, *, until: Millis) -> bo
         if not (weight and can_compare(state, evidence, rival, default)):
             return False
         to_come = future[rival] * future[default] / max(future[rival] + future[default], 1)
-        folded, needed = weight / (weight + to_come), 1.0
-        if default == allocation.control:
-            needed = -NormalDist().inv_cdf(exp(state.reward.log_alphas[rival, default]) / 2)
-        return evidence.standard_score(rival, default) < needed * sqrt(folded) - 2 * sqrt(
-            1 - folded
-        )
+        is_control = default == allocation.control
+        log_alpha = state.reward.log_alphas[rival, default] if is_control else None
+        least = least_within_reach(weight / (weight + to_come), log_alpha)
+        return bool(evidence.standard_score(rival, default) < least)
 
     return all(is_out_of_reach(rival) for rival in state.active if rival != default)

@@ -44,6 +44,27 @@ class Horizon(NamedTuple):
     log_alphas: Floats
 
 
+def stake(
+    log_wealth: Floats,
+    log_alpha: Floats | float,
+    *,
+    remaining: float | None,
+    whole: Floats | float,
+    per_decision: Floats,
+    outcomes: Floats,
+    most: Floats | float,
+) -> Floats:
+    """λ, from D, ln α, R (None once the duration is over), N, v and the pair's earlier outcomes."""
+    target = -LOG_HALF - log_alpha
+    # Half of v·λ², first for the floor and then for the stake that aims at the target.
+    growth = target / (4 * whole)
+    if remaining is not None:
+        growth = np.maximum(growth, (target - log_wealth) / remaining)
+    ready = (outcomes >= FEWEST_OUTCOMES) & (per_decision > 0)
+    stakes: Floats = np.minimum(np.sqrt(2 * growth / np.where(ready, per_decision, np.inf)), most)
+    return stakes
+
+
 class DeadlineBets(Aggregate):
     """By side (a, b): the sums of the bets that a beats b."""
 
@@ -106,18 +127,15 @@ class DeadlineGambler:
         if self.joined[-1]:
             joined = np.array(self.joined)
             whole -= np.maximum(joined[live.own], joined[live.other])
-        target = -LOG_HALF - horizon.log_alphas[live.own, live.other]
-        # Half of v·λ², first for the floor and then for the stake that aims at the target.
-        growth = target / (4 * whole)
-        if not horizon.is_over:
-            wealth = self.log_wealth if live.slots is None else self.log_wealth[live.slots]
-            growth = np.maximum(growth, (target - wealth) / horizon.remaining)
-        per_decision = variance * live.rate
-        ready = (outcomes >= FEWEST_OUTCOMES) & (per_decision > 0)
-        stakes: Floats = np.minimum(
-            np.sqrt(2 * growth / np.where(ready, per_decision, np.inf)), most
+        return stake(
+            self.log_wealth if live.slots is None else self.log_wealth[live.slots],
+            horizon.log_alphas[live.own, live.other],
+            remaining=None if horizon.is_over else horizon.remaining,
+            whole=whole,
+            per_decision=variance * live.rate,
+            outcomes=outcomes,
+            most=most,
         )
-        return stakes
 
     def add(self, live: Served, *sums: Floats) -> None:
         """Add one step's bets, as the first sums of `DeadlineBets`."""
