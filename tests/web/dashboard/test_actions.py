@@ -2,6 +2,7 @@ import csv
 
 import pytest
 
+from testbed.api import ANY_DAY
 from tests.web.dashboard.visitor import run_until_settled
 
 PAGE = "/experiments/test"
@@ -138,7 +139,7 @@ def test_a_look_up_shows_the_arm_that_a_unit_gets_in_place_of_a_removed_one(quic
 
 
 def test_the_proposed_winner_is_preselected_and_signed_off_with_a_note(quick_api, admin):
-    quick_api.create(stop={"sign_off": True})
+    quick_api.create(stop=ANY_DAY | {"sign_off": True})
     run_until_settled(quick_api, {"b"})
     page = admin.open(f"{PAGE}/conclude")
     assert (page.form("/conclude").fields["winner"], "b proposed" in page.text) == (["b"], True)
@@ -151,7 +152,7 @@ def test_the_proposed_winner_is_preselected_and_signed_off_with_a_note(quick_api
 def test_a_conclusion_is_refused_once_a_proposal_has_come_or_gone_and_keeps_its_note(
     quick_api, admin
 ):
-    quick_api.create(stop={"sign_off": True})
+    quick_api.create(stop=ANY_DAY | {"sign_off": True})
     form = admin.open(f"{PAGE}/conclude").form("/conclude")
     run_until_settled(quick_api, {"b"})
 

@@ -93,6 +93,7 @@ def test_figures_are_read_as_people_type_them(quick_api, admin):
     assert [arm["key"] for arm in made["arms"]] == ["a", "b"]
     assert (made["traffic"], made["delta"]) == (0.125, 0.01)
     rules = {name: value for name, value in made["stop"].items() if value}
+    assert rules.pop("default_arm") == "a"
     assert rules == {"tolerance": 0.005, "max_decisions": 10**6, "min_seconds": 129600}
 
 

@@ -1,6 +1,7 @@
 import pytest
 
 from fanmill.app.management import changes
+from testbed.api import ANY_DAY
 from tests.web.dashboard.visitor import run_until_settled
 
 PAGE = "/experiments/test"
@@ -89,7 +90,7 @@ def test_a_card_saves_only_the_fields_that_were_edited_in_it(quick_api, admin):
 
     found = stored(quick_api)
     rules = {name: value for name, value in found["stop"].items() if value}
-    assert rules == {"max_decisions": 5000, "min_seconds": 7 * 86400}
+    assert rules == {"max_decisions": 5000, "min_seconds": 7 * 86400, "default_arm": "a"}
     assert (found["traffic"], found["description"]) == (0.5, "2")
 
 
@@ -210,7 +211,7 @@ def test_early_steering_is_not_offered_where_it_cannot_be_set(quick_api, admin):
 
 
 def test_switching_sign_off_off_asks_first_while_a_winner_is_proposed(quick_api, admin):
-    quick_api.create(stop={"sign_off": True})
+    quick_api.create(stop=ANY_DAY | {"sign_off": True})
     run_until_settled(quick_api, {"b"})
     assert "Saved." in admin.send(SETTINGS, STOP, {"stop.max_decisions": "10"}).text
     asked = admin.send(SETTINGS, STOP, {"stop.sign_off": "off"})
@@ -239,8 +240,9 @@ def test_an_end_is_not_threatened_for_a_proposal_whose_budget_is_being_raised(qu
 @pytest.mark.parametrize(
     ("stop", "winners", "edit"),
     [
-        ({}, set(), {"stop.tolerance": "50"}),
-        ({"min_seconds": 9e5}, {"b"}, {"stop.min_seconds": ""}),
+        (ANY_DAY | {"default_arm": None}, set(), {"stop.tolerance": "50"}),
+        (ANY_DAY | {"min_seconds": 9e5}, {"b"}, {"stop.min_seconds": ""}),
+        ({}, {"b"}, {"stop.whole_weeks": "off"}),
     ],
 )
 def test_any_stop_rule_that_would_end_the_experiment_asks_first(
@@ -267,7 +269,7 @@ def test_a_stop_rule_is_not_said_to_be_saved_once_the_experiment_has_ended(quick
 
 
 def test_the_controls_that_would_undo_a_proposal_say_so(quick_api, admin):
-    quick_api.create(stop={"sign_off": True})
+    quick_api.create(stop=ANY_DAY | {"sign_off": True})
     form = admin.open(SETTINGS).form("/arm")
     run_until_settled(quick_api, {"b"})
     page = admin.submit(form, {"key": "c"})

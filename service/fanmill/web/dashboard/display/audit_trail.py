@@ -112,6 +112,8 @@ def _part(name: str, value: Any) -> str:
     match value:
         case None:
             return "none"
+        case bool():
+            return "on" if value else "off"
         case int() | float():
             return said_time(value) if name.endswith("_seconds") else said(value)
         case dict():

@@ -11,6 +11,7 @@ from fanmill.app.reports.answers import ArmReport, ExperimentView, Report
 from fanmill.app.wording import counted, duration, listed, named
 from fanmill.domain.metrics import Metric
 from fanmill.domain.verdict import Verdict
+from fanmill.engine.stop_defaults import DEFAULT_DURATION_SECONDS
 from fanmill.policies import AnyPolicy
 from fanmill.web.dashboard.forms.fields import said_time
 
@@ -18,7 +19,7 @@ from fanmill.web.dashboard.forms.fields import said_time
 POLICIES = {
     "successive_elimination": (
         "Successive elimination",
-        "Splits traffic evenly, drops each arm once it is proven worse, and ends on the last one.",
+        "Splits traffic evenly, drops each arm that is proven worse, and ends by itself.",
     ),
     "fixed": ("Fixed split", "A classic A/B test: you set the split, and you say when it ends."),
     "thompson": (
@@ -93,6 +94,12 @@ DONE = {
     "restarted": "Restarted. The run before is archived.",
     "asked": "The re-analysis has begun.",
     "erased": "The unit was erased.",
+}
+DEFAULT_DAYS = round(DEFAULT_DURATION_SECONDS / 86400)
+# What a menu says while its setting is left out of the spec.
+UNLESS_CHOSEN = {
+    "stop.whole_weeks": "automatic (on for a plain test)",
+    "stop.default_arm": "automatic (the control for a plain test)",
 }
 UNSEEN = "One that your key is not for"
 

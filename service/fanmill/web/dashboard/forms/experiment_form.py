@@ -11,14 +11,17 @@ from fanmill.web.dashboard.forms.fields import Form, typed
 from fanmill.web.dashboard.forms.metric_fields import Measures
 from fanmill.web.dashboard.forms.settings import (
     AUDIENCE,
+    DURATION,
     OVERRIDES,
     RECORD,
     START,
     STEERING,
     STOP_RULES,
+    WHOLE_WEEKS,
     Group,
     Plain,
     has_rate,
+    stop_rules,
 )
 from fanmill.web.dashboard.forms.submission import Compound, Entry
 
@@ -61,6 +64,11 @@ class PolicyFields(Typed, frozen=True, kw_only=True):
                 if name in cls.__struct_fields__
             }
         )
+
+    @property
+    def has_own_schedule(self) -> bool:
+        is_phased = (self.type, self.rule) == ("successive_elimination", "phased")
+        return is_phased or self.type == "explore_then_commit"
 
     def entries(self, arms: Sequence[ArmFields], *, is_rate: bool) -> dict[str, Any]:
         """The controls of the other policies are hidden, so whatever they hold is left out."""
@@ -206,11 +214,23 @@ class ExperimentForm(Measures, frozen=True, kw_only=True):
         return self.arms + (ArmFields(),) * (2 - len(self.arms))
 
     @property
+    def arm_keys(self) -> list[str]:
+        return [key for arm in self.arms if (key := arm.key.strip())]
+
+    @property
+    def duration(self) -> Group:
+        return Group((DURATION,), self.stop.texts)
+
+    @property
+    def other_stop_rules(self) -> Group:
+        return Group(stop_rules(self.arm_keys), self.stop.texts).without(DURATION)
+
+    @property
     def has_limits(self) -> bool:
-        """Whether the traffic, the confidence, a grace, the steering or a stop rule is set."""
+        """Whether the traffic, the confidence, a grace, the steering or another rule is set."""
         blank = structs.replace(self.basics, key="", description="") == Basics()
         blank &= not self.reward.grace_seconds
-        return not (blank and self.steering.is_blank and self.stop.is_blank)
+        return not (blank and self.steering.is_blank and self.other_stop_rules.is_blank)
 
     @property
     def is_targeted(self) -> bool:
@@ -230,10 +250,14 @@ class ExperimentForm(Measures, frozen=True, kw_only=True):
         }
         return [path for path, (now, was) in pairs.items() if was and now.strip() == was]
 
+    def stop_entries(self) -> dict[str, Entry | Compound]:
+        """The controls that the policy rules out are hidden, so whatever they hold is left out."""
+        hidden = (DURATION, WHOLE_WEEKS) if self.policy.has_own_schedule else ()
+        return self.stop.without(*hidden).filled_in(is_rate=self.reward.is_rate)
+
     def entries(self) -> dict[str, Any]:
         is_rate = self.reward.is_rate
-        among = OVERRIDES.among(filter(None, (arm.key.strip() for arm in self.arms)))
-        overrides = Group((among,), self.overrides.texts)
+        overrides = Group((OVERRIDES.among(self.arm_keys),), self.overrides.texts)
         old_units = (
             "this was set for another type of reward, in other units."
             " Change it, empty it, or send the form again to keep it."
@@ -246,9 +270,7 @@ class ExperimentForm(Measures, frozen=True, kw_only=True):
             "policy": self.policy.entries(self.arm_rows, is_rate=is_rate),
             "delta": self.basics.delta(),
             "traffic": fields.percentage(self.basics.traffic),
-            "stop": Compound(
-                self.stop.filled_in(is_rate=is_rate), dict.fromkeys(self.in_old_units, old_units)
-            ),
+            "stop": Compound(self.stop_entries(), dict.fromkeys(self.in_old_units, old_units)),
             "holdout": fields.text(self.holdout),
             "layer": self.layer.entries(),
         }

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
 from typing import Any, ClassVar, Self
 
-from msgspec import Struct, convert, json, structs
+from msgspec import UNSET, Struct, convert, json, structs
 
 from fanmill.app.wording import listed
 from fanmill.domain.metrics import Metric
@@ -25,7 +25,10 @@ Plain = Mapping[str, Any]
 
 
 class Setting(Struct, frozen=True):
-    """`path` names both the API's field and its control. An empty control means the `default`."""
+    """`path` names both the API's field and its control. An empty control means the `default`.
+
+    A default of UNSET depends on the experiment, so only a spec can leave that setting out.
+    """
 
     path: str
     label: str
@@ -48,6 +51,9 @@ class Setting(Struct, frozen=True):
     def value_in(self, experiment: Plain) -> Any:
         table = experiment.get(self.path.partition(".")[0], {}) if "." in self.path else experiment
         return table.get(self.name, self.default)
+
+    def is_blank(self, texts: Texts) -> bool:
+        return texts[self.path] == self.show(self.default, is_rate=False)[self.path]
 
     def sent_in(self, form: Form) -> Texts:
         return {name: form[name] for name in self.controls if name in form}
@@ -111,6 +117,79 @@ class Time(Setting, frozen=True):
 
     def say(self, value: Any, *, is_rate: bool) -> str:
         return "off" if value is None else fields.said_time(value)
+
+
+class Duration(Time, frozen=True):
+    """The menu of units also offers no end."""
+
+    control = "duration"
+    endless: ClassVar[str] = "none"
+
+    def is_blank(self, texts: Texts) -> bool:
+        return not texts[self.path].strip() and texts[self.unit] != self.endless
+
+    def show(self, value: Any, *, is_rate: bool) -> Texts:
+        if value is None:
+            return {self.path: "", self.unit: self.endless}
+        return super().show(None if value is UNSET else value, is_rate=is_rate)
+
+    def read(self, texts: Texts, *, is_rate: bool) -> Entry | Compound:
+        if texts[self.unit] == self.endless or self.is_blank(texts):
+            return Entry(None)
+        return super().read(texts, is_rate=is_rate)
+
+    def say(self, value: Any, *, is_rate: bool) -> str:
+        return "no end" if value is None else fields.said_time(value)
+
+
+class Menu(Setting, frozen=True):
+    """`choices` are the values that can be chosen, besides leaving the setting out."""
+
+    choices: tuple[Any, ...] = (True, False)
+
+    control = "menu"
+
+    def code(self, value: Any) -> str:
+        return "on" if value else "off"
+
+    def options(self, texts: Texts) -> dict[str, str]:
+        return {self.code(one): self.say(one, is_rate=False) for one in self.choices}
+
+    def show(self, value: Any, *, is_rate: bool) -> Texts:
+        return {self.path: "" if value is UNSET else self.code(value)}
+
+    def read(self, texts: Texts, *, is_rate: bool) -> Entry | Compound:
+        if (chosen := texts[self.path]) not in ("on", "off"):
+            return Entry(chosen, "choose on or off.")
+        return Entry(chosen == "on")
+
+    def say(self, value: Any, *, is_rate: bool) -> str:
+        return self.code(value)
+
+
+class DefaultArm(Menu, frozen=True):
+    """An arm's code has a prefix, since an arm may be called `leader`."""
+
+    prefix: ClassVar[str] = "arm:"
+
+    def among(self, arms: Iterable[str]) -> Self:
+        return structs.replace(self, choices=(None, *arms))
+
+    def code(self, value: Any) -> str:
+        return "leader" if value is None else self.prefix + value
+
+    def options(self, texts: Texts) -> dict[str, str]:
+        """The chosen arm stays in the menu even if it is gone, so that no other is picked."""
+        chosen = texts[self.path]
+        kept = {chosen: chosen.removeprefix(self.prefix)} if chosen.startswith(self.prefix) else {}
+        return super().options(texts) | kept
+
+    def read(self, texts: Texts, *, is_rate: bool) -> Entry | Compound:
+        chosen = texts[self.path]
+        return Entry(None if chosen == "leader" else chosen.removeprefix(self.prefix))
+
+    def say(self, value: Any, *, is_rate: bool) -> str:
+        return "the leader" if value is None else str(value)
 
 
 class Switch(Setting, frozen=True):
@@ -246,8 +325,10 @@ class Group(Struct, frozen=True):
 
     @property
     def is_blank(self) -> bool:
-        blank = Group.of(self.settings)
-        return all(self.texts[one.path] == blank.texts[one.path] for one in self.settings)
+        return all(one.is_blank(self.texts) for one in self.settings)
+
+    def without(self, *others: Setting) -> "Group":
+        return Group(tuple(one for one in self.settings if one not in others), self.texts)
 
     def fitting(self, experiment: Plain) -> "Group":
         return Group(tuple(one for one in self.settings if one.fits(experiment)), self.texts)
@@ -260,10 +341,7 @@ class Group(Struct, frozen=True):
 
     def filled_in(self, *, is_rate: bool) -> dict[str, Entry | Compound]:
         """The entries of a spec, which leaves out each setting that is as in a blank form."""
-        blank = Group.of(self.settings).texts
-        unset = {
-            one.name: Entry() for one in self.settings if self.texts[one.path] == blank[one.path]
-        }
+        unset = {one.name: Entry() for one in self.settings if one.is_blank(self.texts)}
         return self.entries(is_rate=is_rate) | unset
 
 
@@ -276,27 +354,58 @@ def _steers(experiment: Plain) -> bool:
     return why_not_steer_early(convert(policy, AnyPolicy), Metric(type=kind)) is None
 
 
+def _has_clock(experiment: Plain) -> bool:
+    policy: AnyPolicy = convert(experiment["policy"], AnyPolicy)
+    return not policy.own_schedule
+
+
+def stop_rules(arms: Iterable[str]) -> tuple[Setting, ...]:
+    """The stop rules, with these arms on offer as the default arm."""
+    return tuple(DEFAULT_ARM.among(arms) if one is DEFAULT_ARM else one for one in STOP_RULES)
+
+
 _EARLY = "While windows are open, send fewer new units to an arm that looks worse."
-_THIN = "Then end on the leader, however thin the evidence."
+_THIN = "Then end, however thin the evidence."
 
 DESCRIPTION = Prose("description", "Description", default="")
 TRAFFIC = Percentage("traffic", "Traffic", default=1.0)
+DURATION = Duration(
+    "stop.duration_seconds",
+    "Duration",
+    "It ends once the outcomes of this time are in, or sooner.",
+    default=UNSET,
+    fits=_has_clock,
+)
+WHOLE_WEEKS = Menu(
+    "stop.whole_weeks",
+    "Whole weeks",
+    "Ship only at the end of a full week, so that every weekday counts.",
+    default=UNSET,
+    fits=_has_clock,
+    css="if-clock",
+)
+DEFAULT_ARM = DefaultArm(
+    "stop.default_arm",
+    "Default arm",
+    "It ends on this arm unless another is shown to be better.",
+    default=UNSET,
+    choices=(None,),
+)
 STOP_RULES: tuple[Setting, ...] = (
-    Amount("stop.tolerance", "Tolerance", "End once no arm can beat the leader by more than this."),
+    DURATION,
+    WHOLE_WEEKS,
+    DEFAULT_ARM,
+    Amount("stop.tolerance", "Tolerance", "End once no other arm can be better by more than this."),
     Percentage(
         "stop.relative_tolerance", "Relative tolerance", "The same, as a share of that arm’s mean."
     ),
-    Time(
-        "stop.min_seconds",
-        "Shortest run",
-        "Delay eliminations. Seven days cover every weekday.",
-    ),
+    Time("stop.min_seconds", "Shortest run", "Until then, only a guardrail drops an arm."),
     Time("stop.max_seconds", "Longest run", _THIN),
     Setting("stop.max_decisions", "Most decisions", _THIN),
     Switch(
         "stop.sign_off",
         "Sign-off",
-        "Propose the winner, and wait for a person to conclude.",
+        "Propose the ending, and wait for a person to conclude.",
         default=False,
     ),
 )

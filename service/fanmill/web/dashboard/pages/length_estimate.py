@@ -89,7 +89,7 @@ def _question(form: ExperimentForm) -> PlanRequest:
         "traffic": replace(traffic, instead="at 0%, nobody takes part."),
         "delta": form.basics.delta(),
         "policy": form.policy.entries(arms, is_rate=reward.is_rate),
-        "stop": form.stop.filled_in(is_rate=reward.is_rate),
+        "stop": form.stop_entries(),
     }
     question = Submission(entries).checked(_Question)
     own = question.reward.resolve(event="")

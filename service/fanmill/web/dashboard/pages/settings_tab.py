@@ -31,13 +31,13 @@ from fanmill.web.dashboard.forms.settings import (
     RECORD,
     START,
     STEERING,
-    STOP_RULES,
     TRAFFIC,
     Group,
     Plain,
     Setting,
     Weight,
     has_rate,
+    stop_rules,
 )
 from fanmill.web.dashboard.forms.submission import Entry, Submission, WrongFields
 from fanmill.web.dashboard.pages.experiments import render_experiment
@@ -99,7 +99,7 @@ def _override_settings(detail: Detail) -> tuple[Setting, ...]:
 
 CARDS = {
     "traffic": Card(lambda _: (TRAFFIC, *STEERING), relies_on=_served),
-    "stop": Card(lambda _: STOP_RULES, relies_on=_is_open),
+    "stop": Card(lambda detail: stop_rules(_active(detail)), relies_on=_is_open),
     "weights": Card(_weight_settings, relies_on=_split),
     "arm": Card(lambda _: (), relies_on=_contest),
     "audience": Card(lambda _: (AUDIENCE,), relies_on=_served),

@@ -8,6 +8,7 @@
 
 const PREFIX = "fanmill:";
 const SENT = `${PREFIX}sent`;
+const DEFAULT_ARM = "#form [name='stop.default_arm']";
 // After this long a second click is meant: the first may have been cancelled.
 const PATIENCE_MILLIS = 10_000;
 
@@ -52,6 +53,7 @@ export function restore(form) {
     const value = values[control.name]?.shift();
     if (value === undefined) continue;
     touch(control);
+    if (control.matches(DEFAULT_ARM)) offerArms(control, value);
     if (value === control[propertyOf(control)]) continue;
     control[propertyOf(control)] = value;
     control.closest("details")?.setAttribute("open", "");
@@ -63,6 +65,15 @@ export function discard(form) {
   carryDrafts();
   sessionStorage.removeItem(keyOf(form));
   location.reload();
+}
+
+// The menu offers the arms as they are typed. The chosen arm stays, for the server to refuse if it is gone.
+function offerArms(menu, chosen = menu.value) {
+  const keys = [...menu.form.querySelectorAll("[name='arms.key']")].map(({ value }) => value.trim());
+  if (chosen.startsWith("arm:")) keys.push(chosen.slice("arm:".length));
+  const arms = [...new Set(keys)].filter(Boolean).map((key) => new Option(key, `arm:${key}`));
+  menu.replaceChildren(...menu.querySelectorAll(":not([value^='arm:'])"), ...arms);
+  menu.value = chosen;
 }
 
 function touch(control) {
@@ -103,6 +114,11 @@ document.addEventListener("input", ({ target }) => {
   const { form } = target;
   touch(target);
   if (form?.dataset.draft) keep(form, form.dataset.state === "restored" ? "restored" : "edited");
+});
+
+document.addEventListener("input", ({ target }) => {
+  const menu = document.querySelector(DEFAULT_ARM);
+  if (menu && target.matches("[name='arms.key'], [data-add='arm-rows']")) offerArms(menu);
 });
 
 document.addEventListener("submit", (event) => {
