@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Sequence
+from datetime import datetime
 
 _TURNING = ("R", "AL", "AN", "RLE", "RLO", "RLI", "LRO")
 _ISOLATED = re.compile("\u2068([^\u2066-\u2069]*)\u2069")
@@ -13,6 +14,10 @@ def duration(seconds: float) -> str:
     size, one, many = next((unit for unit in _UNITS if seconds >= unit[0]), _UNITS[-1])
     amount = round(seconds / size, 1 if seconds < 10 * size else None)
     return f"{amount:,g} {one if amount == 1 else many}"
+
+
+def moment(at: datetime) -> str:
+    return f"{at.day} {at:%b %Y at %H:%M} UTC"
 
 
 def counted(number: int, noun: str) -> str:

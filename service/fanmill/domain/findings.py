@@ -109,6 +109,8 @@ class Findings(Strict, frozen=True, kw_only=True):
     gain: float | None = None
     # The leader by the provisional evidence, where there is any.
     early_leader: int | None = None
+    # The early leader's least lead over a rival, in standard errors.
+    early_standard_score: float | None = None
     # The leader's margin over the arms that were never eliminated.
     margin: Margin | None = None
     timeline: Timeline = Timeline()

@@ -16,9 +16,10 @@ from fanmill.domain.findings import Findings
 from fanmill.domain.layers import Layer, Part
 from fanmill.domain.stop import StopRules
 from fanmill.domain.values import MAX_ARMS, NO_NUL_PATTERN, Identifier, Key, Millis, Moment, Share
+from fanmill.domain.verdict import Result
 from fanmill.engine.audience import LONGEST_NAME, Audience, Rules
 from fanmill.engine.design import Design
-from fanmill.engine.result import Result, result_of
+from fanmill.engine.result import result_of
 from fanmill.policies import Fixed
 
 # An experiment as its owners wrote it: plain JSON, with no default filled in.

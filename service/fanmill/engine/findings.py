@@ -55,6 +55,7 @@ def report(
         outlook = forecast(design.policy, context, leader)
         if outlook.outlook == "tied" and leader is not None:
             outlook = replace(outlook, tolerance=_ending_tolerance(state))
+    early = provisional if provisional and REWARD in provisional.metrics else None
     return Findings(
         folded=state.reward.folded,
         leader=leader,
@@ -68,9 +69,8 @@ def report(
         gain=_gain(state),
         margin=_margin(state, leader),
         timeline=checkpoint.timeline,
-        early_leader=provisional.leader()
-        if provisional and REWARD in provisional.metrics
-        else None,
+        early_leader=early.leader() if early else None,
+        early_standard_score=early.lead() if early else None,
     )
 
 

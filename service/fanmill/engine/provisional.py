@@ -74,6 +74,13 @@ class Provisional:
     def leader(self, among: Sequence[int] | None = None) -> int | None:
         return ranking.leader(self.reward.evidence, self._arms if among is None else among)
 
+    def lead(self) -> float | None:
+        """The leader's least lead over a rival, in standard errors."""
+        if (front := self.leader()) is None:
+            return None
+        rivals = (arm for arm in self._arms if arm != front)
+        return min((self.reward.evidence.standard_score(front, a) for a in rivals), default=None)
+
     def comparisons(self, number: int) -> tuple[EarlyComparison | None, ...] | None:
         """Each arm against the control. An arm that is out has None: its decisions are left out."""
         found = self.metrics.get(number)

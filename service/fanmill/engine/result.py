@@ -1,12 +1,9 @@
 """How a test ended, in one word. It is worked out from what was stored, by any release."""
 
-from typing import Literal
-
 from fanmill.domain.allocation import CONTROL, AllocationState, Conclusion
 from fanmill.domain.findings import Findings
 from fanmill.domain.metrics import REWARD, Metric
-
-Result = Literal["won", "lost", "flat", "chosen", "stopped", "too_little_data"]
+from fanmill.domain.verdict import Result
 
 
 def result_of(allocation: AllocationState, findings: Findings, reward: Metric) -> Result:

@@ -10,7 +10,7 @@ from fanmill.app.wording import listed, named
 from fanmill.domain.documents import FINDINGS
 from fanmill.domain.findings import Comparison
 from fanmill.storage.state import evidence
-from testbed.api import arms_by_key
+from testbed.api import ANY_DAY, arms_by_key
 from tests.app.analysis.test_steering import ERRORS, visit
 from tests.support.command import cells, fanmill
 from tests.web.dashboard.visitor import Visitor
@@ -150,12 +150,12 @@ def test_a_win_has_its_interval_and_a_shrunk_figure_to_quote(api, page):
     assert f"{interval} Better" in page()
 
 
-def test_a_win_by_tolerance_is_a_tie_with_no_lift(api, page, listing):
-    api.create(stop={"tolerance": 0.2})
+def test_a_choice_by_tolerance_is_a_tie_with_no_lift(api, page, listing):
+    api.create(stop=ANY_DAY | {"tolerance": 0.2, "default_arm": None})
     visit(api, 600, {"a": 0.3, "b": 0.32}, after=HOUR)
     assert "That is a tie" in api.status()["summary"]
     assert "Confidence Tie" in page()
-    assert "Winner Tie" in listing()
+    assert "Tie" in listing()
     assert "Tie no lift is shown" in page()
     assert "Confidence: Tie" in terminal()
     assert "Lift over control" not in terminal()
@@ -197,14 +197,14 @@ def test_arms_that_tie_with_each_other_keep_their_lift_over_a_beaten_control(api
 
 
 def test_a_fall_is_said_to_be_overstated_and_an_overruled_win_is_not_played_down(api, page):
-    api.create(reward={"goal": "minimize"})
+    api.create(reward={"goal": "minimize"}, stop=ANY_DAY)
     visit(api, 300, {"a": 0.8, "b": 0.2}, after=HOUR)
     assert "A winner's estimate overstates the drop, so quote −" in api.status()["summary"]
     assert "Converted" not in page()
     api.steer("conclude", winner="a")
     assert "b was shown to be the best." in api.status()["summary"]
     for text in (page(), terminal()):
-        assert "in b, not the winner" in text
+        assert "in b, not in a" in text
 
 
 def test_early_figures_that_disagree_with_the_settled_leader_are_told(api):
@@ -372,7 +372,7 @@ def test_a_stopped_analyser_is_blamed_and_not_the_window(api):
 
 
 def test_a_name_that_reads_right_to_left_is_isolated_in_every_sentence(api, page):
-    api.create(arms=["a", "שלום 2"])
+    api.create(arms=["a", "שלום 2"], stop=ANY_DAY)
     visit(api, 100, {"שלום 2": 0.9}, after=HOUR)
     for text in (api.status()["summary"], page(), terminal()):
         assert "\u2068שלום 2\u2069 won after" in text

@@ -2,14 +2,14 @@ import csv
 
 import pytest
 
-from testbed.api import only
+from testbed.api import ANY_DAY, only
 
 PATH = "/admin/experiments"
 
 
 @pytest.fixture
 def programme(quick_api):
-    quick_api.create("old", tags=["checkout", "Q1"], hypothesis="Grüne Knöpfe sell")
+    quick_api.create("old", tags=["checkout", "Q1"], hypothesis="Grüne Knöpfe sell", stop=ANY_DAY)
     quick_api.clock.advance(86400)
     quick_api.create("new", tags=["checkout"], layer={"key": "cart", "share": 0.5})
     quick_api.create("planned", tags=["checkout"], draft=True)

@@ -148,6 +148,7 @@ class Verdict(Struct, frozen=True, kw_only=True):
     sentences: list[str]
     caveat: str | None
     proven: bool
+    result: str | None
 
 
 class BestCase(Struct, frozen=True, kw_only=True):
@@ -344,6 +345,7 @@ class Report(Struct, frozen=True, kw_only=True):
     summary: str
     leader: str | None
     early_leader: str | None
+    early_ahead: str | None
     ahead: str | None
     winner: str | None
     result: str | None

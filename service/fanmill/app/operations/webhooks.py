@@ -18,6 +18,7 @@ from msgspec import Struct
 from fanmill.app.reports.notices import notice
 from fanmill.app.service import Service
 from fanmill.app.wording import duration
+from fanmill.domain.audit import Concluded, Ready
 from fanmill.storage.state import outbox
 from fanmill.storage.state.audit import Event
 from fanmill.storage.state.outbox import Delivery
@@ -38,6 +39,8 @@ class Notification(Struct, frozen=True, kw_only=True):
     timestamp: datetime
     text: str
     mrkdwn: bool = False
+    # How the experiment ended or, for a proposal, how it would end.
+    result: str | None = None
     data: Event
 
 
@@ -99,4 +102,12 @@ def notification(event: Event) -> Notification:
     said = notice(event) or f"{event.type.replace('_', ' ')}. See the experiment's events."
     # Slack reads &, < and > as links and mentions, even with its markup off.
     text = html.escape(f"{event.experiment}: {said}", quote=False)
-    return Notification(type=f"experiment.{event.type}", timestamp=event.at, text=text, data=event)
+    entry = event.entry
+    verdict = entry.verdict if isinstance(entry, Ready | Concluded) else None
+    return Notification(
+        type=f"experiment.{event.type}",
+        timestamp=event.at,
+        text=text,
+        result=verdict.result if verdict else None,
+        data=event,
+    )

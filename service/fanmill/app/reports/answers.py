@@ -16,9 +16,8 @@ from fanmill.domain.findings import (
 )
 from fanmill.domain.metrics import Goal
 from fanmill.domain.values import Interval
-from fanmill.domain.verdict import Verdict
+from fanmill.domain.verdict import Result, Verdict
 from fanmill.engine.experiment import Definition
-from fanmill.engine.result import Result
 from fanmill.storage.state.audit import Event
 
 WarningCode = Literal[
@@ -260,8 +259,8 @@ class ForecastReport(Answer, frozen=True, kw_only=True):
     decisions: tuple[int, int] | None
     """A rough range of further decisions."""
     seconds: tuple[int, int] | None
-    """The same range at the pace of the last 1,000 decisions, with the wait for the next
-    outcome."""
+    """The time that those take at the pace of the last 1,000 decisions, with the wait for the next
+    outcome and for a week's verdict. It never goes beyond `ends_by`."""
     tolerance: float | None
     """If the arms look `tied`, a tolerance that would end the experiment at once. Null if none
     could."""
@@ -315,6 +314,8 @@ class Report(Answer, frozen=True, kw_only=True):
     """The arm that leads on the settled outcomes. To show a leader, use `ahead`."""
     early_leader: str | None = None
     """The arm that leads as if every open window ended now. Null when none is open."""
+    early_ahead: str | None = None
+    """The `early_leader`, but null while its lead is under two standard errors."""
     ahead: str | None = None
     """The `leader`, but null on too few outcomes, with no rival left, or while its lead is under
     two standard errors and so may be noise."""

@@ -66,17 +66,21 @@ def build_report(
     reached, gain = allocation.target_reached, findings.gain
     largest = max(abs(arm.mean or 0) for arm in arms)
     noise = _NOISE * (definition.reward.spread or largest / 1000)
-    front = findings.leader if allocation.winner is None else allocation.winner
     comparable = claims.can_name_leader(findings, allocation, arms, findings.leader)
     margin = claims.margin(found, findings, findings.leader) if comparable else None
     level = margin is not None and abs(margin.difference) <= noise
     if gain and any(arm.too_few_settled for arm in arms):
         gain = None
-    effect = None
-    if front is not None and (allocation.conclusion or allocation.proposal or reached):
-        effect = claims.shrunk_effect(arms[front], arms[CONTROL], definition.reward.goal)
     proposal = _proposal(found, findings)
-    is_flat = (proposal.result if proposal else found.result) == "flat"
+    result = proposal.result if proposal else None if observed.reanalysed else found.result
+    front = findings.leader if allocation.winner is None else allocation.winner
+    if proposal and allocation.proposal:
+        front = allocation.proposal.winner
+    effect = None
+    if front is not None and (result == "won" if result else allocation.conclusion or reached):
+        effect = claims.shrunk_effect(arms[front], arms[CONTROL], definition.reward.goal)
+    leads = comparable and not level and claims.stands_out(findings, allocation)
+    leads_early = (findings.early_standard_score or 0) >= claims.CLEAR_LEAD
     report = answers.Report(
         experiment=found.key,
         state=found.state,
@@ -86,13 +90,14 @@ def build_report(
         summary="",
         leader=found.arm_key(findings.leader),
         early_leader=found.arm_key(findings.early_leader),
-        ahead=found.arm_key(findings.leader) if comparable and not level else None,
+        early_ahead=found.arm_key(findings.early_leader) if leads_early else None,
+        ahead=found.arm_key(findings.leader) if leads else None,
         winner=found.arm_key(allocation.winner),
         proposal=proposal,
         result=None if observed.reanalysed else found.result,
         ends_by=schedule.ends_by(observed),
         next_verdict_at=schedule.next_verdict_at(observed),
-        best_case=claims.best_case(arms, definition.reward.goal) if is_flat else None,
+        best_case=claims.best_case(arms, definition.reward.goal) if result == "flat" else None,
         conclusion=conclusion_report(allocation.conclusion),
         eliminated=[arm.key for _, arm in sorted(dropped, key=lambda pair: pair[0])],
         confidence=claims.confidence_of(findings, allocation),

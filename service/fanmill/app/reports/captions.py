@@ -35,9 +35,13 @@ def confidence(report: Report) -> Caption:
         return Caption(*_IN_PLACE_OF_CONFIDENCE[caveat])
     if report.ahead is None:
         return Caption(UNKNOWN, target)
-    whom = "the winner" if report.winner == report.ahead else "the leader"
-    if caveat == "overruled":
-        note = f"in {named(report.ahead)}, not the winner; {target}"
+    if caveat == "whole_weeks" and not found.reached:
+        return Caption("Not yet", "until the week's verdict")
+    whom = "the winner" if report.result == "won" else "the leader"
+    if report.winner not in (None, report.ahead):
+        note = f"in {named(report.ahead)}, not in {named(report.winner)}; {target}"
+    elif caveat == "whole_weeks":
+        note = f"in {whom}, until the week's verdict; {target}"
     elif caveat == "uncleared":
         note = f"in {whom}, which the guardrails have not cleared"
     elif found.status == "within_tolerance":

@@ -15,7 +15,14 @@ from fanmill.app.reports.answers import (
     ShownArm,
 )
 from fanmill.domain.allocation import CONTROL, AllocationState
-from fanmill.domain.findings import Comparison, Confidence, Figures, Findings, Margin
+from fanmill.domain.findings import (
+    Comparison,
+    Confidence,
+    Figures,
+    Findings,
+    GuardrailState,
+    Margin,
+)
 from fanmill.domain.metrics import REWARD, Goal
 from fanmill.domain.values import Interval
 from fanmill.engine.experiment import Experiment
@@ -25,6 +32,10 @@ from fanmill.inference.shrinkage import shrunk_share
 FEW_OUTCOMES = 20
 # Early figures are worth a line of their own from this share of unsettled outcomes up.
 MANY_UNSETTLED = 0.1
+# A lead of fewer standard errors than this may well be noise.
+CLEAR_LEAD = 2
+# An interval that holds at every look reaches at least about this many standard errors each way.
+INTERVAL_RADIUS = 3
 # A retired arm was in to the end.
 STILL_IN = ("active", "retired")
 
@@ -70,12 +81,32 @@ def early_leader(report: Report) -> str | None:
     shown = shown_early(report, report.arms)
     compared = (one.versus_control for one in shown if one and one.outcomes >= FEW_OUTCOMES)
     differ = any(one and one.difference for one in compared)
-    return report.early_leader if differ and report.early_leader != report.ahead else None
+    return report.early_ahead if differ and report.early_ahead != report.ahead else None
 
 
 def favours(interval: Interval | None, goal: Goal) -> bool:
     """Whether a difference is shown to be for the better."""
     return interval is not None and (interval[0] > 0 if goal == "maximize" else interval[1] < 0)
+
+
+def better_than_control(report: Report, goal: Goal) -> dict[str, tuple[float, Interval]]:
+    """The variants whose intervals put them above the control, each with its difference."""
+    return {
+        arm.key: (found.difference, found.interval)
+        for arm in report.arms
+        if arm.state in STILL_IN and report.arms[CONTROL].state in STILL_IN
+        if (found := arm.versus_control) and found.difference is not None and found.interval
+        if favours(found.interval, goal)
+    }
+
+
+def guardrails_of(report: Report, arms: Sequence[str | None], *states: GuardrailState) -> list[str]:
+    """The guardrails on which any of these arms is in one of these states."""
+    return [
+        metric.key
+        for metric in report.metrics
+        if any(arm.key in arms and arm.guardrail in states for arm in metric.arms)
+    ]
 
 
 def comparison(arm: ShownArm, control: ShownArm) -> Comparison | None:
@@ -114,6 +145,18 @@ def can_name_leader(
     return findings.confidence.status != "collecting" or not scant
 
 
+def stands_out(findings: Findings, allocation: AllocationState) -> bool:
+    """Whether the leader is shown to be the best, or its lead is at least more than noise."""
+    if findings.confidence.status == "confident":
+        return True
+    if (lead := lead_of(findings, allocation, findings.leader)) is None:
+        return False
+    if lead.standard_score is not None:
+        return lead.standard_score >= CLEAR_LEAD
+    radius = (lead.interval[1] - lead.interval[0]) / 2
+    return abs(lead.difference) * INTERVAL_RADIUS >= CLEAR_LEAD * radius
+
+
 def margin(experiment: Experiment, findings: Findings, front: int | None) -> MarginReport | None:
     """The front arm's lead over its closest rival or, with none left, the last arm it beat."""
     arms = experiment.allocation.arms
@@ -149,6 +192,8 @@ def shrunk_effect(arm: ArmReport, control: ArmReport, goal: Goal) -> Effect | No
 
 def best_case(arms: Sequence[ArmReport], goal: Goal) -> BestCase | None:
     """Among the variants that stayed in to the end. None if any of them has no interval."""
+    if arms[CONTROL].state not in STILL_IN:
+        return None
     end, cases = int(goal == "maximize"), []
     for arm in (one for one in arms[1:] if one.state in STILL_IN):
         found = arm.versus_control
@@ -156,7 +201,10 @@ def best_case(arms: Sequence[ArmReport], goal: Goal) -> BestCase | None:
             return None
         lift = found.lift_interval[end] if found.lift_interval else None
         cases.append(BestCase(arm=arm.key, difference=found.interval[end], lift=lift))
-    return max(cases, key=lambda one: one.difference if end else -one.difference, default=None)
+    if any(one.lift is None for one in cases):
+        # One variant's lift would not bound the others'.
+        cases = [structs.replace(one, lift=None) for one in cases]
+    return (max if end else min)(cases, key=lambda one: one.lift or one.difference, default=None)
 
 
 def has_narrowed(report: Report, goal: Goal) -> bool:

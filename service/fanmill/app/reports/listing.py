@@ -19,8 +19,8 @@ from fanmill.domain import layers
 from fanmill.domain.allocation import CONTROL, State
 from fanmill.domain.errors import Invalid, Unreadable
 from fanmill.domain.values import Input, Millis, to_datetime, to_millis
+from fanmill.domain.verdict import Result
 from fanmill.engine.experiment import Experiment, UnreadableExperiment
-from fanmill.engine.result import Result
 from fanmill.storage.state import experiments
 
 PAGE_ROWS = 10
@@ -96,6 +96,9 @@ class _Row(Struct, frozen=True, kw_only=True):
     shrunk_lift: float | None
     summary: str
     result: str | None
+    # After a flat ending, the most that any variant can be better by, as a difference and a lift.
+    best_case: float | None
+    best_case_lift: float | None
 
 
 class Member(Struct, frozen=True, kw_only=True):
@@ -181,7 +184,7 @@ def _row(connection: Connection, experiment: Experiment, *, now: Millis) -> _Row
     report = build_report(observe(connection, experiment, now=now), Timing())
     definition, control = experiment.definition, report.arms[CONTROL]
     winner = next((arm for arm in report.arms if arm.key == report.winner), None)
-    figures = {}
+    best, figures = report.best_case if report.result else None, {}
     if winner and (found := claims.comparison(winner, control)):
         figures = _with_ends("difference", found.difference, found.interval)
         if not claims.ties_with_control(report, winner):
@@ -207,6 +210,8 @@ def _row(connection: Connection, experiment: Experiment, *, now: Millis) -> _Row
         shrunk_lift=report.shrunk_effect.lift if report.shrunk_effect and winner else None,
         summary=report.summary,
         result=report.result,
+        best_case=best.difference if best else None,
+        best_case_lift=best.lift if best else None,
         **figures,
     )
 

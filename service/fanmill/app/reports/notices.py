@@ -35,7 +35,7 @@ def _ready(entry: Ready) -> Iterator[str]:
     if entry.verdict:
         yield entry.verdict.text
     elif entry.basis:
-        yield from endings.proposed(entry.winner, entry.basis)
+        yield from endings.without_result(entry.winner, entry.basis, decisions=None)
     else:
         after = counted(entry.decisions, "decision")
         unless = f", but has not cleared {guardrails(keys)}" if (keys := entry.waiting_for) else ""
@@ -48,12 +48,9 @@ def _concluded(entry: Concluded, actor: str | None) -> Iterator[str]:
     if entry.verdict:
         yield entry.verdict.text
     else:
-        yield endings.concluded(
-            entry.winner,
-            entry.basis,
-            folded=entry.decisions,
-            made=entry.decisions_made or entry.decisions,
-            unopposed=not entry.confidence.reached,
+        made = entry.decisions_made if entry.basis in ("budget", "manual") else None
+        yield from endings.without_result(
+            entry.winner, entry.basis, decisions=made or entry.decisions
         )
         if entry.confidence.status != "confident" or entry.leader != entry.winner:
             yield endings.NOT_SHOWN

@@ -1,8 +1,12 @@
 """When a running experiment ends at the latest, and when its next verdict is due."""
 
+from collections.abc import Iterator
 from datetime import datetime
+from math import ceil
 
 from fanmill.app.reports.observation import Observation
+from fanmill.app.wording import moment
+from fanmill.domain.timeline import LAUNCH_DECISIONS, WEEK_MILLIS
 from fanmill.domain.values import LAST_MILLIS, Millis, to_datetime
 
 
@@ -17,10 +21,39 @@ def ends_by(observed: Observation) -> datetime | None:
 
 def next_verdict_at(observed: Observation) -> datetime | None:
     stop = observed.experiment.definition.stop
-    due = _judged_at(observed, observed.findings.timeline.next_verdict(stop))
-    if due is None or not stop.whole_weeks:
+    running_time = observed.findings.timeline.next_verdict(stop)
+    if running_time is None or not stop.whole_weeks:
+        return None
+    if observed.findings.before_min_seconds and stop.min_seconds:
+        # The weeks that end within the shortest run decide nothing.
+        first = ceil(stop.min_seconds * 1000 / WEEK_MILLIS) * WEEK_MILLIS
+        running_time = max(running_time, min(first, stop.duration_millis or first))
+    if (due := _judged_at(observed, running_time)) is None:
         return None
     return min(filter(None, (to_datetime(due), ends_by(observed))))
+
+
+def in_words(observed: Observation) -> Iterator[str]:
+    """When the next verdict and the end are due, or why the clock is not running."""
+    experiment, timeline = observed.experiment, observed.findings.timeline
+    if not experiment.has_begun(observed.now):
+        return
+    if experiment.definition.stop.has_clock:
+        if experiment.state == "paused":
+            yield "The clock stands still during the pause."
+        elif timeline.first is None and not observed.decisions:
+            yield "The clock starts at the first decision."
+        elif timeline.first is not None and timeline.began(observed.now) is None:
+            yield f"The clock waits for the {LAUNCH_DECISIONS}th decision."
+    now, verdict, end = to_datetime(observed.now), next_verdict_at(observed), ends_by(observed)
+    if end and end <= now:
+        yield "The time is up, and the last verdict is due."
+        return
+    if verdict and verdict != end:
+        yield f"The next verdict is due {f'on {moment(verdict)}' if verdict > now else 'now'}."
+    if end:
+        last = ", when its next verdict is due" if verdict == end else ""
+        yield f"The experiment ends by {moment(end)}{last}."
 
 
 def _is_counting(observed: Observation) -> bool:

@@ -3,19 +3,20 @@
 from collections.abc import Iterator
 
 from fanmill.app.figures import Units, lift, lift_estimate
-from fanmill.app.reports import claims, endings
+from fanmill.app.reports import claims, endings, schedule
 from fanmill.app.reports.answers import Report
 from fanmill.app.reports.observation import Observation, Timing
 from fanmill.app.wording import counted, duration, guardrails, listed, named, on_guardrail
 from fanmill.domain.allocation import CONTROL
 from fanmill.domain.batches import smallest_batch
-from fanmill.domain.findings import GuardrailState
 from fanmill.domain.values import to_datetime
 from fanmill.domain.verdict import Caveat, Kind, Verdict
 
 # The warnings that put the whole result in doubt.
 _VOIDING = ("sample_ratio_mismatch", "sigma_too_small")
 MOST_ELIMINATIONS = 3
+# The results of a test that kept its default arm for want of proof, and not over a better arm.
+_BY_DEFAULT = ("flat", "too_little_data")
 # An analyser that is running folds a decision within this long of its window's end.
 FOLDING_MILLIS = 10_000
 
@@ -38,33 +39,42 @@ class _Judge:
         self._narrowed = claims.has_narrowed(report, self._reward.goal)
         self._confident = report.confidence.status == "confident" and not self._narrowed
         self._early = claims.early_leader(report)
+        self._result = report.proposal.result if report.proposal else report.result
+        self._is_open = not (observed.experiment.ended or report.proposal)
+        # Under `whole_weeks`, the evidence against the control counts only at the end of a week.
+        self._awaits_week = bool(
+            observed.experiment.definition.stop.whole_weeks
+            and self._is_open
+            and self._allocation.control in self._allocation.active
+            and report.confidence.status != "confident"
+        )
+        better = claims.better_than_control(report, self._reward.goal)
+        self._better_so_far = better if self._awaits_week else {}
 
     def verdict(self) -> Verdict:
         report, caveat = self._report, self._caveat()
-        arm = report.winner or (report.proposal.winner if report.proposal else report.ahead)
+        arm = report.proposal.winner if report.proposal else report.winner
         kind, headline, *reasons = self._standing()
+        # Two variants may tie with each other, and still have beaten the control.
+        is_disputed = caveat not in (None, "tie") or report.ahead not in (None, arm)
         return Verdict(
             kind=kind,
-            arm=arm,
+            arm=arm if self._result else report.ahead,
             headline=headline,
             sentences=(*reasons, *self._doubts(arm), *self._details()),
             caveat=caveat,
-            proven=self._confident and caveat is None and arm is not None and arm == report.leader,
+            proven=self._result == "won" and not is_disputed,
+            result=self._result,
         )
 
     def _standing(self) -> tuple[Kind, str, *tuple[str, ...]]:
-        """The kind of verdict, its headline, and for a proposal the reason."""
+        """The kind of verdict, its headline, and for an ending the cause."""
         report, experiment = self._report, self._observed.experiment
-        if end := report.conclusion:
-            return "concluded", endings.concluded(
-                report.winner,
-                end.basis,
-                folded=end.decisions,
-                made=report.decisions,
-                unopposed=claims.is_unopposed(self._allocation),
-            )
-        if proposal := report.proposal:
-            return "proposed", *endings.proposed(proposal.winner, proposal.basis)
+        if report.conclusion or report.proposal:
+            headline, *cause = endings.Ending(report, self._reward).words(self._result)
+            return "concluded" if report.conclusion else "proposed", headline, *cause
+        if self._result:
+            return "concluded", endings.archived(report)
         if report.ahead:
             return "best" if self._confident else "leading", self._lead()
         if report.state == "draft":
@@ -85,8 +95,12 @@ class _Judge:
             return "tie"
         if self._narrowed:
             return "narrowed"
-        if report.winner and report.ahead not in (None, report.winner):
+        is_passed_over = report.winner and report.ahead not in (None, report.winner)
+        if is_passed_over and self._result not in _BY_DEFAULT:
             return "overruled"
+        control = report.arms[self._allocation.control].key
+        if self._awaits_week and report.ahead not in (None, control):
+            return "whole_weeks"
         if report.confidence.status != "collecting" and self._unless(report.leader, "has"):
             return "uncleared"
         return None
@@ -98,8 +112,9 @@ class _Judge:
         yield from self._harms()
         yield from self._eliminations()
         yield from self._unsettled() if self._observed.experiment.ended else self._holds()
-        if not (self._observed.experiment.ended or report.proposal):
+        if self._is_open:
             yield from self._waits()
+            yield from self._until_the_verdict()
         if claims.rates_mislead(report, report.arms):
             yield claims.why_rates_mislead(report.variance_reduction)
         if report.approximate and report.decisions:
@@ -110,10 +125,12 @@ class _Judge:
             yield "A warning puts this result in doubt."
 
     def _doubts(self, chosen: str | None) -> Sentences:
-        """Where the evidence is not behind the arm that won, or is proposed."""
+        """Where the evidence is not behind the arm that the test ended on, or that is proposed."""
         report, ahead = self._report, self._report.ahead
-        if not (ending := report.conclusion or report.proposal):
+        if not self._result:
             return
+        if self._result == "flat" and report.proposal:
+            yield from self._default_passed_over(chosen)
         if claims.is_tie(report) and (report.conclusion or ahead in (None, chosen)):
             margin = report.margin
             rival = f" with {named(margin.over)}" if margin and margin.arm == chosen else ""
@@ -121,15 +138,30 @@ class _Judge:
             yield f"That is a tie{rival}: it is not shown to be better{no_lift}."
         elif ahead not in (None, chosen):
             # A leader that no guardrail has cleared was passed over for that reason.
-            if unless := self._unless(ahead, "had" if report.conclusion else "has"):
-                yield f"{named(ahead)} {'was leading' if report.conclusion else 'leads'}{unless}."
+            leads = f"{named(ahead)} {'leads' if report.proposal else 'was leading'}"
+            unless = self._unless(ahead, "has" if report.proposal else "had")
+            is_better = ahead in claims.better_than_control(report, self._reward.goal)
+            if unless:
+                # A flat ending's headline has said so of a variant that is better on the reward.
+                if not (self._result == "flat" and is_better):
+                    yield f"{leads}{unless}."
+            elif self._result in _BY_DEFAULT and not is_better:
+                yield f"{leads}, but by too little for proof."
             elif report.proposal:
                 yield f"Later evidence is against it: {named(ahead)} now leads."
             else:
                 stood = "shown to be the best" if self._confident else "leading"
                 yield f"{named(ahead)} was {stood}."
-        elif ending.basis != "last_arm" and report.confidence.status != "confident":
-            yield endings.NOT_SHOWN
+        elif self._result == "won" and report.confidence.status != "confident":
+            yield "It beat the control, but is not shown to be the best arm."
+
+    def _default_passed_over(self, chosen: str | None) -> Sentences:
+        key = self._observed.experiment.definition.stop.default_arm
+        arms = self._report.arms
+        if key != chosen and any(arm.key == key and arm.state == "active" for arm in arms):
+            keys = claims.guardrails_of(self._report, [key], "pending", "harmful")
+            why = f"has not cleared {guardrails(keys)}" if keys else "was behind the control"
+            yield f"The default arm, {named(key)}, {why}, so a person must decide."
 
     def _lead(self) -> str:
         report, ahead = self._report, self._report.ahead
@@ -164,8 +196,9 @@ class _Judge:
     def _why_no_leader(self) -> str:
         report, oldest = self._report, self._timing.oldest_pending
         pending = report.pending.decisions
-        if report.margin:
-            return "No arm leads: the settled outcomes are level."
+        if margin := report.margin:
+            pair = listed([arm.key for arm in report.arms if arm.key in (margin.arm, margin.over)])
+            return f"No arm leads: any gap between {pair} is small enough to be noise."
         if not report.decisions:
             return "There are no decisions yet."
         if not pending:
@@ -205,22 +238,16 @@ class _Judge:
         bias = "runs high" if found.difference > 0 else "overstates the drop"
         yield f"A winner's estimate {bias}, so quote {quoted}."
 
-    def _guardrails(self, key: str | None, *states: GuardrailState) -> list[str]:
-        return [
-            metric.key
-            for metric in self._report.metrics
-            if any(arm.key == key and arm.guardrail in states for arm in metric.arms)
-        ]
-
     def _unless(self, key: str | None, verb: str) -> str:
         """A clause that names the guardrails that have not cleared the arm, if there are any."""
-        keys = self._guardrails(key, "pending", "harmful")
+        keys = claims.guardrails_of(self._report, [key], "pending", "harmful")
         return f" on the reward, but {verb} not cleared {guardrails(keys)}" if keys else ""
 
     def _harms(self) -> Sentences:
         """A harmful arm is still served while the experiment is paused, or if a person chose it."""
         for arm in self._report.arms:
-            if arm.state == "active" and (keys := self._guardrails(arm.key, "harmful")):
+            keys = claims.guardrails_of(self._report, [arm.key], "harmful")
+            if arm.state == "active" and keys:
                 yield f"{named(arm.key)} harms {guardrails(keys)}."
 
     def _eliminations(self) -> Sentences:
@@ -267,10 +294,29 @@ class _Judge:
             and not arm.held_back
             and arm.key not in (report.ahead, self._early)
         ]
-        if rivals and report.ahead and report.confidence.status != "confident":
+        is_contested = report.confidence.status != "confident" and not self._better_so_far
+        if rivals and report.ahead and is_contested:
             yield f"{listed(rivals)} {'is' if len(rivals) == 1 else 'are'} still in contention."
         if findings.waiting_for:
             yield f"The experiment is waiting for {guardrails(findings.waiting_for)}."
         least = self._observed.experiment.definition.stop.min_seconds
         if findings.before_min_seconds and least:
             yield f"Eliminations wait until the settled outcomes cover {duration(least)}."
+
+    def _until_the_verdict(self) -> Sentences:
+        report, better = self._report, list(self._better_so_far)
+        if better:
+            key = report.leader if report.leader in better else better[0]
+            size = self._units.estimate(*self._better_so_far[key])
+            yield (
+                f"So far {listed(better)} {'is' if len(better) == 1 else 'are'} better than"
+                f" {named(report.arms[CONTROL].key)}, with a difference of {size}"
+                f"{f' for {named(key)}' if better[1:] else ''}, but a variant ships only at the"
+                " end of a full week."
+            )
+        yield from schedule.in_words(self._observed)
+        if better:
+            yield (
+                "For a verdict sooner, turn stop.whole_weeks off or conclude by hand, at the risk"
+                " of shipping on novelty."
+            )

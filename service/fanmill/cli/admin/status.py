@@ -171,8 +171,11 @@ def _outlook(report: Report, units: Units) -> Iterator[str]:
                 f"Held back: {named(arm.key)} since {hold.at:{_TIME}}, when it looked worse than"
                 f" {named(hold.by)}{on_guardrail(hold.metric)}, which is no proof"
             )
+    if report.result:
+        yield f"Result: {report.result}"
     if proposal := report.proposal:
         yield f"Proposed: {proposal.at:{_TIME}}"
+        yield f"Result if signed off: {proposal.result}"
     if end := report.conclusion:
         yield f"Concluded: {end.at:{_TIME}}"
         if end.note:
