@@ -56,6 +56,12 @@ GROW_SQLITE = """
 """
 
 
+def create(api):
+    """With no end, since the rows that the tests add were made in 1970."""
+    metrics = [{"event": "error", "type": "binary"}]
+    api.create(metrics=metrics, segments=["country"], stop={"duration_seconds": None})
+
+
 def use(api, unit):
     api.status()
     api.choose(unit, attributes={"country": "de"})
@@ -106,7 +112,7 @@ def test_no_work_scans_a_table_that_grew_after_it_was_planned(
     """PostgreSQL keeps a statement's plan, however the tables change afterwards."""
     monkeypatch.setattr(database, "PLAN_SECONDS", inf)
     api = open_api(postgres_url)
-    api.create(metrics=[{"event": "error", "type": "binary"}], segments=["country"])
+    create(api)
     with psycopg.connect(postgres_url, autocommit=True) as db:
         for name in map(Identifier, tables.metadata.tables):
             db.execute(SQL("ALTER TABLE {} SET (autovacuum_enabled = off)").format(name))
@@ -142,7 +148,7 @@ def test_no_work_scans_a_table_on_sqlite(sqlite_url, open_api):
         use(api, unit)
         return len(steps)
 
-    api.create(metrics=[{"event": "error", "type": "binary"}], segments=["country"])
+    create(api)
     *_, small = (cost(f"early-{number}") for number in range(ROUNDS))
     with closing(sqlite3.connect(make_url(sqlite_url).database)) as db:
         db.executescript(GROW_SQLITE.format(experiment=1, rows=GROWTH, batch=0))

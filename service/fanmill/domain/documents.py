@@ -3,6 +3,7 @@
 Every document is written with its `version`; one without is version 1. To change what a document
 holds, add a step to its `upgrades` that turns the version before into the new one, as plain data.
 A field with a default needs no conversion, but its step must exist, so that older nodes refuse it.
+The exception is a field that is left out while it has its default, as in an allocation.
 A document from a newer release, or with a field or value that this one lacks, is `Unreadable`.
 """
 

@@ -15,7 +15,7 @@ from fanmill.inference.totals import Batch
 from fanmill.storage.sql import tables
 from fanmill.storage.sql.json_text import load
 from fanmill.storage.state import evidence
-from testbed.api import arms_by_key, only, units_on
+from testbed.api import ANY_DAY, arms_by_key, only, units_on
 
 FIXED = {"type": "fixed"}
 
@@ -42,7 +42,7 @@ def run(api, outcome, *, rounds=20, size=100):
     ],
 )
 def test_a_policy_concludes_on_the_best_arm_by_itself(api, policy, basis):
-    api.create(arms=["a", "b", "c"], policy=policy)
+    api.create(arms=["a", "b", "c"], policy=policy, stop=ANY_DAY)
     report = run(api, only("b"))
     assert (report["state"], report["winner"], report["leader"]) == ("concluded", "b", "b")
     assert report["conclusion"]["basis"] == basis
@@ -72,7 +72,9 @@ def test_a_bandit_moves_traffic_to_the_leader_and_never_concludes(quick_api, pol
     ],
 )
 def test_under_minimize_the_lowest_wins_and_figures_keep_their_sign(quick_api, reward):
-    quick_api.create(reward=reward | {"goal": "minimize", "aggregation": "first", "default": None})
+    quick_api.create(
+        reward=reward | {"goal": "minimize", "aggregation": "first", "default": None}, stop=ANY_DAY
+    )
     report = run(quick_api, lambda choice: {"a": 400, "b": 200}[choice["arm"]])
     arms = arms_by_key(report)
     assert (report["winner"], arms["b"]["mean"]) == ("b", pytest.approx(200))
@@ -152,19 +154,20 @@ def test_a_verdict_survives_more_data_and_restarts(database_url, open_api):
 
 
 def test_stored_batches_rebuild_the_evidence_that_caused_an_elimination(api):
-    api.create(arms=["a", "b", "c"])
+    api.create(arms=["a", "b", "c"], stop=ANY_DAY)
     chance = random.Random(7)
     run(api, lambda choice: int(chance.random() < {"a": 0.1, "b": 0.9, "c": 0.3}[choice["arm"]]))
     experiment = api.service.catalog.view.entries["test"]
     totals = select(tables.batches.c.totals).order_by(tables.batches.c.number)
     analysis = Analysis.start(experiment.definition, ["a", "b", "c"])
+    findings = api.service.database.run(lambda db: evidence.findings(db, experiment.id))
+    analysis.set_clock(findings.timeline)
     for stored in api.service.database.run(lambda db: db.scalars(totals).all()):
         analysis.fold(0, load(stored, Batch), now=0)
     for rebuilt, live in zip(analysis.allocation.arms, experiment.allocation.arms, strict=True):
         assert rebuilt.state == live.state
         if live.elimination:
             assert rebuilt.elimination == msgspec.structs.replace(live.elimination, at=0)
-    findings = api.service.database.run(lambda db: evidence.findings(db, experiment.id))
     # The early comparisons rest on what is still pending, and not on the batches.
     settled = tuple(structs.replace(metric, early=None) for metric in findings.metrics)
     assert analysis.findings().metrics == settled
@@ -183,7 +186,7 @@ def test_the_open_decisions_of_an_arm_that_is_out_hold_up_nothing(api):
 
 
 def test_a_paused_experiment_folds_and_decides_nothing_until_resumed(quick_api):
-    quick_api.create()
+    quick_api.create(stop=ANY_DAY)
     quick_api.visit(range(200), only("b"))
     quick_api.steer("pause")
     quick_api.analyse(after=61)
@@ -192,7 +195,7 @@ def test_a_paused_experiment_folds_and_decides_nothing_until_resumed(quick_api):
 
 
 def test_min_seconds_holds_back_eliminations_until_the_folded_decisions_span_it(quick_api):
-    quick_api.create(stop={"min_seconds": 600})
+    quick_api.create(stop=ANY_DAY | {"min_seconds": 600})
     quick_api.visit(range(200), only("b"))
     quick_api.analyse(after=700)
     assert "cover 10 min" in quick_api.status()["summary"]
@@ -211,7 +214,7 @@ def test_max_seconds_ends_an_experiment_with_no_outcomes_on_the_control(api):
 
 
 def test_max_decisions_ends_on_the_leader_and_shows_how_thin_the_evidence_is(quick_api):
-    quick_api.create(stop={"max_decisions": 10})
+    quick_api.create(stop={"max_decisions": 10, "default_arm": None})
     quick_api.visit(units_on(quick_api, "a")[:5] + units_on(quick_api, "b")[:5], only("b"))
     quick_api.analyse(after=1)
     report = quick_api.status()
@@ -221,7 +224,7 @@ def test_max_decisions_ends_on_the_leader_and_shows_how_thin_the_evidence_is(qui
 
 
 def test_a_tolerance_set_later_ends_a_tie(quick_api):
-    quick_api.create()
+    quick_api.create(stop=ANY_DAY | {"default_arm": None})
     assert run(quick_api, only(), rounds=1, size=1000)["winner"] is None
     assert quick_api.patch(stop={"tolerance": 0.2})["state"] == "concluded"
     assert quick_api.status()["confidence"]["status"] == "within_tolerance"
@@ -279,7 +282,7 @@ def test_one_experiment_that_cannot_be_folded_holds_up_no_other(quick_api):
     quick_api.service.database.write(
         lambda db: db.execute(tables.evidence.update().values(course=b"?")).rowcount
     )
-    quick_api.create()
+    quick_api.create(stop=ANY_DAY)
     quick_api.visit(range(200), only("b"))
     quick_api.analyse(after=61)
     assert quick_api.status()["winner"] == "b"

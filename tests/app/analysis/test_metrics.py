@@ -3,7 +3,7 @@ from statistics import fmean
 
 import pytest
 
-from testbed.api import arms_by_key, only
+from testbed.api import ANY_DAY, arms_by_key, only
 
 FIXED = {"type": "fixed"}
 ERRORS = {"event": "error", "goal": "minimize", "guardrail": {"margin": 0.2}}
@@ -29,7 +29,7 @@ def test_an_event_feeds_the_reward_and_a_metric_and_says_which(api):
 
 
 def test_a_slow_metric_neither_holds_up_the_reward_nor_steers(api):
-    api.create(metrics=[{"event": "return", "window_seconds": 86400}])
+    api.create(metrics=[{"event": "return", "window_seconds": 86400}], stop=ANY_DAY)
     send(api, "return", api.visit(range(200), only("b")), "a")
     api.analyse(after=1)
     assert api.status()["winner"] == "b"
@@ -53,7 +53,7 @@ def test_a_harmful_arm_is_eliminated_before_the_reward_settles_or_min_seconds_pa
 
 
 def test_a_better_arm_wins_only_once_it_is_cleared(quick_api):
-    quick_api.create(metrics=[ERRORS])
+    quick_api.create(metrics=[ERRORS], stop=ANY_DAY)
     quick_api.visit(range(400), only("b"))
     quick_api.analyse(after=61)
     report = quick_api.status()

@@ -8,7 +8,7 @@ import pytest
 from fanmill.domain.metrics import REWARD
 from fanmill.storage.traffic import covariate_values
 from fanmill.storage.traffic.outcomes import OutcomeTable
-from testbed.api import arms_by_key, units_on
+from testbed.api import ANY_DAY, arms_by_key, units_on
 from tests.support.command import fanmill
 
 DAY = 86400
@@ -25,6 +25,7 @@ def test_revenue_needs_no_cap_and_a_covariate_removes_most_of_its_variance(comma
         reward=NUMERIC | {"covariates": known},
         metrics=[NUMERIC | {"key": "plain"}],
         segments=["age"],
+        stop=ANY_DAY,
     )
     choices = api.batch(
         "choose",

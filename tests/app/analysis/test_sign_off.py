@@ -104,7 +104,7 @@ def test_apply_does_not_ship_a_proposal_by_leaving_sign_off_out(commanded, tmp_p
 
 @pytest.mark.parametrize("stop", [{"tolerance": 0.001}, {"min_seconds": 86400}, {"sign_off": None}])
 def test_a_proposal_does_not_outlive_its_rules_even_while_paused(quick_api, stop):
-    create(quick_api, stop={"tolerance": 0.3})
+    create(quick_api, stop={"tolerance": 0.3, "default_arm": None})
     assert settle(quick_api, 400)["proposal"]["basis"] == "tolerance"
     quick_api.steer("pause")
     quick_api.patch(stop=stop)

@@ -9,7 +9,7 @@ from sqlalchemy import func, select
 from fanmill.domain.values import to_datetime
 from fanmill.storage.sql import tables
 from fanmill.storage.traffic import pending
-from testbed.api import arms_by_key
+from testbed.api import ANY_DAY, arms_by_key
 from testbed.processes import wait_for
 
 WEEK = 7 * 86400
@@ -156,7 +156,7 @@ def test_a_paused_experiment_is_not_steered(quick_api):
 
 
 def test_a_hold_ends_with_the_arm_that_caused_it(quick_api):
-    create(quick_api, ["a", "b", "c"])
+    create(quick_api, ["a", "b", "c"], stop=ANY_DAY)
     visit(quick_api, 600, {"c": 0.5})
     assert list(held(quick_api)) == ["a", "b"]
     quick_api.remove_arm("c")
@@ -256,7 +256,7 @@ def test_the_pending_totals_survive_kill_9(start_server, open_api):
 
 @pytest.mark.parametrize("policy", ["successive_elimination", "thompson"])
 def test_the_history_shows_traffic_moving_when_it_moved(quick_api, policy):
-    create(quick_api, policy={"type": policy})
+    create(quick_api, policy={"type": policy}, stop=ANY_DAY)
     visit(quick_api, 400, {"b": 0.5})
     moved_at = quick_api.clock.now()
     quick_api.analyse(after=WEEK + 100)

@@ -38,7 +38,12 @@ def test_only_a_key_and_arms_are_needed(api):
         "stop": dict.fromkeys(
             ["tolerance", "relative_tolerance", "min_seconds", "max_seconds", "max_decisions"]
         )
-        | {"sign_off": False},
+        | {
+            "sign_off": False,
+            "duration_seconds": 28 * 86400,
+            "whole_weeks": True,
+            "default_arm": "a",
+        },
         "steer_early": True,
         **dict.fromkeys(["start_at", "holdout", "audience", "layer"]),
         **{"overrides": {}, "draft": False, "tags": [], "hypothesis": "", "learning": ""},
@@ -47,6 +52,7 @@ def test_only_a_key_and_arms_are_needed(api):
         "traffic": 1,
         "state": "running",
         "winner": None,
+        "result": None,
         "created_at": "2027-01-15T08:00:00Z",
     }
     taken = refusal(api, "POST", "/admin/experiments", {"key": "test", "arms": ["c", "d"]})

@@ -152,8 +152,11 @@ def test_a_viewer_may_rehearse_a_file(apply, commanded):
 )
 def test_an_experiment_that_was_stored_with_no_spec_gets_one_that_means_the_same(written):
     definition = resolve({"key": "test", "arms": ["a", "b"], **written})
+    stored = plain(definition)
+    for newer in ("duration_seconds", "whole_weeks", "default_arm"):
+        del stored["stop"][newer]
 
-    spec = DEFINITION.upgrades[1](plain(definition))["spec"]
+    spec = DEFINITION.upgrades[1](stored)["spec"]
 
     assert resolve(spec) == definition
     assert spec.keys() - {"policy"} == {"key", "arms", *written} - {"policy"}

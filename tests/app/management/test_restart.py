@@ -80,7 +80,13 @@ def test_an_experiment_can_be_read_edited_and_sent_back_as_a_restart(quick_api):
 
     restarted = quick_api.call("POST", PATH, shown | {"delta": 0.01})
 
-    assert restarted == shown | {"delta": 0.01, "run": 2, "state": "running", "winner": None}
+    assert restarted == shown | {
+        "delta": 0.01,
+        "run": 2,
+        "state": "running",
+        "winner": None,
+        "result": None,
+    }
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from fanmill.storage.state import evidence
-from testbed.api import only
+from testbed.api import ANY_DAY, only
 
 PATH = "/admin/experiments/test"
 CHANGES = [
@@ -86,7 +86,7 @@ def test_the_etag_holds_while_a_policy_moves_traffic_but_not_once_it_drops_an_ar
 
 
 def test_the_etag_changes_when_a_winner_is_proposed(quick_api):
-    quick_api.create(stop={"sign_off": True})
+    quick_api.create(stop=ANY_DAY | {"sign_off": True})
     before = etag(quick_api)
     quick_api.visit(range(200), only("b"))
     quick_api.analyse(after=61)

@@ -76,7 +76,12 @@ class Backlog:
             if short and not settles_at(metric, rows[:1], watermark=watermark):
                 self._read_page(at_least=full - len(rows))
                 continue
-            if not folding.may_pass(self._number, self._folded_until(len(active), watermark)):
+            until, last_settles = min(int(rows.at[0]), watermark) if rows else watermark, None
+            if self._exhausted and len(rows) < smallest_batch(metric, len(active)):
+                # These are too few for a batch. Once they have settled, no verdict waits for more.
+                last_settles = settles_at(metric, rows, watermark=watermark)
+                until = until if last_settles else watermark
+            if not folding.may_pass(self._number, until):
                 return
             if analysis.allocation.active != active:
                 # The verdict has taken an arm out, and its rows with it.
@@ -85,19 +90,9 @@ class Backlog:
                 metric, rows, folded=folded, active_arms=len(active), watermark=watermark
             )
             if not cut.size:
-                self.wake_at = cut.wake_at
+                self.wake_at = cut.wake_at or last_settles
                 return
             yield self._take(folding, cut.size)
-
-    def _folded_until(self, active_arms: int, watermark: Millis) -> Millis:
-        """The time of the oldest decision that will yet be folded, or else the watermark."""
-        rows, metric = self._rows, self._experiment.definition.metric(self._number)
-        if not rows:
-            return watermark
-        if self._exhausted and len(rows) < smallest_batch(metric, active_arms):
-            # These are too few for a batch, and no verdict should wait for more.
-            return max(min(int(rows.at[0]), watermark), watermark - metric.wait_millis)
-        return min(int(rows.at[0]), watermark)
 
     def subtract_from(self, pending: PendingTotals) -> None:
         taken = sum((one.rows for one in self._batches), self._left_out)

@@ -13,7 +13,7 @@ from fanmill.app.parsing import convert
 from fanmill.domain.errors import Invalid, Refusal
 from fanmill.engine.experiment import Spec
 
-# TOML has no null, and a metric's `default` is the one field where null is not the default.
+# TOML has no null. This stands for it in the fields where null is not the default.
 NULL = "null"
 
 
@@ -67,10 +67,19 @@ def _finite(text: str) -> float:
 
 
 def _spec(table: dict[str, Any]) -> Spec:
-    further = table.get("metrics")
-    for metric in [table.get("reward"), *(further if isinstance(further, list) else ())]:
-        if isinstance(metric, dict) and metric.get("default") == NULL:
-            metric["default"] = None
+    further, arms = (table.get(name) for name in ("metrics", "arms"))
+    metrics = [table.get("reward"), *(further if isinstance(further, list) else ())]
+    nullable = [
+        *((metric, "default") for metric in metrics),
+        (table.get("stop"), "duration_seconds"),
+    ]
+    if isinstance(arms, list) and NULL not in (
+        a.get("key") if isinstance(a, dict) else a for a in arms
+    ):
+        nullable.append((table.get("stop"), "default_arm"))
+    for inner, name in nullable:
+        if isinstance(inner, dict) and inner.get(name) == NULL:
+            inner[name] = None
     # By way of JSON, so that a date in a payload is the string that the service will hold.
     spec: Spec = plain(table)
     convert(spec, ExperimentSpec)
