@@ -60,6 +60,14 @@ def test_conversions_get_no_verdict_within_the_first_week(quick_api):
         quick_api.analyse(after=6 * 86400)
 
 
+def test_conversions_that_are_alike_end_on_the_control_by_themselves(quick_api):
+    experiment, _ = follow(quick_api, "Conversions")
+    quick_api.visit(range(400), lambda choice: int(choice["unit"]) % 2 or None, experiment["key"])
+    quick_api.analyse(after=28 * 86400)
+    report = settle(quick_api, experiment)
+    assert (report["result"], report["winner"]) == ("flat", "blue")
+
+
 def test_a_nightly_upload_counts_a_day_late(commanded, tmp_path, monkeypatch):
     experiment, _ = (commanded.call(*request) for request in UPLOAD)
     monkeypatch.chdir(tmp_path)

@@ -55,7 +55,8 @@ def test_the_bound_covers_every_variant(api):
 
 
 def test_with_no_lift_the_bound_is_in_the_rewards_units(api):
-    api.create(stop=A_DAY, reward={"type": "bounded", "min": -1, "max": 1, "default": 0})
+    reward = {"type": "bounded", "min": -1, "max": 1, "aggregation": "sum", "default": 0}
+    api.create(stop=A_DAY, reward=reward)
     api.visit(range(600), lambda choice: int(choice["unit"]) % 2 * 2 - 1)
     report = ended(api)
     assert report["best_case"]["lift"] is None
@@ -193,12 +194,12 @@ def seconds_until(api, moment):
 
 
 def test_the_forecast_stays_within_the_duration_and_says_that_it_may_be_extended(api):
-    api.create(stop={"duration_seconds": 700})
+    api.create(stop={"duration_seconds": HOUR + 600, "default_arm": None})
     convert(api, 600, a=20, b=25)
     api.analyse(after=HOUR)
     report = api.status()
     assert report["forecast"]["seconds"] == [seconds_until(api, report["ends_by"])] * 2
     assert report["forecast"]["message"].endswith(
-        "are needed for proof. Proof is unlikely in the 10 min left. You may extend the duration,"
+        "are needed for proof. Proof is unlikely in the 1.2 h left. You may extend the duration,"
         " which does not spoil the result."
     )

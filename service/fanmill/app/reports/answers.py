@@ -206,7 +206,7 @@ class MilestoneReport(Answer, frozen=True, kw_only=True):
 
 class ArmReport(MeasuredArm, frozen=True, kw_only=True):
     state: ArmState
-    """`eliminated` by the evidence, `removed` by a person, or `retired` when another arm won."""
+    """`eliminated` by the evidence, `removed` by a person, or `retired` if it ended on another."""
     probability: float
     """The arm's part of the allocation."""
     share: float | None = None
