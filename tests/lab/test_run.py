@@ -5,6 +5,7 @@ from fanmill.domain.batches import cut_batch
 from fanmill.domain.metrics import Metric
 from fanmill.lab.run import Run
 from fanmill.lab.sources import Distribution
+from fanmill.lab.traffic import Traffic
 from fanmill.policies import EpsilonGreedy, Fixed
 from tests.engine.bench import design
 
@@ -71,3 +72,23 @@ def test_a_late_worse_arm_does_not_win_on_a_climbing_base_rate():
     _, best, late = run.analysis.findings().metrics[0].arms
     assert late.mean > best.mean
     assert np.argmax(run.analysis.allocation.probabilities) == 1
+
+
+def test_a_smallest_batch_puts_off_the_first_fold():
+    random, plan = np.random.default_rng(0), design(policy=Fixed())
+    source = Distribution(plan.reward, [0.5, 0.5], random)
+    run = Run(plan, "ab", [source], random, smallest_batch=300)
+    run.advance(599)
+    assert run.analysis.folded(0) == 300
+
+
+def test_the_last_batches_of_a_duration_shrink_to_a_minute():
+    random, plan = np.random.default_rng(0), design(policy=Fixed(), duration_seconds=86400)
+    source = Distribution(plan.reward, [0.5, 0.5], random)
+    run = Run(plan, "ab", [source], random, traffic=Traffic(14_400), smallest_batch=5000)
+    ends = [0]
+    while not run.over:
+        run.step(10**6)
+        ends.append(run.decisions)
+    assert (ends[1], ends[-1]) == (2880, 14_400)
+    assert max(np.diff(ends)[-3:]) == 10

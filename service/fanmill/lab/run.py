@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from msgspec.structs import replace
 
-from fanmill.domain.batches import Rows, full_batch
+from fanmill.domain.batches import LONGEST_BATCH_MILLIS, Rows, full_batch
 from fanmill.domain.metrics import REWARD
 from fanmill.domain.timeline import LAUNCH_DECISIONS, WEEK_MILLIS
 from fanmill.domain.values import Millis
@@ -59,7 +59,8 @@ class Run:
 
     `sources` has one entry for each metric, the reward first. A batch is folded once `delay`
     further decisions have been made after its last. With `arrivals`, the reward's conversions
-    show meanwhile, and each step ends with a look at the provisional evidence.
+    show meanwhile, and each step ends with a look at the provisional evidence. A
+    `smallest_batch` saves the time that the tiny first batches take, at the cost of their looks.
     """
 
     def __init__(
@@ -72,6 +73,7 @@ class Run:
         delay: int = 0,
         arrivals: Arrivals | None = None,
         traffic: Traffic = EVERY_MILLISECOND,
+        smallest_batch: int = 1,
     ) -> None:
         self.analysis = Analysis.start(design, arm_keys)
         self.traffic = traffic
@@ -88,6 +90,7 @@ class Run:
         self._sources = sources
         self._random = random
         self._delay = delay
+        self._smallest_batch = smallest_batch
         self._made = Totals.zeros(len(arm_keys))
         self._scale = Scale.of(design.reward)
         self._open: _Unfolded | None = None
@@ -127,7 +130,8 @@ class Run:
         if self._open is None:
             active = len(self.analysis.allocation.active)
             size = full_batch(self._design.reward, folded=self.decisions, active_arms=active)
-            self._open = _Unfolded(self.decisions, self._cut(self.decisions + size))
+            closes = self._cut(self.decisions + max(size, self._smallest_batch))
+            self._open = _Unfolded(self.decisions, closes)
         due = self._waiting[0].closes + self._delay if self._waiting else until
         self._decide(self._open, min(until, self._open.closes, due) - self.decisions)
         if self.decisions == self._open.closes:
@@ -140,14 +144,19 @@ class Run:
             self._look(ready)
 
     def _cut(self, closes: int) -> int:
-        """The service's batches last a minute at most, so none spans a verdict by much."""
+        """The service's batches last a minute at most, so none spans a verdict by much.
+
+        Such short batches also let the second gambler correct its stake as the duration runs out,
+        which adds two points of power. So the last batches here shrink towards a minute.
+        """
         stop, timeline = self.analysis.design.stop, self.analysis.timeline
         if not stop.has_clock:
             return closes
         elapsed = timeline.running_time(self.now)
         ends = (max(elapsed, 0) // WEEK_MILLIS + 1) * WEEK_MILLIS
         if stop.duration_millis and elapsed < stop.duration_millis:
-            ends = min(ends, stop.duration_millis)
+            longest = max((stop.duration_millis - elapsed) // 5, LONGEST_BATCH_MILLIS)
+            ends = min(ends, stop.duration_millis, elapsed + longest)
         return min(closes, self.traffic.made_before(self.now + ends - elapsed))
 
     def _decide(self, batch: _Unfolded, decisions: int) -> None:
