@@ -12,7 +12,7 @@ It prints Markdown tables, and fails if Upworthy's clicks fall short of their go
 """
 
 import csv
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from functools import partial
 from pathlib import Path
@@ -22,18 +22,22 @@ import click
 import numpy as np
 from msgspec.structs import replace
 
+from fanmill.app.management.specs import resolve
 from fanmill.cli.terminal import progress
 from fanmill.domain.batches import Rows
 from fanmill.domain.metrics import Metric
 from fanmill.engine.design import Design
+from fanmill.inference.aggregates import Totals
 from fanmill.lab.policy_text import name_policy
 from fanmill.lab.process_pool import in_parallel
+from fanmill.lab.replay.deck import shuffle
 from fanmill.lab.replay.past_test import Log, LoggedArm, read_rows
 from fanmill.lab.replay.rows import Source
 from fanmill.lab.replay.shuffles import means, replay, reward_of
 from fanmill.lab.run import Run
 from fanmill.lab.sources import Distribution, arms_of, rows_of
 from fanmill.lab.spread import Z_95
+from fanmill.lab.traffic import Traffic
 from fanmill.policies import DEFAULT_POLICY, AnyPolicy, EpsilonGreedy, Fixed, Thompson
 
 LOGS = (
@@ -51,12 +55,14 @@ CLICK_GOALS: dict[AnyPolicy, float | None] = {
 RATINGS = {"unfunny": 1.0, "somewhat_funny": 2.0, "funny": 3.0}
 # Enough copies of the contest's ratings for every run to reach its verdict.
 COPIES = 1000
+# Nearly all of Cookie Cats' players: an even draw of more could exhaust its smaller arm.
+PLAYERS, DAYS = 88_000, 28
 
 
 @click.command()
 @click.argument("folder", type=click.Path(exists=True, file_okay=False, path_type=Path))
 @click.option("--runs", default=100, show_default=True, help="Shuffles of each file.")
-@click.option("--only", type=click.Choice(["logs", "numeric", "upworthy", "captions"]))
+@click.option("--only", type=click.Choice(["logs", "duration", "numeric", "upworthy", "captions"]))
 @click.option("--seed", default=0, show_default=True)
 @click.option("--jobs", type=int, help="Processes. [default: one a core]")
 def main(folder: Path, runs: int, only: str | None, seed: int, jobs: int | None) -> None:
@@ -67,6 +73,8 @@ def main(folder: Path, runs: int, only: str | None, seed: int, jobs: int | None)
             for reward in rewards
         }
         verdicts(logs, runs=runs, seed=seed, jobs=jobs)
+    if only in (None, "duration"):
+        duration(folder / "cookie_cats.csv", runs=runs, seed=seed, jobs=jobs)
     if only in (None, "numeric"):
         numeric(folder, runs=runs, seed=seed, jobs=jobs)
     if only in (None, "captions"):
@@ -93,6 +101,50 @@ def verdicts(
         rows.append((name, users, best, right, ended - right, runs - ended, after))
     headers = ("Test", "Users", "Best arm", "Ends on it", "On another", "Stays open", "Median end")
     table(headers, rows)
+
+
+def duration(path: Path, *, runs: int, seed: int, jobs: int | None) -> None:
+    """Cookie Cats' `retention_7`, with the players spread over the default duration."""
+    log = read_rows(Source(path=path, arm="version"), reward="retention_7")
+    worse, better = sorted(log, key=lambda arm: arm.mean)
+    cases: dict[str, tuple[Log, dict[str, Any]]] = {
+        "A duration alone": ((better, worse), {"whole_weeks": False, "default_arm": None}),
+        f"The defaults, with {worse.name} as the control": ((worse, better), {}),
+        f"The defaults, with {better.name} as the control": ((better, worse), {}),
+    }
+    rows = []
+    for name, (arms, stop) in cases.items():
+        design = resolve({"key": "gates", "arms": [arm.name for arm in arms], "stop": stop})
+        seeds = [(seed, number) for number in range(runs)]
+        ends = list(in_parallel(partial(planned_run, arms, design), seeds, jobs=jobs))
+        proved = Counter(arm for arm, is_proved, _ in ends if is_proved)
+        kept = sum(arm == better.name for arm, _, _ in ends)
+        median = f"{np.median([players for _, _, players in ends]):,.0f}"
+        rows.append((name, proved[better.name], proved[worse.name], kept, median))
+    best = better.name
+    table(("Rules", f"Proves {best}", "Proves the other", f"Ends on {best}", "Median end"), rows)
+
+
+class Dealt:
+    """A log's 0/1 outcomes in a shuffled order, each once at most."""
+
+    def __init__(self, log: Log, random: np.random.Generator) -> None:
+        self._decks = shuffle(log, random)
+
+    def draw(self, pulls: np.ndarray, *, position: float) -> Totals | None:
+        dealt = [deck.deal(count) for deck, count in zip(self._decks, pulls.tolist(), strict=True)]
+        hits = [outcomes.sum() for outcomes in dealt]
+        return Totals.of(pulls, pulls, hits, hits) if sum(map(len, dealt)) == pulls.sum() else None
+
+
+def planned_run(log: Log, design: Design, seed: tuple[int, int]) -> tuple[str | None, bool, int]:
+    """The arm that the test ended on, whether that was proved, and after how many players."""
+    random, keys = np.random.default_rng(seed), [arm.name for arm in log]
+    run = Run(design, keys, [Dealt(log, random)], random, traffic=Traffic(PLAYERS / DAYS))
+    run.advance(sum(arm.rows for arm in log))
+    allocation = run.analysis.allocation
+    ended_on = None if allocation.winner is None else keys[allocation.winner]
+    return ended_on, any(arm.elimination for arm in allocation.arms), run.decisions
 
 
 def numeric(folder: Path, *, runs: int, seed: int, jobs: int | None) -> None:

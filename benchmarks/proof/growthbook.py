@@ -1,8 +1,14 @@
-"""GrowthBook's sequential test, from its own `gbstats` package, on each arm's pooled totals."""
+"""GrowthBook's tests, from its own `gbstats` package, on each arm's pooled totals."""
 
 from math import log
 
-from gbstats.frequentist.tests import SequentialConfig, SequentialTwoSidedTTest
+import numpy as np
+from gbstats.frequentist.tests import (
+    FrequentistConfig,
+    SequentialConfig,
+    SequentialTwoSidedTTest,
+    TwoSidedTTest,
+)
 from gbstats.models.statistics import (
     RatioStatistic,
     RegressionAdjustedStatistic,
@@ -26,6 +32,29 @@ def shown_worse(totals, arm: int, than: int, *, alpha: float) -> bool:
     )
     config = SequentialConfig(alpha=alpha, difference_type="absolute")
     return SequentialTwoSidedTTest(one, other, config).compute_result().ci[0] > 0
+
+
+def variant_wins(users, hits, *, alpha: float) -> list[bool]:
+    """From the running totals of a 0/1 outcome, by look and arm: whether the second arm wins.
+
+    The tests are the sequential one with its default tuning, the same tuned to the last look's
+    users, and the test of fixed length at that look. A sequential test stops at its first verdict.
+    """
+
+    def interval(look, test, config):
+        arms = zip(users[look].tolist(), hits[look].tolist(), strict=True)
+        return test(*(SampleMeanStatistic(n, k, k) for n, k in arms), config).compute_result().ci
+
+    rates = hits / users
+    variance = (rates * (1 - rates) / users).sum(axis=1)
+    # As in `shown_worse`, the other looks can have no verdict.
+    looks = np.flatnonzero(np.diff(rates).ravel() ** 2 > -2 * log(alpha) * variance)
+    shared, wins = {"alpha": alpha, "difference_type": "absolute"}, []
+    for tuning in ({}, {"sequential_tuning_parameter": int(users[-1].sum())}):
+        config = SequentialConfig(**shared, **tuning)
+        intervals = (interval(look, SequentialTwoSidedTTest, config) for look in looks)
+        wins.append(next((low > 0 for low, high in intervals if low > 0 or high < 0), False))
+    return [*wins, interval(-1, TwoSidedTTest, FrequentistConfig(**shared))[0] > 0]
 
 
 def better_of_two(sums, *, kind: str, alpha: float) -> int | None:

@@ -53,6 +53,15 @@ def share(happened: Iterable[bool]) -> str:
     return f"{sum(happened) / len(happened):.1%}"
 
 
+def rate(happened: Iterable[bool]) -> str:
+    """The share and its standard error or, if it never or always happened, the count."""
+    happened = list(happened)
+    hits, runs = sum(happened), len(happened)
+    if hits in (0, runs):
+        return f"{hits:,} of {runs:,}"
+    return f"{hits / runs:.1%} ± {100 * (hits * (runs - hits) / runs**3) ** 0.5:.1f}"
+
+
 def head(*cells: str) -> None:
     print()
     row(*cells)
