@@ -21,7 +21,7 @@ COARSE = 500
 
 
 def design_of(**written) -> Design:
-    """What the service makes of a spec with only these fields, so the defaults are the real ones."""
+    """What the service makes of a spec with only these fields, with its real defaults."""
     return resolve({"key": "proof", "arms": ["a", "b"], **written})
 
 
@@ -36,7 +36,7 @@ def start(
 ) -> Run:
     """`rates` gives each arm's rate from the time in days.
 
-    With `waits`, outcomes settle only when the reward's window ends, and meanwhile arms may be held.
+    With `waits`, outcomes settle when the reward's window ends, and until then arms may be held.
     """
     random, arms = np.random.default_rng(seed), len(rates(0))
     source = Distribution(

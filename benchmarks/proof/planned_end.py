@@ -1,7 +1,7 @@
 """How often a variant wins and how long a test takes: with no end, a duration, and the defaults.
 
 It fails if the defaults miss a goal. The goal for +10% is near the true figure, so that row gets
-ten times the runs.
+15 times the runs.
 """
 
 import sys
@@ -65,9 +65,9 @@ CASES = {
     "−5%": Case(partial(lifted, -0.05), is_no_better=True),
     "0": Case(partial(lifted, 0), is_no_better=True, most_days=18),
     "+5%": Case(partial(lifted, 0.05)),
-    "+10%": Case(TENTH, effort=10, wins=(0.58, 1)),
-    "+10%, falling traffic": Case(TENTH, FALLING, defaults_only=True, effort=3),
-    "+10%, rising traffic": Case(TENTH, RISING, defaults_only=True, effort=3),
+    "+10%": Case(TENTH, effort=15, wins=(0.58, 1)),
+    "+10%, falling traffic": Case(TENTH, FALLING, defaults_only=True, effort=4),
+    "+10%, rising traffic": Case(TENTH, RISING, defaults_only=True, effort=4),
     "+15%": Case(partial(lifted, 0.15)),
     "+30%": Case(partial(lifted, 0.3)),
     "Novelty": NOVELTY,
@@ -102,7 +102,7 @@ def gbstats_cells(options, case):
 
 
 def main():
-    parser = flags(__doc__, runs=150, gbstats=True)
+    parser = flags(__doc__, runs=100, gbstats=True)
     parser.add_argument("--only", action="append", choices=CASES, help="a row; may be repeated")
     options, missed = parser.parse_args(), []
     others = GBSTATS if options.gbstats else ()

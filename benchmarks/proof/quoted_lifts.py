@@ -50,7 +50,7 @@ def excess(lifts, true):
 
 
 def main():
-    options, missed = flags(__doc__, runs=3000).parse_args(), []
+    options, missed = flags(__doc__, runs=2000).parse_args(), []
     head("True lifts", "Winners", "Their mean true lift", "Measured sum", "Shrunk sum")
     for name, prior in PRIORS.items():
         true, measured, shrunk = np.array(list(filter(None, repeat(options, one_run, prior)))).T

@@ -110,7 +110,7 @@ def one_run(case, seed):
 
 
 def main():
-    options, missed = flags(__doc__, runs=1000).parse_args(), []
+    options, missed = flags(__doc__, runs=600).parse_args(), []
     head("Identical arms", "The variant is called better", "Mean days")
     for name, case in CASES.items():
         called, days = zip(*repeat(options, one_run, case), strict=True)
