@@ -6,7 +6,8 @@ from msgspec.structs import replace
 
 from fanmill.domain.stop import StopRules
 from fanmill.lab.numeric import NumericShape
-from fanmill.lab.plan import PlanRequest, plan
+from fanmill.lab.plan import plan
+from fanmill.lab.plan_request import PlanRequest
 from fanmill.lab.simulation.scenario import Scenario, start
 from fanmill.policies import DEFAULT_POLICY, EpsilonGreedy, Fixed, SuccessiveElimination, Thompson
 

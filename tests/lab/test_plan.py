@@ -3,7 +3,8 @@ import numpy as np
 import pytest
 
 from fanmill.domain.errors import Invalid
-from fanmill.lab.plan import PlanRequest, plan
+from fanmill.lab.plan import plan
+from fanmill.lab.plan_request import PlanRequest
 from fanmill.lab.simulation.scenario import Scenario, start
 from fanmill.policies import DEFAULT_POLICY, Fixed, SuccessiveElimination
 

@@ -1,4 +1,4 @@
-"""Many runs of a planned experiment, on a normal approximation of its evidence."""
+"""Many runs of an experiment with no duration, on a normal approximation of its evidence."""
 
 from math import ceil, log, log2
 
@@ -15,6 +15,7 @@ SIMULATED_ARMS, FEWEST_RUNS = 4000, 80
 # The looks, about 2% apart, as multiples of the length at which the true lead is just proven.
 LOOKS: Floats = np.geomspace(0.02, 12, 320)
 MOST_OUTCOMES = 1e12
+TOO_SMALL = "`lift` is too small to be found with 10^12 decisions an arm: raise it"
 
 
 class Futures:
@@ -50,7 +51,7 @@ class Futures:
         log_alpha = log(delta / arms)
         enough = outcomes_needed(gap, variance, log_alpha) / (2 * pair_weights.min())
         if enough > MOST_OUTCOMES:
-            raise Invalid("`lift` is too small to be found with 10^12 decisions an arm: raise it")
+            raise Invalid(TOO_SMALL)
         self._looks = looks = np.maximum(LOOKS * enough, max(self._first, warm_up / arms))
         runs = max(SIMULATED_ARMS // arms, FEWEST_RUNS)
         self._normals = np.random.default_rng(0).standard_normal((arms, runs, len(looks)))

@@ -1,119 +1,33 @@
-"""How long an experiment will take, before it starts."""
+"""How long an experiment will take and what it can find, before it starts."""
 
 from collections.abc import Iterator
-from math import ceil, inf, log
+from functools import cached_property
+from math import ceil, inf, log, sqrt
 from statistics import NormalDist
-from typing import Annotated
 
 import numpy as np
-from msgspec import Meta, Struct
+from msgspec import Struct
 
-from fanmill.domain.checks import check_all, wrong
+from fanmill.domain.checks import wrong
 from fanmill.domain.errors import Invalid
-from fanmill.domain.metrics import SMALLEST_SCALE, Window
-from fanmill.domain.stop import StopRules
-from fanmill.domain.values import MAX_ARMS, MAX_MAGNITUDE, Number, Positive
-from fanmill.engine.design import check_numeric_policy
+from fanmill.domain.timeline import LAUNCH_DECISIONS
+from fanmill.domain.values import MAX_MAGNITUDE
 from fanmill.inference.arrays import Floats
+from fanmill.inference.betting import STAKES
 from fanmill.inference.numeric_evidence import STAKE_SIGMAS, WARM_UP_OUTCOMES
 from fanmill.inference.projection import outcomes_needed
-from fanmill.lab.futures import Futures
-from fanmill.lab.numeric import NumericShape
-from fanmill.policies import DEFAULT_POLICY, AnyPolicy, ExploreThenCommit, Fixed
+from fanmill.lab.futures import MOST_OUTCOMES, TOO_SMALL, Futures
+from fanmill.lab.plan_request import PlanRequest
+from fanmill.lab.timed_futures import Runs, Schedule, run_to_the_end
+from fanmill.policies import ExploreThenCommit, Fixed
 
 POWER = 0.8
 DAY = 86400
+# The search for the smallest lift ends this close to `POWER`, or after this many tries.
+CLOSE_ENOUGH, MOST_TRIES = 0.01, 8
 # The notes mention a budget only if it ends this share of runs, and a window only if it is this
 # share of the median length.
 WORTH_SAYING = 0.05
-
-
-class PlanRequest(NumericShape, frozen=True, kw_only=True):
-    """An experiment to plan, in which one arm is better than all the others by `lift`."""
-
-    baseline: Number
-    """The control's rate between 0 and 1 or, for any other reward, its mean.
-
-    A mean comes with `sigma`, with `min` and `max`, or with `sd`, `buyers` or both.
-    """
-    lift: Annotated[float, Meta(ge=-1000, le=1000)]
-    """The smallest change worth finding, as a share of `baseline`. Negative for a fall."""
-    arms: Annotated[int, Meta(ge=2, le=MAX_ARMS)] = 2
-    """How many arms there are, with the control."""
-    per_day: Annotated[float, Meta(ge=0.001, le=1e15)] | None = None
-    """New units a day. Without it, lengths are in decisions only, and times play no part."""
-    delta: Annotated[float, Meta(ge=1e-12, le=0.5)] = 0.05
-    """The chance of error allowed."""
-    sigma: Positive | None = None
-    """Plans for a `sub_gaussian` reward with this σ."""
-    min: Number | None = None
-    """With `max`, plans for a `bounded` reward, at the most variance that its mean allows."""
-    max: Number | None = None
-    """The upper end of a `bounded` reward's range."""
-    traffic: Annotated[float, Meta(ge=1e-9, le=1)] = 1.0
-    """The share of new units that takes part."""
-    window_seconds: Window | None = None
-    """The reward's window, or a guardrail's if that is longer. The days then include it."""
-    policy: AnyPolicy = DEFAULT_POLICY
-    """As in an experiment. The first of a `fixed` policy's weights is the control's.
-
-    The lift is taken to be on the variant with the least weight.
-    """
-    stop: StopRules = StopRules()
-    """The stop rules, as in an experiment."""
-
-    def __post_init__(self) -> None:
-        check_all(self._check_means, self._check_policy)
-
-    def _check_policy(self) -> None:
-        if self.numeric:
-            check_numeric_policy(self.policy)
-        keys = list(self.policy.weights or ()) if isinstance(self.policy, Fixed) else []
-        if keys and len(keys) != self.arms:
-            raise wrong("policy", "expected a weight for each arm, and `arms` is {}.", self.arms)
-        self.policy.check(keys, first_arms=self.arms)
-
-    def _check_means(self) -> None:
-        bounded = (self.min, self.max) != (None, None)
-        if self.numeric and (bounded or self.sigma):
-            raise Invalid("`sd` and `buyers` do not go with `sigma`, `min` or `max`")
-        if bounded and (self.min is None or self.max is None or self.sigma):
-            words = "a range needs both ends (give both `min` and `max`, or else `sigma`)."
-            raise wrong("min" if self.min is None else "max", words)
-        low, high = self.bounds
-        if high - low < SMALLEST_SCALE:
-            raise wrong("max", "expected more than the lowest (`min`), {}.", low)
-        if self.baseline * self.lift == 0:
-            words = "it is a share of the present mean, so neither may be 0 (write 0.1 for 10%)."
-            raise wrong("lift", words)
-        if not low < self.baseline < high:
-            words = (
-                "expected a mean between the reward's lowest and highest, {} and {}."
-                if bounded
-                else "expected a rate above {} and below {}"
-                " (write 0.05 for 5%, or give `sigma`, `sd` or `buyers` for a mean)."
-            )
-            raise wrong("baseline", words, low, high)
-        if not low <= (lifted := self.baseline * (1 + self.lift)) <= high:
-            beyond = f"mean to {lifted:g}, outside {low:g} to {high:g}"
-            beyond = beyond if bounded else f"rate to {lifted * 100:g}%, outside 0% to 100%"
-            raise wrong("lift", "it takes the {} (write 0.1 for 10%).", beyond)
-        self.check_shape(self.baseline, lifted)
-
-    @property
-    def bounds(self) -> tuple[float, float]:
-        if self.min is not None and self.max is not None:
-            return self.min, self.max
-        return (-inf, inf) if self.sigma or self.numeric else (0.0, 1.0)
-
-    @property
-    def ending(self) -> str:
-        """What the planned length leads up to."""
-        if self.stop.tolerance or self.stop.relative_tolerance:
-            return "until it concludes"
-        if isinstance(self.policy, ExploreThenCommit):
-            return "until it commits"
-        return "until one arm is left" if self.policy.eliminates else "until it is confident"
 
 
 class Length(Struct, frozen=True, kw_only=True):
@@ -149,9 +63,30 @@ class Tolerance(Struct, frozen=True, kw_only=True):
     """The duration with the tolerance, if all arms are tied."""
 
 
+class InTime(Struct, frozen=True, kw_only=True):
+    """What the test would find within its duration."""
+
+    duration_seconds: float
+    """The duration that was planned for, as written or by default."""
+    whole_weeks: bool
+    """Whether verdicts were taken to wait for the end of a week."""
+    smallest_lift: float | None
+    """The smallest lift that would be found four times in five. Null if none would."""
+    lift: float
+    """The lift planned for: the request's, or else the smallest, or else the largest possible."""
+    chance: float
+    """The chance that an arm with that lift is shown to beat the control in time."""
+    days_with_lift: float
+    """The mean days until the test ends, if one arm has that lift."""
+    days_if_tied: float
+    """The mean days until the test ends, if all arms are tied."""
+
+
 class Plan(Struct, frozen=True, kw_only=True):
+    in_time: InTime | None
+    """Null unless the request has `per_day` and a duration."""
     duration: Duration
-    """The duration under the request's own stop rules or, with none, until one arm is left."""
+    """How long a run with the lift takes under the stop rules, or until one arm is left."""
     tolerance: Tolerance
     """A suggested tolerance, which ends a tie too."""
     fixed_horizon: Length
@@ -166,44 +101,123 @@ class Plan(Struct, frozen=True, kw_only=True):
 
 
 def plan(request: PlanRequest) -> Plan:
-    difference = abs(request.baseline * request.lift)
-    shares, calendar = _shares(request), _Calendar(request)
-    # The lifted arm's share of its pair with the control. The smaller arm's noise matters more.
-    own = shares[-1] / (shares[0] + shares[-1])
-    span, variance = _spread(request, request.baseline * (1 + request.lift * (1 - own)))
-    gap = min(difference / span, MAX_MAGNITUDE)
-    futures = Futures(
-        request.policy,
-        shares,
-        gap=gap,
-        variance=_after_warm_up(request, gap, variance),
-        span=span,
-        delta=request.delta,
-        earliest=calendar.earliest,
-        delay=calendar.delay,
-        warm_up=request.warm_up,
-    )
-    # The real rule applies the share to the mean's lower bound, which by the end is about one
-    # tolerance below the mean.
-    relative = request.stop.relative_tolerance or 0
-    decisions = futures.decisions(
-        tolerance=request.stop.tolerance or 0,
-        relative=relative * abs(request.baseline) / (1 + relative),
-    )
-    normal = NormalDist()
-    z = normal.inv_cdf(POWER) - normal.inv_cdf(request.delta / 2 / (request.arms - 1))
+    """The stop rules are taken as they are: see `PlanRequest.with_defaults`."""
+    calendar, stop = _Calendar(request), request.stop
+    smallest = _smallest_lift(request) if request.is_timed else None
+    lift = request.lift or smallest or (request.is_timed and request.largest_lift)
+    if not lift:
+        raise wrong("lift", "give this, or else the units a day (`per_day`) and a duration.")
+    model = _Model(request, lift)
+    if request.lift and model.fixed_horizon > MOST_OUTCOMES * request.arms:
+        raise Invalid(TOO_SMALL)
+    difference, in_time = abs(request.baseline * lift), None
+    decisions, chance = model.runs()
+    if stop.duration_seconds and request.is_timed:
+        in_time = InTime(
+            duration_seconds=stop.duration_seconds,
+            whole_weeks=bool(stop.whole_weeks),
+            smallest_lift=smallest,
+            lift=lift,
+            chance=round(chance, 3),
+            days_with_lift=calendar.mean_days(decisions),
+            days_if_tied=calendar.mean_days(model.runs(tied=True).decisions),
+        )
     return Plan(
+        in_time=in_time,
         duration=calendar.duration(decisions),
         tolerance=Tolerance(
             absolute=float(f"{difference:.6g}"),
-            relative=abs(request.lift),
-            with_lift=calendar.duration(futures.decisions(tolerance=difference)),
-            if_tied=calendar.duration(futures.decisions(tolerance=difference, tied=True)),
+            relative=abs(lift),
+            with_lift=calendar.duration(model.runs(tolerance=difference).decisions),
+            if_tied=calendar.duration(model.runs(tolerance=difference, tied=True).decisions),
         ),
-        fixed_horizon=calendar.length(variance * (z / gap) * (z / gap) / (own * shares[0])),
+        fixed_horizon=calendar.length(model.fixed_horizon),
         power=POWER,
-        notes=[*calendar.notes(decisions), *_limits(request, shares)],
+        notes=[*calendar.notes(decisions), *_limits(request, _shares(request))],
     )
+
+
+def rough_chance(chance: float) -> str:
+    """A plan is an approximation, so it promises no certainty."""
+    return "over 99%" if chance > 0.99 else "under 1%" if chance < 0.01 else f"{chance:.0%}"
+
+
+def _smallest_lift(request: PlanRequest) -> float | None:
+    """The chance of finding a lift is about Φ(z·lift/smallest − c), which guides the search."""
+    normal, largest = NormalDist(), request.largest_lift
+    schedule = _Calendar(request).schedule
+    decisions = min(schedule.duration, schedule.budget)
+    c = -normal.inv_cdf(request.delta / 2 / request.arms)
+    # Start from what a test of fixed length would find.
+    small = largest * 1e-6
+    factor = sqrt(_Model(request, small).fixed_horizon / max(decisions, 1))
+    lift = small
+    for _ in range(MOST_TRIES):
+        lift = largest * min(lift * factor / largest, 1)
+        chance = _Model(request, lift).runs().found
+        if lift == largest and chance < POWER:
+            return None
+        z = normal.inv_cdf(min(max(chance, 0.001), 0.999))
+        factor = (c + normal.inv_cdf(POWER)) / max(c + z, c / 2)
+        if abs(chance - POWER) <= CLOSE_ENOUGH:
+            break
+    return largest if abs(lift * factor) >= abs(largest) else float(f"{lift * factor:.3g}")
+
+
+class _Model:
+    """The request's arms on the evidence's scale, when the last of them has this lift."""
+
+    def __init__(self, request: PlanRequest, lift: float) -> None:
+        self._request, self._calendar = request, _Calendar(request)
+        self._shares = shares = _shares(request)
+        # The lifted arm's share of its pair with the control. The smaller arm's noise matters more.
+        own = shares[-1] / (shares[0] + shares[-1])
+        self._span, variance = _spread(request, request.baseline * (1 + lift * (1 - own)))
+        self._gap = gap = min(max(abs(request.baseline * lift) / self._span, 1e-100), MAX_MAGNITUDE)
+        self._variance = _after_warm_up(request, gap, variance)
+        normal = NormalDist()
+        z = normal.inv_cdf(POWER) - normal.inv_cdf(request.delta / 2 / (request.arms - 1))
+        self.fixed_horizon = float(variance * (z / gap) * (z / gap) / (own * shares[0]))
+
+    def runs(self, *, tolerance: float | None = None, tied: bool = False) -> Runs:
+        """`tolerance` replaces the request's tolerances. With no duration, no run is given up."""
+        request, relative = self._request, 0.0
+        if tolerance is None:
+            # The real rule applies the share to the mean's lower bound, which by the end is about
+            # one tolerance below the mean.
+            tolerance, share = request.stop.tolerance or 0, request.stop.relative_tolerance or 0
+            relative = share * abs(request.baseline) / (1 + share)
+        if not request.is_timed:
+            decisions = self._endless.decisions(tolerance=tolerance, relative=relative, tied=tied)
+            return Runs(self._calendar.at_verdicts(decisions), found=1)
+        most_stake = STAKES[0]
+        if request.numeric:
+            # The cap is 1/(2b), and a large residual b is about sd/√(the share that are large).
+            most_stake = STAKE_SIGMAS * sqrt(min(request.buyers or 1, 1 / 3)) / 2
+        return run_to_the_end(
+            self._calendar.schedule,
+            self._shares,
+            eliminates=request.policy.eliminates,
+            gap=0 if tied else self._gap,
+            variance=self._variance,
+            tolerance=min(max(tolerance, relative) / self._span, MAX_MAGNITUDE),
+            delta=request.delta,
+            most_stake=most_stake,
+        )
+
+    @cached_property
+    def _endless(self) -> Futures:
+        return Futures(
+            self._request.policy,
+            self._shares,
+            gap=self._gap,
+            variance=self._variance,
+            span=self._span,
+            delta=self._request.delta,
+            earliest=self._calendar.schedule.earliest,
+            delay=self._calendar.delay,
+            warm_up=self._request.warm_up,
+        )
 
 
 def _spread(request: PlanRequest, mean: float) -> tuple[float, float]:
@@ -248,7 +262,7 @@ def _limits(request: PlanRequest, shares: Floats) -> Iterator[str]:
         )
     if isinstance(policy, ExploreThenCommit):
         yield "This policy commits on schedule, however thin the evidence is."
-    elif not (policy.eliminates or request.stop.tolerance or request.stop.relative_tolerance):
+    elif request.ending == "until it is confident":
         yield "This policy does not conclude by itself once it is confident."
     if request.buyers and not request.sd:
         sd = request.deviation(request.baseline, request.baseline)
@@ -268,12 +282,34 @@ class _Calendar:
         self._per_day = (request.per_day or 0) * request.traffic
         self._window_days = (request.window_seconds or 0) / DAY
         self.delay = self._per_day * self._window_days
-        self.earliest = self._per_day * (stop.min_seconds or 0) / DAY
         # When `max_seconds` is up, the decisions of the last window have not settled.
         self._in_time = inf
         if stop.max_seconds and self._per_day:
             self._in_time = max(self._per_day * stop.max_seconds / DAY - self.delay, 0)
         self._most = min(self._in_time, stop.max_decisions or inf)
+        # With fewer decisions on the first day, the clock waits for that many.
+        self._launch = LAUNCH_DECISIONS if self._per_day < LAUNCH_DECISIONS else 0
+        self.schedule = Schedule(
+            duration=self._launch + self._per_day * (stop.duration_seconds or 0) / DAY,
+            launch=self._launch,
+            week=7 * self._per_day if stop.whole_weeks else None,
+            earliest=self._per_day * (stop.min_seconds or 0) / DAY,
+            budget=self._most,
+            warm_up=request.warm_up,
+            has_default_arm=stop.default_arm is not None,
+        )
+
+    def at_verdicts(self, decisions: Floats) -> Floats:
+        """Under `whole_weeks`, a run that could end waits for the end of its week."""
+        if not (week := self.schedule.week):
+            return decisions
+        weeks = np.maximum(np.ceil((decisions - self._launch) / week), 1)
+        later: Floats = self._launch + weeks * week
+        return later
+
+    def mean_days(self, decisions: Floats) -> float:
+        days = float(np.minimum(decisions, self._most).mean()) / self._per_day + self._window_days
+        return float(f"{min(days, (self._request.stop.max_seconds or inf) / DAY):.3g}")
 
     def length(self, decisions: float) -> Length:
         # A sub-Gaussian reward's first batch waits for ten decisions an arm.
@@ -291,12 +327,12 @@ class _Calendar:
             uncut = self.length(median)
             days = "" if uncut.days is None else f" ({uncut.days:,.1f} days)"
             yield (
-                f"The {rule} will cut the test short in {cut_short:.0%} of runs, on a leader that "
-                f"is not proven. Without it, the median is {uncut.decisions:,} decisions{days}."
+                f"The {rule} will cut the test short in {cut_short:.0%} of runs, whatever the "
+                f"evidence. Without it, the median is {uncut.decisions:,} decisions{days}."
             )
         if not self._most:
             yield "The longest run is over before the first window closes."
-        elif median <= min(self.earliest * 1.001, self._most):
+        elif median <= min(self.schedule.earliest * 1.001, self._most):
             yield "The shortest run sets this length: the evidence would be there sooner."
         elif median <= min(request.warm_up * 1.001, self._most):
             yield (
@@ -305,14 +341,20 @@ class _Calendar:
             )
         if self._most and self.delay >= WORTH_SAYING * median:
             yield "The time includes one window, for the last outcomes to settle."
-        if not self._per_day and (request.window_seconds or stop.min_seconds or stop.max_seconds):
-            yield "Not covered without the units a day: the window, and a shortest or longest run."
+        if self._launch and self._per_day and stop.has_clock:
+            yield f"With so few units a day, the clock starts at the {self._launch}th."
+        times = (request.window_seconds, stop.min_seconds, stop.max_seconds, stop.has_clock)
+        if not self._per_day and any(times):
+            yield "Not covered without the units a day: the window, and every rule about time."
 
     def _cut_short(self, decisions: Floats) -> float:
         return round(float(np.mean(decisions > self._most)), 3)
 
     def _within_budget(self, decisions: float) -> Length:
-        length, longest = self.length(decisions), self._request.stop.max_seconds
+        longest = self._request.stop.max_seconds
+        # Rounding would move a length off the end of its week, or past the duration.
+        is_exact = self._request.is_timed or self.schedule.week
+        length = self._exact(max(round(decisions), 1)) if is_exact else self.length(decisions)
         if max(decisions, length.decisions) <= self._most:
             return length
         if longest and self._most == self._in_time:

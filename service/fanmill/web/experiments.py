@@ -11,6 +11,7 @@ from fanmill.app.management import changes, lifecycle, restart
 from fanmill.app.management.apply import Applied, apply
 from fanmill.app.management.specs import Change, ExperimentSpec, NewArm, Restart, Winner
 from fanmill.app.management.versions import Conditional, version_of
+from fanmill.app.parsing import convert
 from fanmill.app.reanalysis import requests
 from fanmill.app.reanalysis.questions import Reanalysis, ReanalysisList, ReanalysisRequest
 from fanmill.app.reports import history, listing, report
@@ -22,7 +23,8 @@ from fanmill.domain.access import Role
 from fanmill.domain.arms import ArmKey
 from fanmill.domain.values import Input
 from fanmill.engine.experiment import Experiment, Spec
-from fanmill.lab.plan import Plan, PlanRequest, plan
+from fanmill.lab.plan import Plan, plan
+from fanmill.lab.plan_request import PlanRequest
 from fanmill.web.api import download, endpoint, respond
 
 blueprint = Blueprint("experiments", __name__, url_prefix="/admin")
@@ -213,7 +215,7 @@ def list_events(call: Call, query: Page) -> EventList:
     return report.list_events(call, None, query)
 
 
-@endpoint(blueprint, "POST", "/plan", role="viewer")
-def plan_experiment(call: Call, body: PlanRequest) -> Plan:
-    """Estimate how long an experiment would take. Nothing is stored."""
-    return plan(body)
+@endpoint(blueprint, "POST", "/plan", role="viewer", body=PlanRequest, as_written=True)
+def plan_experiment(call: Call, body: Spec) -> Plan:
+    """Estimate what an experiment would find, and how long it would take. Nothing is stored."""
+    return plan(convert(body, PlanRequest).with_defaults(body.get("stop", ())))

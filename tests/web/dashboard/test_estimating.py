@@ -4,7 +4,8 @@ from itertools import cycle
 
 import pytest
 
-from fanmill.lab.plan import PlanRequest, plan
+from fanmill.lab.plan import plan
+from fanmill.lab.plan_request import PlanRequest
 from fanmill.web.dashboard.display import words
 from tests.support.command import fanmill
 from tests.web.dashboard.visitor import Page

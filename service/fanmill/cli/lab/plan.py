@@ -1,4 +1,4 @@
-"""`fanmill plan`: how long an experiment will take."""
+"""`fanmill plan`: what an experiment can find, and how long it will take."""
 
 from pathlib import Path
 from typing import Any
@@ -6,10 +6,12 @@ from typing import Any
 import click
 import msgspec
 
-from fanmill.cli.lab.options import checked, numeric_options, plot_option
+from fanmill.app import figures
+from fanmill.cli.lab.options import checked, figure, numeric_options, plot_option
+from fanmill.cli.lab.stop_rules import check_calendar, say_rules, stop_options, take_rules
 from fanmill.cli.terminal import json_option, print_json, print_table, say
-from fanmill.domain.stop import StopRules
-from fanmill.lab.plan import Length, Plan, PlanRequest, plan
+from fanmill.lab.plan import InTime, Length, Plan, plan, rough_chance
+from fanmill.lab.plan_request import PlanRequest
 from fanmill.lab.policy_text import parse_policy
 
 
@@ -20,9 +22,10 @@ from fanmill.lab.policy_text import parse_policy
 @click.option(
     "--lift",
     type=float,
-    required=True,
-    help="The smallest change worth finding, as a share of the baseline: 0.1 for 10%.",
+    help="The smallest change worth finding, as a share of the baseline: 0.1 for 10%. "
+    "[default: with --per-day, the smallest that would be found]",
 )
+@click.option("--minimize", "goal", flag_value="minimize", help="Without --lift: look for a fall.")
 @click.option("--arms", default=2, show_default=True, help="With the control.")
 @click.option("--per-day", type=float, help="New units each day.")
 @click.option("--traffic", type=float, help="The share of those that take part. [default: 1]")
@@ -37,32 +40,60 @@ from fanmill.lab.policy_text import parse_policy
     metavar="NAME[:FIELD=VALUE,…]",
     help="Such as fixed:weights.a=95,weights.b=5. [default: successive_elimination]",
 )
-@click.option("--tolerance", type=float, help="Conclude once the leader is this close to the best.")
-@click.option("--relative-tolerance", type=float, help="The same, as a share of a rival's mean.")
+@stop_options
 @click.option("--min-seconds", type=float, help="The shortest run.")
 @click.option("--max-seconds", type=float, help="The longest run.")
 @click.option("--max-decisions", type=int, help="The most decisions.")
 @plot_option
 @json_option
 def command(*, plot: Path | None, as_json: bool, policy: str | None, **options: Any) -> None:
-    """Say how long an experiment will take."""
-    stop = {rule: options.pop(rule) for rule in StopRules.__struct_fields__ if rule in options}
+    """Say what an experiment can find, and how long it will take."""
+    stop = take_rules(options)
     chosen = None if policy is None else msgspec.to_builtins(parse_policy(policy))
     request = checked(options | {"stop": stop, "policy": chosen}, PlanRequest)
+    check_calendar(request.stop, (), is_known=bool(request.per_day))
+    request = request.with_defaults(stop)
     result = plan(request)
     if as_json:
         print_json(result)
     else:
-        _print(request, result)
+        if result.in_time:
+            _print_in_time(request, result.in_time, written=list(stop))
+        else:
+            _print_endless(request, result)
+        for note in result.notes:
+            say(note)
+        say(
+            f"A fixed-horizon test with {result.power:.0%} power takes "
+            f"{_length(result.fixed_horizon)}, and may be read only once."
+        )
     if plot:
         from fanmill.cli.lab.plots import plot_plan
 
-        plot_plan(request, plot)
+        plot_plan(request, result, plot)
 
 
-def _print(request: PlanRequest, result: Plan) -> None:
+def _print_in_time(request: PlanRequest, found: InTime, *, written: list[str]) -> None:
+    print_table(
+        ["True lift", "Found in time", "Mean days"],
+        [
+            [figures.lift(found.lift), rough_chance(found.chance), figure(found.days_with_lift)],
+            ["None", None, figure(found.days_if_tied)],
+        ],
+        title=f"{request.arms} arms, at a baseline of {request.baseline:g}",
+    )
+    say()
+    say(f"It runs {say_rules(request.stop, written)}.")
+    if found.smallest_lift is None:
+        say("No lift would be found four times in five. It needs more traffic, or more time.")
+    else:
+        smallest = figures.lift(found.smallest_lift)
+        say(f"The smallest lift that it finds four times in five is {smallest}.")
+
+
+def _print_endless(request: PlanRequest, result: Plan) -> None:
     tolerance = result.tolerance
-    better = request.baseline * (1 + request.lift)
+    better = request.baseline * (1 + (request.lift or 0))
     durations = {
         "One arm has the lift": result.duration,
         "The same, with the tolerance": tolerance.with_lift,
@@ -80,14 +111,8 @@ def _print(request: PlanRequest, result: Plan) -> None:
         title=f"{request.arms} arms, {request.baseline:g} against {better:g}",
     )
     say()
-    for note in result.notes:
-        say(note)
     say(f'Suggested: "stop": {{"tolerance": {tolerance.absolute:g}}}')
     say("It ends a tie too, on an arm that is provably no further than that from the best.")
-    say(
-        f"A fixed-horizon test with {result.power:.0%} power takes "
-        f"{_length(result.fixed_horizon)}, and may be read only once."
-    )
 
 
 def _length(length: Length) -> str:

@@ -10,7 +10,8 @@ from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter, PercentFo
 from msgspec.structs import replace
 
 from fanmill.domain.errors import Invalid
-from fanmill.lab.plan import Length, PlanRequest, plan
+from fanmill.lab.plan import Length, Plan, plan
+from fanmill.lab.plan_request import PlanRequest
 from fanmill.lab.simulation.comparison import Simulation
 from fanmill.lab.spread import Z_95
 
@@ -54,13 +55,14 @@ def plot_simulation(result: Simulation, path: Path) -> None:
     save(picture, path)
 
 
-def plot_plan(request: PlanRequest, path: Path) -> None:
-    """How the length depends on the lift, from half of the one asked about to twice it."""
+def plot_plan(request: PlanRequest, result: Plan, path: Path) -> None:
+    """How the length depends on the lift, from half of the planned one to twice it."""
+    planned = result.in_time.lift if result.in_time else request.lift or 0
     plans = {}
     for factor in _LIFT_FACTORS:
         # A lift that takes the rate out of its range has no plan.
         with suppress(Invalid):
-            lift = request.lift * factor
+            lift = planned * factor
             plans[lift] = plan(replace(request, lift=lift))
 
     def size(length: Length) -> float:
@@ -79,7 +81,7 @@ def plot_plan(request: PlanRequest, path: Path) -> None:
         axes.fill_between(lifts, medians, slow, color=line.get_color(), alpha=0.2, lw=0)
     fixed = [size(one.fixed_horizon) for one in plans.values()]
     axes.plot(lifts, fixed, "--", color="black", lw=1, label="fixed-horizon test")
-    axes.axvline(request.lift, color="grey", lw=1)
+    axes.axvline(planned, color="grey", lw=1)
     axes.set(
         title=f"{request.arms} arms at a baseline of {request.baseline:g}",
         xlabel="True lift",

@@ -1,19 +1,22 @@
 """`fanmill replay`: run a past test again, under each policy or through a live service."""
 
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import Annotated, Any, Literal, get_args
 
 import click
 import numpy as np
 from click.core import ParameterSource
+from msgspec import Meta
 from msgspec.structs import replace
 
 from fanmill.cli.admin.remote import Remote
 from fanmill.cli.admin.status import show_report
 from fanmill.cli.lab import replay_live, replay_offline
 from fanmill.cli.lab.options import checked, plot_option
+from fanmill.cli.lab.stop_rules import check_calendar, default_arm_option, stop_options, take_rules
 from fanmill.cli.terminal import json_option, progress, say, warn
 from fanmill.domain.covariates import MAX_COVARIATES
+from fanmill.domain.errors import Invalid
 from fanmill.domain.stop import StopRules
 from fanmill.domain.values import Input, Number, Positive
 from fanmill.engine.design import Delta, Design, check_numeric_policy
@@ -21,7 +24,7 @@ from fanmill.lab.policy_text import parse_policy
 from fanmill.lab.replay.deck import shuffle
 from fanmill.lab.replay.past_test import Log, read_counts, read_rows, with_control
 from fanmill.lab.replay.rows import Caution, Source
-from fanmill.lab.replay.shuffles import reward_of, split_is_uneven
+from fanmill.lab.replay.shuffles import covering_pace, reward_of, split_is_uneven
 from fanmill.lab.replay.units import Aggregation
 from fanmill.policies import DEFAULT_POLICY, AnyPolicy, Fixed
 
@@ -31,6 +34,7 @@ class _Numbers(Input, frozen=True, kw_only=True):
     min: Number | None = None
     max: Number | None = None
     sigma: Positive | None = None
+    per_day: Annotated[float, Meta(ge=1, le=1e9)] | None = None
 
 
 @click.command("replay")
@@ -57,8 +61,11 @@ class _Numbers(Input, frozen=True, kw_only=True):
     help="May be repeated. [default: each in turn; with --url, successive_elimination]",
 )
 @click.option("--delta", default=0.05, show_default=True, help="The chance of error allowed.")
-@click.option("--tolerance", type=float, help="Conclude once the leader is this close to the best.")
-@click.option("--relative-tolerance", type=float, help="The same, as a share of a rival's mean.")
+@click.option(
+    "--per-day", type=float, help="Users a day. [default: with --duration, the whole file's in it]"
+)
+@stop_options
+@default_arm_option
 @click.option("--minimize", is_flag=True, help="The lowest mean is the best.")
 @click.option("--min", type=float, help="Count lower rewards as this. [default: the lowest]")
 @click.option("--max", type=float, help="Count higher rewards as this. [default: the highest]")
@@ -95,8 +102,6 @@ def command(
     url: str | None,
     key: str | None,
     policies: tuple[str, ...],
-    tolerance: float | None,
-    relative_tolerance: float | None,
     minimize: bool,
     numeric: bool,
     covariates: tuple[str, ...],
@@ -117,8 +122,15 @@ def command(
     """
     _check_mode(url=url, key=key, policies=policies)
     chosen = [parse_policy(text) for text in policies]
+    rules = take_rules(numbers)
     given = checked(numbers, _Numbers)
-    stop = checked({"tolerance": tolerance, "relative_tolerance": relative_tolerance}, StopRules)
+    # A file's arm may have a name that is no valid key.
+    stop = replace(
+        checked(rules | {"default_arm": None}, StopRules), default_arm=rules.get("default_arm")
+    )
+    if url is not None:
+        _check_real_time(stop)
+    check_calendar(stop, chosen, is_known=bool(given.per_day or stop.duration_seconds))
     source = Source(
         path=file,
         arm=arm,
@@ -144,6 +156,10 @@ def command(
             )
     if control is not None:
         log = with_control(log, control)
+    if stop.default_arm not in (None, *(names := [one.name for one in log])):
+        raise Invalid(
+            f"--default-arm must be one of the file's arms: {', '.join(map(repr, names))}."
+        )
     goal: Literal["minimize", "maximize"] = "minimize" if minimize else "maximize"
     metric = reward_of(
         log,
@@ -165,12 +181,30 @@ def command(
     if url is not None:
         policy = chosen[0] if chosen else DEFAULT_POLICY
         name = (file.stem, *(value for _, value in source.where), reward or successes or "")
-        _replay_live(url, log, design, policy, name=name, key=key, seed=seed, as_json=as_json)
+        _replay_live(
+            url,
+            log,
+            design,
+            policy,
+            written=list(rules),
+            name=name,
+            key=key,
+            seed=seed,
+            as_json=as_json,
+        )
         return
     result = replay_offline.compare(
-        log, design, chosen, runs=runs, seed=seed, jobs=jobs, warnings=warnings
+        log,
+        design,
+        chosen,
+        written=list(rules),
+        per_day=given.per_day,
+        runs=runs,
+        seed=seed,
+        jobs=jobs,
+        warnings=warnings,
     )
-    replay_offline.show(result, as_json=as_json)
+    replay_offline.show(result, written=list(rules), as_json=as_json)
     if plot:
         from fanmill.cli.lab.replay_plot import plot_replay
 
@@ -187,6 +221,15 @@ def _check_mode(*, url: str | None, key: str | None, policies: tuple[str, ...]) 
     for option in ("runs", "jobs", "plot"):
         if click.get_current_context().get_parameter_source(option) != ParameterSource.DEFAULT:
             raise click.UsageError(f"--{option} does not go with --url, which replays once.")
+
+
+def _check_real_time(stop: StopRules) -> None:
+    has_pace = click.get_current_context().params["per_day"] is not None
+    if has_pace or stop.whole_weeks or (stop.duration_seconds or 0) > replay_live.LONGEST_SECONDS:
+        raise click.UsageError(
+            "With --url, a replay runs in real time. Give a --duration of an hour at most, such as "
+            "2m, and neither --per-day nor --whole-weeks. To replay weeks, leave out --url."
+        )
 
 
 def _condition(text: str) -> tuple[str, str]:
@@ -243,6 +286,7 @@ def _replay_live(
     design: Design,
     policy: AnyPolicy,
     *,
+    written: list[str],
     name: tuple[str, ...],
     key: str | None,
     seed: int,
@@ -254,26 +298,31 @@ def _replay_live(
         policy = Fixed(weights={keys.get(arm, arm): w for arm, w in policy.weights.items()})
     decks = dict(zip(keys.values(), shuffle(log, np.random.default_rng(seed)), strict=True))
     users = sum(arm.rows for arm in log)
+    stop = replace(design.stop, default_arm=keys.get(design.stop.default_arm or ""))
+    duration = stop.duration_seconds or 0
+    per_day = duration and covering_pace(log, duration)
     with Remote(url) as remote:
         key = replay_live.create(
             remote,
             replace(design, policy=policy),
             list(decks),
+            stop={rule: getattr(stop, rule) for rule in written},
             key=replay_live.suggested_key(*name) if key is None else key,
             exact=key is not None,
             description=f"A replay of {users:,} users of a past test, with seed {seed}.",
         )
         click.echo(f"Created the experiment {key}.", err=True)
         with progress(key, users) as advance:
-            report = replay_live.feed(remote, key, decks, advance)
+            report = replay_live.feed(
+                remote, key, decks, advance, duration=duration, per_day=per_day
+            )
         show_report(remote, key, as_json=as_json)
     if as_json:
         return
     sent = users - sum(deck.left for deck in decks.values())
-    ending = (
-        "an arm ran out of rows. The experiment is left running"
-        if report.state == "running"
-        else f"the experiment was {report.state}"
-    )
+    ending = f"the experiment was {report.state}"
+    if report.state == "running":
+        why = "an ending was proposed" if report.proposal else "an arm ran out of rows"
+        ending = f"{why}. The experiment is left running"
     say()
     say(f"Sent {sent:,} of the file's {users:,} users; then {ending}.")

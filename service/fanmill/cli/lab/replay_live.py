@@ -15,6 +15,7 @@ from fanmill.cli.admin.status import fetch_report
 from fanmill.domain.errors import Conflict, Invalid, Unavailable
 from fanmill.engine.design import Design
 from fanmill.lab.replay.deck import Deck
+from fanmill.lab.traffic import Traffic
 
 # Every reward follows its decision at once. The window only bounds the wait for a last batch.
 WINDOW_SECONDS = 3
@@ -22,6 +23,8 @@ MOST_AHEAD = 1000
 REQUEST_SIZE = 250
 POLL_SECONDS = 0.1
 PATIENCE_SECONDS = 60
+# The longest duration, which a replay waits for in real time.
+LONGEST_SECONDS = 3600
 LONGEST_ARM_KEY = 100
 
 
@@ -55,10 +58,18 @@ def arm_keys(names: Sequence[str]) -> list[str]:
 
 
 def create(
-    remote: Remote, design: Design, arms: Sequence[str], *, key: str, exact: bool, description: str
+    remote: Remote,
+    design: Design,
+    arms: Sequence[str],
+    *,
+    stop: Mapping[str, object],
+    key: str,
+    exact: bool,
+    description: str,
 ) -> str:
     """Make a new experiment. Unless `exact`, a key that is taken gets a number.
 
+    `stop` has only the rules that were written, so the service gives the others their defaults.
     A reward that goes missing is left out, not counted as 0: the file has one for every user.
     Only a numeric reward with zeros keeps 0 as its default, which its warm-up goes by.
     """
@@ -69,7 +80,7 @@ def create(
         "policy": design.policy,
         "reward": reward,
         "delta": design.delta,
-        "stop": design.stop,
+        "stop": stop,
     }
     attempts = count(2)
     free = key
@@ -90,26 +101,39 @@ def create(
 
 
 def feed(
-    remote: Remote, key: str, decks: Mapping[str, Deck], advance: Callable[[int], None]
+    remote: Remote,
+    key: str,
+    decks: Mapping[str, Deck],
+    advance: Callable[[int], None],
+    *,
+    duration: float,
+    per_day: float,
 ) -> Report:
-    """Send users until the experiment stops running, or an arm is out of rows and all is folded."""
+    """Send users until the experiment ends or pauses, or an arm is out of rows and all is folded.
+
+    Unless its `duration` is 0, an experiment gets `per_day` users, and is followed to its end.
+    """
     units = (f"user-{number}" for number in count(1))
-    decisions, moved_at, position = 0, time.monotonic(), (0, 0)
+    began = moved_at = time.monotonic()
+    decisions, position = 0, (0, 0)
     while True:
         report = fetch_report(remote, key)
-        if report.state != "running":
+        if report.state != "running" or report.proposal:
             return report
         # The report's own count can lag, so what it has not seen yet is pending too.
         ahead = max(decisions - report.decisions, 0) + report.pending.decisions
         rows = _rows_left(report, decks)
-        if not rows and not ahead:
+        if not (rows or ahead or duration):
             return report
+        elapsed = time.monotonic() - began
+        if duration:
+            rows = min(rows, Traffic(per_day).made_before(round(elapsed * 1000) + 1) - decisions)
         # Send no more users than the shortest deck holds, so that every decision finds a row.
         size = min(REQUEST_SIZE, MOST_AHEAD - ahead, rows)
         sent = _serve(remote, key, [next(units) for _ in range(size)], decks) if size > 0 else 0
         decisions += sent
         advance(sent)
-        if position != (decisions, ahead):
+        if position != (decisions, ahead) or (not ahead and elapsed < duration):
             moved_at, position = time.monotonic(), (decisions, ahead)
         elif time.monotonic() - moved_at > PATIENCE_SECONDS:
             raise Unavailable(

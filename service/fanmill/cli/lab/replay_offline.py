@@ -8,9 +8,11 @@ from msgspec.structs import replace
 
 from fanmill.app import figures
 from fanmill.cli.lab.options import figure
+from fanmill.cli.lab.stop_rules import say_endings, say_rules
 from fanmill.cli.terminal import print_json, print_table, progress, say
 from fanmill.domain.metrics import Goal, MetricType
 from fanmill.engine.design import Design
+from fanmill.lab.endings import as_new
 from fanmill.lab.replay.past_test import Log
 from fanmill.lab.replay.rows import Caution
 from fanmill.lab.replay.shuffles import Replay, means, replay
@@ -59,6 +61,8 @@ def compare(
     design: Design,
     policies: Sequence[AnyPolicy],
     *,
+    written: Sequence[str],
+    per_day: float | None,
     runs: int,
     seed: int,
     jobs: int | None,
@@ -74,13 +78,22 @@ def compare(
         Thompson(),
     )
     policies = policies or [
-        one for one in usual if not (metric.type == "numeric" and one.needs_sigma_for)
+        one
+        for one in usual
+        if not (metric.type == "numeric" and one.needs_sigma_for)
+        and not (design.stop.has_clock and one.own_schedule)
     ]
+    has_calendar = bool(per_day or design.stop.duration_seconds)
+    results = []
     with progress("Replaying", runs * len(policies)) as advance:
-        results = [
-            replay(log, one, runs=runs, seed=seed, jobs=jobs, advance=advance)
-            for one in (replace(design, policy=policy) for policy in policies)
-        ]
+        for policy in policies:
+            stop = as_new(
+                design.stop, written, policy=policy, control=log[0].name, has_calendar=has_calendar
+            )
+            own = replace(design, policy=policy, stop=stop)
+            results.append(
+                replay(log, own, runs=runs, seed=seed, per_day=per_day, jobs=jobs, advance=advance)
+            )
     arms = [
         PastArm(key=arm.name, users=arm.rows, mean=mean)
         for arm, mean in zip(log, means(log, metric).tolist(), strict=True)
@@ -106,7 +119,7 @@ def compare(
     )
 
 
-def show(result: Replays, *, as_json: bool) -> None:
+def show(result: Replays, *, written: Sequence[str], as_json: bool) -> None:
     if as_json:
         print_json(result)
         return
@@ -124,6 +137,11 @@ def show(result: Replays, *, as_json: bool) -> None:
         title=f"Verdicts over {result.runs:,} shuffles, δ = {result.delta:g}",
         left=(0, 1),
     )
+    for policy in result.policies:
+        if policy.stop.has_clock:
+            say(f"{policy.policy} ran {say_rules(policy.stop, written)}.")
+        if policy.concluded_rate:
+            say(f"{policy.policy} ended as {say_endings(policy.results, policy.days)}.")
     if any(policy.concluded_rate < 1 for policy in result.policies):
         say("none: an arm ran out of rows first, or the policy does not conclude by itself.")
     say()
@@ -159,6 +177,8 @@ def _kind(reward: PastReward) -> str:
 
 def _verdicts(policy: Replay) -> list[tuple[str, str, str | None]]:
     endings = [f"{arm} in {share:.0%}" for arm, share in policy.winners.items()]
+    if (undecided := policy.concluded_rate - sum(policy.winners.values())) > 1e-9:
+        endings.append(f"no winner in {undecided:.0%}")
     if policy.concluded_rate < 1:
         endings.append(f"none in {1 - policy.concluded_rate:.0%}")
     median = policy.decisions.median

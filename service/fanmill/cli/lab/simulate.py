@@ -1,10 +1,19 @@
 """`fanmill simulate`: try policies on arms whose true means you choose."""
 
 from pathlib import Path
+from typing import Any
 
 import click
 
 from fanmill.cli.lab.options import checked, figure, numeric_options, plot_option
+from fanmill.cli.lab.stop_rules import (
+    check_calendar,
+    default_arm_option,
+    say_endings,
+    say_rules,
+    stop_options,
+    take_rules,
+)
 from fanmill.cli.terminal import json_option, print_json, print_table, progress, say
 from fanmill.domain.errors import Invalid
 from fanmill.lab.arrivals import RewardDelays
@@ -14,7 +23,7 @@ from fanmill.lab.simulation.scenario import Scenario
 from fanmill.lab.spread import Z_95, Spread
 from fanmill.policies import DEFAULT_POLICY
 
-_DELAY_OPTIONS = ("window_days", "per_day", "mean_delay_hours", "steer_early")
+_DELAY_OPTIONS = ("window_days", "mean_delay_hours", "steer_early")
 _BOUND_SIGNS = {"at_most": "≤", "probably_at_most": "≤", "tends_to": "→"}
 
 
@@ -32,7 +41,7 @@ _BOUND_SIGNS = {"at_most": "≤", "probably_at_most": "≤", "tends_to": "→"}
 @click.option(
     "--horizon",
     type=click.IntRange(1, 10**12),
-    help="Decisions in a run. [default: enough for nearly every run to tell]",
+    help="Decisions in a run. [default: the duration's, or enough for nearly every run to tell]",
 )
 @click.option("--delta", default=0.05, show_default=True, help="The chance of error allowed.")
 @click.option("--sigma", type=float, help="Normal rewards with this σ, not binary ones.")
@@ -41,7 +50,7 @@ _BOUND_SIGNS = {"at_most": "≤", "probably_at_most": "≤", "tends_to": "→"}
 @click.option("--drift", type=float, help="Added to every mean by the horizon, at a steady pace.")
 @click.option("--delay", type=int, help="Decisions that are made before an outcome is known.")
 @click.option("--window-days", type=float, help="Conversions come one by one within this window.")
-@click.option("--per-day", type=float, help="With --window-days: the decisions a day.")
+@click.option("--per-day", type=float, help="The decisions a day, which give runs a calendar.")
 @click.option(
     "--quick",
     metavar="SHARE[,…]",
@@ -53,8 +62,8 @@ _BOUND_SIGNS = {"at_most": "≤", "probably_at_most": "≤", "tends_to": "→"}
     default=None,
     help="Whether traffic moves while windows are open. [default: it does]",
 )
-@click.option("--tolerance", type=float, help="Conclude once the leader is this close to the best.")
-@click.option("--relative-tolerance", type=float, help="The same, as a share of a rival's mean.")
+@stop_options
+@default_arm_option
 @click.option("--seed", type=click.IntRange(0), default=0, show_default=True)
 @click.option("--jobs", type=click.IntRange(1, 256), help="Processes. [default: one a core]")
 @plot_option
@@ -67,21 +76,22 @@ def command(
     runs: int,
     horizon: int | None,
     minimize: bool,
-    tolerance: float | None,
-    relative_tolerance: float | None,
     seed: int,
     jobs: int | None,
     plot: Path | None,
     as_json: bool,
-    **options: float | None,
+    **options: Any,
 ) -> None:
     """Try policies on arms whose true means you choose."""
-    stop = {"tolerance": tolerance, "relative_tolerance": relative_tolerance}
+    stop = take_rules(options)
     goal = "minimize" if minimize else "maximize"
-    rewards = _delays(quick, {name: options.pop(name) for name in _DELAY_OPTIONS})
+    rewards = _delays(
+        quick, {name: options.pop(name) for name in _DELAY_OPTIONS}, options["per_day"]
+    )
     fields = {"means": _numbers(means, "--means"), "goal": goal, "stop": stop, "rewards": rewards}
-    scenario = checked(fields | options, Scenario)
+    scenario = checked(fields | options | {"written": list(stop)}, Scenario)
     chosen = [parse_policy(text) for text in policies] or [DEFAULT_POLICY]
+    check_calendar(scenario.stop, chosen, is_known=bool(scenario.per_day))
     with progress("Simulating", total_runs(len(chosen), runs)) as advance:
         result = simulate(
             scenario, chosen, runs=runs, horizon=horizon, seed=seed, jobs=jobs, advance=advance
@@ -96,12 +106,16 @@ def command(
         plot_simulation(result, plot)
 
 
-def _delays(quick: str | None, options: dict[str, float | None]) -> RewardDelays | None:
+def _delays(
+    quick: str | None, options: dict[str, float | None], per_day: float | None
+) -> RewardDelays | None:
     if quick is None and all(value is None for value in options.values()):
         return None
-    if options["window_days"] is None or options["per_day"] is None:
+    if options["window_days"] is None or per_day is None:
         raise Invalid("Delayed rewards need both --window-days and --per-day.")
-    return checked({**options, "quick": quick and _numbers(quick, "--quick")}, RewardDelays)
+    return checked(
+        {**options, "per_day": per_day, "quick": quick and _numbers(quick, "--quick")}, RewardDelays
+    )
 
 
 def _numbers(text: str, flag: str) -> list[float]:
@@ -125,8 +139,12 @@ def _print(result: Simulation) -> None:
     say()
     say("± and brackets are 95% intervals. Regret is up to the horizon, against the best arm.")
     for policy in result.policies:
+        if policy.stop.has_clock:
+            say(f"{policy.policy} ran {say_rules(policy.stop, scenario.written or ())}.")
+        if policy.concluded_rate:
+            say(f"{policy.policy} ended as {say_endings(policy.results, policy.days)}.")
         if scenario.rewards:
-            say(_in_days(policy, scenario.rewards.per_day))
+            say(_holds(policy, scenario.rewards.per_day))
         if not policy.concluded_rate:
             confident = _after(policy.confident_rate, policy.decisions_until_confident)
             say(
@@ -137,7 +155,9 @@ def _print(result: Simulation) -> None:
         f"An even split with no elimination could stop {_after(even.finished_rate, even.decisions)}"
         + (f" and a regret of {_mean(even.regret)}." if even.finished_rate else ".")
     )
-    if result.decisions_lower_bound is not None:
+    # The bound is for tests that always name a winner.
+    is_timed = any(policy.stop.duration_seconds for policy in result.policies)
+    if result.decisions_lower_bound is not None and not is_timed:
         say(
             f"No test that errs at most δ can average under {figure(result.decisions_lower_bound)} "
             "decisions (Garivier and Kaufmann)."
@@ -176,13 +196,11 @@ def _row(policy: PolicyResult) -> list[str | None]:
     ]
 
 
-def _in_days(policy: PolicyResult, per_day: float) -> str:
-    ends, holds = policy.decisions.mean, policy.decisions_until_first_hold.median
-    ended = f"concluded after {figure(ends / per_day)} days" if ends else "never concluded"
-    if not holds:
-        return f"{policy.policy} {ended}, and held no arm back."
+def _holds(policy: PolicyResult, per_day: float) -> str:
+    if not (holds := policy.decisions_until_first_hold.median):
+        return f"{policy.policy} held no arm back."
     return (
-        f"{policy.policy} {ended}, and held an arm back in {policy.held_back_rate:.0%} of runs, "
+        f"{policy.policy} held an arm back in {policy.held_back_rate:.0%} of runs, "
         f"first after {figure(24 * holds / per_day)} hours at the median."
     )
 

@@ -9,6 +9,7 @@ goes on learning from rows drawn again. Those rows count for its rewards, and ne
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
+from math import sqrt
 
 import numpy as np
 from msgspec import Struct
@@ -17,11 +18,15 @@ from fanmill.domain.batches import Rows
 from fanmill.domain.covariates import Covariate
 from fanmill.domain.errors import Invalid
 from fanmill.domain.metrics import SMALLEST_SCALE, Goal, Metric
+from fanmill.domain.stop import StopRules
+from fanmill.domain.timeline import LAUNCH_DECISIONS
 from fanmill.engine.design import Design
+from fanmill.engine.result import Result
 from fanmill.inference.aggregates import Totals
 from fanmill.inference.arrays import Floats, Indices
 from fanmill.inference.checks import LOG_MISMATCH, TILTS, SampleRatioTest
 from fanmill.inference.scale import Scale
+from fanmill.lab.endings import Ended, accept, ending_of, result_shares, step
 from fanmill.lab.policy_text import name_policy
 from fanmill.lab.process_pool import in_parallel
 from fanmill.lab.replay.deck import Deck, shuffle
@@ -29,6 +34,7 @@ from fanmill.lab.replay.past_test import Log
 from fanmill.lab.run import Run
 from fanmill.lab.sources import arms_of, rows_of
 from fanmill.lab.spread import Spread, spread
+from fanmill.lab.traffic import EVERY_MILLISECOND, Traffic
 
 CURVE_POINTS = 50
 
@@ -44,15 +50,19 @@ class Curve(Struct, frozen=True, kw_only=True):
 class Replay(Struct, frozen=True, kw_only=True):
     """One policy's results. Gains are over the test as it was run, valued at the file's means.
 
-    `winners` has each arm's share of all shuffles, and `decisions` covers the shuffles that
-    concluded. `users_saved` counts the users who came after the conclusion, and `users_spared`
-    those who no longer got an arm below the best.
+    `results` and `winners` are shares of all shuffles, and a shuffle that ends flat has no winner.
+    `decisions` and, given a calendar, `days` cover the shuffles that concluded. `users_saved`
+    counts the users who came after the conclusion, and `users_spared` those who no longer got an
+    arm below the best.
     """
 
     policy: str
+    stop: StopRules
     concluded_rate: float
+    results: dict[Result, float]
     winners: dict[str, float]
     decisions: Spread
+    days: Spread
     users_saved: Spread
     users_spared: Spread
     reward_gained: Spread
@@ -112,24 +122,46 @@ def split_is_uneven(log: Log) -> bool:
     return split.log_e_value(rows, first_arms=len(log)) >= LOG_MISMATCH
 
 
+def covering_pace(log: Log, duration_seconds: float) -> float:
+    """The users a day at which an even split just uses the file up within the duration.
+
+    The split is random, so the smallest arm keeps three standard deviations of rows in hand.
+    """
+    fewest, days = min(arm.rows for arm in log), duration_seconds / 86400
+    users = len(log) * max(fewest - 3 * sqrt(fewest * (1 - 1 / len(log))), 1)
+    # With under a day's worth of these, the clock waits for the launch.
+    is_slow = users / days < LAUNCH_DECISIONS < users and days > 1
+    return (users - LAUNCH_DECISIONS * is_slow) / days
+
+
 def replay(
     log: Log,
     design: Design,
     *,
     runs: int,
     seed: int,
+    per_day: float | None = None,
     jobs: int | None = None,
     advance: Callable[[int], None] = lambda runs: None,
 ) -> Replay:
-    """Replay `runs` shuffles. Under one seed, every policy meets the same shuffles."""
+    """Replay `runs` shuffles. Under one seed, every policy meets the same shuffles.
+
+    A duration without `per_day` covers the file: it is over, at the latest, when an arm runs out.
+    """
+    duration = design.stop.duration_seconds
+    covers = bool(duration and not per_day)
+    per_day = per_day or (duration and covering_pace(log, duration))
+    traffic = Traffic(per_day) if per_day else EVERY_MILLISECOND
     rows = np.array([arm.rows for arm in log])
     users = int(rows.sum())
     marks = np.unique(np.linspace(0, users, CURVE_POINTS + 1).round())
     shuffles = []
-    for one in in_parallel(partial(_run, log, design, marks, seed), range(runs), jobs=jobs):
+    work = partial(_run, log, design, marks, seed, traffic=traffic, covers=covers)
+    for one in in_parallel(work, range(runs), jobs=jobs):
         shuffles.append(one)
         advance(1)
-    winners = Counter(log[one.winner].name for one in shuffles if one.winner is not None)
+    ended = [one.ended for one in shuffles if one.ended]
+    winners = Counter(log[one.winner].name for one in ended if one.winner is not None)
     worth = means(log, design.reward) * (-1 if design.reward.goal == "minimize" else 1)
     best = worth == worth.max()
     # By shuffle, mark and arm: the users beyond those that the arm had in the test as it was run.
@@ -138,12 +170,13 @@ def replay(
     on_best = rows @ best / users + np.diff(spared.mean(axis=0)) / np.diff(marks)
     return Replay(
         policy=name_policy(design.policy),
-        concluded_rate=winners.total() / runs,
+        stop=design.stop,
+        concluded_rate=len(ended) / runs,
+        results=result_shares(ended, runs=runs),
         winners={arm: wins / runs for arm, wins in winners.most_common()},
-        decisions=spread([one.decisions for one in shuffles if one.winner is not None]),
-        users_saved=spread(
-            [0 if one.winner is None else users - one.decisions for one in shuffles]
-        ),
+        decisions=spread([one.decisions for one in ended]),
+        days=spread([one.days for one in ended if per_day]),
+        users_saved=spread([users - one.ended.decisions if one.ended else 0 for one in shuffles]),
         users_spared=spread(spared[:, -1].tolist()),
         reward_gained=spread(gained[:, -1].tolist()),
         curve=Curve(
@@ -155,24 +188,36 @@ def replay(
 
 
 class _Shuffle(Struct, frozen=True):
-    winner: int | None
-    decisions: int
+    ended: Ended | None
     # By mark and arm.
     pulls: Floats
 
 
-def _run(log: Log, design: Design, marks: Floats, seed: int, number: int) -> _Shuffle:
+def _run(
+    log: Log,
+    design: Design,
+    marks: Floats,
+    seed: int,
+    number: int,
+    *,
+    traffic: Traffic,
+    covers: bool,
+) -> _Shuffle:
     random = np.random.default_rng((seed, number))
     source = _Dealer(log, design, random)
-    run = Run(design, [arm.name for arm in log], [source], random)
+    run = Run(design, [arm.name for arm in log], [source], random, traffic=traffic)
     pulls = []
     for mark in marks:
-        run.advance(int(mark))
+        while not run.over and run.decisions < mark:
+            step(run, int(mark))
+        if covers and run.exhausted and run.analysis.allocation.conclusion is None:
+            run.analysis.expire(now=run.now)
+            accept(run)
         pulls.append(
             run.pulls + (mark - run.decisions) * np.array(run.analysis.allocation.probabilities)
         )
-    winner = None if source.ran_out else run.analysis.allocation.winner
-    return _Shuffle(winner, run.decisions, np.array(pulls))
+    reused_rows = source.ran_out and design.policy.adaptive
+    return _Shuffle(None if reused_rows else ending_of(run), np.array(pulls))
 
 
 class _Dealer:

@@ -7,9 +7,13 @@ from typing import Literal
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 
+from fanmill.domain.stop import StopRules
 from fanmill.domain.values import Interval
 from fanmill.engine.analysis import Analysis
+from fanmill.engine.result import Result
+from fanmill.lab.endings import result_shares, step
 from fanmill.lab.policy_text import name_policy
 from fanmill.lab.process_pool import in_parallel
 from fanmill.lab.simulation import theory
@@ -47,16 +51,22 @@ class PolicyResult(Struct, frozen=True, kw_only=True):
     """Rates are shares of all runs. Lengths are of the runs that got there within the horizon."""
 
     policy: str
+    # The stop rules that the runs followed, with their defaults.
+    stop: StopRules
     concluded_rate: float
+    results: dict[Result, float]
     decisions: Spread
+    # Empty without a calendar.
+    days: Spread
     confident_rate: float
     decisions_until_confident: Spread
     held_back_rate: float
     decisions_until_first_hold: Spread
+    # A run that ends with no winner has no wrong one.
     wrong_winner_rate: float
     wrong_winner_interval: Interval
     wrong_winner_bound: float | None
-    # The winner or, without one, the leader at the horizon.
+    # The winner or, in a run that has not ended, the leader at the horizon.
     wrong_leader_rate: float
     regret: Spread
     regret_bound: Bound | None
@@ -150,15 +160,18 @@ def summarise(
 ) -> PolicyResult:
     runs = len(trials)
     wrong = set(np.flatnonzero(scenario.gaps > scenario.tolerance * (1 + 1e-9)).tolist())
-    wrong_winners = sum(one.winner in wrong for one in trials)
-    concluded = [one.concluded_after for one in trials if one.concluded_after]
+    concluded = [one.ended for one in trials if one.ended]
+    wrong_winners = sum(one.winner in wrong for one in concluded)
     confident = [one.confident_after for one in trials if one.confident_after]
     held = [one.first_hold for one in trials if one.first_hold]
     regrets = np.array([one.regret for one in trials])
     return PolicyResult(
         policy=name_policy(policy),
         concluded_rate=len(concluded) / runs,
-        decisions=spread(concluded),
+        stop=scenario.design(policy).stop,
+        results=result_shares(concluded, runs=runs),
+        decisions=spread([one.decisions for one in concluded]),
+        days=spread([one.days for one in concluded if scenario.per_day]),
         confident_rate=len(confident) / runs,
         decisions_until_confident=spread(confident),
         held_back_rate=len(held) / runs,
@@ -178,17 +191,21 @@ def summarise(
 
 
 def _even_split(scenario: Scenario, horizon: int, seed: tuple[int, int]) -> int | None:
-    run = start(scenario, Fixed(), horizon, seed)
+    endless = replace(scenario.stop, duration_seconds=None, whole_weeks=False)
+    run = start(replace(scenario, stop=endless), Fixed(), horizon, seed)
     while run.decisions < horizon:
-        run.step(horizon)
+        step(run, horizon)
         if run.over or run.analysis.confident:
             return run.decisions
     return None
 
 
 def _error_bound(scenario: Scenario, policy: AnyPolicy) -> float | None:
-    stop = scenario.stop
+    stop = scenario.design(policy).stop
     if isinstance(policy, ExploreThenCommit) or stop.max_decisions or stop.max_seconds:
+        return None
+    if stop.duration_seconds and (stop.default_arm is None or len(scenario.means) > 2):
+        # When the time is up, the leader among several wins without proof that it is the best.
         return None
     if scenario.numeric and scenario.gaps.any():
         # Where arms differ, a numeric reward's guarantee is only approximate.
@@ -201,6 +218,8 @@ def _error_bound(scenario: Scenario, policy: AnyPolicy) -> float | None:
 def _regret_bound(scenario: Scenario, policy: AnyPolicy, times: list[int]) -> Bound | None:
     """The textbooks assume steady means, outcomes known at once, and no other rule to stop by."""
     if scenario.drift or scenario.window or scenario.tolerance or scenario.numeric:
+        return None
+    if scenario.design(policy).stop.has_clock:
         return None
     gaps, sigma = scenario.gaps, scenario.metric.spread
     kind: Literal["at_most", "probably_at_most", "tends_to"]

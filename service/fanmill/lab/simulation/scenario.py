@@ -10,16 +10,19 @@ from fanmill.domain.covariates import Covariate
 from fanmill.domain.errors import Invalid
 from fanmill.domain.metrics import SMALLEST_SCALE, Goal, Metric, MetricType
 from fanmill.domain.stop import StopRules
+from fanmill.domain.timeline import LAUNCH_DECISIONS, WEEK_MILLIS
 from fanmill.domain.values import MAX_ARMS, MAX_MAGNITUDE, Number
 from fanmill.engine.design import Design
 from fanmill.inference.arrays import Floats
 from fanmill.inference.numeric_evidence import STAKE_SIGMAS
 from fanmill.inference.projection import outcomes_needed
 from fanmill.lab.arrivals import Arrivals, RewardDelays
+from fanmill.lab.endings import Ended, as_new, ending_of, step
 from fanmill.lab.numeric import NumericShape
 from fanmill.lab.run import Run
 from fanmill.lab.simulation import theory
 from fanmill.lab.sources import Amounts, Distribution, Source
+from fanmill.lab.traffic import EVERY_MILLISECOND, Traffic
 from fanmill.policies import AnyPolicy, ExploreThenCommit, SuccessiveElimination
 
 CHECKPOINTS = 50
@@ -44,6 +47,10 @@ class Scenario(NumericShape, frozen=True, kw_only=True):
     # How many further decisions are made before an outcome is known.
     delay: Annotated[int, Meta(ge=0, le=10**12)] = 0
     stop: StopRules = StopRules()
+    # The rules that were written. The others get a new experiment's defaults, unless this is None.
+    written: tuple[str, ...] | None = None
+    # The decisions a day. Without them, the run has no calendar.
+    per_day: Annotated[float, Meta(ge=1, le=1e9)] | None = None
     # In place of `delay`: a window within which conversions come one by one.
     rewards: RewardDelays | None = None
 
@@ -52,6 +59,8 @@ class Scenario(NumericShape, frozen=True, kw_only=True):
             raise Invalid("`window_days` is for binary rewards, and in place of `delay`")
         if self.rewards and len(self.rewards.quick) not in (1, len(self.means)):
             raise Invalid("`quick` must be one share, or one for each of `means`")
+        if self.stop.default_arm not in (None, *self.arm_keys):
+            raise Invalid(f"`default_arm` must be an arm's number, from 1 to {len(self.means)}")
         self.check_shape(*self.means, *(mean + self.drift for mean in self.means))
         if self.numeric and self.sigma:
             raise Invalid(
@@ -101,17 +110,39 @@ class Scenario(NumericShape, frozen=True, kw_only=True):
         """How many further decisions are made before an outcome has settled."""
         return self.rewards.window if self.rewards else self.delay
 
+    @property
+    def traffic(self) -> Traffic:
+        return Traffic(self.per_day) if self.per_day else EVERY_MILLISECOND
+
     def design(self, policy: AnyPolicy) -> Design:
         early = bool(self.rewards and self.rewards.steer_early and not policy.waits_because)
+        stop = self.stop
+        if self.written is not None:
+            stop = as_new(
+                stop,
+                self.written,
+                policy=policy,
+                control=self.arm_keys[0],
+                has_calendar=bool(self.per_day),
+                window_seconds=self.rewards.window_days * 86400 if self.rewards else None,
+            )
         return Design(
-            policy=policy, reward=self.metric, delta=self.delta, stop=self.stop, steer_early=early
+            policy=policy, reward=self.metric, delta=self.delta, stop=stop, steer_early=early
         )
 
     def horizon_for(self, policy: AnyPolicy) -> int:
-        """A round number of decisions by which nearly every run of this policy can tell."""
+        """The decisions by which the duration is over, or nearly every run can tell."""
         arms, sigma = len(self.means), self.metric.spread
         if isinstance(policy, ExploreThenCommit) and policy.horizon:
             return policy.horizon
+        stop, longest = (
+            self.design(policy).stop,
+            MOST_ROWS if self.numeric else LONGEST_DEFAULT_HORIZON,
+        )
+        if stop.duration_millis:
+            # The clock may wait for the launch.
+            last = self.traffic.made_before(stop.duration_millis) + LAUNCH_DECISIONS
+            return min(last + self.window, longest)
         gaps = np.maximum(self.gaps, max(np.sort(self.gaps)[1], self.tolerance))
         rate = self.means[int(self.gaps.argmin())]
         variance = 0.25 if self.sigma else max(rate * (1 - rate), gaps.min() / 2)
@@ -129,7 +160,8 @@ class Scenario(NumericShape, frozen=True, kw_only=True):
         if isinstance(policy, ExploreThenCommit):
             needed = max(needed, 2 * arms * policy.pulls(arms=arms, sigma=sigma))
         needed = max(needed + 2 * (self.window + self.warm_up), 1000)
-        needed = min(needed, MOST_ROWS if self.numeric else LONGEST_DEFAULT_HORIZON)
+        week = self.traffic.made_before(WEEK_MILLIS) if stop.whole_weeks else 0
+        needed = min(needed + week, longest)
         unit = 10 ** int(log10(needed))
         return int(ceil(needed / unit) * unit)
 
@@ -137,10 +169,9 @@ class Scenario(NumericShape, frozen=True, kw_only=True):
 class Trial(Struct, frozen=True, kw_only=True):
     """One run. After a conclusion, the winner is served up to the horizon."""
 
-    winner: int | None
-    # The arm that would be picked at the horizon: the winner, or else the leader.
+    ended: Ended | None
+    # The arm that would be picked at the horizon: the winner or, while the run goes on, the leader.
     favourite: int | None
-    concluded_after: int | None
     confident_after: int | None
     first_hold: int | None
     # At each checkpoint: the regret so far, and the chance of serving a worse arm than the best.
@@ -171,7 +202,13 @@ def start(scenario: Scenario, policy: AnyPolicy, horizon: int, seed: tuple[int, 
     if scenario.rewards and design.steer_early:
         arrivals = Arrivals(scenario.rewards, scenario.metric, len(means), random)
     return Run(
-        design, scenario.arm_keys, [source], random, delay=scenario.window, arrivals=arrivals
+        design,
+        scenario.arm_keys,
+        [source],
+        random,
+        delay=scenario.window,
+        arrivals=arrivals,
+        traffic=scenario.traffic,
     )
 
 
@@ -181,19 +218,18 @@ def trial(scenario: Scenario, policy: AnyPolicy, horizon: int, seed: tuple[int, 
     confident_after = None
     regret, worse = [], []
     for checkpoint in checkpoints(horizon):
-        # A policy that eliminates concludes as it becomes confident, so it need not be watched.
-        while not (policy.eliminates or confident_after or run.over) and run.decisions < checkpoint:
-            run.step(checkpoint)
-            confident_after = run.decisions if analysis.confident else None
-        run.advance(checkpoint)
+        while not run.over and run.decisions < checkpoint:
+            step(run, checkpoint)
+            # A policy that eliminates concludes once it is confident, so it need not be watched.
+            if not (policy.eliminates or confident_after) and analysis.confident:
+                confident_after = run.decisions
         probabilities = np.array(analysis.allocation.probabilities)
         regret.append(theory.regret(gaps, run.pulls + probabilities * (checkpoint - run.decisions)))
         worse.append(float(probabilities @ (gaps > 0)))
-    winner = analysis.allocation.winner
+    ended = ending_of(run)
     return Trial(
-        winner=winner,
-        favourite=analysis.findings(forecast=False).leader if winner is None else winner,
-        concluded_after=None if winner is None else run.decisions,
+        ended=ended,
+        favourite=ended.winner if ended else analysis.findings(forecast=False).leader,
         confident_after=confident_after or (run.decisions if analysis.confident else None),
         first_hold=run.first_hold,
         regret=regret,

@@ -8,7 +8,8 @@ from msgspec.structs import replace
 
 from fanmill.domain.errors import Invalid
 from fanmill.domain.metrics import MetricSpec
-from fanmill.lab.plan import Plan, PlanRequest, plan
+from fanmill.lab.plan import Plan, plan
+from fanmill.lab.plan_request import PlanRequest
 from fanmill.web.dashboard.forms import fields
 from fanmill.web.dashboard.forms.experiment_form import ExperimentForm, PlanFields
 from fanmill.web.dashboard.forms.metric_fields import MetricFields
