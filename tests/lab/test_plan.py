@@ -3,6 +3,8 @@ import numpy as np
 import pytest
 
 from fanmill.domain.errors import Invalid
+from fanmill.domain.stop import StopRules
+from fanmill.lab.endings import ending_of
 from fanmill.lab.plan import plan
 from fanmill.lab.plan_request import PlanRequest
 from fanmill.lab.simulation.scenario import Scenario, start
@@ -52,6 +54,77 @@ def test_the_plan_follows_the_real_policy_under_other_settings(means, policy, de
         policy=policy,
     )
     assert plan(request).duration.median.days == pytest.approx(np.median(days), rel=0.25)
+
+
+def in_time(**fields):
+    request = msgspec.convert({"baseline": 0.05, "per_day": 60_000 / 28} | fields, PlanRequest)
+    return plan(request.with_defaults(fields.get("stop", ()))).in_time
+
+
+@pytest.mark.parametrize(
+    ("lift", "chance", "days"), [(0.05, 0.14, 22.3), (0.1, 0.62, 23.5), (0.15, 0.95, 19)]
+)
+def test_four_weeks_are_planned_as_thousands_of_full_runs_went(lift, chance, days):
+    found = in_time(lift=lift)
+    assert found.chance == pytest.approx(chance, abs=0.035)
+    assert (found.days_with_lift, found.days_if_tied) == pytest.approx((days, 16), abs=0.7)
+
+
+def test_real_runs_find_the_smallest_lift_four_times_in_five():
+    found = in_time(baseline=0.3, per_day=100, arms=3, stop={"duration_seconds": 14 * DAY})
+    scenario = Scenario(
+        means=(0.3, 0.3, 0.3 * (1 + found.smallest_lift)),
+        per_day=100,
+        stop=StopRules(duration_seconds=14 * DAY),
+        written=("duration_seconds",),
+    )
+    endings = []
+    for seed in range(50):
+        run = start(scenario, DEFAULT_POLICY, 10**6, (0, seed))
+        run.advance(10**6)
+        endings.append(ending_of(run))
+    assert np.mean([one.result == "won" for one in endings]) == pytest.approx(0.8, abs=0.13)
+    assert np.mean([one.days for one in endings]) == pytest.approx(found.days_with_lift, abs=1)
+
+
+def test_a_plan_has_a_duration_only_where_a_new_experiment_would():
+    assert in_time().duration_seconds == 28 * DAY
+    for fields in (
+        {"per_day": None},
+        {"window_seconds": 5},
+        {"policy": {"type": "thompson"}},
+        {"stop": {"duration_seconds": None}},
+        {"stop": {"max_decisions": 1000}},
+    ):
+        assert in_time(lift=0.1, **fields) is None
+        with pytest.raises(Invalid, match="lift"):
+            in_time(**fields)
+
+
+def test_a_budget_within_the_duration_leaves_less_to_find():
+    cut = in_time(stop={"duration_seconds": 28 * DAY, "max_seconds": 7 * DAY})
+    assert cut.smallest_lift > 1.9 * in_time().smallest_lift
+    assert cut.days_if_tied == pytest.approx(7, abs=0.1)
+
+
+@pytest.mark.parametrize(
+    ("fields", "is_found"),
+    [
+        ({"baseline": 1e-5, "per_day": 0.001}, False),
+        ({"baseline": 0.99, "per_day": 5}, False),
+        ({"stop": {"duration_seconds": 1}}, False),
+        ({"window_seconds": 2 * DAY, "stop": {"duration_seconds": DAY, "max_seconds": DAY}}, False),
+        ({"per_day": 1e15, "arms": 100, "stop": {"duration_seconds": 3650 * DAY}}, True),
+        ({"baseline": -1e15, "sigma": 1e-300}, True),
+        ({"baseline": 2.7, "buyers": 0.03, "variance_reduction": 0.4, "goal": "minimize"}, True),
+        ({"baseline": 2.7, "buyers": 1}, False),
+        ({"stop": {"tolerance": 0.5}}, True),
+    ],
+)
+def test_extreme_traffic_and_durations_get_an_answer(fields, is_found):
+    found = in_time(**fields)
+    assert (found.smallest_lift is not None) == is_found
+    assert np.isfinite([found.days_with_lift, found.days_if_tied]).all()
 
 
 def test_traffic_and_the_window_change_the_days_and_not_the_decisions():

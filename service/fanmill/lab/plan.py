@@ -23,6 +23,8 @@ from fanmill.policies import ExploreThenCommit, Fixed
 
 POWER = 0.8
 DAY = 86400
+# Few changes move a mean by more than this share of it.
+PLAUSIBLE_LIFT = 0.3
 # The search for the smallest lift ends this close to `POWER`, or after this many tries.
 CLOSE_ENOUGH, MOST_TRIES = 0.01, 8
 # The notes mention a budget only if it ends this share of runs, and a window only if it is this
@@ -81,6 +83,16 @@ class InTime(Struct, frozen=True, kw_only=True):
     days_if_tied: float
     """The mean days until the test ends, if all arms are tied."""
 
+    @property
+    def lacks_traffic(self) -> bool:
+        return abs(self.smallest_lift or inf) > PLAUSIBLE_LIFT
+
+    @property
+    def rough_chance(self) -> str:
+        """A plan is an approximation, so it promises no certainty."""
+        chance = self.chance
+        return "over 99%" if chance > 0.99 else "under 1%" if chance < 0.01 else f"{chance:.0%}"
+
 
 class Plan(Struct, frozen=True, kw_only=True):
     in_time: InTime | None
@@ -104,9 +116,9 @@ def plan(request: PlanRequest) -> Plan:
     """The stop rules are taken as they are: see `PlanRequest.with_defaults`."""
     calendar, stop = _Calendar(request), request.stop
     smallest = _smallest_lift(request) if request.is_timed else None
-    lift = request.lift or smallest or (request.is_timed and request.largest_lift)
-    if not lift:
+    if not (request.lift or request.is_timed):
         raise wrong("lift", "give this, or else the units a day (`per_day`) and a duration.")
+    lift = request.lift or smallest or request.largest_lift
     model = _Model(request, lift)
     if request.lift and model.fixed_horizon > MOST_OUTCOMES * request.arms:
         raise Invalid(TOO_SMALL)
@@ -137,14 +149,11 @@ def plan(request: PlanRequest) -> Plan:
     )
 
 
-def rough_chance(chance: float) -> str:
-    """A plan is an approximation, so it promises no certainty."""
-    return "over 99%" if chance > 0.99 else "under 1%" if chance < 0.01 else f"{chance:.0%}"
-
-
 def _smallest_lift(request: PlanRequest) -> float | None:
     """The chance of finding a lift is about Φ(z·lift/smallest − c), which guides the search."""
     normal, largest = NormalDist(), request.largest_lift
+    if not largest:
+        return None
     schedule = _Calendar(request).schedule
     decisions = min(schedule.duration, schedule.budget)
     c = -normal.inv_cdf(request.delta / 2 / request.arms)

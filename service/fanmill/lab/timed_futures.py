@@ -13,13 +13,14 @@ from fanmill.domain.allocation import CONTROL
 from fanmill.engine.futility import EARLIEST_END, FEWEST_INFORMATIVE, least_within_reach
 from fanmill.inference.arrays import Flags, Floats
 from fanmill.inference.betting import STAKES, log_e_value
-from fanmill.inference.deadline_gambler import LOG_HALF, stake
+from fanmill.inference.deadline_gambler import FEWEST_OUTCOMES, LOG_HALF, stake
 from fanmill.inference.sides import log_alphas
 
 # The work is bounded by these, whatever the experiment's size.
-SIMULATED_ARMS, FEWEST_RUNS = 3000, 80
+SIMULATED_ARMS, FEWEST_RUNS = 2400, 80
 EVEN_LOOKS, EARLY_LOOKS, EXACT_WEEKS = 48, 24, 26
 LIFTED = -1
+ROUNDING = 1e-9
 
 
 class Schedule(NamedTuple):
@@ -36,7 +37,10 @@ class Schedule(NamedTuple):
     has_default_arm: bool
 
     def weeks(self, decisions: float) -> int:
-        return int(max(decisions - self.launch, 0) / (self.week or inf) + 1e-9)
+        return int(max(decisions - self.launch, 0) / (self.week or inf) + ROUNDING)
+
+    def may_end_early(self, decisions: float) -> bool:
+        return decisions - self.launch >= (EARLIEST_END - ROUNDING) * (self.duration - self.launch)
 
 
 class Runs(NamedTuple):
@@ -103,7 +107,8 @@ def run_to_the_end(
     active = np.ones((arms, runs), bool)
     ended, found = np.full(runs, inf), np.zeros(runs, bool)
     made = 0.0
-    for look in _looks(schedule, soonest=1 / (max(gap, tolerance) ** 2 / variance or 1e-300)):
+    soonest = 20 * variance / max(gap, tolerance, 1e-100) ** 2
+    for look in _looks(schedule, soonest=soonest, first_bet=FEWEST_OUTCOMES / both.min()):
         # The arms that are left share the traffic of those that are out.
         served = 1 / (shares @ active)
         counts = (look - made) * served * share
@@ -116,7 +121,7 @@ def run_to_the_end(
             remaining=schedule.duration - made,
             whole=schedule.duration,
             per_decision=variance * served * rate,
-            outcomes=both * made * (made >= schedule.warm_up),
+            outcomes=np.round(both * made) * (made >= schedule.warm_up),
             most=most_stake,
         )
         pairs.add(weight * (means[own, None] - means), weight, stakes)
@@ -140,7 +145,7 @@ def run_to_the_end(
             lifted, control = (close | ~rivals).all(axis=1) & active[own]
             may_lead = wins | (is_verdict and not schedule.has_default_arm)
             ends |= (lifted & may_lead) | (control & ~wins & is_verdict)
-        elif is_verdict and schedule.has_default_arm and look >= EARLIEST_END * schedule.duration:
+        elif is_verdict and schedule.has_default_arm and schedule.may_end_early(look):
             weight = pairs.weight[1]
             to_come = (schedule.duration - look) * rate[1] / (shares @ active)
             least = least_within_reach(weight / (weight + to_come), log_alpha)
@@ -155,11 +160,12 @@ def run_to_the_end(
     return Runs(np.minimum(ended, schedule.duration), float(found.mean()))
 
 
-def _looks(schedule: Schedule, *, soonest: float) -> list[float]:
+def _looks(schedule: Schedule, *, soonest: float, first_bet: float) -> list[float]:
     """Evenly spaced looks, and more where a large gap may be shown after `soonest` decisions."""
     duration, week = schedule.duration, schedule.week or inf
     looks = [*(duration * (np.arange(1, EVEN_LOOKS + 1) / EVEN_LOOKS))]
-    looks += [*np.geomspace(min(max(20 * soonest, 1), looks[0]), looks[0] * 8, EARLY_LOOKS)]
+    if soonest < looks[3] and not schedule.week:
+        looks += [*np.geomspace(max(soonest, 1), looks[7], EARLY_LOOKS)]
     looks += [*(schedule.launch + week * np.arange(1, EXACT_WEEKS + 1))]
-    looks += [schedule.earliest, schedule.budget, schedule.warm_up]
+    looks += [schedule.earliest, schedule.budget, schedule.warm_up, first_bet]
     return sorted({float(look) for look in looks if 0 < look <= duration})

@@ -11,10 +11,22 @@ def plan(*arguments):
 
 
 def test_the_table_gives_days_a_tolerance_and_a_fixed_horizon_test(tmp_path):
-    result = plan("--per-day", 20_000, "--plot", tmp_path / "plan.png")
+    result = plan("--per-day", 20_000, "--duration", "none", "--plot", tmp_path / "plan.png")
     assert '"stop": {"tolerance": 0.005}' in result.stdout
     assert "80% power takes 113,000 (5.7 days)" in result.stdout
     assert (tmp_path / "plan.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_with_traffic_the_plan_is_for_a_new_experiments_duration_and_says_so(tmp_path):
+    arguments = ["plan", "--baseline", "0.05", "--per-day", "2143"]
+    printed = CliRunner().invoke(main, [*arguments, "--plot", str(tmp_path / "plan.png")]).stdout
+    assert "28 days at most, in whole weeks, as a new experiment would by default." in printed
+    assert "four times in five is +12." in printed
+    assert (tmp_path / "plan.png").exists()
+    short = CliRunner().invoke(main, [*arguments, "--duration", "36h", "--minimize"]).stdout
+    assert "It runs 1.5 days at most." in short
+    assert "four times in five is −4" in short
+    assert "too little traffic" in short
 
 
 def test_without_traffic_there_are_decisions_but_no_days():
@@ -30,4 +42,6 @@ def test_bad_input_names_its_flag():
     assert "--arms: Expected a number >= 2" in plan("--arms", 1).stderr
     assert "--window-seconds: Expected a number >= 1" in plan("--window-seconds", 0).stderr
     assert "--max-decisions: Expected" in plan("--max-decisions", 0).stderr
+    assert "--duration needs --per-day" in plan("--duration", "2w").stderr
+    assert "such as 14d" in plan("--duration", "soon").stderr
     assert "and --arms is 3" in plan("--policy", "fixed:weights.a=9,weights.b=1").stderr

@@ -100,6 +100,41 @@ def test_without_url_each_policy_is_replayed_even_if_a_service_is_configured(cou
     assert any(line.startswith("explore_then_commit:horizon=600 new in 100%") for line in lines)
 
 
+def replayed(file, *rules):
+    options = ("--policy", "successive_elimination", "--json", *QUICK)
+    return json.loads(fanmill("replay", file, *COUNTS, *options, *rules).stdout)["policies"][0]
+
+
+def test_a_duration_covers_the_file_and_a_tie_has_no_winner(counts):
+    tie = replayed(counts(a=0.5, b=0.5), "--duration", "7d")
+    assert (tie["results"], tie["winners"]) == ({"flat": 1}, {})
+    assert tie["days"]["mean"] == pytest.approx(7, abs=0.01)
+    assert 3700 < tie["decisions"]["mean"] <= 4000
+    lines = cells(
+        fanmill("replay", counts(200, a=0.5, b=0.5), *COUNTS, *QUICK, "--duration=7").stdout
+    )
+    assert any(line.startswith("successive_elimination no winner in 100%") for line in lines)
+
+
+def test_a_covering_duration_is_over_when_the_arms_that_are_left_run_out(counts):
+    assert replayed(counts(500, a=0.5, b=0.5, c=0), "--duration", "7d")["results"] == {"flat": 1}
+
+
+def test_at_a_given_pace_a_replay_gets_the_defaults_and_may_run_out_of_rows(counts):
+    file = counts(500, a=0.1, b=0.9)
+    weekly = replayed(file, "--per-day", 100)
+    assert (weekly["results"], weekly["decisions"]["mean"]) == ({"won": 1}, 700)
+    assert replayed(file, "--per-day", 1000)["results"] == {}
+
+
+def test_a_live_replay_spreads_its_users_over_the_duration_and_waits_for_the_end(local, counts):
+    rules = ("--duration", "100s", "--default-arm", "/b", "--key", "test", "--json")
+    began = local.clock.now()
+    report = json.loads(live(counts(60, **{"a": 0.5, "/b": 0.6}), *COUNTS, *rules).stdout)
+    assert (report["result"], report["winner"]) == ("flat", "∕b")
+    assert 25_000 < local.clock.now() - began < 110_000
+
+
 def test_counts_and_rows_of_one_test_give_one_result(counts, tmp_path):
     rows = tmp_path / "rows.csv"
     rows.write_text("arm,won\n" + "a,yes\nb,no\na,no\nb,no\n" * 100)
@@ -173,6 +208,9 @@ def test_the_plot_is_drawn(counts, tmp_path):
         ((*COUNTS, "--key", "k"), 2, "needs --url"),
         ((*COUNTS, "--url", LOCAL_URL, "--runs", 3), 2, "--runs does not go with --url"),
         ((*COUNTS, "--url", LOCAL_URL, "--policy=fixed", "--policy=thompson"), 2, "one --policy"),
+        ((*COUNTS, "--url", LOCAL_URL, "--duration", "14d"), 2, "runs in real time"),
+        ((*COUNTS, "--whole-weeks"), 2, "needs --per-day"),
+        ((*COUNTS, "--default-arm", "c"), 1, "one of the file's arms: 'a', 'b'"),
         ((*COUNTS, "--where", "arm"), 2, "COLUMN=VALUE"),
         ((*COUNTS, "--control", "c"), 1, "The file has 'a', 'b'"),
         ((*COUNTS, "--delta", "nan"), 1, "--delta"),

@@ -31,6 +31,33 @@ def test_the_table_sets_theory_and_an_even_split_beside_the_result(tmp_path):
     assert plot.read_bytes().startswith(b"\x89PNG")
 
 
+def timed(*arguments):
+    usual = ["simulate", "--per-day", "20", "--runs", "3", "--jobs", "1"]
+    return CliRunner().invoke(main, [*usual, *arguments]).stdout
+
+
+def test_with_a_calendar_a_run_gets_a_new_experiments_defaults_and_says_so():
+    printed = " ".join(timed("--means", "0.1,0.9").split())
+    assert "28 days at most, in whole weeks, as a new experiment would by default" in printed
+    # The clock starts at the 100th decision, on the fifth day.
+    assert "ended as won in 100%, after 11.9 days on average" in printed
+    (prompt,) = json.loads(timed("--means", "0.1,0.9", "--no-whole-weeks", "--json"))["policies"]
+    assert prompt["days"]["mean"] < 5
+
+
+@pytest.mark.parametrize(
+    ("rule", "results"), [((), {"flat": 1}), (("--no-default-arm",), {"chosen": 1})]
+)
+def test_keeping_a_slightly_worse_control_is_no_wrong_winner(rule, results):
+    printed = timed("--means", "0.5,0.501", "--duration", "2", "--json", *rule)
+    (policy,) = json.loads(printed)["policies"]
+    assert policy["results"] == results
+    if rule:
+        assert policy["wrong_winner_bound"] is None
+    else:
+        assert policy["wrong_winner_rate"] == policy["wrong_leader_rate"] == 0
+
+
 @pytest.mark.parametrize("means", ["0,0", "1,1", "0,1"])
 def test_ties_and_certain_outcomes_are_simulated_like_any_other(means, tmp_path):
     plot = ["--plot", tmp_path / "regret.svg"] if means == "0,0" else []
@@ -50,6 +77,10 @@ def test_ties_and_certain_outcomes_are_simulated_like_any_other(means, tmp_path)
         (["--drift", "0.5"], "--drift must keep every rate"),
         (["--relative-tolerance", "-1"], "--relative-tolerance: Expected a number > 0"),
         (["--policy", "fixed:weights.x=1"], "names 'x'"),
+        (["--duration", "14d"], "--duration needs --per-day"),
+        (["--default-arm", "3"], "--default-arm must be an arm's number"),
+        (["--default-arm", "2", "--no-default-arm"], "either --default-arm or"),
+        (["--whole-weeks", "--per-day=9", "--policy=explore_then_commit:horizon=9"], "a schedule"),
         (["--plot", "regret.txt"], "must end in .png"),
         (["--plot", "no/such/folder.png"], "there is no folder"),
     ],

@@ -12,6 +12,7 @@ from tests.web.dashboard.visitor import Page
 
 DAY = 86400
 BLANK = {"plan.lift": "10", "plan.per_day": ""}
+ENDLESS = {"stop.duration_unit": "none", "stop.whole_weeks": "off"}
 USUAL = {"plan.baseline": "5", "plan.lift": "20", "plan.per_day": "30000"}
 
 
@@ -51,14 +52,32 @@ def test_the_form_the_command_and_the_route_give_one_estimate(shared_api, estima
     assert all(note in text for note in answer["notes"])
 
 
+def test_the_form_answers_with_the_smallest_lift_for_its_duration(shared_api, estimate):
+    asked = {"baseline": 0.05, "per_day": 2000}
+    for typed, stop in (("", {}), ("14", {"duration_seconds": 14 * DAY})):
+        found = shared_api.call("POST", "/admin/plan", asked | {"stop": stop})["in_time"]
+        text = estimate({"plan.per_day": "2000", "plan.lift": "", "stop.duration_seconds": typed})
+        lift = f"{found['smallest_lift']:.1%}".replace(".0%", "%")
+        assert f"In {typed or 28} days, this test would find a lift of {lift} four times" in text
+        assert "Too little traffic" not in text
+    assert "Chance of finding 20% over 99%" in estimate({})
+    assert "A fall of" in estimate({"plan.lift": "", "reward.goal": "minimize"})
+
+
+def test_the_form_says_when_the_traffic_is_too_low_for_any_plausible_lift(estimate):
+    assert "Too little traffic In 28 days, this test would find" in estimate({"plan.per_day": "50"})
+    hopeless = estimate({"plan.per_day": "1", "plan.baseline": "95", "plan.lift": ""})
+    assert "would not reliably find a lift of any size" in hopeless
+
+
 def test_the_estimate_waits_for_the_shortest_run_and_ends_at_the_longest(estimate):
-    assert "About 7 days" in estimate({"stop.min_seconds": "7"})
+    assert "About 7 days" in estimate(ENDLESS | {"stop.min_seconds": "7"})
     cut = estimate({"stop.max_seconds": "3", "stop.max_unit": "hours"})
     assert "Cut short at 3 h 2,500 decisions" in cut
 
 
 def test_a_guardrails_window_is_counted_and_its_evidence_is_said_not_to_be(estimate):
-    slow = {
+    slow = ENDLESS | {
         "metrics.event": "refund",
         "metrics.window_seconds": "30",
         "metrics.window_unit": "days",
@@ -109,7 +128,9 @@ def test_no_field_goes_by_its_path_in_the_estimate(shared_admin, estimate):
 
 def test_the_estimate_is_the_planners_for_what_the_form_holds(estimate):
     typed = {"plan.baseline": "5%", "plan.per_day": "8,000", "traffic": "50", "confidence": "90"}
-    text = estimate(BLANK | typed | {"arms.key": ["a", "b", "c"], "reward.goal": "minimize"})
+    text = estimate(
+        ENDLESS | BLANK | typed | {"arms.key": ["a", "b", "c"], "reward.goal": "minimize"}
+    )
     planned = plan(PlanRequest(baseline=0.05, lift=-0.1, arms=3, delta=0.1)).duration.median
     assert f"About {round(planned.decisions / 4000)} days {planned.decisions:,} decisions" in text
 

@@ -10,7 +10,7 @@ from fanmill.app import figures
 from fanmill.cli.lab.options import checked, figure, numeric_options, plot_option
 from fanmill.cli.lab.stop_rules import check_calendar, say_rules, stop_options, take_rules
 from fanmill.cli.terminal import json_option, print_json, print_table, say
-from fanmill.lab.plan import InTime, Length, Plan, plan, rough_chance
+from fanmill.lab.plan import InTime, Length, Plan, plan
 from fanmill.lab.plan_request import PlanRequest
 from fanmill.lab.policy_text import parse_policy
 
@@ -77,18 +77,18 @@ def _print_in_time(request: PlanRequest, found: InTime, *, written: list[str]) -
     print_table(
         ["True lift", "Found in time", "Mean days"],
         [
-            [figures.lift(found.lift), rough_chance(found.chance), figure(found.days_with_lift)],
+            [figures.lift(found.lift), found.rough_chance, figure(found.days_with_lift)],
             ["None", None, figure(found.days_if_tied)],
         ],
         title=f"{request.arms} arms, at a baseline of {request.baseline:g}",
     )
     say()
     say(f"It runs {say_rules(request.stop, written)}.")
-    if found.smallest_lift is None:
-        say("No lift would be found four times in five. It needs more traffic, or more time.")
-    else:
+    if found.smallest_lift:
         smallest = figures.lift(found.smallest_lift)
         say(f"The smallest lift that it finds four times in five is {smallest}.")
+    if found.lacks_traffic:
+        say("It has too little traffic to find a plausible lift.")
 
 
 def _print_endless(request: PlanRequest, result: Plan) -> None:

@@ -1,4 +1,4 @@
-"""How long the experiment in the form will take."""
+"""What the experiment in the form can find, and how long it will take."""
 
 import re
 
@@ -58,8 +58,8 @@ def estimate(visit: Visit) -> Response:
     question: PlanRequest | None = None
     found: Plan | Invalid | None = None
     try:
-        if form.plan.baseline.strip() and form.plan.lift.strip():
-            question = _question(form)
+        question = _question(form) if form.plan.baseline.strip() else None
+        if question and (question.lift or question.is_timed):
             # In a thread, or this worker's /choose would wait for the simulation.
             found = gevent.get_hub().threadpool.apply(_plan, (question,))
     except Invalid as invalid:
@@ -85,6 +85,7 @@ def _question(form: ExperimentForm) -> PlanRequest:
         "reward": reward.waits(),
         "metrics": [one.waits() if one.margin.strip() else {} for one in form.metrics],
         **_means(form.plan, reward),
+        "goal": Entry(reward.goal),
         "arms": Entry(len(arms)),
         "per_day": fields.whole(form.plan.per_day),
         "traffic": replace(traffic, instead="at 0%, nobody takes part."),
@@ -92,12 +93,15 @@ def _question(form: ExperimentForm) -> PlanRequest:
         "policy": form.policy.entries(arms, is_rate=reward.is_rate),
         "stop": form.stop_entries(),
     }
-    question = Submission(entries).checked(_Question)
+    submission = Submission(entries)
+    question = submission.checked(_Question)
     own = question.reward.resolve(event="")
     metrics = (
         one.resolve(event="", window_seconds=own.window_seconds, grace_seconds=own.grace_seconds)
         for one in question.metrics
     )
+    written = submission.body.get("stop", ())
+    question = question.with_defaults(written, window_seconds=own.window_seconds)
     return replace(question, window_seconds=max(one.wait_millis for one in (own, *metrics)) / 1000)
 
 
