@@ -179,7 +179,7 @@ def get_status(call: Call, key: str, query: StatusQuery) -> Report:
 
 @reads("/experiments/<key>/history")
 def get_history(call: Call, key: str) -> History:
-    """Give each arm's probability, counts, mean and intervals over time."""
+    """Give each arm's probability, counts and intervals over time, and its difference by day."""
     return history.history(call, key)
 
 

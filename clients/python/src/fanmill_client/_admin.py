@@ -19,6 +19,7 @@ from fanmill_client.results import (
     Event,
     EventName,
     Experiment,
+    HistoryDay,
     HistoryPoint,
     LayerReport,
     NewApiKey,
@@ -219,6 +220,10 @@ class AdminClient:
 
     def history(self, key: str) -> list[HistoryPoint]:
         return self._http.list_all(experiment_path(key, "history"), "history", list[HistoryPoint])
+
+    def days(self, key: str) -> list[HistoryDay]:
+        """Each variant's difference from the control, by day. The intervals are only a guide."""
+        return self._http.list_all(experiment_path(key, "history"), "days", list[HistoryDay])
 
     def events(self, key: str) -> list[Event]:
         return self._http.list_all(experiment_path(key, "events"), "events", list[Event])

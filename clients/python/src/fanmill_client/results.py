@@ -445,6 +445,19 @@ class HistoryPoint(Struct, frozen=True, kw_only=True):
     arms: list[HistoryArm]
 
 
+class DayArm(Struct, frozen=True, kw_only=True):
+    key: str
+    difference: float
+    interval: tuple[float, float]
+
+
+class HistoryDay(Struct, frozen=True, kw_only=True):
+    """The reward's differences within one day, in which a fading effect shows."""
+
+    at: datetime
+    arms: list[DayArm]
+
+
 class Event(Struct, frozen=True, kw_only=True):
     """One entry of the audit trail."""
 

@@ -383,7 +383,26 @@ class HistoryPoint(Answer, frozen=True, kw_only=True):
     """The arms that had joined by then."""
 
 
+class DayArm(Answer, frozen=True, kw_only=True):
+    key: str
+    difference: float
+    """The arm less the control, on this day's folded decisions alone."""
+    interval: Interval
+    """Only a guide: it does not allow for looking at many days, so some will miss by chance."""
+
+
+class HistoryDay(Answer, frozen=True, kw_only=True):
+    """The reward's differences within one day, in which a fading effect shows."""
+
+    at: datetime
+    """The day's start, at midnight UTC."""
+    arms: list[DayArm]
+    """The variants that had enough outcomes beside the control on this day."""
+
+
 class History(Answer, frozen=True, kw_only=True):
     history: list[HistoryPoint]
     """From the start to now, in about 100 points at most."""
+    days: list[HistoryDay]
+    """The latest 120 days that have folded decisions, oldest first."""
     next_cursor: None = None

@@ -1,12 +1,17 @@
 """How an experiment's figures grew."""
 
+from statistics import NormalDist
+
 from sqlalchemy import Connection
 
 from fanmill.app.call import Call
-from fanmill.app.reports.answers import History, HistoryArm, HistoryPoint
+from fanmill.app.reports.answers import DayArm, History, HistoryArm, HistoryDay, HistoryPoint
 from fanmill.app.reports.builder import settled_fields
-from fanmill.domain.values import to_datetime
+from fanmill.domain.metrics import REWARD
+from fanmill.domain.values import DAY_MILLIS, to_datetime
+from fanmill.engine.analysis import Analysis
 from fanmill.engine.history import Point, point
+from fanmill.inference.daily import by_day
 from fanmill.storage.state import evidence
 
 MOST_POINTS = 100
@@ -18,14 +23,36 @@ def history(call: Call, key: str) -> History:
     def read(connection: Connection) -> History:
         experiment = call.stored(connection, key)
         points = evidence.points(connection, experiment.id, most=MOST_POINTS)
-        findings = evidence.findings(connection, experiment.id)
-        latest = point(experiment.allocation, findings, at=call.service.clock.now())
+        stored = evidence.load(connection, experiment.id)
+        latest = point(experiment.allocation, stored.findings, at=call.service.clock.now())
         if (latest.folded, latest.epoch) != (points[-1].folded, points[-1].epoch):
             points.append(latest)
         keys = [arm.key for arm in experiment.definition.arms]
-        return History(history=[_named(one, keys) for one in points])
+        days = _days(Analysis.load(experiment.definition, stored.dumped))
+        return History(history=[_named(one, keys) for one in points], days=days)
 
     return call.service.database.read(read)
+
+
+def _days(analysis: Analysis) -> list[HistoryDay]:
+    """Each day has a plain normal interval, at the experiment's confidence."""
+    reward, z = analysis.measured(REWARD), -NormalDist().inv_cdf(analysis.design.delta / 2)
+
+    def named(key: str, scaled: float, error: float) -> DayArm:
+        middle, reach = reward.scale.unit * scaled + 0.0, reward.scale.span * z * error
+        return DayArm(key=key, difference=middle, interval=(middle - reach, middle + reach))
+
+    return [
+        HistoryDay(
+            at=to_datetime(day * DAY_MILLIS),
+            arms=[
+                named(arm.key, *map(float, estimate))
+                for arm, estimate in zip(analysis.allocation.arms, estimates, strict=False)
+                if estimate
+            ],
+        )
+        for day, estimates in by_day(analysis.days, reward.evidence)
+    ]
 
 
 def _named(stored: Point, keys: list[str]) -> HistoryPoint:

@@ -15,7 +15,7 @@ from fanmill.app.reports.listing import Filter
 from fanmill.app.reports.observation import Observation, Timing, observe
 from fanmill.domain.errors import Unreadable
 from fanmill.engine.experiment import Experiment, UnreadableExperiment
-from fanmill.storage.state import experiments
+from fanmill.storage.state import evidence, experiments
 
 PAGE_SIZE = 25
 
@@ -42,12 +42,20 @@ class Overview(Struct, frozen=True, kw_only=True):
     pages: int
 
 
+class ClockReading(Struct, frozen=True, kw_only=True):
+    """The running time, which the duration and whole weeks go by."""
+
+    has_started: bool
+    seconds: float
+
+
 class Detail(Struct, frozen=True, kw_only=True):
     """`control` is the first arm or, once that has been removed, its stand-in."""
 
     experiment: ExperimentView
     report: Report
     control: str
+    clock: ClockReading
 
 
 def overview(call: Call, search: Search) -> Overview:
@@ -88,10 +96,16 @@ def detail(call: Call, key: str, *, segment: str | None = None) -> Detail:
     def read(connection: Connection) -> Detail:
         # Read second: arms are only ever added, so the definition holds every arm of the report.
         found = call.stored(connection, key)
+        timeline, now = evidence.findings(connection, found.id).timeline, call.service.clock.now()
+        clock = ClockReading(
+            has_started=timeline.began(now) is not None,
+            seconds=max(timeline.running_time(now), 0) / 1000,
+        )
         return Detail(
             experiment=describe(found),
             report=status,
             control=found.definition.arms[found.allocation.control].key,
+            clock=clock,
         )
 
     return call.service.database.read(read)

@@ -36,7 +36,7 @@ class Story(Struct, frozen=True, kw_only=True):
     errors: dict[str, float] = {}
     segments: tuple[str, ...] = ()
     window_seconds: int = WINDOW_SECONDS
-    sign_off: bool = False
+    stop: dict[str, Any] = {}
     # Whether the reward is what a conversion is worth, with last month's spend as a covariate.
     revenue: bool = False
 
@@ -50,7 +50,7 @@ class Story(Struct, frozen=True, kw_only=True):
             "arms": list(self.rates),
             "policy": self.policy,
             "reward": reward | numeric if self.revenue else reward,
-            "stop": {"sign_off": self.sign_off},
+            "stop": self.stop,
             "metrics": [guardrail | {"guardrail": {"margin": 0.02}}] if self.errors else [],
             "segments": self.segments,
         }
@@ -69,7 +69,14 @@ STORIES = (
         rates={"list": 0.1, "calendar": 0.2, "map": 0.01},
         policy={"type": "successive_elimination"},
         window_seconds=30,
-        sign_off=True,
+        stop={"sign_off": True},
+    ),
+    Story(
+        key="one-page-checkout",
+        question="Does one page sell more? Like most ideas it changes nothing, and time runs out.",
+        rates={"classic": 0.3, "one-page": 0.3},
+        policy={"type": "successive_elimination"},
+        stop={"duration_seconds": 45},
     ),
     Story(
         key="payment-form",

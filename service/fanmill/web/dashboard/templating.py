@@ -12,7 +12,7 @@ from markupsafe import Markup, escape
 from fanmill.app import figures, wording
 from fanmill.app.management.versions import version
 from fanmill.app.reports import captions
-from fanmill.web.dashboard.display import audit_trail, words
+from fanmill.web.dashboard.display import audit_trail, schedule, words
 from fanmill.web.dashboard.forms import audiences, fields, overrides
 
 
@@ -56,6 +56,7 @@ environment.globals.update(
     here=here,
     version=version,
     words=words,
+    schedule=schedule,
     captions=captions,
     happened=audit_trail.happened,
     audiences=audiences,
@@ -71,6 +72,7 @@ environment.filters.update(
     lift=figures.lift,
     typed=fields.typed,
     said=fields.said,
+    said_time=fields.said_time,
     sentence=sentence,
     share=figures.share,
     with_code=with_code,

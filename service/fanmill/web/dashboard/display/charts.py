@@ -5,7 +5,7 @@ from math import log
 
 from msgspec import Struct
 
-from fanmill.app.reports.answers import History, HistoryArm, Report
+from fanmill.app.reports.answers import DayArm, History, HistoryArm, Report
 from fanmill.app.reports.overview import Detail
 from fanmill.domain.values import Interval
 
@@ -28,6 +28,7 @@ class Line(Struct, frozen=True, kw_only=True):
     share: list[float]
     mean: Band
     difference: Band
+    daily: Band
 
 
 class Charts(Struct, frozen=True, kw_only=True):
@@ -38,6 +39,7 @@ class Charts(Struct, frozen=True, kw_only=True):
     now: float
     times: list[float]
     decisions: list[int]
+    days: list[float]
     lines: list[Line]
     others: list[float] | None
 
@@ -45,6 +47,7 @@ class Charts(Struct, frozen=True, kw_only=True):
 def charts(detail: Detail, history: History, marks: dict[str, int], now: datetime) -> Charts:
     points = [{arm.key: arm for arm in point.arms} for point in history.history]
     others = [sum(a.probability for a in arms.values() if a.key not in marks) for arms in points]
+    days = [{arm.key: arm for arm in day.arms} for day in history.days]
     scant = [arm.key for arm in detail.report.arms if arm.too_few_settled]
     return Charts(
         is_rate=detail.experiment.reward.type == "binary",
@@ -52,8 +55,15 @@ def charts(detail: Detail, history: History, marks: dict[str, int], now: datetim
         now=now.timestamp(),
         times=[point.at.timestamp() for point in history.history],
         decisions=[point.decisions for point in history.history],
+        days=[day.at.timestamp() for day in history.days],
         lines=[
-            _line(key, mark, [arms.get(key) for arms in points], scant=scant)
+            _line(
+                key,
+                mark,
+                [arms.get(key) for arms in points],
+                [d.get(key) for d in days],
+                scant=scant,
+            )
             for key, mark in marks.items()
         ],
         others=others if len(detail.report.arms) > len(marks) else None,
@@ -69,7 +79,14 @@ def version(report: Report, marks: dict[str, int]) -> str:
     return f"{int(log(settled + 1, 1.01))} {report.epoch} {report.state} {sorted(marks.items())}"
 
 
-def _line(key: str, mark: int, points: list[HistoryArm | None], *, scant: list[str]) -> Line:
+def _line(
+    key: str,
+    mark: int,
+    points: list[HistoryArm | None],
+    days: list[DayArm | None],
+    *,
+    scant: list[str],
+) -> Line:
     """As in the table, the arms with `scant` outcomes have no figures."""
     gone = (n for n, arm in enumerate(points) if arm and arm.state in ("eliminated", "removed"))
     out = next(gone, None)
@@ -87,6 +104,7 @@ def _line(key: str, mark: int, points: list[HistoryArm | None], *, scant: list[s
         share=[arm.probability if arm else 0 for arm in points],
         mean=_band([(arm.mean, arm.interval) if arm else (None, None) for arm in live]),
         difference=_band([(c.difference, c.interval) if c else (None, None) for c in compared]),
+        daily=_band([(day.difference, day.interval) if day else (None, None) for day in days]),
     )
 
 

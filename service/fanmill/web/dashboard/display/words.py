@@ -10,7 +10,7 @@ from fanmill.app.reports import claims
 from fanmill.app.reports.answers import ArmReport, ExperimentView, Report
 from fanmill.app.wording import counted, duration, listed, named
 from fanmill.domain.metrics import Metric
-from fanmill.domain.verdict import Verdict
+from fanmill.domain.stop import StopRules
 from fanmill.engine.stop_defaults import DEFAULT_DURATION_SECONDS
 from fanmill.policies import AnyPolicy
 from fanmill.web.dashboard.forms.fields import said_time
@@ -53,15 +53,14 @@ ROLES = {
     "client": "Client: your app’s server, which chooses and reports",
     "browser": "Browser: sits in a web page, where anyone can read it",
 }
-# By the verdict's kind: the icon, and the badge of the arm that the verdict is about.
-STANDINGS = {
-    "not_started": ("clock", ""),
-    "no_leader": ("clock", ""),
-    "leading": ("trend", "Leading"),
-    "best": ("trend", "Leading"),
-    "exploratory": ("trend", "Leading"),
-    "proposed": ("concluded", "Proposed"),
-    "concluded": ("concluded", "Winner"),
+# By result: an icon and a name. Only a win gets the flag.
+RESULTS = {
+    "won": ("concluded", "Won"),
+    "lost": ("back", "Lost"),
+    "flat": ("level", "No winner"),
+    "chosen": ("check", "Chosen"),
+    "stopped": ("back", "Stopped"),
+    "too_little_data": ("warning", "Too little data"),
 }
 WARNINGS = {
     "late_rewards": "Rewards arrive late",
@@ -85,6 +84,7 @@ DONE = {
     "unchanged": "Nothing was edited.",
     "paused": "Paused. Units that have an arm keep it.",
     "resumed": "Resumed.",
+    "extended": "Extended.",
     "concluded": "Concluded.",
     "stopped": "Everyone now gets the control.",
     "archived": "Archived.",
@@ -158,9 +158,23 @@ def warning_title(code: str) -> str:
     return WARNINGS.get(code) or spelt(code)
 
 
-def is_green(verdict: Verdict) -> bool:
-    """Whether the verdict's emblem, its arm's badge and its event are green, on every page."""
-    return verdict.proven
+def standing(report: Report) -> tuple[str, str]:
+    """The verdict's icon, and the badge of the arm that the verdict is about."""
+    if report.result == "won":
+        return RESULTS["won"][0], "Winner"
+    if report.result and not report.winner:
+        return "archived", "Led"
+    if report.result:
+        is_kept = report.winner == report.arms[0].key
+        label = "Kept" if is_kept else "Default" if report.result == "flat" else "Chosen"
+        return RESULTS[report.result][0], label
+    if report.proposal:
+        return "check", "Proposed"
+    return "trend" if report.verdict.arm else "clock", "Leading"
+
+
+def overrule(report: Report) -> str:
+    return "Change the winner" if report.result == "won" else "Change the final arm"
 
 
 def time_left(report: Report, experiment: ExperimentView, now: datetime) -> tuple[str, str]:
@@ -172,6 +186,8 @@ def time_left(report: Report, experiment: ExperimentView, now: datetime) -> tupl
         return "–", "it has not started"
     if report.proposal:
         return "Ready", "it awaits sign-off"
+    if by_clock := _time_on_the_clock(report, stop, now):
+        return by_clock
     if forecast and forecast.decisions:
         decisions = _range([compact(end) for end in forecast.decisions])
         if not forecast.seconds:
@@ -195,6 +211,24 @@ def time_left(report: Report, experiment: ExperimentView, now: datetime) -> tupl
     if report.verdict.caveat == "uncleared":
         return "Waiting", "for the guardrails"
     return "Enough data", "but see the warning" if report.warnings else "you can conclude it now"
+
+
+def _time_on_the_clock(report: Report, stop: StopRules, now: datetime) -> tuple[str, str] | None:
+    """None where the evidence is likely to end the test before the clock does."""
+    if not stop.has_clock:
+        return None
+    if not (end := report.ends_by or report.next_verdict_at):
+        return "–", "the clock is not running"
+    left = max((end - now).total_seconds(), 1)
+    if not report.ends_by:
+        return duration(left), "until the next verdict"
+    forecast = report.forecast
+    is_sooner = (
+        forecast.seconds and forecast.seconds[1] < left if forecast else report.verdict.proven
+    )
+    if is_sooner and not stop.whole_weeks:
+        return None
+    return f"Up to {duration(left)}", "set by the stop rules"
 
 
 def no_arm_is_best(report: Report) -> bool:

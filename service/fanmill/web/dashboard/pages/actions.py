@@ -8,11 +8,13 @@ from msgspec import Struct
 from werkzeug.wrappers import Response as AnyResponse
 
 from fanmill.app.call import Call
-from fanmill.app.management import changes, lifecycle
+from fanmill.app.management import changes, confirmation, lifecycle
 from fanmill.app.management.specs import Winner
-from fanmill.app.reports import overview, report
-from fanmill.app.reports.answers import Report
-from fanmill.domain.errors import NotFound, Refusal, Stale
+from fanmill.app.reports import overview
+from fanmill.app.reports.overview import Detail
+from fanmill.domain.allocation import State
+from fanmill.domain.errors import Conflict, NotFound, Refusal, Stale
+from fanmill.web.dashboard.display import schedule
 from fanmill.web.dashboard.forms import fields
 from fanmill.web.dashboard.forms.conflicts import Overtaken, only_at
 from fanmill.web.dashboard.forms.submission import Entry, Submission, WrongFields
@@ -30,7 +32,7 @@ class Action(Struct, frozen=True):
 
     take: Callable[[Call, str], object]
     done: str
-    reached: Callable[[Report], bool] | None = None
+    reached: Callable[[Detail], bool] | None = None
 
 
 def _conclude(call: Call, key: str) -> None:
@@ -46,7 +48,8 @@ def _note() -> str:
     return fields.lines(request.form.get("note", "")).strip()
 
 
-def _has_won(status: Report) -> bool:
+def _has_won(detail: Detail) -> bool:
+    status = detail.report
     noted = status.conclusion and status.conclusion.note
     return status.winner == request.form.get("winner", "") and _note() in ("", noted)
 
@@ -55,8 +58,34 @@ def _remove_arm(call: Call, key: str) -> None:
     changes.remove_arm(call, key, request.values.get("arm", ""))
 
 
-def _is_removed(status: Report) -> bool:
-    return any(a.key == request.values.get("arm") and a.state == "removed" for a in status.arms)
+def _is_removed(detail: Detail) -> bool:
+    key = request.values.get("arm")
+    return any(arm.key == key and arm.state == "removed" for arm in detail.report.arms)
+
+
+def _extend(call: Call, key: str) -> None:
+    """The form names the new duration, so that sending it twice adds only one week."""
+    detail = overview.detail(call, key)
+    if not _is_offered(detail):
+        raise Conflict("The duration cannot be extended in this way. See Settings.")
+    confirmation.patch(call, detail, {"stop": {"duration_seconds": _seconds()}}, confirmed=False)
+
+
+def _seconds() -> float:
+    return request.form.get("seconds", 0.0, type=float)
+
+
+def _is_offered(detail: Detail) -> bool:
+    offer, present = schedule.extension(detail), detail.experiment.stop.duration_seconds or 0
+    return offer is not None and present < _seconds() <= offer.seconds
+
+
+def _is_extended(detail: Detail) -> bool:
+    return not detail.report.result and detail.experiment.stop.duration_seconds == _seconds()
+
+
+def _is(state: State) -> Callable[[Detail], bool]:
+    return lambda detail: detail.report.state == state
 
 
 def _delete(call: Call, key: str) -> None:
@@ -68,14 +97,15 @@ def _delete(call: Call, key: str) -> None:
 
 
 ACTIONS = {
-    "start": Action(lifecycle.start, "started", lambda status: status.state == "running"),
+    "start": Action(lifecycle.start, "started", _is("running")),
     "pause": Action(lifecycle.pause, "paused"),
     "stop": Action(lifecycle.send_to_control, "stopped"),
-    "resume": Action(lifecycle.resume, "resumed", lambda status: status.state == "running"),
+    "resume": Action(lifecycle.resume, "resumed", _is("running")),
+    "extend": Action(_extend, "extended", _is_extended),
     "conclude": Action(_conclude, "concluded", _has_won),
     "remove_arm": Action(_remove_arm, "removed", _is_removed),
-    "archive": Action(lifecycle.archive, "archived", lambda status: status.state == "archived"),
-    "delete": Action(_delete, "deleted", lambda status: False),
+    "archive": Action(lifecycle.archive, "archived", _is("archived")),
+    "delete": Action(_delete, "deleted", lambda detail: False),
 }
 _ACTION_PATH = f"/experiments/<key>/<any({', '.join(ACTIONS)}):step>"
 
@@ -91,7 +121,7 @@ def take(visit: Visit, key: str, step: str) -> AnyResponse:
     try:
         action.take(only_at(visit, request.form.get("seen", "")) if action.reached else visit, key)
     except Stale:
-        if not (action.reached and action.reached(report.status(visit, key))):
+        if not (action.reached and action.reached(overview.detail(visit, key))):
             return _question(visit, key, step, Overtaken(visit, key))
     except Refusal as refusal:
         return _question(visit, key, step, refusal)

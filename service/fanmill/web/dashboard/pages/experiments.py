@@ -90,6 +90,7 @@ def render_experiment(template: str, detail: Detail, status: int = 200, **values
 
 def laid_out(detail: Detail) -> dict[str, Any]:
     return {
+        "detail": detail,
         "experiment": detail.experiment,
         "report": detail.report,
         "control": detail.control,

@@ -1,7 +1,8 @@
-// The two charts of an experiment. Arms' names are only ever drawn, or set as text.
+// The charts of an experiment. Arms' names are only ever drawn, or set as text.
 
 const FONT = "12px Inter, system-ui, sans-serif";
 const LABEL_GAP = 15;
+const DAY = 86400;
 const plots = new Map();
 let history = null;
 let loaded = null;
@@ -15,16 +16,20 @@ const percent = (share) => `${figure(share * 100)}%`;
 const compact = (value) => figure(value, { notation: "compact" });
 const lastKnown = (column) => column.findLastIndex((value) => value !== null);
 
+function writer(measure) {
+  const signed = measure === "difference" ? { signDisplay: "exceptZero" } : {};
+  const unit = measure === "difference" ? " pp" : "%";
+  return (value) =>
+    history.is_rate
+      ? figure(value * 100, signed) + unit
+      : figure(value, { ...signed, maximumSignificantDigits: 5, notation: "compact" });
+}
+
 function drawIntervals(element) {
   const measure = document.querySelector("#measure :checked").value;
   const lines = history.lines.filter((line) => lastKnown(line[measure].middle) >= 0);
   if (!lines.length) return show(element, null);
-  const signed = measure === "difference" ? { signDisplay: "exceptZero" } : {};
-  const unit = measure === "difference" ? " pp" : "%";
-  const write = (value) =>
-    history.is_rate
-      ? figure(value * 100, signed) + unit
-      : figure(value, { ...signed, maximumSignificantDigits: 5, notation: "compact" });
+  const write = writer(measure);
   // Two points share a count where an arm came or went, and uPlot needs x to rise.
   const xs = history.decisions.map((count, point) => count + point * 1e-6);
   // The first few outcomes swing too wildly to read.
@@ -82,6 +87,59 @@ function lateRange(bands, withZero) {
   const margin = 1.2 * widths.sort((a, b) => a - b)[(widths.length - 1) >> 1] || 1e-3;
   const [least, most] = [Math.min(...values) - margin, Math.max(...values) + margin];
   return history.is_rate && !withZero ? [Math.max(least, 0), Math.min(most, 1)] : [least, most];
+}
+
+function drawDays(element) {
+  const lines = history.lines.filter((line) => lastKnown(line.daily.middle) >= 0);
+  element.closest("section").hidden = !lines.length;
+  if (!lines.length) return show(element, null);
+  const write = writer("difference");
+  const xs = history.days.map((time) => time / DAY);
+  const date = (day, style) =>
+    new Date(day * DAY * 1000).toLocaleDateString(undefined, { timeZone: "UTC", month: "short", day: "numeric", ...style });
+  const known = lines.flatMap(({ daily: { middle, high } }) =>
+    middle.flatMap((value, day) => (value === null ? [] : [{ value, reach: high[day] - value }])),
+  );
+  // A thin day's huge interval is cut, or it would flatten all the others.
+  const usual = known.map(({ reach }) => reach).sort((a, b) => a - b)[(known.length - 1) >> 1];
+  const values = [0, ...known.map(({ value }) => value)];
+  // Each arm stands a little beside the last, so that their intervals do not hide each other.
+  const place = (plot, n, day) => {
+    const step = Math.min((0.6 * (plot.valToPos(1, "x") - plot.valToPos(0, "x"))) / lines.length, 14);
+    return plot.valToPos(xs[day], "x") + (n - (lines.length - 1) / 2) * step;
+  };
+
+  show(element, {
+    data: [xs, ...lines.map(({ daily }) => daily.middle)],
+    series: lines.map(() => ({ width: 0, points: { show: false } })),
+    scales: {
+      x: { time: false, range: () => [xs[0] - 0.5, xs.at(-1) + 0.5] },
+      y: { range: [Math.min(...values) - 1.3 * usual, Math.max(...values) + 1.3 * usual] },
+    },
+    x: { label: "Day (UTC)", space: 60, incrs: [1, 2, 7, 14, 28, 91, 364], values: (_, ticks) => ticks.map((day) => date(day)) },
+    y: { values: (_, ticks) => ticks.map(write) },
+    decorate(plot, pen) {
+      const height = (value) => Math.min(Math.max(plot.valToPos(value, "y"), 0), pen.height);
+      pen.rule([0, height(0)], [pen.width, height(0)]);
+      const size = pen.width / xs.length / lines.length < 6 ? 1 : 2;
+      lines.forEach((line, n) => {
+        const { middle, low, high } = line.daily;
+        const at = (day, column) => [place(plot, n, day), height(column[day])];
+        const days = [...xs.keys()].filter((day) => middle[day] !== null);
+        const joined = days.filter((day) => days.includes(day + 1) && xs[day + 1] === xs[day] + 1);
+        pen.lines(faded(colour(line), 0.35), 1.5 * size, days.map((day) => [at(day, low), at(day, high)]));
+        pen.lines(colour(line), 0.75 * size, joined.map((day) => [at(day, middle), at(day + 1, middle)]));
+        for (const day of days) pen.dot(...at(day, middle), 1.75 * size, colour(line));
+      });
+      pen.labels(lines.map((line) => ({ line, y: height(line.daily.middle[lastKnown(line.daily.middle)]) })));
+    },
+    explain: (day) => ({
+      title: date(xs[day], { weekday: "long" }),
+      rows: lines
+        .filter(({ daily }) => daily.middle[day] !== null)
+        .map((line) => [line, write(line.daily.middle[day]), `${write(line.daily.low[day])} to ${write(line.daily.high[day])}`]),
+    }),
+  });
 }
 
 function drawShares(element) {
@@ -194,6 +252,13 @@ function annotate(plot, labelWidth, decorate) {
     width,
     height,
     rule: (from, to) => stroke(token("--soft"), 1, [3, 3], [from, to]),
+    lines: (style, lineWidth, segments) => stroke(style, lineWidth, [], ...segments),
+    dot(x, y, radius, style) {
+      ctx.fillStyle = style;
+      ctx.beginPath();
+      ctx.arc(x, y, radius, 0, 2 * Math.PI);
+      ctx.fill();
+    },
     cross(x, y, style) {
       const arms = [[[x - 4, y - 4], [x + 4, y + 4]], [[x - 4, y + 4], [x + 4, y - 4]]];
       stroke(token("--card"), 5, [], ...arms);
@@ -241,6 +306,7 @@ function draw() {
   if (!history || !document.querySelector("#charts")) return;
   drawIntervals(document.querySelector("#intervals"));
   drawShares(document.querySelector("#shares"));
+  drawDays(document.querySelector("#days"));
 }
 
 // The history is fetched only when the page says that it has grown.
