@@ -148,9 +148,11 @@ def test_a_report_and_its_history_are_typed(service, stub):
     service.analyse(after=60)
     with AdminClient(stub.url, "key") as admin:
         report, history = admin.status("test"), admin.history("test")
+        (day,) = admin.days("test")
     assert (report.winner, report.arm("a").elimination.by, report.arm("b").mean) == ("b", "b", 1)
     assert report.arm("b").versus_control.interval[0] > 0
     assert history[-1].arms[0].state == "eliminated"
+    assert (day.arms[0].key, round(day.arms[0].difference, 6)) == ("b", 1)
 
 
 def test_a_unit_is_exported_looked_up_and_erased(admin, server, key):
@@ -293,6 +295,7 @@ def field_paths(node, path=""):
         (answers.ExperimentView, results.Experiment),
         (answers.Report, results.Report),
         (answers.HistoryPoint, results.HistoryPoint),
+        (answers.HistoryDay, results.HistoryDay),
         (Event, results.Event),
         (units.UnitReport, results.UnitReport),
         (units.Erasure, results.Erasure),

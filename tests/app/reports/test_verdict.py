@@ -13,10 +13,10 @@ import pytest
 from fanmill.app.operations.webhooks import notification
 from fanmill.app.reports.endings import CAUSES
 from fanmill.domain.allocation import Basis
-from fanmill.domain.verdict import Kind
+from fanmill.domain.verdict import Result
 from fanmill.storage.sql import tables
 from fanmill.storage.state.audit import Event
-from fanmill.web.dashboard.display.words import STANDINGS
+from fanmill.web.dashboard.display.words import RESULTS
 from testbed.api import ANY_DAY
 from tests.support.command import fanmill
 from tests.web.dashboard.conftest import signed_in
@@ -248,6 +248,6 @@ def test_a_reanalysis_stored_without_a_verdict_gains_one(api):
     assert read == report | {"verdict": report["verdict"] | {"sentences": whole}}
 
 
-def test_every_basis_and_every_kind_has_its_words():
+def test_every_basis_and_every_result_has_its_words():
     assert set(CAUSES) == set(get_args(Basis))
-    assert set(STANDINGS) == set(get_args(Kind))
+    assert set(RESULTS) == set(get_args(Result))

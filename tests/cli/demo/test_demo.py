@@ -30,6 +30,22 @@ def test_an_arm_goes_within_half_a_minute_and_a_winner_follows_within_one(quick_
     assert seconds["concluded"] < 60
 
 
+def test_a_test_of_two_equal_arms_ends_with_no_winner_within_a_minute_and_a_half(quick_api):
+    visitors, key = Visitors(quick_api.http), "one-page-checkout"
+    visitors.create_experiments()
+    for story in STORIES:
+        if story.key != key:
+            quick_api.steer("archive", story.key)
+    for second in range(5, 90, 5):
+        # Fewer visitors than in the demo, since the clock is what ends this one.
+        visitors.arrive(until=arrivals(second) // 5)
+        quick_api.analyse(after=5)
+        if result := quick_api.status(key)["result"]:
+            break
+    assert result == "flat"
+    assert any(line.startswith(f"{key}: No winner.") for line in visitors.news())
+
+
 def test_every_experiment_gets_visitors_and_rewards_even_after_one_is_deleted(quick_api):
     visitors = Visitors(quick_api.http)
     visitors.create_experiments()

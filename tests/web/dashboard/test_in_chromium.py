@@ -40,6 +40,8 @@ def test_create_watch_an_elimination_arrive_and_conclude(page, server):
 
     page.locator("#shares .u-over").hover()
     expect(page.locator("#shares .tip")).to_contain_text(MARKUP)
+    page.locator("#days .u-over").hover()
+    expect(page.locator("#days .tip")).to_contain_text("green")
     page.get_by_label("Difference", exact=True).check()
     page.locator("#intervals .u-over").hover()
     expect(page.locator("#intervals .tip")).to_contain_text("pp")
@@ -57,7 +59,7 @@ def test_the_keyboard_starts_on_the_winner_that_is_proposed(page, server):
     server.api.steer("conclude", "proposed", winner="b")
     page.goto("/experiments/proposed")
     page.get_by_text("More", exact=True).press("Enter")
-    page.get_by_role("link", name="Change the winner").press("Enter")
+    page.get_by_role("link", name="Change the final arm").press("Enter")
     expect(page.get_by_role("dialog").get_by_role("radio", checked=True)).to_be_focused()
 
 
@@ -302,3 +304,20 @@ def test_a_reanalysis_is_corrected_sent_and_shown_when_it_is_done(page, server, 
 
     expect(page.locator("#asked")).to_contain_text("b is the best arm")
     expect(page.locator("#arms")).to_contain_text("100")
+
+
+def test_the_default_arm_is_picked_among_typed_arms_and_survives_a_reload(page, server, key):
+    page.goto("/new")
+    field(page, "key").fill(key)
+    field(page, "arms.key").nth(1).fill(MARKUP)
+    page.get_by_text("Traffic, confidence and stop rules").click()
+    field(page, "stop.default_arm").select_option(label=MARKUP)
+    page.get_by_label("Duration", exact=True).fill("14")
+    page.reload()
+    field(page, "policy.rule").select_option("phased")
+    expect(page.get_by_label("Duration", exact=True)).to_be_hidden()
+    expect(page.get_by_label("Whole weeks")).to_be_hidden()
+    field(page, "policy.rule").select_option("anytime")
+    page.get_by_role("button", name="Create and start").click()
+    expect(page.locator("#schedule")).to_contain_text("It runs for up to 14 days.")
+    assert stored(server, key)["stop"]["default_arm"] == MARKUP

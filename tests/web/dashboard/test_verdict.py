@@ -8,10 +8,11 @@ PAGE = "/experiments/test"
 FIXED = {"type": "fixed"}
 GUARDRAIL = {"event": "error", "goal": "minimize", "guardrail": {"margin": 0.005}}
 WEEK = 7 * 86400
+UNPLANNED = {"duration_seconds": None, "whole_weeks": False}
 
 
 def test_a_shortest_run_holds_the_confidence_and_sets_the_time_left(quick_api, admin):
-    quick_api.create(stop={"min_seconds": WEEK})
+    quick_api.create(stop=UNPLANNED | {"min_seconds": WEEK})
     run_until_settled(quick_api, {"b"})
     text = admin.open(PAGE).text
     assert "Confidence Not yet until the shortest run is over" in text
@@ -24,7 +25,9 @@ def test_a_shortest_run_holds_the_confidence_and_sets_the_time_left(quick_api, a
 @pytest.mark.parametrize(
     ("stop", "left"),
     [
-        ({}, "Too early"),
+        (UNPLANNED, "Too early"),
+        ({}, "Up to 28 days set by the stop rules"),
+        ({"duration_seconds": None}, "7 days until the next verdict"),
         ({"max_seconds": WEEK}, "Up to 7 days set by the stop rules"),
         ({"max_decisions": 5000}, "Up to 4,980 more decisions"),
     ],

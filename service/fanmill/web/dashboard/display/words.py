@@ -162,12 +162,10 @@ def standing(report: Report) -> tuple[str, str]:
     """The verdict's icon, and the badge of the arm that the verdict is about."""
     if report.result == "won":
         return RESULTS["won"][0], "Winner"
-    if report.result and not report.winner:
-        return "archived", "Led"
     if report.result:
         is_kept = report.winner == report.arms[0].key
         label = "Kept" if is_kept else "Default" if report.result == "flat" else "Chosen"
-        return RESULTS[report.result][0], label
+        return RESULTS[report.result][0], label if report.winner else "Led"
     if report.proposal:
         return "check", "Proposed"
     return "trend" if report.verdict.arm else "clock", "Leading"
