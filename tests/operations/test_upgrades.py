@@ -134,6 +134,8 @@ def test_a_database_from_each_release_opens_and_goes_on(file, empty, open_api):
     api.analyse(after=130)
 
     assert api.status("shop")["winner"] == "b"
+    # The days begin with the upgrade.
+    assert api.call("GET", "/admin/experiments/shop/history")["days"][-1]["arms"][0]["difference"]
     for key in POLICIES:
         assert settled(api.status(key)) > settled(dump["reports"][key]), key
     api.create("new")

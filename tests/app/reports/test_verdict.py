@@ -70,7 +70,8 @@ def agreed_verdict(api):
     page = html.unescape(visitor.http.get("/experiments/test").text)
     assert f">{verdict['headline']}</h2>" in page
     assert summary in visitor.open("/experiments/test").text
-    assert ("emblem proven" in page) == ("badge won" in page) == verdict["proven"]
+    has_won = (verdict["kind"], verdict["result"]) == ("concluded", "won")
+    assert ("emblem won" in page) == ("badge won" in page) == has_won
 
     if verdict["kind"] in ("best", "proposed", "concluded"):
         event = [one for one in api.events() if one["type"] in ("ready", "concluded")][-1]
@@ -85,7 +86,7 @@ def agreed_verdict(api):
         best = report["best_case"] or {}
         assert (row["summary"], row["result"]) == (summary, verdict["result"])
         assert row["best_case"].lstrip("'") == str(best.get("difference", ""))
-        assert ("dot proven" in page) == verdict["proven"]
+        assert ("dot won" in page) == has_won
         assert ("badge won" in visitor.http.get("/").text) == verdict["proven"]
     return verdict
 

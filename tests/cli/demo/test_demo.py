@@ -51,7 +51,7 @@ def test_every_experiment_gets_visitors_and_rewards_even_after_one_is_deleted(qu
     visitors.create_experiments()
     quick_api.steer("archive", STORIES[0].key)
     quick_api.call("DELETE", f"/admin/experiments/{STORIES[0].key}")
-    for second in (8, 13):
+    for second in (8, 13, 15):
         visitors.arrive(until=arrivals(second))
     for story in STORIES[1:]:
         assert sum(arm["rewards"] for arm in quick_api.status(story.key)["arms"]) > 0

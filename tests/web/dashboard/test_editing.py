@@ -127,7 +127,7 @@ def test_a_clash_is_refused_with_their_value_and_keeps_ours_for_a_second_save(
             "/traffic",
             {"traffic": "100"},
             lambda api: api.steer("conclude", winner="b"),
-            "b was made the winner by hand",
+            "b was chosen by hand",
         ),
         ("/weights", {"weights.a": "5"}, lambda api: api.patch(weights={"b": 9}), "b 9"),
         ("/weights", {"weights.c": "5"}, lambda api: api.remove_arm("c"), "c was removed"),

@@ -156,7 +156,7 @@ def test_a_conclusion_is_refused_after_an_emergency_stop_and_keeps_its_note(page
     field(page, "note").fill("It looked good")
     server.api.steer("conclude", key, winner="a")
     page.get_by_role("button", name="Conclude").click()
-    expect(page.locator(".meanwhile")).to_contain_text("a was made the winner by hand")
+    expect(page.locator(".meanwhile")).to_contain_text("stopped by hand")
     expect(field(page, "note")).to_have_value("It looked good")
     assert stored(server, key)["winner"] == "a"
 

@@ -82,17 +82,20 @@ def run_flat(api, *, days):
 
 def test_the_page_says_when_a_test_ends_or_why_its_clock_is_not_running(quick_api, admin):
     quick_api.create()
-    assert "up to 28 days. The clock starts with the first decision." in admin.open(PAGE).text
+    text = admin.open(PAGE).text
+    assert ("It runs for up to 28 days." in text, "The clock starts" in text) == (True, True)
     quick_api.choose("tester")
     quick_api.analyse(after=2 * DAY)
-    assert "the clock waits for 100 decisions" in admin.open(PAGE).text
+    assert "Time left – the clock is not running" in admin.open(PAGE).text
     run_flat(quick_api, days=3)
     text = admin.open(PAGE).text
-    assert "It has run for 3 days of its 28 days. The next verdict is due in 4 days" in text
-    assert "It ends in 25 days" in text
+    assert "It has run for 3 days of its 28 days. The next verdict is in 4 days" in text
+    assert "Time left Up to 25 days" in text
     quick_api.steer("pause")
     quick_api.analyse(after=9 * DAY)
-    assert "3 days of its 28 days. The clock stands still" in admin.open(PAGE).text
+    admin.sign_in()
+    text = admin.open(PAGE).text
+    assert ("3 days of its 28 days." in text, "The clock stands still" in text) == (True, True)
 
 
 def test_extending_adds_one_week_however_often_the_form_is_sent(quick_api, admin):
@@ -122,6 +125,7 @@ def test_extending_never_undoes_a_colleagues_change_or_shortens_a_test(quick_api
 def test_a_proposal_to_keep_the_control_is_withdrawn_by_extending_past_today(quick_api, admin):
     quick_api.create(stop={"sign_off": True, "duration_seconds": 2 * DAY})
     run_flat(quick_api, days=10)
+    admin.sign_in()
     page = admin.open(PAGE)
     assert ("Sign off: keep a" in page.text, "Extend by 2 weeks" in page.text) == (True, True)
     assert "Keeping a accepts the proposal" in admin.open(f"{PAGE}/conclude").text

@@ -204,7 +204,7 @@ def test_a_holdout_is_created_offered_and_shown_with_its_tests(quick_api, admin)
     assert offered & {"q1", "bandit"} == {"q1"}
     admin.submit(new.form("/new"), {"key": "test", "arms.key": ["a", "b"], "holdout": "q1"})
     quick_api.steer("conclude", winner="b")
-    assert "test Concluded b" in admin.open("/experiments/q1").text
+    assert "test Concluded Chosen b" in admin.open("/experiments/q1").text
     assert "Units that are held out still get the control." in admin.open(PAGE).text
     assert "q1 Running" in admin.open("/holdouts").text
     assert "releases everyone" in admin.open("/experiments/q1/conclude").text

@@ -5,7 +5,6 @@ from msgspec import Struct
 from fanmill.app.reports.overview import Detail
 from fanmill.app.wording import counted, duration
 from fanmill.domain.stop import LONGEST_DURATION_SECONDS
-from fanmill.domain.timeline import LAUNCH_DECISIONS
 from fanmill.engine.stop_defaults import WEEK_SECONDS
 from fanmill.web.dashboard.forms.fields import said_time
 
@@ -18,23 +17,14 @@ class Extension(Struct, frozen=True):
 
 
 def clock_words(detail: Detail) -> str:
-    """How far the clock has come, or why it is not running."""
-    planned, clock = detail.experiment.stop.duration_seconds, detail.clock
-    length = said_time(planned) if planned else ""
+    """For a test with a duration. The verdict gives the dates, or says why the clock stands."""
+    planned, clock = detail.experiment.stop.duration_seconds or 0, detail.clock
     if not clock.has_started:
-        lead = f"It runs for up to {length}. " if planned else ""
-        if not clock.seconds:
-            return f"{lead}The clock starts with the first decision."
-        return f"{lead}Traffic is so thin that the clock waits for {LAUNCH_DECISIONS} decisions."
-    if planned and clock.seconds >= planned:
-        said = f"Its duration of {length} is over."
-        if not detail.report.proposal:
-            said += " The last outcomes are settling."
-    else:
-        said = f"It has run for {duration(clock.seconds)}{f' of its {length}' * bool(planned)}."
-    if detail.report.state == "paused":
-        said += " The clock stands still while it is paused."
-    return said
+        return f"It runs for up to {said_time(planned)}."
+    if clock.seconds < planned:
+        return f"It has run for {duration(clock.seconds)} of its {said_time(planned)}."
+    settling = "" if detail.report.proposal else " The last outcomes are settling."
+    return f"Its duration of {said_time(planned)} is over.{settling}"
 
 
 def extension(detail: Detail) -> Extension | None:

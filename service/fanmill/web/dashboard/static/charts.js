@@ -116,7 +116,7 @@ function drawDays(element) {
       x: { time: false, range: () => [xs[0] - 0.5, xs.at(-1) + 0.5] },
       y: { range: [Math.min(...values) - 1.3 * usual, Math.max(...values) + 1.3 * usual] },
     },
-    x: { label: "Day (UTC)", space: 60, incrs: [1, 2, 7, 14, 28, 91, 364], values: (_, ticks) => ticks.map((day) => date(day)) },
+    x: { label: "Day (UTC)", space: 60, incrs: [1, 2, 4, 7, 14, 28, 91, 364], values: (_, ticks) => ticks.map((day) => date(day)) },
     y: { values: (_, ticks) => ticks.map(write) },
     decorate(plot, pen) {
       const height = (value) => Math.min(Math.max(plot.valToPos(value, "y"), 0), pen.height);

@@ -105,8 +105,8 @@ async function copy(button) {
 }
 
 function showLocalTimes() {
+  const style = { dateStyle: "medium", timeStyle: "medium" };
   for (const time of document.querySelectorAll("time.local")) {
-    const style = { dateStyle: "medium", timeStyle: time.matches(".brief") ? "short" : "medium" };
     time.textContent = new Date(time.dateTime).toLocaleString(undefined, style);
   }
 }
