@@ -113,7 +113,7 @@ def test_a_thumb_down_sent_by_event_counts_where_silence_is_left_out(quick_api):
     quick_api.analyse(after=61)
     report = quick_api.status()
     assert [arm["mean"] for arm in report["metrics"][0]["arms"]] == [1, 0]
-    assert report["summary"].startswith("a is the only arm left. b was eliminated for harming")
+    assert report["summary"].startswith("No winner. Keep a: b harmed the guardrail thumb.")
 
 
 def test_the_summary_never_calls_an_uncleared_arm_simply_the_best(quick_api):
@@ -123,7 +123,7 @@ def test_the_summary_never_calls_an_uncleared_arm_simply_the_best(quick_api):
     uncleared = "on the reward, but {} not cleared the guardrail error."
     assert quick_api.status()["summary"].startswith(f"b is best {uncleared.format('has')}")
     assert quick_api.patch(stop={"max_decisions": 200})["winner"] == "a"
-    assert quick_api.status()["summary"].endswith(f"b was leading {uncleared.format('had')}")
+    assert quick_api.status()["verdict"]["headline"].endswith(f"better {uncleared.format('had')}")
     assert quick_api.events()[-1]["detail"]["leader"] == "b"
 
 

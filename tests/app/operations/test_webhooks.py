@@ -6,7 +6,7 @@ import pytest
 from standardwebhooks import Webhook, WebhookVerificationError
 
 from fanmill.app.operations import webhooks
-from testbed.api import only
+from testbed.api import ANY_DAY, only
 
 SECRET = "whsec_" + "c2VjcmV0" * 5 + "cw"
 
@@ -34,7 +34,7 @@ def test_eliminations_conclusions_and_warnings_arrive_signed(notifying, database
     api = notifying(database_url)
     api.create("late", reward={"window_seconds": 1})
     api.choose("u", "late")
-    api.create()
+    api.create(stop=ANY_DAY)
     api.visit(range(200), only("b"))
     api.clock.advance(2)
     api.reward("u", "late")
@@ -51,6 +51,7 @@ def test_eliminations_conclusions_and_warnings_arrive_signed(notifying, database
     assert eliminated["text"] == f"test: a was eliminated {after}: it is worse than b."
     assert concluded["text"] == f"test: {api.status()['summary']}"
     assert concluded["text"].startswith(f"test: b won {after}.")
+    assert [one["result"] for one in (warning, eliminated, concluded)] == [None, None, "won"]
     assert warning["text"].startswith("late: 100% of rewards came after the 1 s window")
     assert [one["type"] for one in (warning, eliminated, concluded)] == [
         "experiment.warning",
@@ -70,8 +71,8 @@ def test_slack_shows_an_arms_key_as_plain_text(notifying, sqlite_url, receiver):
     message = json.loads(body)
     assert message["mrkdwn"] is False
     assert message["text"] == (
-        "test: &lt;!channel&gt; &amp; *b* was made the winner by hand after 0 decisions."
-        " The evidence does not show that it is the best. admin decided so."
+        "test: &lt;!channel&gt; &amp; *b* was chosen by hand after 0 decisions, with no proof"
+        " that it is better. admin decided so."
     )
     assert message["data"]["detail"]["winner"] == "<!channel> & *b*"
 
@@ -195,5 +196,5 @@ def test_a_first_hold_a_risk_and_a_proposal_are_each_told_once(notifying, sqlite
     ]
     assert "b is held back" in told[0]["text"]
     assert told[1]["data"]["detail"]["code"] == "guardrail_at_risk"
-    assert "a is proposed as the winner, and awaits sign-off" in told[2]["text"]
+    assert "Ending on a awaits sign-off" in told[2]["text"]
     assert told[3]["text"].endswith("admin signed it off. Note: &lt;b&gt;Agreed&lt;/b&gt;")

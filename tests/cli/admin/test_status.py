@@ -4,7 +4,7 @@ import socket
 import httpx
 import pytest
 
-from testbed.api import ADMIN_KEY, CLIENT_KEY
+from testbed.api import ADMIN_KEY, ANY_DAY, CLIENT_KEY
 from tests.support.command import LOCAL_URL, cells, fanmill, route
 
 
@@ -32,7 +32,7 @@ def test_json_is_the_report_as_the_service_gives_it(local):
 
 
 def test_a_verdict_is_shown_with_its_evidence(local):
-    local.create()
+    local.create(stop=ANY_DAY)
     local.visit(range(100), lambda choice: choice["arm"] == "b")
     local.analyse(after=2)
     report, output = local.status(), status("test").stdout
