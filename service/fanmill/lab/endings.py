@@ -8,7 +8,8 @@ from msgspec import Struct
 from fanmill.domain.metrics import DEFAULT_WINDOW_SECONDS
 from fanmill.domain.stop import StopRules
 from fanmill.domain.values import DAY_MILLIS
-from fanmill.engine.result import Result, result_of
+from fanmill.domain.verdict import Result
+from fanmill.engine.result import result_of
 from fanmill.engine.stop_defaults import with_defaults
 from fanmill.lab.run import Run
 from fanmill.policies import AnyPolicy

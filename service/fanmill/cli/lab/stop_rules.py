@@ -10,7 +10,7 @@ from msgspec import UNSET
 from fanmill.app import wording
 from fanmill.cli.lab.options import figure
 from fanmill.domain.stop import LONGEST_DURATION_SECONDS, StopRules
-from fanmill.engine.result import Result
+from fanmill.domain.verdict import Result
 from fanmill.lab.spread import Spread
 from fanmill.policies import AnyPolicy
 

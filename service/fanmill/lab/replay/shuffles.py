@@ -20,8 +20,8 @@ from fanmill.domain.errors import Invalid
 from fanmill.domain.metrics import SMALLEST_SCALE, Goal, Metric
 from fanmill.domain.stop import StopRules
 from fanmill.domain.timeline import LAUNCH_DECISIONS
+from fanmill.domain.verdict import Result
 from fanmill.engine.design import Design
-from fanmill.engine.result import Result
 from fanmill.inference.aggregates import Totals
 from fanmill.inference.arrays import Floats, Indices
 from fanmill.inference.checks import LOG_MISMATCH, TILTS, SampleRatioTest

@@ -11,8 +11,8 @@ from msgspec.structs import replace
 
 from fanmill.domain.stop import StopRules
 from fanmill.domain.values import Interval
+from fanmill.domain.verdict import Result
 from fanmill.engine.analysis import Analysis
-from fanmill.engine.result import Result
 from fanmill.lab.endings import result_shares, step
 from fanmill.lab.policy_text import name_policy
 from fanmill.lab.process_pool import in_parallel
