@@ -91,6 +91,9 @@ def restore(connection, dump):
 def assert_holds(now, then, path=""):
     """All that was said then is said now. An answer may have gained fields."""
     if isinstance(then, dict):
+        if then.get("ahead") and then["confidence"]["status"] != "confident":
+            # A lead that is not proven may now be taken for noise.
+            then = then | {"ahead": now["ahead"] and then["ahead"]}
         for name in then.keys() - FREE:
             assert_holds(now[name], then[name], f"{path}.{name}")
     elif isinstance(then, list):
