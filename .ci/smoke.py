@@ -10,7 +10,7 @@ from fanmill_client import AdminClient, AsyncClient, ChoiceRequest, Client
 from fanmill_client.openfeature import FanmillProvider
 
 with AdminClient() as admin, Client(timeout=30, strict=True) as client:
-    admin.create("smoke", ["plain", "bright"])
+    admin.create("smoke", ["plain", "bright"], stop={"whole_weeks": False})
     client.alias("visitor", 0)
     for choice in client.choose_many(ChoiceRequest("smoke", n, "plain") for n in range(200)):
         client.reward("smoke", choice.unit, int(choice.arm == "bright"))

@@ -1,6 +1,7 @@
 """The clock, and the stakes that it sizes."""
 
 import pytest
+from msgspec import msgpack
 from msgspec.structs import replace
 
 from fanmill.domain.timeline import Timeline
@@ -65,6 +66,31 @@ def test_a_test_that_started_with_no_duration_keeps_all_its_capital():
         for day in range(3):
             bench.feed([0.2, 0.21], at=day * DAY)
     assert extended.findings.metrics == plain.findings.metrics
+
+
+def test_an_analysis_from_before_the_pace_was_kept_can_end_early():
+    bench = started()
+    for day in range(0, 22, 3):
+        bench.feed([0.2, 0.19], at=day * DAY)
+    stored = msgpack.decode(bench.analysis.dump())
+    del stored["marks"]["pace"]
+
+    analysis = Analysis.load(design(**WEEKS, default_arm="a"), msgpack.encode(stored))
+    analysis.look(now=22 * DAY)
+
+    assert analysis.allocation.conclusion.basis == "no_winner"
+
+
+def test_the_forecast_counts_on_the_second_gambler():
+
+    planned, endless = started(**WEEKS, whole_weeks=True), started(whole_weeks=True)
+    for bench in (planned, endless):
+        for day in range(21):
+            bench.feed([0.05, 0.055], at=day * DAY)
+
+    soonest = [bench.findings.forecast.decisions[0] for bench in (planned, endless)]
+
+    assert soonest[0] < 0.7 * soonest[1]
 
 
 def test_each_day_has_its_own_difference():

@@ -131,6 +131,10 @@ def test_a_database_from_each_release_opens_and_goes_on(file, empty, open_api):
 
     listed = api.call("GET", "/admin/experiments")["experiments"]
     assert dump["schema"] != "0001" or not any(one["steer_early"] for one in listed)
+    results = {"over": "chosen", "revenue.run-1": "stopped"}
+    assert [one["result"] for one in listed] == [results.get(one["key"]) for one in listed]
+    newer = ("duration_seconds", "whole_weeks", "default_arm")
+    assert {one["stop"][rule] for one in listed for rule in newer} == {None, False}
     for key in POLICIES:
         api.visit(range(100, 130), only("b"), key)
     api.visit(range(3000, 3600), only("b"), "shop")
@@ -141,6 +145,13 @@ def test_a_database_from_each_release_opens_and_goes_on(file, empty, open_api):
     assert api.call("GET", "/admin/experiments/shop/history")["days"][-1]["arms"][0]["difference"]
     for key in POLICIES:
         assert settled(api.status(key)) > settled(dump["reports"][key]), key
+    # Nodes of the previous release can still read what they need in order to serve it.
+    stored = connection.execute(select(tables.experiments).filter_by(key="shop")).one()
+    assert "spec" not in json.loads(stored.definition)
+    assert "too_little_data" not in stored.standing
+    api.patch("fixed", stop={"duration_seconds": 1, "default_arm": "a"})
+    api.analyse(after=2)
+    assert api.status("fixed")["state"] == "concluded"
     api.create("new")
     assert api.choose("member", "new")["reason"] == "assigned"
 

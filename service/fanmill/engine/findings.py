@@ -52,7 +52,9 @@ def report(
     # The forecast covers only the reward's evidence, so give none once that is sufficient.
     wanted = with_forecast and not allocation.proposal
     if wanted and context and not _proven(design.policy, context, confidence):
-        outlook = forecast(design.policy, context, leader)
+        duration, span = design.stop.duration_millis, checkpoint.span
+        remaining = state.expected(duration, at=span[1]) if duration and span else None
+        outlook = forecast(design.policy, context, leader, remaining=remaining)
         if outlook.outlook == "tied" and leader is not None:
             outlook = replace(outlook, tolerance=_ending_tolerance(state))
     early = provisional if provisional and REWARD in provisional.metrics else None

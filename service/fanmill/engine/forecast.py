@@ -10,8 +10,9 @@ from fanmill.domain.findings import Forecast
 from fanmill.engine.tolerance import tolerances
 from fanmill.inference import ranking
 from fanmill.inference.arrays import Floats
+from fanmill.inference.deadline_gambler import LOG_HALF
 from fanmill.inference.metric_evidence import MetricEvidence
-from fanmill.inference.projection import race, radius, rounded, walks
+from fanmill.inference.projection import deadline_radius, race, radius, rounded, walks
 from fanmill.policies.policy import Policy, PolicyContext
 
 FUTURES = 160
@@ -26,8 +27,13 @@ CLEAR_LEAD = 1.28
 SMALL_TOLERANCE, MANY_OUTCOMES = 0.2, 50_000
 
 
-def forecast(policy: Policy, context: PolicyContext, leader: int | None) -> Forecast:
-    """Forecast the decisions left: the middle 80% of futures, under a flat prior on the means."""
+def forecast(
+    policy: Policy, context: PolicyContext, leader: int | None, *, remaining: float | None
+) -> Forecast:
+    """Forecast the decisions left: the middle 80% of futures, under a flat prior on the means.
+
+    `remaining` is the decisions that are expected before the duration ends, if there is one.
+    """
     reward, active = context.reward, context.active
     evidence = reward.evidence
     count = evidence.count[active]
@@ -49,9 +55,14 @@ def forecast(policy: Policy, context: PolicyContext, leader: int | None) -> Fore
     looks = LOOKS * count.sum()
     future = count[:, None] + chance[:, None] * looks
     met = evidence.pair_weight(np.array(active), np.array(active)[partner])
-    weight = met[:, None] + (chance * chance[partner] / (chance + chance[partner]))[:, None] * looks
+    growth = chance * chance[partner] / (chance + chance[partner])
+    weight = met[:, None] + growth[:, None] * looks
     log_alphas = reward.log_alphas[np.array(active)[partner], active][:, None]
+    log_alphas = log_alphas + (LOG_HALF if evidence.gambler else 0)
     radii = unit * radius(weight, variance / unit**2, log_alphas)
+    if evidence.gambler and remaining is not None:
+        final = met + growth * remaining * evidence.count.sum() / reward.folded
+        radii = np.minimum(radii, deadline_radius(weight, final[:, None], variance, log_alphas))
 
     errors, noise = _draws(len(active))
     truths = means[:, None] + np.sqrt(variance / count)[:, None] * errors

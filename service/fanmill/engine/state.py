@@ -11,7 +11,7 @@ from fanmill.domain import documents
 from fanmill.domain.allocation import AllocationState, ArmStatus
 from fanmill.domain.metrics import REWARD
 from fanmill.domain.timeline import WEEK_MILLIS, Timeline
-from fanmill.domain.values import Millis, Strict
+from fanmill.domain.values import DAY_MILLIS, Millis, Strict
 from fanmill.engine.design import Design
 from fanmill.engine.guardrails import GuardrailTest
 from fanmill.engine.pace import Pace
@@ -103,6 +103,9 @@ class AnalysisState:
     def load(cls, design: Design, data: bytes) -> "AnalysisState":
         stored = documents.ANALYSIS.read(data, _Stored)
         state = cls(design, stored.checkpoint)
+        if (span := stored.checkpoint.span) and not stored.checkpoint.pace.marks:
+            # Earlier releases kept no pace.
+            stored.checkpoint.pace.note(span[0], folded=0)
         for measured, evidence in zip(state.metrics, stored.metrics, strict=True):
             measured.restore(evidence)
         for guardrail, cleared in zip(state.guardrails.values(), stored.cleared, strict=True):
@@ -229,9 +232,13 @@ class AnalysisState:
     @property
     def before_min_seconds(self) -> bool:
         least, span = self.design.stop.min_seconds, self.checkpoint.span
-        if self.checkpoint.timeline.is_over:
+        timeline = self.checkpoint.timeline
+        if least is None or timeline.is_over:
             return False
-        return least is not None and (span is None or span[1] - span[0] < least * 1000)
+        if self.design.stop.whole_weeks and timeline.weeks_judged * WEEK_MILLIS >= least * 1000:
+            # A full week's decisions always span a little less than a week.
+            least -= DAY_MILLIS / 1000
+        return span is None or span[1] - span[0] < least * 1000
 
     def uncleared(self, active: Sequence[int]) -> frozenset[int]:
         if not self.guardrails:

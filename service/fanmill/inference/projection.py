@@ -5,6 +5,7 @@ No arm is ever eliminated, and no experiment concluded, on this approximation.
 
 from collections.abc import Callable
 from math import floor, log10
+from statistics import NormalDist
 
 import numpy as np
 
@@ -16,6 +17,16 @@ def radius(weight: Floats, variance: float, log_alpha: Floats) -> Floats:
     """The scaled lead that proves a difference, for a pair of this weight, n_i·n_j/(n_i + n_j)."""
     wealth = (weight * variance)[..., None] * (-(STAKES**2) / 2)
     return -lower_bound(wealth, np.zeros_like(weight), weight, log_alpha)
+
+
+def deadline_radius(weight: Floats, final: Floats, variance: float, log_alpha: Floats) -> Floats:
+    """The same for the second gambler, whose pair will have this `final` weight at the end date.
+
+    It needs about the score that a two-sided test of that fixed length would, whenever that comes.
+    """
+    needed = -np.vectorize(NormalDist().inv_cdf)(np.exp(log_alpha) / 2)
+    lead: Floats = needed * np.sqrt(variance * np.maximum(final, weight)) / weight
+    return lead
 
 
 def outcomes_needed(gap: float, variance: float, log_alpha: float) -> float:

@@ -101,6 +101,11 @@ def test_the_verdict_comes_with_no_further_call_and_sees_no_later_decision(shop,
     assert (ending(status), status["conclusion"]["decisions"]) == (("b", "last_arm", "won"), 700)
 
 
+def test_a_shortest_run_of_a_week_is_met_by_the_first_full_week(shop, quick_api):
+    quick_api.create(stop={"min_seconds": WEEK})
+    assert (shop.run(BETTER, 15)["result"], shop.day) == ("won", 7)
+
+
 def test_a_novelty_that_fades_never_ships(shop, quick_api):
     quick_api.create()
     shop.run(BETTER, 2)
