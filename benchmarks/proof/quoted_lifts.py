@@ -39,7 +39,7 @@ def one_run(prior, seed):
     if run.analysis.allocation.winner != 1:
         return None
     found = run.analysis.findings(forecast=False).metrics[0].arms[1].versus_control
-    return found.lift and (true, found.lift, found.lift * shrunk_share(found))
+    return found.lift and (true, found.lift, found.lift * shrunk_share(found, DEFAULTS.stop))
 
 
 def excess(lifts, true):

@@ -25,7 +25,7 @@ def one_run(rate, lift, budget, seed):
     found = run.analysis.findings(forecast=False).metrics[0].arms[1].versus_control
     if run.analysis.allocation.winner != 1 or found.lift is None:
         return None
-    return found.lift, found.lift * shrunk_share(found)
+    return found.lift, found.lift * shrunk_share(found, run.analysis.design.stop)
 
 
 def percent(lifts):

@@ -78,7 +78,7 @@ def build_report(
         front = allocation.proposal.winner
     effect = None
     if front is not None and (result == "won" if result else allocation.conclusion or reached):
-        effect = claims.shrunk_effect(arms[front], arms[CONTROL], definition.reward.goal)
+        effect = claims.shrunk_effect(arms[front], arms[CONTROL], definition)
     leads = comparable and not level and claims.stands_out(findings, allocation)
     leads_early = (findings.early_standard_score or 0) >= claims.CLEAR_LEAD
     report = answers.Report(

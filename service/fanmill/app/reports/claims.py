@@ -25,6 +25,7 @@ from fanmill.domain.findings import (
 )
 from fanmill.domain.metrics import REWARD, Goal
 from fanmill.domain.values import Interval
+from fanmill.engine.design import Design
 from fanmill.engine.experiment import Experiment
 from fanmill.inference.shrinkage import shrunk_share
 
@@ -179,10 +180,11 @@ def margin(experiment: Experiment, findings: Findings, front: int | None) -> Mar
     return MarginReport(arm=arms[front].key, over=over, difference=-behind, interval=(-high, -low))
 
 
-def shrunk_effect(arm: ArmReport, control: ArmReport, goal: Goal) -> Effect | None:
+def shrunk_effect(arm: ArmReport, control: ArmReport, design: Design) -> Effect | None:
     """The effect to quote. None unless the arm is shown to beat the control."""
     found = comparison(arm, control)
-    kept = shrunk_share(found) if found and favours(found.interval, goal) else None
+    is_shown = found and favours(found.interval, design.reward.goal)
+    kept = shrunk_share(found, design.stop) if found and is_shown else None
     if found is None or kept is None or found.difference is None:
         return None
     return Effect(
