@@ -73,7 +73,7 @@ STORIES = (
     ),
     Story(
         key="one-page-checkout",
-        question="Does one page sell more? Like most ideas it changes nothing, and time runs out.",
+        question="Does one page sell more? Like most ideas it changes nothing, so no arm wins.",
         rates={"classic": 0.3, "one-page": 0.3},
         policy={"type": "successive_elimination"},
         stop={"duration_seconds": 45},
