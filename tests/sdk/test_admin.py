@@ -23,7 +23,7 @@ from fanmill_client import (
     Unavailable,
     results,
 )
-from testbed.api import ADMIN_KEY, CLIENT_KEY, only
+from testbed.api import ADMIN_KEY, ANY_DAY, CLIENT_KEY, only
 from tests.sdk.stubs import hangs_up, http, problem, says
 
 
@@ -143,7 +143,7 @@ def test_a_scoped_key_is_made_listed_and_revoked(admin, server, key):
 
 
 def test_a_report_and_its_history_are_typed(service, stub):
-    service.create()
+    service.create(stop=ANY_DAY)
     service.visit(range(600), only("b"))
     service.analyse(after=60)
     with AdminClient(stub.url, "key") as admin:
