@@ -19,7 +19,7 @@ import pytest
 from dotenv import dotenv_values
 from packaging.requirements import Requirement
 
-from testbed.api import only
+from testbed.api import ANY_DAY, only
 from testbed.processes import Server, find_program, wait_for
 
 CHECKOUT = Path(__file__).parents[2]
@@ -99,7 +99,7 @@ def test_an_installation_runs_an_experiment_to_its_conclusion(package, tmp_path,
     key = dotenv_values(server.folder / "data" / "keys.env")["FANMILL_ADMIN_KEY"]
     api.http.headers["Authorization"] = f"Bearer {key}"
 
-    api.create(arms=["plain", "bright"])
+    api.create(arms=["plain", "bright"], stop=ANY_DAY)
     api.visit(range(200), only("bright"))
     # Listing the commands imports every one of them.
     assert "serve" in run(fanmill, "--help", env=server.env, cwd=server.folder)

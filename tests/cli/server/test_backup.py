@@ -8,7 +8,7 @@ from itertools import count
 
 import pytest
 
-from testbed.api import only
+from testbed.api import ANY_DAY, only
 from testbed.databases import migrated
 from tests.support.command import fanmill
 
@@ -22,7 +22,7 @@ def back_up(sqlite_url):
 
 def test_a_backup_taken_under_traffic_restores_and_goes_on(quick_api, back_up, open_api, tmp_path):
     api, file, done = quick_api, tmp_path / "the #1 backup?.db", threading.Event()
-    api.create(reward={"window_seconds": 60})
+    api.create(reward={"window_seconds": 60}, stop=ANY_DAY)
     api.create("busy")
     arms = [choice["arm"] for choice in api.visit(range(8), only("b"))]
     api.analyse(after=2)

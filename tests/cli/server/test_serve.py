@@ -9,6 +9,7 @@ from itertools import count
 import pytest
 from dotenv import dotenv_values
 
+from testbed.api import ANY_DAY
 from testbed.processes import Server, is_alive, wait_for
 
 RATES = {"a": 0.1, "b": 0.8, "c": 0.3}
@@ -41,7 +42,7 @@ def test_it_runs_to_a_conclusion_that_survives_being_killed(start_server, databa
         api.visit(range(start, start + 100), lambda c: int(chance.random() < RATES[c["arm"]]))
         return api.status()["winner"]
 
-    api.create(arms=list(RATES), delta=1e-6)
+    api.create(arms=list(RATES), delta=1e-6, stop=ANY_DAY)
     assert wait_for(concluded) == "b"
     report = api.status()
     assert sorted(report["eliminated"]) == ["a", "c"]
