@@ -157,7 +157,8 @@ def test_a_clear_lead_in_mid_week_says_when_it_counts_and_how_to_get_it_sooner(a
         r"b leads\. So far b is better than a, with a difference of \+\d+\.\d pp \(\+.*\), but a"
         r" variant ships only at the end of a full week\. The next verdict is due on 22 Jan 2027 at"
         r" 09:00 UTC\. The experiment ends by 12 Feb 2027 at 09:00 UTC\. For a verdict sooner, turn"
-        r" stop.whole_weeks off or conclude by hand, at the risk of shipping on novelty\.",
+        r" off whole weeks in the stop rules or conclude by hand, at the risk of shipping on"
+        r" novelty\.",
         report["summary"],
     )
     assert "Confidence: Not yet (until the week's verdict)" in fanmill("status", "test").stdout

@@ -317,6 +317,6 @@ class _Judge:
         yield from schedule.in_words(self._observed)
         if better:
             yield (
-                "For a verdict sooner, turn stop.whole_weeks off or conclude by hand, at the risk"
-                " of shipping on novelty."
+                "For a verdict sooner, turn off whole weeks in the stop rules or conclude by hand,"
+                " at the risk of shipping on novelty."
             )
