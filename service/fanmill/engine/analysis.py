@@ -104,6 +104,11 @@ class Analysis:
         return bool(self._state.uncleared(self._state.active))
 
     @property
+    def control_is_beaten(self) -> bool:
+        """Whether a verdict given now would find a variant better than the control."""
+        return bool(endings.better_than(self._state, self.allocation.control, self._state.reward))
+
+    @property
     def confident(self) -> bool:
         return confident(self._state)
 

@@ -27,7 +27,7 @@ class Ending(Struct, frozen=True):
 def at_limit(state: AnalysisState, basis: Basis, reward: MetricEvidence) -> Ending:
     """The time or a budget is up. `reward` is the evidence to go by, settled or provisional."""
     default, evidence = state.default_arm, reward.evidence
-    candidates = state.cleared if default is None else _better_than(state, default, reward)
+    candidates = state.cleared if default is None else better_than(state, default, reward)
     leader = ranking.leader(evidence, candidates) if candidates else None
     if default is not None and candidates:
         return Ending(candidates[0] if leader is None else leader, basis)
@@ -47,7 +47,7 @@ def by_policy(state: AnalysisState, winner: int, basis: Basis) -> Ending:
     if (
         default is None
         or basis == "last_arm"
-        or winner in _better_than(state, default, state.reward)
+        or winner in better_than(state, default, state.reward)
     ):
         return Ending(winner, basis)
     return at_limit(state, basis, state.reward)
@@ -69,7 +69,7 @@ def arm_to_tolerate(state: AnalysisState) -> int | None:
     """The arm that a tolerance would end on, once it is within that of every rival."""
     default, evidence = state.default_arm, state.reward.evidence
     arm = ranking.leader(evidence, state.active)
-    if default is not None and arm not in (better := _better_than(state, default, state.reward)):
+    if default is not None and arm not in (better := better_than(state, default, state.reward)):
         rivals = (rival for rival in state.active if rival != default)
         is_tied = not better and all(can_compare(state, evidence, r, default) for r in rivals)
         arm = default if is_tied else None
@@ -83,12 +83,12 @@ def early(state: AnalysisState, *, until: Millis) -> Ending | None:
         return None
     if not all_out_of_reach(state, default, until=until) or default not in state.cleared:
         return None
-    if _better_than(state, default, state.reward):
+    if better_than(state, default, state.reward):
         return None
     return _on_default(state, default, state.reward)
 
 
-def _better_than(state: AnalysisState, default: int, reward: MetricEvidence) -> list[int]:
+def better_than(state: AnalysisState, default: int, reward: MetricEvidence) -> list[int]:
     """The cleared arms that are shown to beat the default arm."""
     strength = state.log_e_values_of(reward)[:, default] + reward.log_alphas[:, default]
     return [arm for arm in state.cleared if strength[arm] >= 0]

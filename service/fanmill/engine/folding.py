@@ -53,25 +53,34 @@ class Folding:
         """Note that a metric's decisions before `until` are folded, and give any verdict now due.
 
         Call this before taking each batch, and after the last. False means that no further batch
-        may be folded for now: the experiment has concluded, or its last verdict has to wait for a
-        guardrail's outcomes or for the end of a pause. That verdict must see no later decision.
+        may be folded for now: the experiment has concluded, or a verdict has to wait, and must
+        see no later decision.
         """
         analysis = self.analysis
         if number != REWARD:
             if number in self._guarded:
                 self._guarded[number] = until
             return True
-        timeline, duration = analysis.timeline, analysis.design.stop.duration_millis
-        if (
-            duration is not None
-            and not timeline.is_over
-            and timeline.running_time(until) >= duration
-        ):
-            guarded = timeline.running_time(min(self._guarded.values(), default=until))
-            if not self._steer or (guarded < duration and analysis.awaits_guardrails):
-                return False
+        if self._verdict_waits(until):
+            return False
         analysis.reach(until, now=self._now, steer=self._steer)
         return analysis.allocation.conclusion is None
+
+    def _verdict_waits(self, until: Millis) -> bool:
+        """The last verdict waits for the guardrails' outcomes, and for the end of a pause.
+
+        A week's verdict waits out a pause only if skipping it would cost a winner another week.
+        """
+        analysis = self.analysis
+        timeline, stop = analysis.timeline, analysis.design.stop
+        due, duration = timeline.next_verdict(stop), stop.duration_millis
+        if due is None or (elapsed := timeline.running_time(until)) < due:
+            return False
+        if duration is None or elapsed < duration:
+            is_open = analysis.allocation.proposal is None
+            return not self._steer and is_open and analysis.control_is_beaten
+        guarded = timeline.running_time(min(self._guarded.values(), default=until))
+        return not self._steer or (guarded < duration and analysis.awaits_guardrails)
 
     def look_ahead(self, pending: OpenDecisions, *, steer: bool = True) -> None:
         """Add the provisional evidence of the decisions that `fold` has left pending."""

@@ -26,19 +26,26 @@ def result_of(allocation: AllocationState, findings: Findings, reward: Metric) -
             return False
         return min(sign * end for end in ends) > 0
 
+    def is_worse(arm: int) -> bool:
+        """Losing to another variant counts only if that variant is worse than the control too."""
+        why = allocation.arms[arm].elimination
+        if beats(control, arm) or _outlasted(allocation, conclusion, arm):
+            return True
+        return why is not None and not why.metric and (why.by == control or is_worse(why.by))
+
+    def is_harmful(arm: int) -> bool:
+        return (why := allocation.arms[arm].elimination) is not None and why.metric is not None
+
     if winner != CONTROL and beats(winner, CONTROL):
         return "won"
     if winner != control:
         if beats(winner, control) or _outlasted(allocation, conclusion, control):
             return "won"
-    elif variants and (
-        conclusion.basis == "last_arm"
-        or all(allocation.arms[arm].elimination or beats(control, arm) for arm in variants)
-    ):
+    elif variants and all(is_harmful(arm) or is_worse(arm) for arm in variants):
         return "lost"
     if conclusion.basis == "manual":
         return "stopped" if winner == control and (variants or winner == CONTROL) else "chosen"
-    if conclusion.basis == "no_winner":
+    if conclusion.basis == "no_winner" or (conclusion.basis == "last_arm" and winner == control):
         return "flat"
     is_blank = conclusion.basis == "budget" and _saw_nothing(findings, reward)
     return "too_little_data" if conclusion.too_little_data or is_blank else "chosen"

@@ -182,7 +182,8 @@ class AnalysisState:
     def pass_time(self, until: Millis) -> bool:
         """Note that the decisions before `until` are folded. True if a verdict has come due."""
         stop, timeline = self.design.stop, self.checkpoint.timeline
-        if not stop.has_clock or timeline.is_over:
+        # Weeks are counted even while no rule uses them, in case one is turned on again.
+        if timeline.first is None or timeline.is_over:
             return False
         elapsed = timeline.running_time(until)
         weeks, is_over = elapsed // WEEK_MILLIS, elapsed >= (stop.duration_millis or np.inf)

@@ -125,6 +125,15 @@ def test_turning_whole_weeks_on_waits_for_the_next_weeks_end(shop, quick_api):
     assert (shop.run(BETTER, 9)["winner"], shop.day) == ("b", 14)
 
 
+def test_the_weeks_in_which_a_test_had_no_clock_owe_no_verdict(shop, quick_api):
+    quick_api.create()
+    shop.run(LEVEL, 1)
+    quick_api.patch(stop=ANY_DAY | {"duration_seconds": None})
+    shop.run(LEVEL, 9)
+    quick_api.patch(stop={"duration_seconds": 2 * WEEK, "whole_weeks": True})
+    assert (shop.run(LEVEL, 5)["result"], shop.day) == ("flat", 14)
+
+
 def test_a_worse_variant_goes_within_seconds(shop, quick_api):
     quick_api.create()
     quick_api.visit(range(200), lambda choice: int(choice["arm"] == "a"))
@@ -188,8 +197,9 @@ def test_the_clock_stops_while_the_test_is_paused(shop, quick_api):
     assert (shop.run(LEVEL, 9)["result"], shop.day) == ("flat", 17)
 
 
-def test_a_verdict_that_comes_due_in_a_pause_is_given_on_resuming(shop, quick_api):
-    quick_api.create(reward={"window_seconds": 2 * DAY}, stop={"duration_seconds": WEEK})
+@pytest.mark.parametrize("weeks", [1, 4])
+def test_a_verdict_that_comes_due_in_a_pause_is_given_on_resuming(shop, quick_api, weeks):
+    quick_api.create(reward={"window_seconds": 2 * DAY}, stop={"duration_seconds": weeks * WEEK})
     shop.run(BETTER, 7)
     shop.visit({"a": 1, "b": 0}, 1000)
     quick_api.steer("pause")
@@ -200,6 +210,14 @@ def test_a_verdict_that_comes_due_in_a_pause_is_given_on_resuming(shop, quick_ap
     quick_api.analyse()
 
     assert ending(quick_api.status()) == ("b", "last_arm", "won")
+
+
+def test_outcomes_settle_past_a_weeks_end_in_a_pause_if_no_winner_waits(shop, quick_api):
+    quick_api.create(reward={"window_seconds": 3 * DAY})
+    shop.run(LEVEL, 8)
+    quick_api.steer("pause")
+    quick_api.analyse(after=5 * DAY)
+    assert sum(arm["settled"] for arm in quick_api.status()["arms"]) == 800
 
 
 def test_the_last_verdict_waits_for_a_slower_guardrail(shop, quick_api):
@@ -324,6 +342,21 @@ def test_a_persons_ending_has_a_result_too(shop, quick_api, rates, steps, result
         answer = quick_api.steer(action, **({"winner": winner} if winner else {}))
     assert answer["result"] == quick_api.status()["result"] == result
     assert quick_api.call("GET", PATH) == answer
+
+
+@pytest.mark.parametrize(("others", "result"), [({}, "stopped"), ({"d": 0.3}, "flat")])
+def test_a_variant_that_lost_only_to_a_removed_one_has_not_lost_to_the_control(
+    shop, quick_api, others, result
+):
+    rates = {"a": 0.3, "b": 0.25, "c": 0.55} | others
+    quick_api.create(arms=list(rates), steer_early=False)
+    while arms_by_key(shop.run(rates, 1, 150))["b"]["state"] == "active":
+        assert shop.day < 6
+
+    quick_api.remove_arm("c")
+
+    status = shop.run(rates | {"d": 0}, 9, 400)
+    assert (status["winner"], status["result"]) == ("a", result)
 
 
 @pytest.mark.parametrize("days", [5, 7, 10])
