@@ -11,7 +11,7 @@ import pytest
 from standardwebhooks import Webhook
 
 from fanmill.app.operations import background
-from testbed.api import ADMIN_KEY, CLIENT_KEY, only
+from testbed.api import ADMIN_KEY, ANY_DAY, CLIENT_KEY, only
 from testbed.processes import wait_for
 from testbed.scraping import scrape
 
@@ -72,7 +72,7 @@ def test_the_background_process_notifies_and_tidies_and_a_crash_loses_nothing(
     unanswered, _ = receiver.received.get(timeout=60)
 
     # The receiver still holds the first, and the analyser goes on regardless.
-    api.create()
+    api.create(stop=ANY_DAY)
     api.visit(range(200), only("b"))
     wait_for(lambda: api.status()["winner"])
     (analyser,) = server.analysers()
@@ -87,7 +87,7 @@ def test_the_background_process_notifies_and_tidies_and_a_crash_loses_nothing(
         left = "SELECT (SELECT count(*) FROM outbox), (SELECT count(*) FROM decisions)"
         wait_for(lambda: database.execute(left).fetchone() == (0, 200))
     told = {h["webhook-id"]: Webhook(SECRET).verify(body, h) for h, body in receiver.taken()}
-    assert told[unanswered["webhook-id"]]["text"].startswith("first: a was made the winner")
+    assert told[unanswered["webhook-id"]]["text"].startswith("first: The experiment was stopped by")
     kinds = {one["type"] for one in told.values() if one["data"]["experiment"] == "test"}
     assert kinds >= {"experiment.eliminated", "experiment.concluded"}
 

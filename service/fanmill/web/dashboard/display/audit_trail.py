@@ -11,8 +11,9 @@ from fanmill.policies import Fixed
 from fanmill.storage.state.audit import Event
 from fanmill.web.dashboard.display.words import POLICIES, spelt
 from fanmill.web.dashboard.forms import overrides
+from fanmill.web.dashboard.forms.controls import Prose
 from fanmill.web.dashboard.forms.fields import rest_of, said, said_time, typed_json
-from fanmill.web.dashboard.forms.settings import BY_PATH, Prose
+from fanmill.web.dashboard.forms.settings import BY_PATH
 
 _PARTS = {"min": "lowest value", "max": "highest value", "default": "default value"}
 MOST_QUOTED = 300

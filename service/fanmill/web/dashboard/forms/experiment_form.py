@@ -7,6 +7,7 @@ from msgspec import Struct, structs
 
 from fanmill.engine.experiment import Spec
 from fanmill.web.dashboard.forms import fields
+from fanmill.web.dashboard.forms.controls import Group, Plain, has_rate
 from fanmill.web.dashboard.forms.fields import Form, typed
 from fanmill.web.dashboard.forms.metric_fields import Measures
 from fanmill.web.dashboard.forms.settings import (
@@ -18,9 +19,6 @@ from fanmill.web.dashboard.forms.settings import (
     STEERING,
     STOP_RULES,
     WHOLE_WEEKS,
-    Group,
-    Plain,
-    has_rate,
     stop_rules,
 )
 from fanmill.web.dashboard.forms.submission import Compound, Entry

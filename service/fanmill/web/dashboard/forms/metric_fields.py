@@ -7,8 +7,8 @@ from msgspec import UNSET, Struct, structs
 from fanmill.domain.covariates import MAX_COVARIATES
 from fanmill.domain.metrics import DEFAULT_WINDOW_SECONDS
 from fanmill.web.dashboard.forms import fields, lists
+from fanmill.web.dashboard.forms.controls import Plain
 from fanmill.web.dashboard.forms.fields import Form, typed
-from fanmill.web.dashboard.forms.settings import Plain
 from fanmill.web.dashboard.forms.submission import Entry
 
 # The reward's default window is shown, so that choosing another unit alone has an effect.

@@ -21,9 +21,10 @@ from fanmill.engine.experiment import Experiment, Spec
 from fanmill.web.dashboard.display import words
 from fanmill.web.dashboard.forms import fields
 from fanmill.web.dashboard.forms.conflicts import Overtaken, only_at
+from fanmill.web.dashboard.forms.controls import Group
 from fanmill.web.dashboard.forms.experiment_form import ArmFields, ExperimentForm, PolicyFields
 from fanmill.web.dashboard.forms.metric_fields import MetricFields
-from fanmill.web.dashboard.forms.settings import RECORD, Group
+from fanmill.web.dashboard.forms.settings import RECORD
 from fanmill.web.dashboard.forms.submission import Entry, Submission, WrongFields
 from fanmill.web.dashboard.pages import layers_and_holdouts
 from fanmill.web.dashboard.routing import Visit, go_to, page, render

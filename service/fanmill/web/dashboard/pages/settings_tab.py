@@ -23,6 +23,7 @@ from fanmill.domain.errors import Refusal, Stale
 from fanmill.policies import Fixed
 from fanmill.web.dashboard.forms import fields
 from fanmill.web.dashboard.forms.conflicts import Overtaken, only_at
+from fanmill.web.dashboard.forms.controls import Group, Plain, Setting, Weight, has_rate
 from fanmill.web.dashboard.forms.experiment_form import ArmFields
 from fanmill.web.dashboard.forms.settings import (
     AUDIENCE,
@@ -32,11 +33,6 @@ from fanmill.web.dashboard.forms.settings import (
     START,
     STEERING,
     TRAFFIC,
-    Group,
-    Plain,
-    Setting,
-    Weight,
-    has_rate,
     stop_rules,
 )
 from fanmill.web.dashboard.forms.submission import Entry, Submission, WrongFields
