@@ -14,7 +14,7 @@ from fanmill.domain.allocation import CONTROL, Hold
 from fanmill.domain.findings import EarlyComparison
 from fanmill.domain.metrics import REWARD
 from fanmill.domain.timeline import WEEK_MILLIS
-from fanmill.domain.values import Millis
+from fanmill.domain.values import DAY_MILLIS, Millis
 from fanmill.engine.state import AnalysisState
 from fanmill.inference import ranking
 from fanmill.inference.metric_evidence import MetricEvidence
@@ -102,8 +102,7 @@ class Provisional:
         left = [arm for arm in state.active if arm not in holds]
         if self._judges_reward and len(left) > 1 and not self._before_min_seconds():
             log_e = state.log_e_values_of(self.reward)
-            first_week = state.checkpoint.timeline.running_time(now) < WEEK_MILLIS
-            if state.design.stop.whole_weeks and first_week:
+            if state.design.stop.whole_weeks and not self._may_hold_control(now):
                 log_e = state.sparing_control(log_e)
             context = replace(
                 state.context(),
@@ -114,6 +113,17 @@ class Provisional:
             for arm, by in state.design.policy.judge(context).drops:
                 holds[arm] = Hold(at=now, by=by)
         return holds
+
+    def _may_hold_control(self, now: Millis) -> bool:
+        """Under `whole_weeks`, a hold on the control begins only in the day after a full week.
+
+        Days count for less while an arm is held. A hold that began after a variant's good weekdays
+        would discount its bad weekend, and let it win.
+        """
+        checkpoint = self._state.checkpoint
+        weeks, into_week = divmod(checkpoint.timeline.running_time(now), WEEK_MILLIS)
+        is_held = checkpoint.allocation.arms[checkpoint.allocation.control].held_back is not None
+        return weeks > 0 and (is_held or into_week < DAY_MILLIS)
 
     def _before_min_seconds(self) -> bool:
         least = self._state.design.stop.min_seconds

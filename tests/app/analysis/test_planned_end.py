@@ -144,8 +144,17 @@ def test_a_worse_variant_goes_within_seconds(shop, quick_api):
 def test_the_control_may_be_held_back_only_after_the_first_week(shop, quick_api):
     quick_api.create()
     shop.run({"a": 0.2, "b": 0.22}, 7)
-    status = shop.run(BETTER, 2, 400)
+    shop.visit(BETTER, 800)
+    quick_api.analyse(after=2 * HOUR)
+    status = quick_api.status()
     assert (status["state"], arms_by_key(status)["a"]["held_back"]["by"]) == ("running", "b")
+
+
+def test_a_hold_on_the_control_does_not_begin_in_the_middle_of_a_week(shop, quick_api):
+    quick_api.create()
+    shop.run({"a": 0.2, "b": 0.22}, 9)
+    status = shop.run(BETTER, 3, 400)
+    assert (status["state"], arms_by_key(status)["a"]["held_back"]) == ("running", None)
 
 
 @pytest.mark.parametrize("reward", [{}, {"type": "numeric"}, {"default": None}])
