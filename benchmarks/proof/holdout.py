@@ -22,6 +22,7 @@ from testbed.databases import migrated
 BASE, GAINS = 0.2, {"one": 0.06, "two": 0.08, "three": 0.1}
 WAVES, VISITORS = 40, 500
 REWARD = {"event": "purchase", "window_seconds": 60}
+NO_PLANNED_END = {"duration_seconds": None, "whole_weeks": False}
 
 
 def visit(api, units, random):
@@ -47,7 +48,7 @@ def one_run(seed):
             policy = {"type": "fixed", "weights": {"held": 1, "rest": 4}}
             api.create("q1", ["held", "rest"], policy=policy, reward=REWARD)
             for key in GAINS:
-                api.create(key, holdout="q1", reward=REWARD)
+                api.create(key, holdout="q1", reward=REWARD, stop=NO_PLANNED_END)
             served, testing = [], {"from": api.seconds}
             for wave in range(WAVES):
                 served += [visit(api, range(wave * VISITORS, (wave + 1) * VISITORS), random).mean()]
