@@ -24,12 +24,12 @@ def costs(stop: dict[str, object]) -> Iterator[float]:
         with closing(Service(settings, clock=FakeClock())) as service:
             api, made = LocalApi(service), 0
             # So small an error rate that the test does not end by chance.
-            api.create(stop=stop, delta=1e-6)
+            api.create(stop=stop, delta=1e-6, reward={"window_seconds": 60})
             for size in (WARM_UP, *[BATCH] * FOLDS):
                 units = range(made, made := made + size)
                 api.visit(units, lambda choice: 1 if chance.random() < 0.05 else None)
                 started = time.process_time()
-                api.analyse(after=3700)
+                api.analyse(after=62)
                 yield time.process_time() - started
             assert sum(arm["settled"] for arm in api.status()["arms"]) == made
 
