@@ -220,7 +220,7 @@ def test_max_decisions_ends_on_the_leader_and_shows_how_thin_the_evidence_is(qui
     report = quick_api.status()
     assert (report["winner"], report["conclusion"]["decisions"]) == ("b", 10)
     assert report["confidence"]["status"] == "collecting"
-    assert "does not show" in report["summary"]
+    assert report["summary"].startswith("Too little data")
 
 
 def test_a_tolerance_set_later_ends_a_tie(quick_api):
@@ -353,5 +353,5 @@ def test_a_sub_gaussian_batch_that_lacks_decisions_says_so(quick_api):
     quick_api.visit(range(15), only("b"))
     quick_api.analyse(after=86_400)
     report = quick_api.status()
-    assert report["summary"] == "No leader yet: the next batch needs 5 more decisions."
+    assert report["verdict"]["headline"] == "No leader yet: the next batch needs 5 more decisions."
     assert report["pending"] == {"decisions": 15, "next_settles_at": None}
