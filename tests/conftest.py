@@ -7,6 +7,7 @@ import shutil
 import threading
 from contextlib import ExitStack
 from importlib.util import find_spec
+from math import inf
 from pathlib import Path
 from unittest.mock import patch
 
@@ -18,6 +19,7 @@ from hypothesis import settings
 from sqlalchemy import make_url
 from werkzeug.routing import Rule
 
+from fanmill.app.analysis import backlog
 from fanmill.app.management import registration
 from fanmill.app.service import Service
 from fanmill.app.settings import Settings
@@ -146,6 +148,8 @@ def open_api():
     with ExitStack() as stack:
         # Which unit gets which arm is then the same in every run.
         stack.enter_context(patch.object(registration, "new_salt", lambda: f"salt-{next(salts)}"))
+        # A busy machine must not cut the analyser's passes short, which would move its events.
+        stack.enter_context(patch.object(backlog, "PASS_SECONDS", inf))
 
         def opened(database_url, *, clock=clock, **fields):
             keys = {"admin_key": ADMIN_KEY, "client_key": CLIENT_KEY}

@@ -97,11 +97,13 @@ def error_rate(case):
 
 
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.drill
 def test_errors_stay_within_their_budget(name):
     assert error_rate(CASES[name]) <= CASES[name].allowed
 
 
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.drill
 def test_that_check_fails_with_the_threshold_loosened_eightfold(name, monkeypatch):
     monkeypatch.setattr(metric_evidence, "log_alphas", lambda *key: sides.log_alphas(*key) + log(8))
     assert error_rate(CASES[name]) > CASES[name].allowed

@@ -18,6 +18,7 @@ def create_app(monkeypatch):
     return importlib.import_module("shop").create_app
 
 
+@pytest.mark.drill
 def test_the_guardrail_stops_the_checkout_that_sells_more_but_fails(server):
     done = subprocess.run(
         [sys.executable, SHOP / "simulate.py"],

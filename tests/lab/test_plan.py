@@ -38,6 +38,7 @@ def test_the_planned_median_is_what_the_real_policy_takes():
     ],
     ids=["uneven split", "long window", "phased"],
 )
+@pytest.mark.drill
 def test_the_plan_follows_the_real_policy_under_other_settings(means, policy, delay):
     days = []
     for seed in range(21):
@@ -70,6 +71,7 @@ def test_four_weeks_are_planned_as_thousands_of_full_runs_went(lift, chance, day
     assert (found.days_with_lift, found.days_if_tied) == pytest.approx((days, 16), abs=0.7)
 
 
+@pytest.mark.drill
 def test_real_runs_find_the_smallest_lift_four_times_in_five():
     found = in_time(baseline=0.3, per_day=100, arms=3, stop={"duration_seconds": 14 * DAY})
     scenario = Scenario(

@@ -138,6 +138,7 @@ def test_a_jump_that_lasts_is_made_up_gradually(world, off):
 
 @pytest.mark.parametrize("off", [3600, -3600])
 @pytest.mark.parametrize("noticed", [True, False], ids=["noticed", "not yet noticed"])
+@pytest.mark.drill
 def test_a_process_that_starts_during_a_jump_takes_the_others_time(world, off, noticed):
     api = begin(world)
     world.off = off
@@ -151,6 +152,7 @@ def test_a_process_that_starts_during_a_jump_takes_the_others_time(world, off, n
 
 
 @pytest.mark.parametrize("off", [3600, -3600])
+@pytest.mark.drill
 def test_a_whole_installation_that_starts_during_a_short_jump_waits_it_out(world, off):
     begin(world)
     world.processes.clear()

@@ -106,6 +106,7 @@ def rows_read(api, watcher):
         (10, True, 0),
     ],
 )
+@pytest.mark.drill
 def test_no_work_scans_a_table_that_grew_after_it_was_planned(
     postgres_url, open_api, monkeypatch, rows, analysed, plan_seconds
 ):

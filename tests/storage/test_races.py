@@ -80,6 +80,7 @@ def test_a_group_commit_takes_as_many_statements_whatever_its_size(
     assert 1 < costs[0]["new"] <= costs[0]["rewards"] <= 13
 
 
+@pytest.mark.drill
 def test_nodes_that_write_in_opposite_orders_never_deadlock(
     postgres_server_url, open_nodes, together
 ):

@@ -53,6 +53,7 @@ def codes(node, key="test"):
     return {warning["code"] for warning in node.status(key)["warnings"]} - {"analyser_behind"}
 
 
+@pytest.mark.drill
 def test_rewards_outlast_a_revoked_right_and_their_window_waits_for_them(
     open_api, postgres_url, redis_url, sql, caplog
 ):
@@ -246,6 +247,7 @@ def start_redis(tmp_path_factory, request):
         ("CONFIG SET min-replicas-to-write 1", "CONFIG SET min-replicas-to-write 0"),
     ],
 )
+@pytest.mark.drill
 def test_a_redis_that_refuses_writes_reads_as_down_and_stops_no_folding(
     refuse, mend, open_node, start_redis, postgres_url, monkeypatch
 ):

@@ -54,6 +54,7 @@ def proxied(start_server, tmp_path):
         nginx.kill()
 
 
+@pytest.mark.drill
 def test_the_dashboard_and_the_sdk_work_behind_a_proxy_that_strips_a_prefix(proxied):
     program, faults = find_program("chromium", "chromium"), []
     with sync_playwright() as playwright:

@@ -35,6 +35,7 @@ def connect_to_each_worker(server, stack):
     return list(found.values())
 
 
+@pytest.mark.drill
 def test_all_workers_add_up_in_the_metrics_and_drop_a_revoked_key(server):
     server.api.create("two-workers")
     key = server.api.call("POST", "/admin/keys", {"name": "two-workers", "role": "client"})["key"]
@@ -109,6 +110,7 @@ def test_a_hung_analyser_is_ended_so_that_another_starts(monkeypatch, caplog):
     assert "hung" in caplog.text
 
 
+@pytest.mark.drill
 def test_a_large_batch_writes_no_temporary_file(start_server, tmp_path, monkeypatch):
     scratch = tmp_path / "scratch"
     scratch.mkdir()

@@ -94,6 +94,7 @@ def test_under_minimize_the_lowest_wins_and_figures_keep_their_sign(quick_api, r
         FIXED,
     ],
 )
+@pytest.mark.drill
 def test_degenerate_outcomes_give_a_valid_report(quick_api, policy, outcomes):
     quick_api.create(policy=policy)
     quick_api.visit(range(len(outcomes)), lambda choice: outcomes[int(choice["unit"])])

@@ -57,6 +57,7 @@ def test_concluding_on_another_arm_is_manual(quick_api):
         ({"policy": {"type": "fixed"}, "stop": {"max_seconds": 20}}, "budget"),
     ],
 )
+@pytest.mark.drill
 def test_every_way_of_ending_proposes_instead(quick_api, fields, basis):
     create(quick_api, **fields)
     report = settle(quick_api, 700, {"a": 0.05, "b": 0.9})

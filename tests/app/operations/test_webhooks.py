@@ -98,6 +98,7 @@ def test_a_refusal_is_retried_later_under_the_same_id(notifying, sqlite_url, rec
     assert int(second["webhook-timestamp"]) == int(first["webhook-timestamp"]) + 5
 
 
+@pytest.mark.drill
 def test_after_three_days_it_gives_up_and_says_so(notifying, sqlite_url, receiver, caplog):
     api = notifying(sqlite_url)
     conclude(api)

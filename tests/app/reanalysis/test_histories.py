@@ -110,6 +110,7 @@ def compare_outcomes(api, connection):
 
 
 @pytest.mark.parametrize(("seed", "kind"), [(0, "postgres"), *((n, "sqlite") for n in range(1, 4))])
+@pytest.mark.drill
 def test_an_empty_body_gives_the_live_report_and_the_log_gives_the_stored_outcomes(
     request, open_api, monkeypatch, seed, kind
 ):

@@ -146,6 +146,7 @@ def agreed_verdict(api):
         (LEVEL, {"stop": {"max_decisions": 150}}, ("concluded", OLD, None, False), "Too little"),
     ],
 )
+@pytest.mark.drill
 def test_every_surface_gives_the_same_verdict(api, rates, spec, expected, headline):
     run(api, rates, **spec)
     verdict = agreed_verdict(api)

@@ -5,6 +5,7 @@ import sys
 
 import httpx
 import psutil
+import pytest
 from click.testing import CliRunner
 
 from fanmill.cli import main
@@ -13,6 +14,7 @@ from fanmill.web.dashboard.display.words import POLICIES
 from testbed.processes import Process, free_port, wait_for
 
 
+@pytest.mark.drill
 def test_an_arm_goes_within_half_a_minute_and_a_winner_follows_within_one(quick_api):
     visitors, seconds = Visitors(quick_api.http), {}
     visitors.create_experiments()
@@ -57,6 +59,7 @@ def test_every_experiment_gets_visitors_and_rewards_even_after_one_is_deleted(qu
         assert sum(arm["rewards"] for arm in quick_api.status(story.key)["arms"]) > 0
 
 
+@pytest.mark.drill
 def test_the_demo_signs_in_by_link_and_leaves_nothing_behind(tmp_path):
     scratch, real, log = tmp_path / "scratch", tmp_path / "real.db", tmp_path / "log"
     scratch.mkdir()

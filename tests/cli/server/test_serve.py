@@ -53,6 +53,7 @@ def test_it_runs_to_a_conclusion_that_survives_being_killed(start_server, databa
     assert "Traceback" not in server.log.read_text()
 
 
+@pytest.mark.drill
 def test_a_first_start_needs_no_settings_and_a_dead_analyser_is_replaced(start_server):
     server = start_server(admin_key="", client_key="")
     keys = dotenv_values(server.folder / "data" / "keys.env")
