@@ -13,6 +13,8 @@ from playwright.sync_api import expect, sync_playwright
 from testbed.api import CLIENT_KEY, arms_by_key
 from testbed.processes import find_program, free_port, wait_for
 
+pytestmark = pytest.mark.drill
+
 PATIENCE_MILLIS = 60_000
 JSX = "--jsx=automatic"
 # From here on only leaving the page can send a reward.

@@ -7,6 +7,8 @@ import pytest
 
 from testbed.api import ANY_DAY, arms_by_key
 
+pytestmark = pytest.mark.drill
+
 PATH = "/admin/experiments/test"
 HOUR, DAY, WEEK = 3600, 86400, 7 * 86400
 ERRORS = {"event": "error", "goal": "minimize", "guardrail": {"margin": 0.1}}
@@ -229,7 +231,6 @@ def test_outcomes_settle_past_a_weeks_end_in_a_pause_if_no_winner_waits(shop, qu
     assert sum(arm["settled"] for arm in quick_api.status()["arms"]) == 800
 
 
-@pytest.mark.drill
 def test_the_last_verdict_waits_for_a_slower_guardrail(shop, quick_api):
     quick_api.create(
         metrics=[ERRORS | {"window_seconds": 8 * DAY}], stop={"duration_seconds": WEEK}
@@ -259,7 +260,6 @@ def test_too_few_decisions_for_a_batch_do_not_hold_up_the_end(shop, quick_api):
         ("thompson", {"a": 0.2, "b": 0.22}, ("b", "duration", "chosen")),
     ],
 )
-@pytest.mark.drill
 def test_a_duration_ends_a_policy_that_would_never_end(shop, quick_api, policy, rates, expected):
     quick_api.create(policy={"type": policy}, stop={"duration_seconds": 2 * DAY}, steer_early=False)
     assert ending(shop.run(rates, 3, 400)) == expected
@@ -318,7 +318,6 @@ def test_extending_withdraws_a_proposal_and_lets_an_arm_be_added(shop, quick_api
         (0.2, [ERRORS | {"guardrail": {"margin": 1e-6}}], ("a", "running")),
     ],
 )
-@pytest.mark.drill
 def test_a_new_default_arm_ships_only_if_cleared_and_hardly_behind(
     shop, quick_api, rate, metrics, expected
 ):
@@ -347,7 +346,6 @@ def test_the_control_takes_the_place_of_a_default_arm_that_is_removed(shop, quic
         (BETTER, [("conclude", "b"), ("conclude", "a")], "stopped"),
     ],
 )
-@pytest.mark.drill
 def test_a_persons_ending_has_a_result_too(shop, quick_api, rates, steps, result):
     quick_api.create()
     assert shop.run(rates, 2)["result"] is None
@@ -358,7 +356,6 @@ def test_a_persons_ending_has_a_result_too(shop, quick_api, rates, steps, result
 
 
 @pytest.mark.parametrize(("others", "result"), [({}, "stopped"), ({"d": 0.3}, "flat")])
-@pytest.mark.drill
 def test_a_variant_that_lost_only_to_a_removed_one_has_not_lost_to_the_control(
     shop, quick_api, others, result
 ):
@@ -374,7 +371,6 @@ def test_a_variant_that_lost_only_to_a_removed_one_has_not_lost_to_the_control(
 
 
 @pytest.mark.parametrize("days", [5, 7, 10])
-@pytest.mark.drill
 def test_a_reanalysis_gives_the_live_figures(shop, quick_api, days):
     quick_api.create()
     shop.run({"a": 0.2, "b": 0.3}, 3, 60)

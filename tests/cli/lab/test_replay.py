@@ -8,6 +8,8 @@ import pytest
 from fanmill.cli.lab import replay_live
 from tests.support.command import LOCAL_URL, cells, fanmill, route
 
+pytestmark = pytest.mark.drill
+
 COUNTS = ("--arm", "arm", "--trials", "users", "--successes", "won")
 ROWS = ("--arm", "arm", "--reward", "won")
 QUICK = ("--runs", 2, "--jobs", 1)
@@ -40,7 +42,6 @@ def live(*arguments, **options):
     return fanmill("replay", *arguments, "--url", LOCAL_URL, **options)
 
 
-@pytest.mark.drill
 def test_a_real_service_drops_the_worse_arms_of_a_past_test(server, counts):
     file = counts(none=0.05, women=0.4, men=0.9)
     result = fanmill("replay", file, *COUNTS, "--url", server.url, "--key", "replayed", "--json")
@@ -128,7 +129,6 @@ def test_at_a_given_pace_a_replay_gets_the_defaults_and_may_run_out_of_rows(coun
     assert replayed(file, "--per-day", 1000)["results"] == {}
 
 
-@pytest.mark.drill
 def test_a_live_replay_spreads_its_users_over_the_duration_and_waits_for_the_end(local, counts):
     rules = ("--duration", "100s", "--default-arm", "/b", "--key", "test", "--json")
     began = local.clock.now()

@@ -6,6 +6,8 @@ from playwright.sync_api import expect
 from testbed.api import ADMIN_KEY
 from testbed.processes import wait_for
 
+pytestmark = pytest.mark.drill
+
 MARKUP = "<img src=x onerror=alert(1)>"
 SPILLING = """[...document.querySelectorAll(".top a, .heading .button, tbody td, .events li")]
   .filter((one) => one.scrollWidth > one.clientWidth + 1)
@@ -63,7 +65,6 @@ def test_the_keyboard_starts_on_the_winner_that_is_proposed(page, server):
     expect(page.get_by_role("dialog").get_by_role("radio", checked=True)).to_be_focused()
 
 
-@pytest.mark.drill
 def test_no_page_is_wider_than_a_phone(page, server):
     key, arms = "k" * 100, ["W" * 100, "b"]
     metrics = [{"event": "e" * 100, "guardrail": {"margin": 0.1}}]
@@ -120,7 +121,6 @@ def sign_in_again(page):
     page.keyboard.press("Enter")
 
 
-@pytest.mark.drill
 def test_two_editors_keep_each_others_changes_and_see_a_clash(page, server, key):
     server.api.create(key)
     other = page.context.new_page()
@@ -182,7 +182,6 @@ def test_back_shows_the_stored_settings_and_offers_the_edits(page, server, key):
     expect(field(page, "description")).to_have_value("")
 
 
-@pytest.mark.drill
 def test_a_new_experiment_outlasts_back_a_refusal_and_its_session(page, server, key):
     # The estimate's own request would race the button to find that the session has ended.
     page.route("**/new/plan", lambda route: route.fulfill(status=204))
