@@ -16,7 +16,12 @@ WEEK = 7 * 86400
 ERRORS = {"event": "error", "goal": "minimize", "guardrail": {"margin": 0.02}}
 SIGMA = {"type": "sub_gaussian", "sigma": 1, "default": 0, "aggregation": "first"}
 PHASED = {"type": "successive_elimination", "rule": "phased"}
-_UNITS = count()
+
+
+def new_units(api, size):
+    """Numbered for each service, so that their arms do not depend on which tests ran before."""
+    numbers = vars(api).setdefault("unit_numbers", count())
+    return [f"unit-{next(numbers)}" for _ in range(size)]
 
 
 def create(api, arms=("a", "b"), **fields):
@@ -25,7 +30,7 @@ def create(api, arms=("a", "b"), **fields):
 
 def visit(api, units, rates=None, errors=None, *, after=1):
     """New units, of which exactly these shares of each arm convert and fail at once."""
-    choices = api.choose_many([f"unit-{next(_UNITS)}" for _ in range(units)])
+    choices = api.choose_many(new_units(api, units))
     sent = []
     for event, shares in (("test", rates or {}), ("error", errors or {})):
         for arm, share in shares.items():
@@ -241,7 +246,7 @@ def test_the_pending_totals_survive_kill_9(start_server, open_api):
         server.api, policy={"type": "thompson"}, metrics=[{"event": "error", "window_seconds": 1}]
     )
     for _ in range(3):
-        units = [f"unit-{next(_UNITS)}" for _ in range(300)]
+        units = new_units(server.api, 300)
         server.api.visit(units, lambda choice: choice["arm"] == "b" or None)
         server.api.batch("reward", [{"event": "error", "unit": unit} for unit in units[:20]])
     wait_for(lambda: server.api.status()["metrics"][0]["arms"][0]["settled"])
@@ -269,7 +274,7 @@ def test_the_history_shows_traffic_moving_when_it_moved(quick_api, policy):
 
 def test_an_arm_that_is_out_has_no_early_comparison(quick_api):
     create(quick_api, ["a", "b", "c"])
-    visit(quick_api, 300, {"a": 0.5, "b": 0.5}, after=WEEK + 100)
+    visit(quick_api, 600, {"a": 0.5, "b": 0.5}, after=WEEK + 100)
     visit(quick_api, 100, {"a": 0.5, "b": 0.5})
     _, b, c = (arm["early"] for arm in quick_api.status()["arms"])
     assert (b["versus_control"] is None, c["versus_control"] is None) == (False, True)

@@ -209,7 +209,7 @@ def test_a_fall_is_said_to_be_overstated_and_an_overruled_win_is_not_played_down
 
 def test_early_figures_that_disagree_with_the_settled_leader_are_told(api):
     api.create(policy=FIXED)
-    visit(api, 80, {"a": 0.4, "b": 0.2}, after=HOUR)
+    visit(api, 200, {"a": 0.4, "b": 0.2}, after=HOUR)
     visit(api, 600, {"a": 0.05, "b": 0.5})
     assert api.status()["summary"] == (
         "a leads on the settled outcomes. On the early figures b is ahead, which proves nothing."
