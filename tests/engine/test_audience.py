@@ -14,7 +14,19 @@ MISSING = object()
         ([True, "x"], [True, "true", "x"], [1, False, MISSING]),
         ({"not": True}, [False, MISSING, None, "yes"], [True]),
         ({"not": ["a", 2]}, ["b", MISSING], ["a", 2.0]),
-        ({"gt": 1, "lte": 3}, [1.5, 3], [1, 3.01, "2", True, MISSING, 10**200]),
+        ({"gt": 1, "lte": 3}, [1.5, 3], [1, 3.01, True, MISSING, 10**200]),
+        (
+            {"gte": 18},
+            ["30", "18.0", " 018 ", "+2e1", "9" * 256],
+            ["17.9", "-30", "", "30 years", "1,000", "1_000", "inf", "nan", "0x20", "٣٠"],
+        ),
+        ("staff", [["staff", "editor"], ["staff"]], [["editor"], [], [None]]),
+        ({"not": ["staff", 7]}, [["editor"], [], [None]], [["editor", "staff"], ["7"], [1, 7.0]]),
+        ({"gte": 18, "lt": 30}, [[3, "20"], [10, 40]], [[3, 17], []]),
+        ({"version_gte": "2"}, [["new", "2.1"]], [["1.9"], []]),
+        ({"suffix": "@shop.test"}, ["a@shop.test", ["x", "a@shop.test"]], ["a@shop.test.x", []]),
+        ({"contains": "Mobile"}, ["a Mobile b", ["x", "Mobile"]], ["mobile", 5, MISSING]),
+        ({"prefix": "10", "suffix": "5"}, [10115, "10115"], [10116, 20115]),
         ({"gte": 0, "lt": 1}, [0], [1, False]),
         (
             {"version_gte": "2.10"},
@@ -27,8 +39,8 @@ MISSING = object()
             ["1.0.0-rc", "1", "new", ""],
         ),
         ({"prefix": "en-"}, ["en-GB"], ["EN-GB", "en", 5, MISSING]),
-        ({"exists": True}, [0, "", False], [MISSING, None]),
-        ({"exists": False}, [MISSING, None], [0]),
+        ({"exists": True}, [0, "", False, [0]], [MISSING, None, [], [None]]),
+        ({"exists": False}, [MISSING, None, [], [None]], [0, [None, 0]]),
     ],
 )
 def test_each_kind_of_condition(rule, passing, failing):
@@ -44,7 +56,6 @@ def test_all_of_a_group_must_hold_and_any_group_will_do():
     assert audience.admits({"country": "DE", "device": "phone"})
     assert audience.admits({"staff": True})
     assert not audience.admits({"country": "DE"})
-    assert audience.failed({"country": "DE"}) == [["device"], ["staff"]]
 
 
 @pytest.mark.parametrize(
@@ -59,6 +70,8 @@ def test_all_of_a_group_must_hold_and_any_group_will_do():
         ({"x": {"gt": "5"}}, "`audience.x.gt`: expected a number"),
         ({"x": {"exists": "no"}}, "`audience.x.exists`"),
         ({"x": {"prefix": ""}}, "`audience.x.prefix`"),
+        ({"x": {"suffix": 5}}, "`audience.x.suffix`: expected text"),
+        ({"x": {"contains": ""}}, "`audience.x.contains`: expected text"),
         ({"x": {"not": {"gt": 1}}}, "`audience.x.not`"),
         ({"x": ["a", None]}, "`audience.x[1]`"),
         ({"x": []}, "`audience.x`: expected at least one value"),

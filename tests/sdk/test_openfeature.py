@@ -129,3 +129,10 @@ def test_the_provider_takes_a_fake_client(flags_for):
     assert (held_out.value, held_out.flag_metadata["why"]) == (False, "holdout")
     flags.track("purchase", USER)
     assert fake.rewards == [SentReward(event="purchase", unit="user-42")]
+
+
+def test_a_list_in_the_context_loses_only_its_unusable_items(flags_for):
+    fake = FakeClient({"button": "red"})
+    context = EvaluationContext("u", {"roles": ("staff", {"id": 1}, 7), "plan": {"id": 1}})
+    assert flags_for(fake).get_string_value("button", "blue", context) == "red"
+    assert fake.chooses[0].attributes == {"roles": ["staff", 7]}

@@ -95,7 +95,7 @@ def test_a_strict_client_raises_for_a_bad_attribute_in_a_repeat_too(stub, connec
     client = connect(stub.url, cache_size=100, strict=True)
     client.choose("test", "u", default="")
     with pytest.raises(Invalid, match="tags"):
-        client.choose("test", "u", default="", attributes={"tags": ["a"]})
+        client.choose("test", "u", default="", attributes={"tags": [["a"]]})
 
 
 def test_one_poll_in_two_seconds_keeps_every_experiment_fresh(service, stub, client, keep_asking):

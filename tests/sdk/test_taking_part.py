@@ -1,5 +1,6 @@
 """Audiences, tickets and `why`, and what a unit falls back on once they have had their say."""
 
+import numpy as np
 import pytest
 
 from fanmill_client import ChoiceRequest, Invalid
@@ -18,6 +19,13 @@ def client(service, stub, connect):
 
 def ask(client, unit, **options):
     return client.choose("test", unit, **{"default": "none"} | options)
+
+
+def test_any_kind_of_list_reaches_an_audience(service, client):
+    service.patch(audience={"roles": {"not": "staff"}})
+    for roles in (["a", "staff"], ("staff",), {"staff", 7}, np.array(["a", "staff"])):
+        assert ask(client, "u", attributes={"roles": roles}).why == "audience"
+    assert ask(client, "u", attributes={"roles": ["a"]}).reason == "assigned"
 
 
 def test_the_fiftieth_attribute_reaches_an_audience_and_why_says_who_is_out(service, client):

@@ -114,7 +114,13 @@ def test_a_bad_question_gives_the_default(stub, connect, arguments):
 
 def test_a_bad_attribute_is_left_out_and_the_unit_still_enrolled(stub, connect, caplog):
     good = {"country": "DE", "age": 41, "score": 0.5, "member": True, "plan": None, "note": ""}
-    attributes = {"agent": "x" * 257, "tags": ["a"], **good, **dict.fromkeys(ascii_letters, 1)}
+    attributes = {
+        "agent": "x" * 257,
+        "tags": [{}],
+        "ids": range(101),
+        **good,
+        **dict.fromkeys(ascii_letters, 1),
+    }
     connect(stub.url).choose("button", "u", default="blue", attributes=attributes)
     assert stub.requests[0][1]["attributes"] == good | dict.fromkeys(ascii_letters[:44], 1)
     assert "attributes.agent" in caplog.text

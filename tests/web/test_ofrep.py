@@ -72,10 +72,24 @@ def test_a_paused_experiment_gives_the_controls_value(quick_api):
     assert (flag["value"], flag["reason"], flag["metadata"]) == (5, "STATIC", {"reason": "paused"})
 
 
+def test_a_list_reaches_the_audience_and_is_never_dropped(quick_api):
+    quick_api.create(audience={"roles": {"not": "staff"}})
+    quick_api.create("other")
+    lists = {"a": ["editor", "staff"], "b": [{"id": 1}, "x" * 300, "staff"], "c": ["editor"]}
+    answers = [evaluate(quick_api, unit, roles=roles)["metadata"] for unit, roles in lists.items()]
+    assert [one.get("why") for one in answers] == ["audience", "audience", None]
+
+    body = {"context": {"targetingKey": "d", "roles": ["staff"] * 101}}
+    refused = quick_api.http.post(f"{FLAGS}/test", json=body).json()
+    assert refused["errorCode"] == "INVALID_CONTEXT"
+    assert "`context.roles`: expected 100 items at most" in refused["errorDetails"]
+    assert [flag["key"] for flag in quick_api.call("POST", FLAGS, body)["flags"]] == ["other"]
+
+
 def test_only_the_attributes_that_the_experiment_names_are_stored(quick_api, sqlite_url):
     quick_api.create(segments=["country", "plan"], reward={"window_seconds": 1})
     extras = {f"field-{number}": {"nested": [number]} for number in range(20)}
-    evaluate(quick_api, "u", country="DE", plan=["not", "scalar"], email="a@shop.test", **extras)
+    evaluate(quick_api, "u", country="DE", plan={"not": "scalar"}, email="a@shop.test", **extras)
     quick_api.analyse(after=5)
     assert [row["value"] for row in quick_api.status(segment="country")["segment"]["values"]] == [
         "DE"

@@ -38,7 +38,8 @@ class Covariate(Input, frozen=True, kw_only=True, omit_defaults=True):
 def covariate_value(value: object) -> float:
     """An attribute's JSON value as a covariate: a number, a boolean, or a number written as text.
 
-    Anything else is NaN, which stands for missing. So is a number beyond what a reward may be.
+    Anything else, such as a list, is NaN, which stands for missing. So is a number beyond what a
+    reward may be.
     """
     if not isinstance(value, int | float | str):
         return nan

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from itertools import islice
 from typing import Annotated, Any
 
-from msgspec import Meta
+from msgspec import Meta, Struct
 
 from fanmill.domain.checks import check_each, wrong
 from fanmill.domain.errors import FieldError, Invalid
@@ -20,18 +20,41 @@ LONGEST_NAME, LONGEST_TEXT = 100, 256
 
 _ORDERS = {"gt": operator.gt, "gte": operator.ge, "lt": operator.lt, "lte": operator.le}
 _VERSIONS = {"version_gte": operator.ge, "version_lt": operator.lt}
-OPERATORS = ("not", *_ORDERS, *_VERSIONS, "prefix", "exists")
+_PARTS: dict[str, Callable[[str, str], bool]] = {
+    "prefix": str.startswith,
+    "suffix": str.endswith,
+    "contains": operator.contains,
+}
+OPERATORS = ("not", *_ORDERS, *_VERSIONS, *_PARTS, "exists")
+_NUMERAL = re.compile(r"\s*[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]+)?\s*")
 _VERSION = re.compile(r"[vV]?([0-9]+(?:\.[0-9]+)*)(?:-([0-9A-Za-z.-]+))?(?:\+[0-9A-Za-z.-]+)?")
 
 _DESCRIPTION = (
     "By attribute: a value that it must equal, a list that it must be in, or an object of"
     f" operators ({', '.join(OPERATORS)}). All must hold. A list of such objects means any of them."
+    " Where an attribute is a list, a condition holds if any item passes, and `not` if none does."
 )
 Group = Annotated[dict[str, Any], Meta(description=_DESCRIPTION)]
 Rules = Group | list[Group]
 Attributes = Mapping[str, Any]
-# A test is given the attribute's value, or None where the attribute is missing.
+# A test is given one value, or None where the attribute is missing.
 Test = Callable[[Any], bool]
+
+
+class Condition(Struct, frozen=True):
+    """One operator of an attribute's rule. The `operator` of a plain value or list is `is`."""
+
+    attribute: str
+    operator: str
+    operand: Any
+    test: Test
+    # `not` and `exists: false` hold where no item passes the test.
+    negated: bool = False
+
+    def holds(self, attributes: Attributes) -> bool:
+        value = attributes.get(self.attribute)
+        passes = any(map(self.test, value)) if type(value) is list else self.test(value)
+        return passes != self.negated
 
 
 class Audience:
@@ -39,36 +62,29 @@ class Audience:
 
     def __init__(self, rules: Rules) -> None:
         self._conditions = self._values = 0
-        self._groups: list[list[tuple[str, Test]]] = []
+        self.groups: list[list[Condition]] = []
         if isinstance(rules, dict):
             groups = {"audience": rules}
         elif 1 <= len(rules) <= MAX_GROUPS:
             groups = {f"audience[{n}]": one for n, one in enumerate(rules)}
         else:
             raise _wrong("audience", f"a list of 1 to {MAX_GROUPS} groups (or null for everyone)")
-        check_each(groups, lambda place: self._groups.append(self._group(groups[place], place)))
-        self.names = {name for group in self._groups for name, _ in group}
+        check_each(groups, lambda place: self.groups.append(self._group(groups[place], place)))
+        self.names = {condition.attribute for group in self.groups for condition in group}
 
     def admits(self, attributes: Attributes) -> bool:
-        for group in self._groups:
-            for name, test in group:
-                if not test(attributes.get(name)):
+        for group in self.groups:
+            for condition in group:
+                if not condition.holds(attributes):
                     break
             else:
                 return True
         return False
 
-    def failed(self, attributes: Attributes) -> list[list[str]]:
-        """For each group, the attributes that fail their tests."""
-        return [
-            list(dict.fromkeys(name for name, test in group if not test(attributes.get(name))))
-            for group in self._groups
-        ]
-
-    def _group(self, group: Group, place: str) -> list[tuple[str, Test]]:
+    def _group(self, group: Group, place: str) -> list[Condition]:
         if not group:
             raise _wrong(place, "at least one attribute")
-        tests: list[tuple[str, Test]] = []
+        found: list[Condition] = []
 
         def add(name: str) -> None:
             rule, at = group[name], f"{place}.{name[:LONGEST_TEXT]}"
@@ -81,17 +97,19 @@ class Audience:
                 words = f"expected a name of 1 to {LONGEST_NAME} characters, with no NUL."
                 raise Invalid.of([FieldError(at, words, in_name=True)])
             if not isinstance(rule, dict):
-                tests.append((name, self._among(rule, at)))
+                found.append(Condition(name, "is", rule, self._among(rule, at)))
             elif not rule:
                 raise _wrong(at, "at least one operator")
             else:
-                check_each(
-                    rule,
-                    lambda op: tests.append((name, self._test(op, rule[op], f"{at}.{op[:50]}"))),
-                )
+                check_each(rule, lambda op: found.append(self._condition(name, op, rule[op], at)))
 
         check_each(islice(group, MAX_CONDITIONS + 1), add)
-        return tests
+        return found
+
+    def _condition(self, attribute: str, name: str, operand: Any, place: str) -> Condition:
+        test = self._test(name, operand, f"{place}.{name[:50]}")
+        negated = name == "not" or (name == "exists" and not operand)
+        return Condition(attribute, name, operand, test, negated)
 
     def _among(self, rule: Any, place: str) -> Test:
         listed = isinstance(rule, list)
@@ -111,24 +129,23 @@ class Audience:
 
     def _test(self, name: str, operand: Any, place: str) -> Test:
         if name == "not":
-            among = self._among(operand, place)
-            return lambda value: not among(value)
+            return self._among(operand, place)
         if order := _ORDERS.get(name):
             if not (_is_number(operand) and abs(operand) <= MAX_MAGNITUDE):
                 raise _wrong(place, f"a number within ±{MAX_MAGNITUDE:g}")
-            return lambda value: _is_number(value) and order(value, operand)
+            return lambda value: (own := _number(value)) is not None and order(own, operand)
         if compare := _VERSIONS.get(name):
             if not (_is_text(operand) and (bound := _version(operand))):
                 raise _wrong(place, "a version as text, such as 2.10 or 3.0.1-beta.2")
             return lambda value: (own := _version(value)) is not None and compare(own, bound)
-        if name == "prefix":
+        if has := _PARTS.get(name):
             if not (_is_text(operand) and operand):
                 raise _wrong(place, f"text of 1 to {LONGEST_TEXT} characters")
-            return lambda value: isinstance(value, str) and value.startswith(operand)
+            return lambda value: (own := label(value)) is not None and has(own, operand)
         if name == "exists":
             if not isinstance(operand, bool):
                 raise _wrong(place, "true or false")
-            return lambda value: (value is not None) == operand
+            return lambda value: value is not None
         raise _wrong(place, f"one of the operators {', '.join(f'`{one}`' for one in OPERATORS)}")
 
 
@@ -142,6 +159,13 @@ def _is_text(value: Any) -> bool:
 
 def _is_number(value: Any) -> bool:
     return type(value) in (int, float)
+
+
+def _number(value: Any) -> float | None:
+    """A number, also where it is text, as it is in a form, a cookie or a URL."""
+    if type(value) is str:
+        return float(value.strip()) if _NUMERAL.fullmatch(value) else None
+    return value if _is_number(value) else None
 
 
 def _version(value: Any) -> tuple[Any, ...] | None:

@@ -31,7 +31,13 @@ class _Stored(HoldsEvidence, frozen=True, kw_only=True):
 
 
 def label(value: object) -> str | None:
-    """An attribute as text, so that 1, 1.0 and "1" are one value."""
+    """An attribute as text, so that 1, 1.0 and "1" are one value.
+
+    A decision belongs to one value of a segment, so a list stands for the set of its items.
+    """
+    if isinstance(value, list):
+        items = {text for text in map(label, value) if text is not None}
+        return ", ".join(sorted(items)) if items else None
     if isinstance(value, float) and value.is_integer():
         value = int(value)
     return value if value is None or isinstance(value, str) else msgspec.json.encode(value).decode()

@@ -6,13 +6,14 @@ from contextlib import suppress
 from functools import cache
 from typing import Any, Literal
 
+import msgspec
 from flask import Blueprint, Response
 from msgspec import Struct, field, json, structs
 
 from fanmill.app.call import Call
 from fanmill.app.catalog import View
 from fanmill.app.decisions import choose
-from fanmill.app.decisions.requests import Attribute, ChooseRequest
+from fanmill.app.decisions.requests import MAX_LIST_ITEMS, Attribute, ChooseRequest
 from fanmill.app.parsing import convert
 from fanmill.domain.arms import payload_type
 from fanmill.domain.errors import Invalid, Refusal
@@ -94,11 +95,16 @@ def evaluate_flag(call: Call, key: str, body: EvaluationRequest) -> Evaluation:
 def evaluate_flags(call: Call, body: EvaluationRequest) -> Response:
     """Preview every flag for OpenFeature, with tickets. A matching If-None-Match gets 304."""
     view, context = call.service.catalog.view, body.context or {}
-    unit, known, sent = _unit(context), call.readable(view), _attributes(context)
-    requests = [
-        ChooseRequest(experiment=e.key, unit=unit, preview=True, attributes=_needed(view, e, sent))
-        for e in known
-    ]
+    unit, sent = _unit(context), _attributes(context)
+    known, requests = [], []
+    for e in call.readable(view):
+        # An attribute that is past a limit costs only the flags that read it.
+        with suppress(Invalid):
+            own = _needed(view, e, sent)
+            requests.append(
+                ChooseRequest(experiment=e.key, unit=unit, preview=True, attributes=own)
+            )
+            known.append(e)
     flags = [
         _evaluation(experiment, choice, static=experiment.state != "running")
         for experiment, choice in zip(known, choose.choose_many(call, requests), strict=True)
@@ -141,17 +147,32 @@ def _unit(context: dict[str, Any]) -> str:
 
 
 def _attributes(context: dict[str, Any]) -> Callable[[str], dict[str, Attribute]]:
-    """A look-up that gives {name: value}, or {} if the context has no valid attribute so named."""
+    """A look-up that gives {name: value}, or {} if the context has no valid attribute so named.
+
+    A list is never dropped, since its unit would then pass `not`. It loses only the items that no
+    condition can name, such as objects, and is refused if it is too long.
+    """
 
     @cache
     def named(name: str) -> dict[str, Attribute]:
-        if name in context:
-            with suppress(Invalid):
-                one = {"experiment": "any", "attributes": {name: context[name]}}
-                return convert(one, ChooseRequest).attributes or {}
-        return {}
+        value: Any = context.get(name)
+        if not isinstance(value, list):
+            return {name: value} if name in context and _is_scalar(value) else {}
+        if len(value) > MAX_LIST_ITEMS:
+            words = f"expected {MAX_LIST_ITEMS} items at most, got {len(value):,}."
+            raise Invalid.at(f"context.{name}", words)
+        return {name: list(filter(_is_scalar, value))}
 
     return named
+
+
+def _is_scalar(value: Any) -> bool:
+    """Whether /choose would take the value as an item of a list."""
+    try:
+        msgspec.convert({"experiment": "any", "attributes": {"any": [value]}}, ChooseRequest)
+    except msgspec.ValidationError:
+        return False
+    return True
 
 
 def _needed(

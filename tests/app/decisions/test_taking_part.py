@@ -1,5 +1,7 @@
 """Overrides, holdouts, audiences and layers, through every way of choosing."""
 
+import csv
+import json
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from itertools import product
@@ -43,6 +45,24 @@ def test_an_override_pins_an_arm_in_any_state_and_stores_nothing(quick_api):
     assert (
         "`overrides.x`" in quick_api.refused("PATCH", f"{PATH}/test", {"overrides": {"x": "z"}})[2]
     )
+
+
+def test_a_list_goes_through_a_ticket_into_segments_covariates_and_exports(api):
+    reward = {"type": "numeric", "window_seconds": 1, "covariates": [{"attribute": "roles"}]}
+    api.create(audience={"roles": {"not": "staff"}}, segments=["roles"], reward=reward)
+    sent = [["b", "=a"], ["=a", "b", "b"], ["b"], "b", [], ["b", "staff"]]
+    for unit, roles in enumerate(sent):
+        ticket = api.choose(unit, preview=True, attributes={"roles": roles})["ticket"]
+        assert (ticket and api.choose(unit, ticket=ticket)["reason"]) == (
+            None if "staff" in roles else "assigned"
+        )
+    api.analyse(after=70)
+
+    values = api.status(segment="roles")["segment"]["values"]
+    assert [(one["value"], one["decisions"]) for one in values] == [("=a, b", 2), ("b", 2)]
+    rows = list(csv.DictReader(api.http.get(f"{PATH}/test/export?format=csv").text.splitlines()))
+    assert [row["attributes.roles"] for row in rows] == ["'=a, b", "'=a, b", "b", "b", ""]
+    assert [json.loads(row["attributes"])["roles"] for row in rows] == sent[:5]
 
 
 def test_an_audience_admits_new_units_keeps_known_ones_and_outlasts_the_winner(quick_api):

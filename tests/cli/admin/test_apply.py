@@ -25,6 +25,7 @@ default = "null"
 [[experiments]]
 key = "split"
 arms = ["a", "b"]
+audience = { email = { suffix = "@shop.test", contains = "qa" }, roles = { not = ["staff"] } }
 policy = { type = "fixed", weights = { a = 3, b = 1 } }
 """
 UNCHANGED = "button: unchanged\nsplit: unchanged\n"

@@ -18,8 +18,13 @@ ODD = [
     {" a,b ": {"not": [True, 1]}, "n": {"gt": -0.5, "lte": 1e15}, "p": {"prefix": "12"}},
     [{"v": {"version_gte": "2.10", "version_lt": "3"}}, {"n": {"gte": 1e-9, "lt": 2}}, {"p": 1}],
     [{"n": {"exists": False}, "v": {"exists": True, "not": "example"}}],
+    {"p": {"prefix": "1", "contains": "2", "suffix": "a"}, "v": {"suffix": ", D.C."}},
 ]
 VALUES = [None, "", " x", "x", "Washington", "007", 7, "2.10", 2.1, "2.5", 1, "1", True, "12a", 12]
+
+
+def verdicts(audience, attributes):
+    return [[one.holds(attributes) for one in group] for group in audience.groups]
 
 
 def rules_of(rows):
@@ -47,7 +52,7 @@ def test_an_audience_keeps_its_meaning_through_the_builder(rules):
     assert audiences.rows_of(again) == audiences.rows_of(rules)
     for values in product(VALUES, repeat=len(before.names)):
         attributes = dict(zip(before.names, values, strict=True))
-        assert after.failed(attributes) == before.failed(attributes)
+        assert verdicts(after, attributes) == verdicts(before, attributes)
 
 
 @pytest.mark.parametrize("rules", [*ODD, [{"n": {"gt": 2, "lt": 1}}, {"n": {"gt": 0, "lt": 1}}]])

@@ -163,18 +163,18 @@ def test_settings_save_who_takes_part_and_refuse_a_clash(quick_api, admin):
 def test_trying_a_unit_shows_the_step_that_decided_and_stores_nothing(quick_api, admin):
     quick_api.create(audience={"city": "a, b", "age": {"gte": 18}}, overrides={"qa": "b"})
 
-    def tried(unit, age, kind="number"):
-        columns = {"name": ["city", "age"], "value": ['"a, b"', age], "kind": ["text", kind]}
+    def tried(unit, age):
+        columns = {"name": ["city", "age"], "value": ['"a, b"', age]}
         query = {f"attributes.{name}": cells for name, cells in columns.items()}
         return admin.open(f"{PAGE}/try", unit=unit, **query)
 
-    assert admin.open(f"{PAGE}/try").form("/try").fields["attributes.kind"] == ["text", "number"]
-    outside = tried("u", "18", "text").text
+    assert admin.open(f"{PAGE}/try").form("/try").fields["attributes.name"] == ["city", "age"]
+    outside = tried("u", "17").text
     assert "It is outside the audience. This decided" in outside
     assert "Passes and age is at least 18 Fails" in outside
     assert "It is pinned to this arm, and is not counted. This decided" in tried("qa", "").text
-    assert list(tried("", "old").faults) == ["unit", "attributes.value"]
-    inside = tried("u", "18").text
+    assert list(tried("", '"open').faults) == ["unit", "attributes.value"]
+    inside = tried("u", "3, 18").text
     assert "at the present split. This decided" in inside
     assert quick_api.status()["decisions"] == 0
     chosen = quick_api.choose("u", attributes={"city": "a, b", "age": 18})

@@ -1,13 +1,14 @@
 """The values that callers give to a client and get from it."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 from uuid import UUID
 
 from msgspec import Struct
 
 Unit = str | int | UUID
-Attributes = Mapping[str, str | float | bool | None]
+_Scalar = str | float | bool | None
+Attributes = Mapping[str, _Scalar | Collection[_Scalar]]
 
 
 class Choice(Struct, frozen=True, kw_only=True):

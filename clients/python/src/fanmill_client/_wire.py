@@ -5,12 +5,12 @@ Values are checked here, in the caller's thread, so that one bad value never spo
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping
 from datetime import datetime
 from decimal import Decimal
 from itertools import islice
 from numbers import Integral, Real
-from typing import Any, SupportsFloat
+from typing import Any, SupportsFloat, TypeGuard
 from uuid import UUID
 
 import msgspec
@@ -22,6 +22,8 @@ from fanmill_client._transport import bad_answer, decode
 # A batch stays well inside the service's limits of 1,000 items and 1 MiB.
 BATCH_ITEMS = 500
 _BATCH_BYTES = 256 * 1024
+_LIST_ITEMS = 100
+_NOT_LISTS = (str, bytes, bytearray, Mapping)
 _KEY = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]*")
 
 
@@ -110,21 +112,35 @@ def scalar(value: Any) -> Any:
     return value.item() if getattr(value, "shape", None) == () else value
 
 
+def is_list(value: object) -> TypeGuard[Collection[object]]:
+    """Whether the value is a list, a tuple, a set, an array or the like."""
+    return isinstance(scalar(value), Collection) and not isinstance(value, _NOT_LISTS)
+
+
 def attribute(name: object, value: object) -> tuple[str, Any]:
     name = text("an attribute's name", name)
     field = f"attributes.{name}"
+    if not is_list(value):
+        return name, attribute_item(field, value)
+    if len(value) > _LIST_ITEMS:
+        raise invalid(f"`{field}` takes at most {_LIST_ITEMS} items, not {len(value)}")
+    return name, [attribute_item(field, item) for item in value]
+
+
+def attribute_item(field: str, value: object) -> Any:
     value = scalar(value)
     if value is None or isinstance(value, bool):
-        return name, value
+        return value
     if isinstance(value, str):
-        return name, text(field, value, 256, shortest=0)
+        return text(field, value, 256, shortest=0)
     if isinstance(value, UUID):
-        return name, str(value)
+        return str(value)
     if isinstance(value, (Real, Decimal)):
         finite = number(field, value)
-        return name, int(value) if isinstance(value, Integral) else finite
+        return int(value) if isinstance(value, Integral) else finite
     raise invalid(
-        f"`{field}` must be a string, a number, a boolean or None, not {type(value).__name__}"
+        f"`{field}` must be a string, a number, a boolean, None or a list of those,"
+        f" not {type(value).__name__}"
     )
 
 

@@ -197,7 +197,7 @@ class FanmillProvider(AbstractProvider):
         path = f"/ofrep/v1/evaluate/flags/{quote(_wire.text('flag_key', key), safe='')}"
 
         def ask() -> _Evaluation:
-            fields = _scalars(context.attributes)
+            fields = _attributes(context.attributes)
             fields["targetingKey"] = chooser.join_first([unit], deadline).get(unit, unit)
             body, asked = msgspec.json.encode({"context": fields}), now()
             found = decode(session.transport.post(path, body, deadline), _Evaluation)
@@ -224,13 +224,23 @@ def _as_choice(key: str, unit: str, found: _Evaluation) -> Choice:
     return msgspec.convert({"reason": "", **found.metadata, **fields}, Choice)
 
 
-def _scalars(attributes: Mapping[str, object]) -> dict[str, Any]:
+def _attributes(attributes: Mapping[str, object]) -> dict[str, Any]:
     """The context's values that can be attributes. The rest may be for other providers."""
     kept = {}
-    for pair in attributes.items():
+    for name, value in attributes.items():
         with suppress(Invalid):
-            name, value = _wire.attribute(*pair)
-            kept[name] = value
+            name = _wire.text("an attribute's name", name)
+            is_list = _wire.is_list(value)
+            kept[name] = _items(name, value) if is_list else _wire.attribute_item(name, value)
+    return kept
+
+
+def _items(name: str, values: Any) -> list[Any]:
+    """A list loses only its unusable items: without the list, its unit would pass `not`."""
+    kept = []
+    for value in values:
+        with suppress(Invalid):
+            kept.append(_wire.attribute_item(name, value))
     return kept
 
 

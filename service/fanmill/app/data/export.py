@@ -29,6 +29,7 @@ from fanmill.app.data.records import (
 )
 from fanmill.domain.values import Input
 from fanmill.engine.experiment import Definition, Experiment
+from fanmill.inference.segments import label
 from fanmill.storage.sql.json_text import dump
 from fanmill.storage.traffic import event_log, records
 from fanmill.storage.traffic.records import StoredDecision
@@ -172,7 +173,8 @@ def _decision_columns(definition: Definition) -> list[str]:
 def _decision_cells(definition: Definition, record: DecisionRecord) -> list[Any]:
     *cells, attributes, metrics = structs.astuple(record)
     cells.append(dump(attributes) if attributes else None)
-    cells += map(attributes.get, definition.segments)
+    segments = map(attributes.get, definition.segments)
+    cells += (label(value) if isinstance(value, list) else value for value in segments)
     for outcome in metrics.values():
         cells += structs.astuple(outcome)
     return cells

@@ -10,11 +10,13 @@ from fanmill.domain.values import NO_NUL_PATTERN, Identifier, Input, Key, Moment
 
 MAX_BATCH_ITEMS = 1000
 MAX_ATTRIBUTES = 50
+MAX_LIST_ITEMS = 100
 
 Unit = Identifier | int
 AttributeName = Annotated[str, Meta(min_length=1, max_length=100, pattern=NO_NUL_PATTERN)]
 AttributeText = Annotated[str, Meta(max_length=256, pattern=NO_NUL_PATTERN)]
-Attribute = AttributeText | bool | int | float | None
+Scalar = AttributeText | bool | int | float | None
+Attribute = Scalar | Annotated[list[Scalar], Meta(max_length=MAX_LIST_ITEMS)]
 Attributes = Annotated[dict[AttributeName, Attribute], Meta(max_length=MAX_ATTRIBUTES)]
 
 _TOO_LONG = 10**255
@@ -23,6 +25,9 @@ _TOO_LONG = 10**255
 def _check_length(field: str, value: object) -> None:
     if isinstance(value, int) and abs(value) >= _TOO_LONG:
         raise Invalid.at(field, "too long: the limit is 255 digits.")
+    if isinstance(value, list):
+        for item in value:
+            _check_length(field, item)
 
 
 class ChooseRequest(Input, frozen=True, kw_only=True):
@@ -37,8 +42,9 @@ class ChooseRequest(Input, frozen=True, kw_only=True):
     preview: bool = False
     """Give the arm that the unit would get and store nothing, as for a bot."""
     attributes: Attributes | None = None
-    """Up to 50 strings (of 256 characters), numbers or booleans, for audiences, segments and
-    covariates. They are stored with the decision, and later calls do not change them.
+    """Up to 50 strings (of 256 characters), numbers, booleans or lists of up to 100 of those, for
+    audiences, segments and covariates. They are stored with the decision, and later calls do not
+    change them.
     """
     ticket: str | None = None
     """A preview's ticket, to store the decision that the preview showed. It cannot go with

@@ -21,10 +21,13 @@ OPERATORS = {
     "version_gte": "is at least version",
     "version_lt": "is below version",
     "prefix": "starts with",
+    "suffix": "ends with",
+    "contains": "contains",
     "exists": "is given",
     "missing": "is not given",
 }
 ORDERS = ("gt", "gte", "lt", "lte")
+PARTS = ("prefix", "contains", "suffix")
 
 
 class Condition(Struct, frozen=True, kw_only=True):
@@ -126,15 +129,6 @@ def sentence(rules: Rules | None) -> str:
     return "; or ".join(groups) or "everyone"
 
 
-def compared_as_numbers(rules: Rules | None) -> dict[str, bool]:
-    """Each attribute that the rules read, and whether some test needs it to be a number."""
-    found: dict[str, bool] = {}
-    for group in _groups(rules):
-        for name, rule in group.items():
-            found[name] = found.get(name, False) or any(op in ORDERS for op, _ in _tests(rule))
-    return found
-
-
 def passing(rules: Rules | None) -> dict[str, Any]:
     """Attributes that pass, with None for one that must be left out. Empty if none are found."""
     for group in _groups(rules):
@@ -156,10 +150,11 @@ def _candidates(rule: Any) -> Iterator[Any]:
     if bounds := [tests[operator] for operator in ORDERS if operator in tests]:
         yield from (bound + step for step in (0, 1, -1) for bound in bounds)
         yield (min(bounds) + max(bounds)) / 2
-    yield from (tests[operator] for operator in ("version_gte", "prefix") if operator in tests)
+    yield from (tests[operator] for operator in ("version_gte", *PARTS) if operator in tests)
     if isinstance(unwanted := tests.get("not"), bool):
         yield not unwanted
-    yield from (f"{tests.get('prefix', '')}example", "1.0", "0.0", None)
+    start, middle, end = (tests.get(operator, "") for operator in PARTS)
+    yield from (f"{start}example{middle}{end}", "1.0", "0.0", None)
 
 
 def _groups(rules: Rules | None) -> list[Group]:

@@ -38,7 +38,6 @@ class Attribute(Struct, frozen=True, kw_only=True):
 
     name: str = ""
     value: str = ""
-    kind: str = "text"
 
 
 class Trial(Struct, frozen=True, kw_only=True):
@@ -94,13 +93,13 @@ def _attributes(rows: Sequence[Attribute]) -> Compound:
         elif row.value.strip():
             if name.value in found:
                 faults[at_name] = "this attribute is given already."
-            read = fields.exact_number if row.kind == "number" else lists.single
-            found[name.value] = read(row.value).at(f"attributes[{number}].value", at_name)
+            value = lists.texts(row.value)
+            if not value.fault and len(value.value) == 1:
+                value = Entry(value.value[0])
+            found[name.value] = value.at(f"attributes[{number}].value", at_name)
     return Compound(found, faults)
 
 
 def _suggested(experiment: ExperimentView) -> list[Attribute]:
-    return [
-        Attribute(name=lists.typed([name]), kind="number" if is_number else "text")
-        for name, is_number in audiences.compared_as_numbers(experiment.audience).items()
-    ]
+    names = dict.fromkeys(row.attribute for row in audiences.rows_of(experiment.audience))
+    return [Attribute(name=name) for name in names]
