@@ -56,7 +56,9 @@ def context():
     program = find_program("chromium", "chromium")
     with sync_playwright() as playwright:
         arguments = ["--disable-background-networking"]
-        shared = playwright.chromium.launch(executable_path=program, args=arguments).new_context()
+        browser = playwright.chromium.launch(executable_path=program, args=arguments)
+        # Headless Chromium's own user agent is a crawler's.
+        shared = browser.new_context(user_agent="Mozilla/5.0 (X11; Linux x86_64) Chrome/140.0.0.0")
         shared.set_default_timeout(PATIENCE_MILLIS)
         yield shared
 

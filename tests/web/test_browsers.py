@@ -2,7 +2,7 @@
 
 import pytest
 
-from testbed.api import ADMIN_KEY, only, units_on
+from testbed.api import ADMIN_KEY, CLIENT_KEY, only, units_on
 
 FIXED = {"policy": {"type": "fixed"}}
 
@@ -36,6 +36,35 @@ def test_a_browser_key_sends_only_its_own_and_its_listed_events_and_no_old_ones(
     assert [one.get("error", {}).get("status") for one in results] == [None] * 3 + [403] * 4
     assert page.refused("POST", "/choose", {"experiment": "test", "force": "b"})[0] == 403
     assert page.refused("POST", "/alias", {"unit": "u", "alias": "v"})[0] == 403
+
+
+def test_a_browser_keys_reward_may_be_as_old_as_a_metric_that_it_reaches_waits(page, quick_api):
+    day = 86_400
+    quick_api.create("test-app", reward={"grace_seconds": 3 * day}, metrics=[{"event": "click"}])
+    quick_api.create("unseen", reward={"event": "click", "grace_seconds": 30 * day})
+    page.choose("u", "test-app")
+    clicked = page.seconds + 60
+
+    def send(**target):
+        (answer,) = page.batch("reward", [{"unit": "u", "at": clicked, **target}])
+        return answer["error"]["status"] if "error" in answer else answer["results"][0]["status"]
+
+    page.clock.advance(3 * day)
+    assert [send(experiment="test-app"), send(event="click")] == ["recorded"] * 2
+    assert send(experiment="test") == 403
+    page.clock.advance(3661)
+    assert [send(experiment="test-app"), send(event="click")] == [403] * 2
+
+
+def test_a_secret_key_is_refused_from_a_page_and_a_browser_key_says_what_it_is(page):
+    key = page.http.headers.pop("X-API-Key")
+
+    def status(sent):
+        headers = {"Authorization": f"Browser {sent}"}
+        return page.http.post("/choose", json={"experiment": "test"}, headers=headers).status_code
+
+    assert key.startswith("fm_browser_")
+    assert [status(key), status(CLIENT_KEY)] == [200, 401]
 
 
 def test_only_a_browser_key_may_stand_in_the_address(page):
@@ -90,6 +119,19 @@ def test_a_ticket_stores_what_was_shown_though_the_weights_have_moved(api):
     assert api.choose(0, preview=True)["ticket"] is None
     api.analyse(after=62)
     assert (api.status()["pending"]["decisions"], api.status()["warnings"]) == (0, [])
+
+
+def test_a_deferred_choice_is_the_usual_answer_and_only_its_ticket_stores_it(quick_api):
+    api = quick_api
+    api.create(**FIXED)
+
+    deferred = api.choose("u", defer=True)
+
+    assert (deferred["reason"], api.status()["decisions"]) == ("assigned", 0)
+    assert redeem(api, [deferred]) == [deferred | {"ticket": None}]
+    assert api.choose("u", defer=True) == deferred | {"reason": "sticky", "ticket": None}
+    both = {"experiment": "test", "unit": "u", "defer": True, "ticket": deferred["ticket"]}
+    assert api.refused("POST", "/choose", both)[0] == 422
 
 
 def test_a_prior_decision_wins_and_an_arm_that_is_out_or_a_pause_stores_nothing(quick_api):

@@ -18,6 +18,8 @@ Role = Literal["browser", "client", "viewer", "editor", "admin"]
 
 # Keys that Fanmill issues start with this, which also lets secret scanners find them.
 KEY_PREFIX = "fm_"
+# By this longer prefix the JavaScript client knows a key that it may put in an address.
+BROWSER_KEY_PREFIX = f"{KEY_PREFIX}browser_"
 
 _INCLUDES: dict[Role, tuple[Role, ...]] = {
     "browser": ("browser",),
@@ -40,6 +42,8 @@ class Caller(Struct, frozen=True, kw_only=True):
     scope_id: int = 0
     # For the role `browser`: the events that it may send, beside its experiments' own.
     events: tuple[str, ...] = ()
+    # For the role `browser`: whether the present request comes from a known crawler.
+    is_crawler: bool = False
 
     def may_act_as(self, role: Role) -> bool:
         # A role that only a newer release knows may do nothing here.

@@ -27,7 +27,7 @@ Reason = Literal[
 ]
 # The reasons for leaving a unit out, in the order in which they are checked. A `not_enrolled`
 # answer gives the reason as `why`.
-Why = Literal["not_started", "holdout", "audience", "layer", "traffic", "ended"]
+Why = Literal["not_started", "holdout", "audience", "layer", "traffic", "ended", "crawler"]
 Step = Literal["force", "override", "decision", "paused", "winner", "ticket", "draw"] | Why
 
 
@@ -61,6 +61,7 @@ class Visitor(Struct, frozen=True):
     attributes: Attributes = {}
     force: str | None = None
     previewed: tuple[Previewed, ...] | None = None
+    is_crawler: bool = False
 
 
 class Placement(Struct, frozen=True):
@@ -136,6 +137,12 @@ def _outside(experiment: Experiment, why: Why) -> Placement:
 
 
 def _newcomer(experiment: Experiment, unit: Unit, visitor: Visitor) -> Placement:
+    own = _by_ticket_or_definition(experiment, unit, visitor)
+    # A crawler is kept only from being counted. It gets a winner, as everyone else does.
+    return _outside(experiment, "crawler") if visitor.is_crawler and own.enrols else own
+
+
+def _by_ticket_or_definition(experiment: Experiment, unit: Unit, visitor: Visitor) -> Placement:
     if visitor.previewed is None:
         return _by_definition(experiment, unit, visitor.attributes)
     shown = next((one for one in visitor.previewed if one.experiment_id == experiment.id), None)

@@ -7,7 +7,7 @@ from wsgiref.types import WSGIEnvironment
 
 import msgspec
 from flask import Blueprint, Request, Response, current_app, request
-from msgspec import Struct
+from msgspec import Struct, structs
 from werkzeug.exceptions import RequestEntityTooLarge
 
 from fanmill.app.access.browser_limits import BrowserLimits
@@ -18,8 +18,11 @@ from fanmill.app.parsing import convert, parse
 from fanmill.app.service import Service
 from fanmill.domain.access import Caller, Role
 from fanmill.domain.errors import Forbidden, Unauthorized
+from fanmill.web.crawlers import is_crawler
 
 MAX_BODY_BYTES = 2**20
+# A page's client names the scheme `Browser`, so that a secret key in a page fails at once.
+_SCHEMES = ("bearer", "browser")
 
 View = TypeVar("View", bound=Callable[..., Any])
 encode = msgspec.json.Encoder().encode
@@ -133,7 +136,8 @@ class Gate:
 
     def _caller(self, environ: WSGIEnvironment) -> Caller:
         scheme, _, bearer = environ.get("HTTP_AUTHORIZATION", "").partition(" ")
-        header = bearer.strip() if scheme.lower() == "bearer" else environ.get("HTTP_X_API_KEY")
+        scheme = scheme.lower()
+        header = bearer.strip() if scheme in _SCHEMES else environ.get("HTTP_X_API_KEY")
         # With no header of its own, a page's request needs no preflight, and can be a beacon.
         key = header or dict(parse_qsl(environ.get("QUERY_STRING", ""))).get("key")
         if not key:
@@ -141,8 +145,16 @@ class Gate:
         caller = self._service.catalog.caller(key)
         if caller is None:
             raise Unauthorized("The key is wrong or has been revoked. Ask an admin for a new one.")
-        if not header and caller.role != "browser":
+        if caller.role == "browser":
+            crawling = is_crawler(environ.get("HTTP_USER_AGENT", ""))
+            return structs.replace(caller, is_crawler=True) if crawling else caller
+        if not header:
             raise Unauthorized("Addresses get logged, so only a `browser` key may stand in one.")
+        if scheme == "browser":
+            raise Unauthorized(
+                "Anyone can read a key that is in a page. Replace this key, and give the page one"
+                " with the role `browser`."
+            )
         return caller
 
 

@@ -19,7 +19,7 @@ from fanmill_client._values import Unit
 
 __all__ = ["AsyncFakeClient", "FakeClient", "SentChoose", "SentReward"]
 
-_Why = Literal["not_started", "holdout", "audience", "layer", "traffic", "ended"]
+_Why = Literal["not_started", "holdout", "audience", "layer", "traffic", "ended", "crawler"]
 
 
 class SentChoose(Struct, frozen=True, kw_only=True):

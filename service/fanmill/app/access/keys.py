@@ -9,7 +9,7 @@ from sqlalchemy import Connection
 
 from fanmill.app.call import Call
 from fanmill.app.reports.report import Page, next_cursor
-from fanmill.domain.access import KEY_PREFIX, Caller, KeyPattern, Role, hash_key
+from fanmill.domain.access import BROWSER_KEY_PREFIX, KEY_PREFIX, Caller, KeyPattern, Role, hash_key
 from fanmill.domain.audit import KeyCreated, KeyRevoked
 from fanmill.domain.checks import wrong
 from fanmill.domain.errors import Conflict, NotFound
@@ -73,7 +73,8 @@ class KeyList(Struct, frozen=True, kw_only=True):
 
 
 def create(call: Call, spec: KeySpec) -> NewKey:
-    secret = KEY_PREFIX + secrets.token_urlsafe(32)
+    prefix = BROWSER_KEY_PREFIX if spec.role == "browser" else KEY_PREFIX
+    secret = prefix + secrets.token_urlsafe(32)
     holder = Caller(**structs.asdict(spec), key_hash=hash_key(secret))
 
     def write(connection: Connection) -> StoredKey:

@@ -41,7 +41,9 @@ class Choice(Struct):
     payload: Any
     """The arm's payload, or null."""
     reason: Reason
-    """How the arm was chosen. Only `assigned` stores a decision in the experiment."""
+    """How the arm was chosen. Only `assigned` stores a decision in the experiment, and under
+    `defer` its ticket does.
+    """
     probability: float | None = None
     """The chance with which the arm was drawn. Null except for `assigned` and `sticky`."""
     epoch: int | None = None
@@ -49,10 +51,10 @@ class Choice(Struct):
     `sticky`.
     """
     why: Why | None = None
-    """What kept out a unit that is `not_enrolled`."""
+    """What kept out a unit that is `not_enrolled`, or in a preview would be."""
     ticket: str | None = None
-    """Given by a preview that would store a decision. Send it back within 30 minutes to store that
-    decision.
+    """Given under `preview` or `defer`, in place of storing a decision. Send it back within 30
+    minutes to store that decision.
     """
     revision: str | None = None
     """The choice holds for as long as /revisions gives this revision. Null except for `assigned`
@@ -99,7 +101,9 @@ def choose_many(call: Call, requests: Sequence[ChooseRequest]) -> list[Choice | 
             results.append(outage if outage and refusal.status == 404 else refusal)
     decided = iter(_with_database(service, waiting))
     answers = [next(decided) if result is None else result for result in results]
-    for reason, count in Counter(a.reason for a in answers if isinstance(a, Choice)).items():
+    # A deferred decision is counted as `assigned` only when its ticket comes back.
+    reasons = ("preview" if a.ticket else a.reason for a in answers if isinstance(a, Choice))
+    for reason, count in Counter(reasons).items():
         telemetry.decisions(reason).inc(count)
     return answers
 
@@ -109,8 +113,9 @@ def _question(call: Call, view: View, request: ChooseRequest, now: Millis) -> _Q
         raise Forbidden("A browser key cannot `force` an arm. Add the unit to `overrides` instead.")
     experiment = call.cached(view, request.experiment)
     unit = secrets.token_hex(16) if request.unit is None else str(request.unit)
+    is_crawler = call.caller is not None and call.caller.is_crawler
     if request.ticket is None:
-        visitor = Visitor(unit, request.attributes or {}, request.force)
+        visitor = Visitor(unit, request.attributes or {}, request.force, None, is_crawler)
     else:
         try:
             ticket = tickets.read(view.ticket_secret, experiment, unit, request.ticket, now=now)
@@ -120,7 +125,7 @@ def _question(call: Call, view: View, request: ChooseRequest, now: Millis) -> _Q
             if latest.revision <= view.revision:
                 raise
             return _question(call, latest, request, now)
-        visitor = Visitor(unit, ticket.attributes, None, ticket.decisions)
+        visitor = Visitor(unit, ticket.attributes, None, ticket.decisions, is_crawler)
     return _Question(request, Case.of(view, experiment, visitor))
 
 
@@ -160,15 +165,14 @@ def _choice(
     experiment, unit, epoch = case.experiment, case.visitor.id, placement.epoch
     arm = experiment.definition.arms[placement.arm]
     choice = Choice(experiment.key, unit, arm.key, arm.payload, placement.reason)
+    if not question.request.stores and (enrolments := case.enrolments(placement)):
+        shown = tuple(Previewed(e.id, p.arm, p.epoch or 0) for e, _, p in enrolments)
+        attributes = dict(case.visitor.attributes)
+        choice.ticket = tickets.issue(
+            view.ticket_secret, experiment, unit, shown, attributes, now=now
+        )
     if question.request.preview and placement.step != "force":
         choice.reason = "preview"
-        if shown := tuple(
-            Previewed(e.id, p.arm, p.epoch or 0) for e, _, p in case.enrolments(placement)
-        ):
-            attributes = dict(case.visitor.attributes)
-            choice.ticket = tickets.issue(
-                view.ticket_secret, experiment, unit, shown, attributes, now=now
-            )
     elif epoch is not None:
         allocation = experiment.allocation
         shares = (
@@ -176,7 +180,7 @@ def _choice(
         )
         choice.probability, choice.epoch = shares[placement.arm], epoch
         choice.revision = experiment.revision
-    elif placement.reason == "not_enrolled":
+    if placement.reason == "not_enrolled":
         choice.why = cast(Why, placement.step)
     return choice
 
@@ -202,7 +206,7 @@ def _decide(service: Service, connection: Connection, asked: list[_Question]) ->
         for n in open_questions:
             case = questions[n].case
             placements[n] = placement = case.place(now)
-            if not questions[n].request.preview and (made := _decisions(case, placement, now)):
+            if questions[n].request.stores and (made := _decisions(case, placement, now)):
                 new[n] = made
         # A unit that lost a race, to another request or to an alias, is looked up again.
         open_questions = _enrol(connection, new, now=now) if new else []

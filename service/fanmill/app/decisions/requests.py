@@ -41,24 +41,32 @@ class ChooseRequest(Input, frozen=True, kw_only=True):
     """An arm to give regardless, with no decision stored. A browser key cannot send it."""
     preview: bool = False
     """Give the arm that the unit would get and store nothing, as for a bot."""
+    defer: bool = False
+    """Answer as usual, but store nothing. Where a decision would be stored, the answer has a
+    `ticket`, so a caller that gives up waiting has enrolled nobody.
+    """
     attributes: Attributes | None = None
     """Up to 50 strings (of 256 characters), numbers, booleans or lists of up to 100 of those, for
     audiences, segments and covariates. They are stored with the decision, and later calls do not
     change them.
     """
     ticket: str | None = None
-    """A preview's ticket, to store the decision that the preview showed. It cannot go with
-    `preview` or `force`.
+    """An earlier answer's ticket, to store the decision that it showed. It cannot go with
+    `preview`, `defer` or `force`.
     """
 
     def __post_init__(self) -> None:
-        if self.ticket is not None and (self.preview or self.force is not None):
-            words = "it stores a decision, so it cannot go with `preview` or `force`."
+        if self.ticket is not None and (not self.stores or self.force is not None):
+            words = "it stores a decision, so it cannot go with `preview`, `defer` or `force`."
             raise Invalid.at("ticket", words)
         _check_length("unit", self.unit)
         if self.attributes:
             for name, value in self.attributes.items():
                 _check_length(f"attributes.{name}", value)
+
+    @property
+    def stores(self) -> bool:
+        return not (self.preview or self.defer)
 
 
 class RewardRequest(Input, frozen=True, kw_only=True):

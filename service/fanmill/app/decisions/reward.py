@@ -21,6 +21,7 @@ from fanmill.storage.traffic import decisions
 
 log = logging.getLogger(__name__)
 
+# A browser key may always send a reward this old, even where no metric waits so long.
 BROWSER_BACKDATING_MILLIS = 3_600_000
 
 
@@ -117,8 +118,12 @@ def _arrival(call: Call, request: RewardRequest, now: Millis) -> Reward | Refusa
 
 def _check_browser(call: Call, caller: Caller, request: RewardRequest, *, age: Millis) -> None:
     """Keep a browser key, which anyone can read, from reporting what only a server should."""
-    if age > BROWSER_BACKDATING_MILLIS:
-        raise Forbidden("A browser key cannot send a reward that happened over an hour ago.")
+    if age > BROWSER_BACKDATING_MILLIS and age > _longest_wait(call, request):
+        raise Forbidden(
+            "A browser key cannot send a reward that happened longer ago than an hour, and than its"
+            " metric's window and grace together. Lengthen `grace_seconds` for devices that go"
+            " offline."
+        )
     key = request.experiment or request.event or ""
     if request.event in caller.events:
         return
@@ -130,6 +135,16 @@ def _check_browser(call: Call, caller: Caller, request: RewardRequest, *, age: M
             " a key that has it in `events`.",
             code="event_not_allowed",
         )
+
+
+def _longest_wait(call: Call, request: RewardRequest) -> Millis:
+    """The greatest age at which some metric that the caller reaches could count this reward."""
+    if request.experiment is not None:
+        view = call.service.catalog.covering([request.experiment])
+        return call.cached(view, request.experiment).definition.reward.wait_millis
+    listeners = call.service.catalog.view.listeners.get(request.event or "", ())
+    waits = (e.definition.metric(n).wait_millis for e, n in listeners if call.sees(e.key))
+    return max(waits, default=0)
 
 
 def count(receipts: Sequence[Receipt | Refusal]) -> None:
