@@ -129,6 +129,7 @@ class LocalApi(Api):
 
     def analyse(self, *, after=0):
         """Let `after` seconds pass, fold all that is ready, and learn of the result."""
+        self.service.store_counts()
         self.clock.advance(after)
         while analyse(self.service):
             pass

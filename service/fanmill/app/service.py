@@ -10,6 +10,7 @@ from sqlalchemy import Connection
 
 from fanmill.app.catalog import Catalog
 from fanmill.app.settings import Settings
+from fanmill.app.turned_away import STORE_SECONDS, TurnedAwayCounter
 from fanmill.app.wording import duration
 from fanmill.domain.access import Caller, Role, hash_key
 from fanmill.domain.errors import Refusal
@@ -37,6 +38,7 @@ class Service:
         self.database = Database(engine, cooperative=cooperative)
         self.writer: Writer[Service] = Writer(self.database, self)
         self.catalog = Catalog(self.database, _configured_callers(settings))
+        self.turned_away = TurnedAwayCounter(self.database)
         self.redis = RedisLink(settings.redis_url) if settings.redis_url else None
         self.spool = Spool(self.redis, settings.spool_limit) if self.redis else None
         self._changed = threading.Event()
@@ -57,8 +59,9 @@ class Service:
             log.info("Fanmill's time and the database's clock agree again.")
 
     def watch(self) -> None:
-        """Poll in the background from now on, and at once when Redis announces a change."""
+        """From now on, poll and store counts in the background. Poll at once if Redis says so."""
         in_background(self._keep_polling)
+        in_background(self._keep_storing_counts)
         if self.redis:
             in_background(self.redis.listen, self._changed, self._stopping)
 
@@ -68,6 +71,9 @@ class Service:
             self.catalog.refresh()
         if self.redis:
             in_background(self.redis.announce_change)
+
+    def store_counts(self) -> None:
+        self.turned_away.store(now=self.clock.now())
 
     def audit_trail(self, connection: Connection, actor: str | None = None) -> AuditTrail:
         webhooks = self.settings.webhook_url is not None
@@ -95,6 +101,13 @@ class Service:
             except Exception:
                 log.exception("Polling the database failed.")
             self._changed.wait(POLL_SECONDS)
+
+    def _keep_storing_counts(self) -> None:
+        while not self._stopping.wait(STORE_SECONDS):
+            try:
+                self.store_counts()
+            except Exception:
+                log.exception("Storing the counts of calls that were turned away failed.")
 
 
 def jump_warning(skew: int) -> str:

@@ -3,10 +3,11 @@
 import operator
 import re
 from collections.abc import Callable, Mapping
+from hashlib import sha256
 from itertools import islice
 from typing import Annotated, Any
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, json
 
 from fanmill.domain.checks import check_each, wrong
 from fanmill.domain.errors import FieldError, Invalid
@@ -61,7 +62,7 @@ class Audience:
     """Compiled rules. Building one raises Invalid, with the path of each rule that is wrong."""
 
     def __init__(self, rules: Rules) -> None:
-        self._conditions = self._values = 0
+        self._condition_count = self._value_count = 0
         self.groups: list[list[Condition]] = []
         if isinstance(rules, dict):
             groups = {"audience": rules}
@@ -70,7 +71,9 @@ class Audience:
         else:
             raise _wrong("audience", f"a list of 1 to {MAX_GROUPS} groups (or null for everyone)")
         check_each(groups, lambda place: self.groups.append(self._group(groups[place], place)))
-        self.names = {condition.attribute for group in self.groups for condition in group}
+        self.conditions = [condition for group in self.groups for condition in group]
+        self.names = {condition.attribute for condition in self.conditions}
+        self.digest = sha256(json.encode(rules)).hexdigest()[:12]
 
     def admits(self, attributes: Attributes) -> bool:
         for group in self.groups:
@@ -88,10 +91,10 @@ class Audience:
 
         def add(name: str) -> None:
             rule, at = group[name], f"{place}.{name[:LONGEST_TEXT]}"
-            if self._conditions > MAX_CONDITIONS:
+            if self._condition_count > MAX_CONDITIONS:
                 return
-            self._conditions += max(len(rule), 1) if isinstance(rule, dict) else 1
-            if self._conditions > MAX_CONDITIONS:
+            self._condition_count += max(len(rule), 1) if isinstance(rule, dict) else 1
+            if self._condition_count > MAX_CONDITIONS:
                 raise _wrong(at, f"at most {MAX_CONDITIONS} conditions in the whole audience")
             if not 1 <= len(name) <= LONGEST_NAME or "\0" in name:
                 words = f"expected a name of 1 to {LONGEST_NAME} characters, with no NUL."
@@ -116,8 +119,8 @@ class Audience:
         if rule == []:
             raise _wrong(place, "at least one value")
         values = rule if listed else [rule]
-        self._values += len(values)
-        if self._values > MAX_VALUES:
+        self._value_count += len(values)
+        if self._value_count > MAX_VALUES:
             raise _wrong(place, f"at most {MAX_VALUES:,} values in the whole audience")
         for n, value in enumerate(values):
             if not (isinstance(value, int | float) or _is_text(value)):

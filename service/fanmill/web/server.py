@@ -124,6 +124,7 @@ class _Application(BaseApplication):  # type: ignore[misc]
 
         service = Service(self._settings, cooperative=True)
         service.watch()
+        self.cfg.set("worker_exit", lambda _master, _worker: service.store_counts())
         app = mount(shed(create_app(service), service.writer.is_full), self._script_name)
         # A full collection stops every request. Spare it the modules, which are most of the heap.
         gc.freeze()

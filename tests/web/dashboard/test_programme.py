@@ -268,3 +268,16 @@ def test_a_numeric_reward_shows_what_its_covariates_removed(quick_api, admin):
     assert admin.http.get(f"{PAGE}/charts").json()["lines"][1]["mean"]["low"][-1] > 1
     admin.send(f"{PAGE}/reanalyses", "/reanalyses")
     assert quick_api.events()[-1]["detail"]["changes"] == {}
+
+
+def test_the_page_counts_the_calls_turned_away_and_names_the_condition(quick_api, admin):
+    quick_api.create(audience={"plan": "<b>pro</b>"})
+    assert "It starts with your app’s first call" in admin.open(PAGE).text
+    quick_api.choose_many(range(100))
+    quick_api.analyse()
+
+    page = admin.open(PAGE).text
+    assert "It starts with your app’s first call" not in page
+    assert "Outside the audience 100" in page
+    assert "The audience admits nobody" in page
+    assert '{"plan": "<b>pro</b>"}' in page

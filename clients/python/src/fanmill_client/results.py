@@ -139,6 +139,17 @@ class NewApiKey(ApiKey, frozen=True, kw_only=True):
         return f"NewApiKey(name={self.name!r}, role={self.role!r}, ...)"
 
 
+class TurnedAway(Struct, frozen=True, kw_only=True):
+    """The calls that enrolled nobody, by the step that decided. Repeats and previews count too."""
+
+    not_started: int
+    holdout: int
+    audience: int
+    layer: int
+    paused: int
+    traffic: int
+
+
 class Verdict(Struct, frozen=True, kw_only=True):
     """What the dashboard, the terminal and the webhook say of an experiment."""
 
@@ -341,6 +352,7 @@ class Report(Struct, frozen=True, kw_only=True):
     state: str
     epoch: int
     decisions: int
+    turned_away: TurnedAway
     verdict: Verdict
     summary: str
     leader: str | None

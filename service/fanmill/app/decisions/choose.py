@@ -65,6 +65,8 @@ class Choice(Struct):
 class _Question(Struct):
     request: ChooseRequest
     case: Case
+    # Where the unit was placed. It stays None if the answer is `degraded`.
+    placement: Placement | None = None
 
 
 # An experiment's probabilities in a past epoch, by its id and that epoch.
@@ -87,16 +89,19 @@ def choose_many(call: Call, requests: Sequence[ChooseRequest]) -> list[Choice | 
         view, outage = service.catalog.view, refusal
     now = service.clock.now()
     results: list[Choice | Refusal | None] = []
+    questions: list[_Question] = []
     waiting: list[_Question] = []
     for request in requests:
         try:
             question = _question(call, view, request, now)
+            questions.append(question)
             case = question.case
             if needs_look_up(case.experiment, case.holdout, case.visitor, now=now):
                 results.append(None)
                 waiting.append(question)
             else:
-                results.append(_choice(view, question, case.place(now), {}, now=now))
+                question.placement = case.place(now)
+                results.append(_choice(view, question, question.placement, {}, now=now))
         except Refusal as refusal:
             results.append(outage if outage and refusal.status == 404 else refusal)
     decided = iter(_with_database(service, waiting))
@@ -105,7 +110,17 @@ def choose_many(call: Call, requests: Sequence[ChooseRequest]) -> list[Choice | 
     reasons = ("preview" if a.ticket else a.reason for a in answers if isinstance(a, Choice))
     for reason, count in Counter(reasons).items():
         telemetry.decisions(reason).inc(count)
+    for question in questions:
+        _count(service, question.case, question.placement)
     return answers
+
+
+def _count(service: Service, case: Case, placement: Placement | None) -> None:
+    if placement is None:
+        return
+    service.turned_away.count(case.experiment, placement.step, case.visitor.attributes)
+    if case.holdout and placement.in_holdout:
+        service.turned_away.count(case.holdout, placement.in_holdout.step, case.visitor.attributes)
 
 
 def _question(call: Call, view: View, request: ChooseRequest, now: Millis) -> _Question:
@@ -216,6 +231,8 @@ def _decide(service: Service, connection: Connection, asked: list[_Question]) ->
         if (epoch := placements[n].epoch) and epoch != question.case.experiment.allocation.epoch
     }
     earlier = experiments.allocations(connection, past) if past else {}
+    for n, one in enumerate(asked):
+        one.placement = placements[n]
     return [_choice(view, one, placements[n], earlier, now=now) for n, one in enumerate(questions)]
 
 

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Annotated, Literal
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from fanmill.domain.allocation import ArmState, Basis, State
 from fanmill.domain.declarations import FixedBecause
@@ -30,6 +30,7 @@ WarningCode = Literal[
     "analyser_behind",
     "guardrail_at_risk",
     "placeholder_unit",
+    "empty_audience",
     "rewards_set_aside",
     "clock_jumped",
 ]
@@ -244,6 +245,33 @@ class MetricReport(Answer, frozen=True, kw_only=True):
     arms: list[MetricArm]
 
 
+class TurnedAway(Answer, frozen=True, kw_only=True):
+    """The calls that enrolled nobody, by the step that decided. Repeats and previews count too."""
+
+    not_started: int = 0
+    holdout: int = 0
+    audience: int = 0
+    layer: int = 0
+    paused: int = 0
+    traffic: int = 0
+
+    @property
+    def since_the_start(self) -> int:
+        return sum(structs.astuple(self)) - self.not_started
+
+    def in_words(self) -> list[tuple[str, int]]:
+        """The counts that are not 0, each with its cause."""
+        causes = {
+            "before the start": self.not_started,
+            "held out": self.holdout,
+            "outside the audience": self.audience,
+            "outside the layer’s share": self.layer,
+            "during a pause": self.paused,
+            "outside the traffic": self.traffic,
+        }
+        return [(cause, calls) for cause, calls in causes.items() if calls]
+
+
 class Pending(Answer, frozen=True, kw_only=True):
     decisions: int
     """The decisions that are still to be folded."""
@@ -305,6 +333,9 @@ class Report(Answer, frozen=True, kw_only=True):
     """The number of the present allocation."""
     decisions: int
     """All the decisions that have been made."""
+    turned_away: TurnedAway = TurnedAway()
+    """The calls that enrolled nobody before the end, by step: `not_started`, `holdout`, `audience`,
+    `layer`, `paused` and `traffic`. Repeats and previews count too. A re-analysis gives zeros."""
     verdict: Verdict
     """The verdict so far, in parts."""
     summary: str

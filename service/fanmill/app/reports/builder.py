@@ -3,7 +3,7 @@
 from math import inf
 from typing import Any
 
-from msgspec import Struct, structs
+from msgspec import Struct, convert, structs
 
 from fanmill.app.reports import answers, claims, schedule, warnings
 from fanmill.app.reports.forecast import forecast
@@ -86,6 +86,7 @@ def build_report(
         state=found.state,
         epoch=allocation.epoch,
         decisions=observed.decisions,
+        turned_away=convert(observed.calls.steps, answers.TurnedAway),
         verdict=_UNJUDGED,
         summary="",
         leader=found.arm_key(findings.leader),

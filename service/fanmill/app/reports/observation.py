@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from msgspec import Struct
+from msgspec import Struct, field
 from sqlalchemy import Connection
 
 from fanmill.domain.findings import Findings
@@ -11,7 +11,7 @@ from fanmill.domain.values import Millis
 from fanmill.engine.experiment import Experiment
 from fanmill.storage import clock
 from fanmill.storage.state import evidence, schedule
-from fanmill.storage.traffic import counts, decisions, outcomes
+from fanmill.storage.traffic import counts, decisions, outcomes, turned_away
 
 # The present traffic is measured over this many of the latest decisions.
 TRAFFIC_SAMPLE = 1000
@@ -35,6 +35,7 @@ class Observation(Struct, frozen=True, kw_only=True):
     clock_skew: Millis = 0
     # The experiment's units whose ids look like a missing value.
     placeholders: Sequence[str] = ()
+    calls: turned_away.Calls = field(default_factory=turned_away.Calls)
     # A re-analysis may keep other decisions for each metric, and so counts them under each.
     reanalysed: bool = False
 
@@ -94,6 +95,7 @@ def observe(connection: Connection, experiment: Experiment, *, now: Millis) -> O
         rewards_set_aside=schedule.has_rewards_set_aside(connection, experiment.id),
         clock_skew=clock.noted_skew(connection, now=now),
         placeholders=[] if experiment.ended else _placeholders(connection, experiment),
+        calls=turned_away.read(connection, experiment),
     )
 
 

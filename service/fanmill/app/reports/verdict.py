@@ -199,6 +199,8 @@ class _Judge:
         if margin := report.margin:
             pair = listed([arm.key for arm in report.arms if arm.key in (margin.arm, margin.over)])
             return f"No arm leads: any gap between {pair} is small enough to be noise."
+        if not report.decisions and (calls := report.turned_away.since_the_start):
+            return f"There are no decisions yet: {counted(calls, 'call')} enrolled nobody."
         if not report.decisions:
             return "There are no decisions yet."
         if not pending:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from math import inf
 
+from fanmill.app.reports import empty_audience
 from fanmill.app.reports.answers import Alert, WarningCode
 from fanmill.app.reports.observation import Observation
 from fanmill.app.service import jump_warning
@@ -59,6 +60,8 @@ def _mismatched(observed: Observation) -> Found:
 
 def _of_experiment(observed: Observation) -> Found:
     yield from _mismatched(observed)
+    if message := empty_audience.warning(observed.experiment, observed.calls):
+        yield "empty_audience", message
     if observed.placeholders:
         yield (
             "placeholder_unit",

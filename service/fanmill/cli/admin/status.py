@@ -182,6 +182,8 @@ def _outlook(report: Report, units: Units) -> Iterator[str]:
             yield f"Note: {end.note}"
     confidence = captions.confidence(report)
     yield f"Confidence: {confidence.value} ({confidence.note})"
+    if causes := report.turned_away.in_words():
+        yield f"Calls turned away: {', '.join(f'{calls:,} {cause}' for cause, calls in causes)}"
     if report.pending.decisions:
         due = report.pending.next_settles_at
         when = f", the next settles by {due:{_TIME}}" if due else ""

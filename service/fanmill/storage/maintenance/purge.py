@@ -20,6 +20,7 @@ _SMALL = (
     tables.deltas,
     tables.counts,
     tables.pending,
+    tables.turned_away,
     tables.breakdowns,
     tables.evidence,
     tables.reanalyses,

@@ -312,6 +312,16 @@ pending = Table(
     *_pending_columns(),
 )
 
+# Counts of the calls that enrolled nobody. `audience` is the digest of the audience of the time.
+turned_away = Table(
+    "turned_away",
+    metadata,
+    _part("experiment_id"),
+    _part("audience", Exact),
+    _part("name", Exact),
+    _required("calls", BigInteger),
+)
+
 batches = Table(
     "batches",
     metadata,

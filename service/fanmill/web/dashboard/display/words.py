@@ -70,6 +70,7 @@ WARNINGS = {
     "sample_ratio_mismatch": "Sample ratio mismatch",
     "sigma_too_small": "Sigma is too small",
     "analyser_behind": "The analyser is behind",
+    "empty_audience": "The audience admits nobody",
     "placeholder_unit": "A placeholder is used as a unit",
     "guardrail_at_risk": "A guardrail is at risk",
 }
