@@ -23,7 +23,7 @@ PACKAGE = Path(__file__).parent / "src" / "fanmill_client"
 # The schemas that `AdminClient` returns. Those that they refer to are generated too.
 RETURNED = (
     *("ExperimentView", "LayerView", "KeyView", "NewKey", "Report", "Reanalysis"),
-    *("EventName", "HistoryPoint", "HistoryDay", "Event", "UnitReport", "Erasure"),
+    *("EventName", "HistoryPoint", "HistoryDay", "Event", "UnitReport", "Erasure", "Defaults"),
 )
 # The SDK's names are public, so they stay when the service calls a struct something else.
 NAMES = {

@@ -18,10 +18,10 @@ def allowed(method, path):
         return {None, *ROLES}
     if path.startswith(FOR_PAGES):
         return {"browser", "client", "admin"}
-    if path == "/alias":
+    if path in ("/alias", "/currencies"):
         return {"client", "admin"}
     if path.startswith(("/admin/keys", "/keys", "/units/erase")) or (
-        method == "DELETE" and path in ("/admin/units", "/admin/set-aside-rewards")
+        method != "GET" and path in ("/admin/units", "/admin/set-aside-rewards", "/admin/defaults")
     ):
         return {"admin"}
     if method == "GET" or path in ("/admin/plan", "/sign-out") or path.endswith("/dry-run"):

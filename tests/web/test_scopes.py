@@ -33,6 +33,8 @@ SAMPLES = {
     "look_up_unit": UNIT,
     "erase_unit": UNIT,
     "export_experiment": {"rows": "events"},
+    "replace_defaults": {},
+    **dict.fromkeys(["get_defaults", "list_currencies"]),
     "discard_set_aside_rewards": {"id": "1-1"},
     **dict.fromkeys(["get_experiment", "delete_experiment", "start", "pause", "resume", "archive"]),
     **dict.fromkeys(["remove_arm", "get_status", "get_history", "list_experiment_events"]),
@@ -41,7 +43,7 @@ SAMPLES = {
     **dict.fromkeys(["list_set_aside_rewards", "get_specification", "alive", "ready"]),
 }
 FOR_THE_WHOLE = {"alias_unit", "create_key", "list_keys", "revoke_key", "erase_unit", "get_metrics"}
-FOR_THE_WHOLE |= {"list_set_aside_rewards", "discard_set_aside_rewards"}
+FOR_THE_WHOLE |= {"list_set_aside_rewards", "discard_set_aside_rewards", "replace_defaults"}
 
 
 @pytest.fixture

@@ -8,11 +8,12 @@ from msgspec import Struct
 from sqlalchemy import Connection
 
 from fanmill.domain.access import KEY_PREFIX, Caller, Scope, covers, hash_key
+from fanmill.domain.currencies import Rates
 from fanmill.domain.errors import Unavailable
 from fanmill.engine.experiment import Experiment, UnreadableExperiment
 from fanmill.storage.access import key_hashes
 from fanmill.storage.sql.database import Database
-from fanmill.storage.state import experiments
+from fanmill.storage.state import defaults, experiments
 
 
 class View(Struct, frozen=True):
@@ -33,6 +34,7 @@ class View(Struct, frozen=True):
     # By layer: its experiments that have not ended.
     layers: dict[str, list[Experiment]] = {}
     ticket_secret: bytes = b""
+    rates: Rates = {}
 
     def holdout_of(self, experiment: Experiment) -> Experiment | None:
         """The holdout that an experiment names, for as long as that holdout keeps units out."""
@@ -109,6 +111,7 @@ class Catalog:
             scopes={0: None} | {key.id: key.experiments for key in named if key.experiments},
             layers=_layers(live),
             ticket_secret=known.ticket_secret or experiments.ticket_secret(connection),
+            rates=defaults.rates(connection),
         )
 
 

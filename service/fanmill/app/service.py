@@ -9,6 +9,7 @@ from typing import Any
 from sqlalchemy import Connection
 
 from fanmill.app.catalog import Catalog
+from fanmill.app.exchanges import Exchanges
 from fanmill.app.settings import Settings
 from fanmill.app.turned_away import STORE_SECONDS, TurnedAwayCounter
 from fanmill.app.wording import duration
@@ -39,6 +40,7 @@ class Service:
         self.writer: Writer[Service] = Writer(self.database, self)
         self.catalog = Catalog(self.database, _configured_callers(settings))
         self.turned_away = TurnedAwayCounter(self.database)
+        self.exchanges = Exchanges()
         self.redis = RedisLink(settings.redis_url) if settings.redis_url else None
         self.spool = Spool(self.redis, settings.spool_limit) if self.redis else None
         self._changed = threading.Event()

@@ -164,6 +164,10 @@ class KeyRevoked(_Entry, frozen=True, tag="key_revoked"):
     role: str
 
 
+class DefaultsChanged(_Entry, frozen=True, tag="defaults_changed"):
+    changes: dict[str, FieldChange]
+
+
 Entry = (
     Created
     | Started
@@ -188,6 +192,7 @@ Entry = (
     | RewardsDiscarded
     | KeyCreated
     | KeyRevoked
+    | DefaultsChanged
 )
 TYPES = [kind.__struct_config__.tag for kind in get_args(Entry)]
 

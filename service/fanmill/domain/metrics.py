@@ -68,6 +68,11 @@ class Metric(Strict, frozen=True, kw_only=True):
         """Whether the sum of a unit's rewards is divided by their number."""
         return self.aggregation in ("mean", "per_event")
 
+    @property
+    def past_events(self) -> set[str]:
+        """The events whose history the covariates sum."""
+        return {one.event for one in self.covariates if one.event}
+
     def clip(self, value: float) -> float:
         low, high = self.bounds
         return min(max(value, low), high)

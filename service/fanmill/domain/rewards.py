@@ -1,7 +1,7 @@
 """What one reward callback does to one decision."""
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from msgspec import Struct, field
 
@@ -10,7 +10,7 @@ from fanmill.domain.metrics import Metric
 from fanmill.domain.values import Millis, to_datetime
 
 RewardStatus = Literal[
-    "queued", "not_enrolled", "ignored", "duplicate", "closed", "late", "recorded"
+    "queued", "not_enrolled", "ignored", "duplicate", "conflict", "closed", "late", "recorded"
 ]
 
 # Senders' clocks differ from ours, so a reward's time may be somewhat in the future (AHEAD), or
@@ -39,10 +39,28 @@ class Reward(Struct, frozen=True, kw_only=True, omit_defaults=True):
     # The sender's `Caller.scope_id`.
     scope: int = 0
     queued: bool = False
+    currency: str | None = None
+    # Whether a repeat of this reward takes the time of its first arrival.
+    undated: bool = False
 
     @property
     def at(self) -> Millis:
         return self.arrived_at if self.happened_at is None else self.happened_at
+
+
+class Sent(NamedTuple):
+    """A reward's value and currency, as they were sent."""
+
+    value: float | None
+    currency: str | None
+
+    def contradicts(self, earlier: "Sent") -> bool:
+        """Whether this cannot be a repeat of the earlier reward.
+
+        No value is the same as 1. A sender may begin to name its currency between two tries.
+        """
+        values = {1.0 if one.value is None else one.value for one in (self, earlier)}
+        return len(values) > 1 or len({self.currency, earlier.currency} - {None}) > 1
 
 
 class Decision(Struct, frozen=True):

@@ -44,6 +44,11 @@ class Results(Struct, Generic[Result], frozen=True):
     """An answer or an error for each request, in the same order."""
 
 
+class RatedCurrencies(Struct, frozen=True):
+    currencies: list[str]
+    """The currencies that have a rate in the installation's defaults."""
+
+
 @endpoint(blueprint, "POST", "/choose", role="browser")
 def choose_one(call: Call, body: ChooseRequest) -> choose.Choice:
     """Choose an arm for a unit."""
@@ -80,6 +85,12 @@ def get_revisions(call: Call, query: RevisionsQuery) -> Response:
     response = respond(revisions(call, query))
     response.cache_control.no_store = True
     return response
+
+
+@endpoint(blueprint, "GET", "/currencies", role="client")
+def list_currencies(call: Call) -> RatedCurrencies:
+    """List the currencies that have a rate, so that a sender can check its amounts first."""
+    return RatedCurrencies(list(call.service.catalog.refresh().rates))
 
 
 def _each(

@@ -80,6 +80,7 @@ def test_every_admin_change_is_logged_under_its_keys_name(quick_api):
         "unit_erased": ("DELETE", "/admin/units?unit=u", None),
         "key_created": ("POST", "/admin/keys", {"name": "bob", "role": "viewer"}),
         "key_revoked": ("DELETE", "/admin/keys/bob", None),
+        "defaults_changed": ("PUT", "/admin/defaults", {"currencies": {"EUR": 1}}),
     }
     api.alias("u", "v")
     for method, path, body in changes.values():

@@ -179,7 +179,10 @@ def test_an_empty_export_has_its_header_and_a_wrong_one_is_refused(quick_api):
     assert quick_api.http.get(PATH).json()["code"] == "unknown_experiment"
     quick_api.create()
     response = quick_api.http.get(PATH, params={"rows": "rewards"})
-    assert response.text == "decision,unit,arm,metric,event,at,value,status,idempotency_key\r\n"
+    assert (
+        response.text
+        == "decision,unit,arm,metric,event,at,value,status,idempotency_key,currency\r\n"
+    )
     assert response.headers["Content-Disposition"] == "attachment; filename=test-rewards.csv"
     assert "`csv`, `jsonl`" in quick_api.http.get(PATH, params={"format": "xlsx"}).json()["detail"]
 

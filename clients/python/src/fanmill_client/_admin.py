@@ -15,6 +15,7 @@ from fanmill_client._values import Unit
 from fanmill_client.results import (
     ApiKey,
     Arm,
+    Defaults,
     Erasure,
     Event,
     EventName,
@@ -37,6 +38,7 @@ _Fields = Mapping[str, Any]
 _Time = datetime | float | str
 
 _KEYS = "/admin/keys"
+_DEFAULTS = "/admin/defaults"
 _POLL_SECONDS = 0.3
 
 
@@ -270,6 +272,17 @@ class AdminClient:
 
     def revoke_key(self, name: str) -> ApiKey:
         return self._http.call("DELETE", f"{_KEYS}/{_wire.key('name', name)}", ApiKey)
+
+    def defaults(self) -> Defaults:
+        return self._http.call("GET", _DEFAULTS, Defaults)
+
+    def set_defaults(self, *, currencies: Mapping[str, float] | None = None) -> Defaults:
+        """Replace the installation's defaults. What you leave out is cleared.
+
+        `currencies` gives what each is worth in the one that has the rate 1, as in
+        `{"EUR": 1, "USD": 0.92}`.
+        """
+        return self._http.call("PUT", _DEFAULTS, Defaults, given(currencies=currencies))
 
     def close(self) -> None:
         self._http.close()

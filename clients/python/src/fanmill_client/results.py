@@ -516,6 +516,7 @@ class RewardRecord(Struct, frozen=True, kw_only=True):
     value: float | None
     status: str
     idempotency_key: str | None
+    currency: str | None
 
 
 class Enrolment(Struct, frozen=True, kw_only=True):
@@ -538,6 +539,7 @@ class LoggedRecord(Struct, frozen=True, kw_only=True):
     at: datetime
     arrived_at: datetime
     matched: bool | None
+    currency: str | None
 
 
 class UnitReport(Struct, frozen=True, kw_only=True):
@@ -556,3 +558,9 @@ class Erasure(Struct, frozen=True, kw_only=True):
     ids: int
     decisions: int
     events: int
+
+
+class Defaults(Struct, frozen=True):
+    """What holds for the whole installation."""
+
+    currencies: dict[str, float] = {}

@@ -22,7 +22,7 @@ from fanmill.engine.folding import Folding
 from fanmill.inference.segments import SegmentEvidence
 from fanmill.inference.totals import Batch
 from fanmill.storage.state import evidence, experiments
-from fanmill.storage.traffic import covariate_values, outcomes
+from fanmill.storage.traffic import covariate_values, currencies, outcomes
 from fanmill.storage.traffic.outcomes import Folded, OutcomeTable
 from fanmill.storage.traffic.pending import PendingTotals
 
@@ -119,8 +119,9 @@ class Backlog:
         self._left_out += read[out]
         self.taken += int(out.sum())
         metric = self._experiment.definition.metric(self._number)
+        exchange = currencies.exchange(self._connection, self._experiment.id, metric.past_events)
         self._rows += covariate_values.attach(
-            self._connection, metric, read[~out], scopes=self._scopes
+            self._connection, metric, read[~out], scopes=self._scopes, exchange=exchange
         )
 
     def _take(self, folding: Folding, size: int) -> Batch:

@@ -97,6 +97,8 @@ class RewardRecord(Struct, frozen=True, kw_only=True):
     """`recorded`, `late` or `closed`. Only a recorded reward counts."""
     idempotency_key: str | None
     """Null if the sender gave none."""
+    currency: str | None
+    """The currency of `value`. Null if the sender gave none."""
 
 
 class LoggedRecord(Struct, frozen=True, kw_only=True):
@@ -116,6 +118,8 @@ class LoggedRecord(Struct, frozen=True, kw_only=True):
     """When the event reached the service."""
     matched: bool | None
     """Whether the event found a decision in any experiment. Null for a scoped key."""
+    currency: str | None
+    """The currency of `value`. Null if the sender gave none."""
 
 
 def require_whole(connection: Connection, experiment: Experiment) -> None:
@@ -141,6 +145,7 @@ def logged_records(
             at=to_datetime(one.at),
             arrived_at=to_datetime(one.arrived_at),
             matched=None if call.is_scoped else one.matched,
+            currency=one.currency,
         )
         for one in rows
     ]
@@ -185,6 +190,7 @@ def reward_records(
             at=to_datetime(one.at),
             value=one.value,
             status=one.status,
+            currency=one.currency,
             idempotency_key=one.token if one.keyed else None,
         )
         for one in stored

@@ -5,6 +5,7 @@ from typing import Annotated
 from msgspec import Meta
 
 from fanmill.domain.arms import ArmKey
+from fanmill.domain.currencies import Currency
 from fanmill.domain.errors import Invalid
 from fanmill.domain.values import NO_NUL_PATTERN, Identifier, Input, Key, Moment, Number
 
@@ -84,20 +85,32 @@ class RewardRequest(Input, frozen=True, kw_only=True):
     """By `experiment`, a binary reward takes 0, 1, true or false, and is 1 without a value. By
     `event`, it reads a missing or positive value as 1. Other types need a number.
     """
+    currency: Currency | None = None
+    """The currency of `value`, such as `EUR`. The amount is converted at the installation's rates,
+    and is left out if there is none for it.
+    """
     idempotency_key: Identifier | int | None = None
-    """Makes a repeat of this reward count once. Send one if you retry under `sum` or `last`."""
+    """Makes a repeat of this reward count once. Send one if you retry under `sum` or `last`. A
+    repeat with another value or currency is a `conflict`.
+    """
     at: Moment | None = None
     """When it happened, as RFC 3339 with an offset or as Unix seconds. The time of arrival unless
     set, and at most 5 minutes ahead.
     """
     sent_at: Moment | None = None
     """The sender's clock as it sends, by which the service corrects `at`. It needs `at`."""
+    undated: bool = False
+    """For a past reward whose time is unknown. A repeat of its `idempotency_key` then takes the
+    time of the first arrival, and so cannot count for a later decision. It cannot go with `at`.
+    """
 
     def __post_init__(self) -> None:
         if (self.experiment is None) == (self.event is None):
             raise Invalid("a reward needs either `experiment` or `event`, and not both")
         if self.at is None and self.sent_at is not None:
             raise Invalid.at("sent_at", "it only corrects `at`: send both, or neither.")
+        if self.undated and (self.at is not None or self.idempotency_key is None):
+            raise Invalid.at("undated", "it needs an `idempotency_key`, and cannot go with `at`.")
         _check_length("unit", self.unit)
         _check_length("idempotency_key", self.idempotency_key)
 

@@ -113,6 +113,8 @@ def _arrival(call: Call, request: RewardRequest, now: Millis) -> Reward | Refusa
         event=request.event,
         value=request.value,
         scope=caller.scope_id if caller else 0,
+        currency=request.currency and request.currency.upper(),
+        undated=request.undated,
     )
 
 

@@ -3,8 +3,9 @@
 import secrets
 from collections import Counter, defaultdict
 from functools import partial
+from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, structs
 from sqlalchemy import Connection
 
 from fanmill.app.call import Call
@@ -19,6 +20,7 @@ from fanmill.domain.rewards import (
     Outcome,
     Reward,
     RewardStatus,
+    Sent,
     addressed_value,
     aggregate,
     event_value,
@@ -32,7 +34,7 @@ from fanmill.inference.scale import Scale
 from fanmill.storage.sql.dialect import transaction
 from fanmill.storage.sql.tables import MISSPELT, NO_ARM
 from fanmill.storage.sql.writer import weigh
-from fanmill.storage.traffic import counts, decisions, event_log, rewards, units
+from fanmill.storage.traffic import counts, currencies, decisions, event_log, rewards, units
 from fanmill.storage.traffic.event_log import BY_EVENT, Logged
 from fanmill.storage.traffic.records import StoredReward
 
@@ -55,6 +57,8 @@ class RewardResult(Struct, omit_defaults=True, gc=False):
     """Only `recorded` is counted. A `queued` reward waits in Redis, and is judged later."""
     metric: str | None = None
     """The key of a further metric. Left out for the experiment's reward."""
+    warning: Literal["unknown_currency"] | None = None
+    """`unknown_currency` if the amount was `ignored` because its currency has no rate."""
 
 
 class Receipt(Struct):
@@ -78,11 +82,15 @@ class _Arrival(Struct):
     experiment_id: int = BY_EVENT
     matched: bool = False
 
+    @property
+    def name(self) -> event_log.Name:
+        return self.reward.unit, self.event or self.reward.event or "", self.reward.token
+
     def logged(self, event: str) -> Logged:
         one, value = self.reward, self.reward.value
         sent = None if value is None else float(value), isinstance(value, bool)
         whose = one.unit, event, self.experiment_id, one.token, one.scope, one.keyed
-        return Logged(*whose, *sent, one.at, self.at, self.matched)
+        return Logged(*whose, *sent, one.at, self.at, self.matched, one.currency)
 
 
 class _Claim(Struct):
@@ -92,10 +100,15 @@ class _Claim(Struct):
     experiment: Experiment
     metric: int
     value: float | None
+    has_rate: bool = True
 
     @property
     def reward(self) -> Reward:
         return self.arrival.reward
+
+    @property
+    def event(self) -> str:
+        return self.experiment.definition.metric(self.metric).event
 
 
 def record(
@@ -116,18 +129,65 @@ def record(
         else:
             receipts.append(Receipt(arrival.results))
             accepted.append(arrival)
+    _date_repeats(connection, [one for one in accepted if one.reward.undated])
     wanted = [(claim.experiment.id, claim.reward.unit) for claim in claims]
     weighing = partial(_weigh, connection, arrived, claims)
     found = decisions.find(connection, wanted, weighing) if claims else []
     changes: counts.Deltas = defaultdict(counts.Delta)
     matched = _match(connection, view, list(zip(claims, found, strict=True)), changes)
+    unrated = _convert(service, connection, view, accepted, [claim for claim, _ in matched])
+    for experiment_id, _, _ in unrated:
+        # An empty change wakes the analyser, which announces the warning.
+        changes.setdefault((experiment_id, REWARD, NO_ARM, 0), counts.Delta())
     to_log = accepted if service.settings.event_days else []
     if matched or changes or to_log:
         with transaction(connection):
             _apply(connection, matched, changes)
             counts.add(connection, changes, now=service.clock.now())
             event_log.append(connection, [one.logged(one.event) for one in to_log if one.event])
+            currencies.note_missed(connection, unrated)
     return receipts
+
+
+def _date_repeats(connection: Connection, undated: list[_Arrival]) -> None:
+    """Give each undated reward the time at which it was first logged, if it was."""
+    if not undated:
+        return
+    times = event_log.first_times(connection, [one.name for one in undated])
+    for one in undated:
+        one.reward = structs.replace(one.reward, happened_at=times.get(one.name))
+
+
+def _convert(
+    service: Service,
+    connection: Connection,
+    view: View,
+    accepted: list[_Arrival],
+    claims: list[_Claim],
+) -> set[tuple[int, str, str]]:
+    """Put each claim's amount in its experiment's currency. A conversion needs no rate.
+
+    Returns the experiment's id, the event and the currency of each amount that has no rate.
+    """
+    sent = [
+        (one.event or one.reward.event or "", one.reward.currency)
+        for one in accepted
+        if one.reward.currency and one.reward.value is not None
+    ]
+    if not sent:
+        return set()
+    amounts = [
+        (claim, (claim.experiment.id, claim.event), claim.value, claim.reward.currency)
+        for claim in claims
+        if claim.reward.currency and claim.value is not None
+        if claim.experiment.definition.metric(claim.metric).type != "binary"
+    ]
+    claimed = [(account, currency) for _, account, _, currency in amounts]
+    exchanges = service.exchanges.settle(connection, view.rates, sent=sent, claimed=claimed)
+    for claim, account, value, currency in amounts:
+        claim.value = exchanges[account].amount(claim.event, value, currency)
+        claim.has_rate = claim.value is not None
+    return {(*account, currency) for claim, account, _, currency in amounts if not claim.has_rate}
 
 
 def _weigh(
@@ -248,22 +308,25 @@ def _apply(
             status = "closed"
         elif claim.value is not None:
             stored = seen[number, one.token]
+            earlier = next((stored[d.id] for d in made if d.id in stored), None) if stored else None
+            sent = Sent(None if one.value is None else float(one.value), one.currency)
             status = judge(
                 metric,
                 decision,
                 outcome,
                 at=one.at,
                 arrived_at=one.arrived_at,
-                seen=bool(stored) and any(d.id in stored for d in made),
+                seen=earlier is not None,
                 closed=experiment.ended
                 or experiment.allocation.arms[decision.arm].state != "active",
             )
             claim.arrival.matched |= status != "ignored"
             if status not in ("duplicate", "ignored"):
-                stored.add(decision.id)
-                sent = None if one.value is None else float(one.value)
-                row = (decision.id, number, *token, one.at, metric.event, sent, status)
-                new.append(StoredReward(*row))
+                stored[decision.id] = sent
+                row = (decision.id, number, *token, one.at, metric.event, sent.value, status)
+                new.append(StoredReward(*row, sent.currency))
+            elif status == "duplicate" and earlier and sent.contradicts(earlier):
+                status = "conflict"
             if status == "late":
                 late[slot] = (experiment.id, number, decision.arm, decision.epoch)
             elif status == "recorded":
@@ -273,7 +336,10 @@ def _apply(
                 _tally(metric, outcome, change, +1)
                 changed[slot] = outcome
         arm, name = experiment.arm_key(decision.arm), experiment.definition.metric_key(number)
-        claim.arrival.results.append(RewardResult(experiment.key, arm, status, name))
+        result = RewardResult(experiment.key, arm, status, name)
+        if not claim.has_rate:
+            result.warning = "unknown_currency"
+        claim.arrival.results.append(result)
     for slot in late.keys() - rewards.with_a_late_one(connection, late):
         changes[late[slot]].late += 1
     rewards.add(connection, new, changed)

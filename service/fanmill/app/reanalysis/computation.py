@@ -29,7 +29,7 @@ from fanmill.engine.refold import Refold
 from fanmill.storage.sql.json_text import load
 from fanmill.storage.sql.tables import LEFT_OUT
 from fanmill.storage.state import evidence, experiments
-from fanmill.storage.traffic import counts, covariate_values, event_log, records
+from fanmill.storage.traffic import counts, covariate_values, currencies, event_log, records
 from fanmill.storage.traffic.outcomes import OutcomeTable
 from fanmill.storage.traffic.pending import PendingTotals
 from fanmill.storage.traffic.records import StoredDecision
@@ -63,7 +63,7 @@ class Recomputation:
         self._scopes = service.catalog.refresh().scopes_reaching(live.key)
         definition = structs.replace(question.definition, key=live.key, arms=live.definition.arms)
         self._analysed = structs.replace(live, definition=definition)
-        self._stored_as = question.stored_as(live.definition)
+        self._stored_as = question.stored_as(live.definition, incomplete=self._newly_rated)
         self._shares = {n: shares for n, (_, shares) in enumerate(self._epochs, 1)}
         self._refold = Refold(definition, live.allocation, self._shares, self._timeline)
         self._pending = PendingTotals(self._analysed)
@@ -87,6 +87,13 @@ class Recomputation:
         self._exits = np.array(exits(live.allocation, self._epochs, ended_at=live.ended_at))
         self._tables = [OutcomeTable(live.id, n) for n in range(1 + len(live.definition.metrics))]
         self._batches = [table.latest_batch(connection) for table in self._tables]
+        # Read the rates once, so that a change of them cannot fall between two pages.
+        self._exchange = currencies.of_definition(connection, live.id, self._question.definition)
+        self._missed = currencies.missed(connection, live.id)
+        # Stored outcomes lack the amounts that had no rate then. Only the log can supply them.
+        since = event_log.complete_since(connection)
+        is_logged = since is not None and since <= live.started_at
+        self._newly_rated = {e for e, c in self._missed if is_logged and self._exchange.rate(e, c)}
 
     def steps(self) -> Iterator[float]:
         """Yields the share that is done, after each short piece of work."""
@@ -110,6 +117,8 @@ class Recomputation:
             findings=self._refold.findings(still_open),
             live=self._counts,
             lag=0,
+            exchange=self._exchange,
+            missed_currencies=self._missed,
             reanalysed=True,
         )
         report = build_report(observed, Timing())
@@ -149,7 +158,11 @@ class Recomputation:
         )
         further = records.outcomes_of(connection, [d.id for d in made]) if any(stored_as) else []
         logged = LoggedRewards(
-            connection, live, made if None in stored_as else [], scopes=self._scopes
+            connection,
+            live,
+            made if None in stored_as else [],
+            scopes=self._scopes,
+            exchange=self._exchange,
         )
         if None in stored_as:
             times = np.array([one.at for one in made], dtype=np.int64)
@@ -167,8 +180,13 @@ class Recomputation:
             plain = Rows.of(
                 [(d.id, d.arm, d.epoch, d.at, *s) for d, s in zip(made, sums, strict=True)]
             )
-            rows.append(covariate_values.attach(connection, metric, plain, scopes=self._scopes))
+            rows.append(
+                covariate_values.attach(
+                    connection, metric, plain, scopes=self._scopes, exchange=self._exchange
+                )
+            )
             batches.append(np.array([getattr(one, "batch", None) or LEFT_OUT for one in outcomes]))
+        self._missed |= logged.missed
         return _Page(made, rows, batches, late, logged.read)
 
     def _take(self, page: _Page) -> None:

@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from sqlalchemy import Connection
 
+from fanmill.domain.currencies import Exchange
 from fanmill.domain.errors import Invalid
 from fanmill.domain.metrics import ExtraMetric, Metric
 from fanmill.domain.rewards import (
@@ -33,7 +34,11 @@ class LoggedRewards:
         page: Sequence[StoredDecision],
         *,
         scopes: Collection[int],
+        exchange: Exchange,
     ) -> None:
+        # The event and currency of each amount that was left out for want of a rate.
+        self.missed: set[tuple[str, str]] = set()
+        self._exchange = exchange
         self._scopes = scopes
         self._connection = connection
         self._experiment = experiment
@@ -59,6 +64,11 @@ class LoggedRewards:
             value = self._value(metric, row, addressed=addressed)
             if value is None or not (made := self._found_by(row)):
                 continue
+            if row.currency and metric.type != "binary":
+                value = self._exchange.amount(row.event, value, row.currency)
+                if value is None:
+                    self.missed.add((row.event, row.currency))
+                    continue
             decision = rewarded(live, made, row.at)
             status = judge(
                 metric,

@@ -1,5 +1,6 @@
 """What a re-analysis is asked, and what it answers."""
 
+from collections.abc import Collection
 from datetime import datetime
 from typing import Annotated, Any, Literal
 
@@ -56,9 +57,16 @@ class Question(Strict, frozen=True, kw_only=True):
             inside |= (times >= start) & (times < end)
         return inside
 
-    def stored_as(self, live: Definition) -> list[int | None]:
-        """For each metric, the experiment's own that has the same outcomes; None to use the log."""
-        own = range(1 + len(live.metrics))
+    def stored_as(self, live: Definition, *, incomplete: Collection[str] = ()) -> list[int | None]:
+        """For each metric, the experiment's own that has the same outcomes; None to use the log.
+
+        The stored outcomes lack some amounts of the `incomplete` events.
+        """
+        own = [
+            number
+            for number, metric in enumerate((live.reward, *live.metrics))
+            if metric.type == "binary" or metric.event not in incomplete
+        ]
         found = []
         for number in range(1 + len(self.definition.metrics)):
             metric, key = self.definition.metric(number), self.definition.metric_key(number)

@@ -33,6 +33,7 @@ WarningCode = Literal[
     "empty_audience",
     "rewards_set_aside",
     "clock_jumped",
+    "unknown_currency",
 ]
 
 

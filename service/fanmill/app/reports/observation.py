@@ -1,17 +1,18 @@
 """All that is known of one experiment at one moment. Reading it costs the same at any size."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from msgspec import Struct, field
 from sqlalchemy import Connection
 
+from fanmill.domain.currencies import Exchange
 from fanmill.domain.findings import Findings
 from fanmill.domain.metrics import REWARD
 from fanmill.domain.values import Millis
 from fanmill.engine.experiment import Experiment
 from fanmill.storage import clock
 from fanmill.storage.state import evidence, schedule
-from fanmill.storage.traffic import counts, decisions, outcomes, turned_away
+from fanmill.storage.traffic import counts, currencies, decisions, outcomes, turned_away
 
 # The present traffic is measured over this many of the latest decisions.
 TRAFFIC_SAMPLE = 1000
@@ -36,6 +37,9 @@ class Observation(Struct, frozen=True, kw_only=True):
     # The experiment's units whose ids look like a missing value.
     placeholders: Sequence[str] = ()
     calls: turned_away.Calls = field(default_factory=turned_away.Calls)
+    exchange: Exchange = Exchange()
+    # Each event and currency of which an amount was left out for want of a rate.
+    missed_currencies: Collection[tuple[str, str]] = ()
     # A re-analysis may keep other decisions for each metric, and so counts them under each.
     reanalysed: bool = False
 
@@ -96,6 +100,8 @@ def observe(connection: Connection, experiment: Experiment, *, now: Millis) -> O
         clock_skew=clock.noted_skew(connection, now=now),
         placeholders=[] if experiment.ended else _placeholders(connection, experiment),
         calls=turned_away.read(connection, experiment),
+        exchange=currencies.of_definition(connection, experiment.id, experiment.definition),
+        missed_currencies=currencies.missed(connection, experiment.id),
     )
 
 

@@ -111,6 +111,7 @@ def _of_metric(observed: Observation, number: int) -> Found:
             " count as the nearest bound. Check the values' units, or start a new experiment with"
             " a wider range.",
         )
+    yield from _unknown_currencies(observed, number)
     folded = sum(arm.folded for arm in findings.arms)
     age = observed.now - observed.experiment.started_at
     overdue = folded >= SILENT_DECISIONS_LATER and age > max(2 * metric.window_millis, 600_000)
@@ -138,6 +139,24 @@ def _of_metric(observed: Observation, number: int) -> Found:
             f"The outcomes' standard deviation is about {findings.excess_sigma:.3g}, above `sigma`"
             f" ({metric.sigma:g}), so the guarantee does not hold. Start a new experiment with a"
             " larger `sigma`, or a bounded reward.",
+        )
+
+
+def _unknown_currencies(observed: Observation, number: int) -> Found:
+    metric, exchange = observed.experiment.definition.metric(number), observed.exchange
+    unknown = sorted(
+        currency
+        for event, currency in observed.missed_currencies
+        if event == metric.event and exchange.rate(event, currency) is None
+    )
+    if unknown and metric.type != "binary":
+        own = exchange.counted_in.get(metric.event, "this test's currency")
+        shown = unknown if len(unknown) <= 6 else [*unknown[:5], f"{len(unknown) - 5} others"]
+        yield (
+            "unknown_currency",
+            f"Amounts in {listed(shown)} are left out, because there is no rate from them to {own}."
+            " So the means read low. An admin can give rates on the Defaults page, or with PUT"
+            " /admin/defaults. A re-analysis then counts the amounts that were left out.",
         )
 
 

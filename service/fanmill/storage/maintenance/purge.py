@@ -25,6 +25,8 @@ _SMALL = (
     tables.evidence,
     tables.reanalyses,
     tables.schedule,
+    tables.currencies,
+    tables.missed_currencies,
 )
 
 

@@ -95,6 +95,8 @@ installation = Table(
     # The id of the event log's latest row that `event_counts` has counted.
     Column("log_counted", BigInteger, nullable=False, server_default=text("0")),
     Column("ticket_secret", Text),
+    # The document of `/admin/defaults`. Null until one is given.
+    Column("defaults", Text),
 )
 
 experiments = Table(
@@ -205,6 +207,7 @@ rewards = Table(
     _required("event", Text),
     Column("value", Double),
     _required("status", Text),
+    Column("currency", Text),
     sqlite_with_rowid=False,
 )
 
@@ -226,8 +229,28 @@ event_log = Table(
     _required("at", BigInteger),
     _required("arrived_at", BigInteger),
     _required("matched", Boolean),
+    Column("currency", Text),
     Index("event_log_by_unit", "unit", "event", "experiment_id", "token", "scope", unique=True),
     sqlite_autoincrement=True,
+)
+
+# The currency in which an experiment counts an event's amounts. Under `experiment_id` 0 it is the
+# first currency that the event was sent in. A row is never changed.
+currencies = Table(
+    "currencies",
+    metadata,
+    _part("experiment_id"),
+    _part("event", Exact),
+    _required("currency", Exact),
+)
+
+# The currencies whose amounts an experiment has left out, because they had no rate.
+missed_currencies = Table(
+    "missed_currencies",
+    metadata,
+    _part("experiment_id"),
+    _part("event", Exact),
+    _part("currency", Exact),
 )
 
 # How many events of each name arrived in each hour of the last day, and in the name's latest hour.

@@ -8,6 +8,7 @@ from sqlalchemy import ColumnElement, Connection, func, null, select
 
 from fanmill.domain.batches import Rows
 from fanmill.domain.covariates import Covariate, covariate_value
+from fanmill.domain.currencies import Exchange
 from fanmill.domain.identity import Joins
 from fanmill.domain.metrics import Metric
 from fanmill.domain.values import DAY_MILLIS, Millis
@@ -23,7 +24,14 @@ from fanmill.storage.traffic.event_log import BY_EVENT, Logged
 BEFORE_MILLIS = 3_600_000
 
 
-def attach(connection: Connection, metric: Metric, rows: Rows, *, scopes: Collection[int]) -> Rows:
+def attach(
+    connection: Connection,
+    metric: Metric,
+    rows: Rows,
+    *,
+    scopes: Collection[int],
+    exchange: Exchange,
+) -> Rows:
     """Add the metric's covariates to the rows, using only events sent from these `scopes`."""
     if not (metric.covariates and rows):
         return rows
@@ -37,7 +45,7 @@ def attach(connection: Connection, metric: Metric, rows: Rows, *, scopes: Collec
         attributes = load(f"[{','.join(text or '{}' for text in texts)}]", list)
     history = _History(connection, units, events, scopes) if events else None
     columns = [
-        history.totals(one, rows.at.tolist())
+        history.totals(one, rows.at.tolist(), exchange)
         if history and one.event
         else [covariate_value(own.get(one.attribute or "")) for own in attributes]
         for one in metric.covariates
@@ -55,6 +63,11 @@ def _to_look_up(events: Collection[str]) -> ColumnElement[Any]:
     aliased = select(joined.unit).where(joined.unit == unit)
     found = (logged.scalar_subquery(), aliased.scalar_subquery())
     return func.coalesce(*found, func.substr(unit, 1, 0))
+
+
+def _worth(row: Logged, exchange: Exchange) -> float:
+    """An amount in a currency that has no rate adds nothing."""
+    return 1.0 if row.value is None else exchange.amount(row.event, row.value, row.currency) or 0.0
 
 
 class _History:
@@ -77,13 +90,15 @@ class _History:
         roots = [self._joins.root(u) if u in self._joins.ids else u for u in units]
         self._own = [(n, self._rows[root]) for n, root in enumerate(roots) if root in self._rows]
 
-    def totals(self, covariate: Covariate, times: Sequence[Millis]) -> list[float]:
+    def totals(
+        self, covariate: Covariate, times: Sequence[Millis], exchange: Exchange
+    ) -> list[float]:
         """Each unit's sum before its decision. No value counts as 1, and a repeat counts once."""
         totals = [np.nan if unit is None else 0.0 for unit in self._units]
         for n, rows in self._own:
             since, until = times[n] - (covariate.days or 0) * DAY_MILLIS, times[n] - BEFORE_MILLIS
             values = {
-                row.token: 1.0 if row.value is None else row.value
+                row.token: _worth(row, exchange)
                 for row in rows
                 if row.event == covariate.event and row.at >= since and row.arrived_at <= until
                 if self._joins.were_one(self._units[n] or "", row.unit, until)

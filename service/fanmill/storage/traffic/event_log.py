@@ -1,19 +1,23 @@
 """The log of every accepted reward, from which outcomes can be worked out again."""
 
 from collections.abc import Collection, Sequence
+from functools import cache
 from operator import attrgetter, itemgetter
 from typing import NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, func, select
+from sqlalchemy import ColumnElement, Connection, Executable, Text, func, select
 
 from fanmill.domain.values import Millis
 from fanmill.engine.experiment import Experiment
-from fanmill.storage.sql.dialect import among, insert_rows
+from fanmill.storage.sql.dialect import among, given, insert_rows, pack
 from fanmill.storage.sql.tables import event_log, installation
 
 # The `experiment_id` of a reward that was sent by its event.
 BY_EVENT = 0
 STEP_ROWS = 500
+
+# A reward's unit, event and token.
+Name = tuple[str, str, str]
 
 
 class Logged(NamedTuple):
@@ -30,6 +34,7 @@ class Logged(NamedTuple):
     at: Millis
     arrived_at: Millis
     matched: bool
+    currency: str | None
 
     @property
     def sent(self) -> bool | float | None:
@@ -68,6 +73,19 @@ def of_units(
     rows = sorted(connection.execute(theirs).all(), key=itemgetter(0))
     logged = (Logged(*row[1:]) for row in rows)
     return sorted((row for row in logged if row.scope in scopes), key=attrgetter("arrived_at"))
+
+
+def first_times(connection: Connection, rewards: Collection[Name]) -> dict[Name, Millis]:
+    """When each of these rewards happened, if it was logged before, for whatever experiment."""
+    rows = connection.execute(_first_times(connection.dialect.name), pack(list(rewards)))
+    return {(unit, event, token): at for unit, event, token, at in rows if at is not None}
+
+
+@cache
+def _first_times(dialect: str) -> Executable:
+    wanted = given(dialect, unit=Text(), event=Text(), token=Text())
+    earliest = select(func.min(event_log.c.at)).filter_by(**wanted.c).correlate(wanted)
+    return select(wanted, earliest.scalar_subquery())
 
 
 def latest_of(

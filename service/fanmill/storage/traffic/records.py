@@ -43,6 +43,7 @@ class StoredReward(NamedTuple):
     event: str
     value: float | None
     status: RewardStatus
+    currency: str | None
 
 
 DECISIONS = select(*decisions.c[StoredDecision._fields])

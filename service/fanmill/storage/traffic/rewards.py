@@ -6,7 +6,7 @@ from functools import cache
 from sqlalchemy import BigInteger, Connection, Executable, Integer, Text, select
 
 from fanmill.domain.metrics import REWARD
-from fanmill.domain.rewards import Outcome
+from fanmill.domain.rewards import Outcome, Sent
 from fanmill.storage.sql.dialect import among, given, insert_rows, matching, pack, update_rows
 from fanmill.storage.sql.tables import decisions, outcomes, rewards
 from fanmill.storage.traffic.records import StoredReward
@@ -22,6 +22,7 @@ Token = tuple[int, str]
 MANY_DECISIONS = 1000
 
 _AGGREGATE = ("value", "rewards", "rewarded_at")
+_SENT = rewards.c[Sent._fields]
 
 
 def lock_outcomes(connection: Connection, slots: Collection[Slot]) -> dict[Slot, Outcome]:
@@ -37,25 +38,27 @@ def lock_outcomes(connection: Connection, slots: Collection[Slot]) -> dict[Slot,
     return found
 
 
-def seen(connection: Connection, asked: Mapping[Token, Sequence[int]]) -> dict[Token, set[int]]:
-    """For each token, those of the decisions' ids under which it is stored.
+def seen(
+    connection: Connection, asked: Mapping[Token, Sequence[int]]
+) -> dict[Token, dict[int, Sent]]:
+    """For each token, what is stored with it under those of the decisions' ids that have it.
 
     This must follow the locks in a statement of its own: on PostgreSQL, the statement that waits
     for a lock does not see the rows that its holder added.
     """
-    found: dict[Token, set[int]] = {token: set() for token in asked}
+    found: dict[Token, dict[int, Sent]] = {token: {} for token in asked}
     few = []
     for (metric, token), ids in asked.items():
         if len(ids) < MANY_DECISIONS:
             few += [(metric, decision_id, token) for decision_id in ids]
         else:
-            stored = select(rewards.c.decision_id).filter_by(metric=metric, token=token)
+            stored = select(rewards.c.decision_id, *_SENT).filter_by(metric=metric, token=token)
             theirs = stored.where(among(connection, rewards.c.decision_id, ids))
-            found[metric, token].update(connection.scalars(theirs))
+            found[metric, token] = {i: Sent(*sent) for i, *sent in connection.execute(theirs)}
     if few:
         rows = connection.execute(_seeing(connection.dialect.name), pack(few))
-        for metric, decision_id, token in rows.all():
-            found[metric, token].add(decision_id)
+        for metric, decision_id, token, *sent in rows.all():
+            found[metric, token][decision_id] = Sent(*sent)
     return found
 
 
@@ -94,7 +97,7 @@ def _locking(dialect: str, further: bool) -> Executable:
 @cache
 def _seeing(dialect: str) -> Executable:
     wanted = given(dialect, metric=Integer(), decision_id=BigInteger(), token=Text())
-    return select(wanted).join(rewards, matching(rewards, wanted))
+    return select(wanted, *_SENT).join(rewards, matching(rewards, wanted))
 
 
 @cache

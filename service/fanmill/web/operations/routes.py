@@ -1,4 +1,4 @@
-"""The views for keys, units, set-aside rewards, exports, metrics and `/openapi.json`."""
+"""The views for keys, defaults, units, set-aside rewards, exports, metrics and `/openapi.json`."""
 
 from functools import partial
 from typing import Any
@@ -13,6 +13,8 @@ from fanmill.app.data import event_names, export, units
 from fanmill.app.data.event_names import EventNames
 from fanmill.app.data.export import ExportQuery
 from fanmill.app.data.units import Erasure, UnitQuery, UnitReport
+from fanmill.app.management import defaults
+from fanmill.app.management.defaults import Defaults
 from fanmill.app.operations import monitoring, set_aside
 from fanmill.app.operations.set_aside import Discarded, Discarding, SetAsideList, SetAsidePage
 from fanmill.app.reports.report import Page
@@ -43,6 +45,18 @@ def create_key(call: Call, body: KeySpec) -> Response:
 def revoke_key(call: Call, name: str) -> KeyView:
     """Revoke a key. Every worker refuses it within a second."""
     return keys.revoke(call, name)
+
+
+@reads("/admin/defaults")
+def get_defaults(call: Call) -> Defaults:
+    """Show the installation's defaults, such as the currencies' rates."""
+    return defaults.read(call)
+
+
+@administers("PUT", "/admin/defaults")
+def replace_defaults(call: Call, body: Defaults) -> Defaults:
+    """Replace the installation's defaults. Amounts that are already counted stay as they are."""
+    return defaults.replace(call, body)
 
 
 @reads("/admin/event-names")

@@ -10,6 +10,7 @@ from fanmill.files.sheet import BadRow
 
 # An event may reach several metrics. Its row counts under the first of these that any of them gave.
 MEANINGS = {
+    "conflict": "not counted: its key was sent before with another value",
     "recorded": "counted",
     "queued": "held by the service until its database is back",
     "duplicate": "sent before, or the unit has its reward already",
