@@ -7,6 +7,7 @@ from fanmill.app.catalog import View
 from fanmill.app.service import Service
 from fanmill.domain.access import Caller, covers
 from fanmill.domain.errors import Forbidden, NotFound, Unreadable
+from fanmill.domain.values import Millis
 from fanmill.engine.experiment import Experiment, UnreadableExperiment
 from fanmill.storage.state import experiments
 from fanmill.storage.state.audit import AuditTrail
@@ -22,9 +23,18 @@ class Call(Struct, frozen=True):
     def is_scoped(self) -> bool:
         return self.caller is not None and self.caller.experiments is not None
 
+    @property
+    def is_browser(self) -> bool:
+        """Whether the caller's key is one that anyone can read in a page."""
+        return self.caller is not None and self.caller.role == "browser"
+
     def sees(self, key: str) -> bool:
         """Whether the caller may see this experiment. Outside a key's scope, none exists."""
         return self.caller is None or covers(self.caller.experiments, key)
+
+    def may_list(self, experiment: Experiment, *, now: Millis) -> bool:
+        """Whether a list may name the experiment. A page learns of none that has yet to begin."""
+        return not self.is_browser or experiment.has_begun(now)
 
     def require_unscoped(self) -> None:
         if self.is_scoped:

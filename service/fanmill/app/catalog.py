@@ -44,6 +44,11 @@ class View(Struct, frozen=True):
             return None
         return found
 
+    def attributes_used_by(self, experiment: Experiment) -> set[str]:
+        """The names of the attributes that the experiment or its holdout reads."""
+        own, holdout = experiment.definition.attribute_names, self.holdout_of(experiment)
+        return own | holdout.definition.attribute_names if holdout else own
+
     def scopes_reaching(self, *keys: str) -> set[int]:
         """The scope ids of the senders whose events any of these experiments may see."""
         return {i for i, scope in self.scopes.items() if any(covers(scope, key) for key in keys)}

@@ -14,6 +14,7 @@ from fanmill.app import telemetry
 from fanmill.app.call import Call
 from fanmill.app.catalog import View
 from fanmill.app.decisions import tickets
+from fanmill.app.decisions.attributes import kept
 from fanmill.app.decisions.placement import Case, look_up
 from fanmill.app.decisions.requests import ChooseRequest
 from fanmill.app.service import Service
@@ -124,13 +125,14 @@ def _count(service: Service, case: Case, placement: Placement | None) -> None:
 
 
 def _question(call: Call, view: View, request: ChooseRequest, now: Millis) -> _Question:
-    if request.force is not None and call.caller and call.caller.role == "browser":
+    if request.force is not None and call.is_browser:
         raise Forbidden("A browser key cannot `force` an arm. Add the unit to `overrides` instead.")
     experiment = call.cached(view, request.experiment)
     unit = secrets.token_hex(16) if request.unit is None else str(request.unit)
     is_crawler = call.caller is not None and call.caller.is_crawler
     if request.ticket is None:
-        visitor = Visitor(unit, request.attributes or {}, request.force, None, is_crawler)
+        attributes = kept(call, view, experiment, request.attributes)
+        visitor = Visitor(unit, attributes, request.force, None, is_crawler)
     else:
         try:
             ticket = tickets.read(view.ticket_secret, experiment, unit, request.ticket, now=now)

@@ -27,9 +27,8 @@ class Revisions(Struct, frozen=True):
 
 def revisions(call: Call, query: RevisionsQuery) -> Revisions:
     """Answer from the worker's memory, so that polling costs the database nothing."""
-    view = call.service.catalog.view
+    view, now = call.service.catalog.view, call.service.clock.now()
     keys = view.entries if query.experiments is None else query.experiments.split(",")
     found = (view.entries.get(key) for key in keys if call.sees(key))
-    return Revisions(
-        {e.key: e.revision for e in found if isinstance(e, Experiment) and not e.ended}
-    )
+    live = (one for one in found if isinstance(one, Experiment) and not one.ended)
+    return Revisions({one.key: one.revision for one in live if call.may_list(one, now=now)})
