@@ -1,6 +1,8 @@
 import base64
 import json
+import subprocess
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -11,14 +13,15 @@ from alembic.runtime.migration import MigrationContext
 from sqlalchemy import LargeBinary, MetaData, func, inspect, select
 
 from fanmill.app.operations.webhooks import notification
-from fanmill.storage.maintenance.migration import VERSION_TABLE
+from fanmill.storage.maintenance.migration import VERSION_TABLE, is_current
 from fanmill.storage.sql import tables
-from fanmill.storage.sql.database import open_engine
+from fanmill.storage.sql.database import URGENT_SECONDS, open_engine
 from fanmill.storage.sql.dialect import is_postgres, transaction
 from fanmill.storage.state import outbox
 from fanmill.storage.traffic import counts, pending
 from testbed.api import only
 from testbed.databases import migrated
+from testbed.processes import find_program, wait_for
 from tests.operations.dump_release import POLICIES, RELEASES
 
 MIGRATIONS = Path(__file__).parents[2] / "migrations"
@@ -225,3 +228,34 @@ def test_an_id_that_0_1_0_joined_beside_0_2_0_gets_the_time_of_its_join(empty):
     migrated(url)
 
     assert connection.execute(joins).all() == noted
+
+
+@pytest.mark.drill
+@pytest.mark.parametrize("empty", ["postgres"], indirect=True)
+def test_an_upgrade_waits_for_a_pg_dump_without_holding_up_the_running_nodes(
+    empty, postgres_server_url, caplog
+):
+    url, old_node = empty
+    restore(old_node, json.loads((RELEASES / "0.2.0.json").read_text()))
+    schema = old_node.exec_driver_sql("SELECT current_schema()").scalar()
+    old_node.exec_driver_sql(f"SET lock_timeout = '{URGENT_SECONDS}s'")
+
+    def has_tried_twice_while_the_old_node_writes():
+        old_node.exec_driver_sql("UPDATE installation SET probes = probes + 1")
+        old_node.exec_driver_sql("DELETE FROM deltas WHERE id < 0")
+        return caplog.text.count("in use by pg_dump (process") >= 2
+
+    # Nobody reads the small pipe, so the dump stands still with its locks taken.
+    command = [find_program("pg_dump", "postgresql"), "--schema", schema, postgres_server_url]
+    with (
+        ThreadPoolExecutor(2) as new_nodes,
+        subprocess.Popen(command, stdout=subprocess.PIPE, pipesize=4096) as dump,
+    ):
+        assert dump.stdout.peek()
+        upgrades = [new_nodes.submit(migrated, url) for _ in range(2)]
+        wait_for(has_tried_twice_while_the_old_node_writes)
+        assert not any(upgrade.done() for upgrade in upgrades)
+        dump.stdout.read()
+    assert dump.returncode == 0
+    assert [upgrade.result() for upgrade in upgrades] == [url, url]
+    assert is_current(old_node)

@@ -1,5 +1,6 @@
 """Bringing a database up to this release's schema."""
 
+import logging
 import sqlite3
 import time
 from pathlib import Path
@@ -11,16 +12,30 @@ from alembic.script import ScriptDirectory
 from sqlalchemy import Connection, Engine, exc
 
 from fanmill.domain.errors import Conflict, Unavailable
-from fanmill.storage.sql.database import cause
+from fanmill.storage.sql.database import cause, sqlstate
 from fanmill.storage.sql.dialect import Lock, is_postgres, take_lock, transaction
 from fanmill.storage.state import experiments
 from fanmill.storage.traffic import pending
+
+log = logging.getLogger(__name__)
 
 VERSION_TABLE = "fanmill_version"
 SETTING = "FANMILL_DATABASE_URL"
 # How long a node waits while another migrates the same SQLite file.
 WAIT_SECONDS = 600
 OLDEST_SQLITE = (3, 35)
+# While a migration waits for a table, PostgreSQL makes the running nodes' statements queue behind
+# it. So it waits only briefly, lets go of everything, and tries again after a growing pause.
+LOCK_MILLIS = 200
+FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS = 0.5, 15.0
+_LOCK_TIMEOUT, _DEADLOCK = "55P03", "40P01"
+_OTHER_PROGRAMS = """
+SELECT DISTINCT coalesce(nullif(application_name, ''), backend_type, 'a program'), pid
+FROM pg_locks JOIN pg_stat_activity USING (pid) JOIN pg_class ON pg_class.oid = relation
+WHERE granted AND datname = current_database() AND application_name <> 'fanmill'
+    AND relnamespace = (SELECT oid FROM pg_namespace WHERE nspname = current_schema())
+ORDER BY pid LIMIT 5
+"""
 
 # A connection is tuned for requests. Work on whole tables needs time, and the usual plans.
 _BULK_SETTINGS = (
@@ -50,13 +65,19 @@ def migrate(engine: Engine) -> None:
             time.sleep(0.05)
 
 
-def upgrade(connection: Connection, *, name: str = SETTING) -> None:
-    """Migrate within the caller's transaction. `name` is how a refusal speaks of the database."""
+def upgrade(connection: Connection, *, name: str = SETTING, lock_millis: int = 0) -> None:
+    """Migrate within the caller's transaction. `name` is how a refusal speaks of the database.
+
+    On PostgreSQL, `lock_millis` limits each wait for a table or a row. 0 is no limit.
+    """
     if is_postgres(connection):
         if connection.exec_driver_sql("SHOW server_encoding").scalar() != "UTF8":
             raise Conflict(f"{name}: the database must have the encoding UTF8.")
         connection.exec_driver_sql(_BULK_SETTINGS)
     take_lock(connection, Lock.MIGRATION)
+    # Only now, since waiting for another node's migration holds up nobody.
+    if is_postgres(connection):
+        connection.exec_driver_sql(f"SET LOCAL lock_timeout = {lock_millis}")
     if not is_current(connection, name=name):
         config = _config(connection)
         command.upgrade(config, "head")
@@ -90,9 +111,29 @@ def _migrate(connection: Connection) -> None:
     if not is_postgres(connection):
         # Even if the schema is current: a file restored from a backup is not in WAL mode.
         connection.exec_driver_sql("PRAGMA journal_mode = WAL").all()
-    if not current:
+    pause = FIRST_PAUSE_SECONDS
+    while not (current or _try_upgrade(connection)):
+        holders = connection.exec_driver_sql(_OTHER_PROGRAMS)
+        log.warning(
+            "The upgrade needs a table that is in use by %s. It will try again in %g s, for as long"
+            " as it takes. Nothing has changed yet, and running nodes go on serving.",
+            ", ".join(f"{name} (process {pid})" for name, pid in holders) or "another connection",
+            pause,
+        )
+        time.sleep(pause)
+        pause = min(2 * pause, LONGEST_PAUSE_SECONDS)
+
+
+def _try_upgrade(connection: Connection) -> bool:
+    """False if another connection's lock stood in the way. The attempt is then rolled back."""
+    try:
         with transaction(connection):
-            upgrade(connection)
+            upgrade(connection, lock_millis=LOCK_MILLIS)
+    except exc.DBAPIError as error:
+        if sqlstate(error) not in (_LOCK_TIMEOUT, _DEADLOCK):
+            raise
+        return False
+    return True
 
 
 def _config(connection: Connection) -> Config:

@@ -132,7 +132,7 @@ class Database:
         try:
             return self._execute(work, seconds)
         except Exception as error:
-            if _sqlstate(error) == _DEADLOCK and retries:
+            if sqlstate(error) == _DEADLOCK and retries:
                 return self._attempt(work, seconds, retries - 1)
             if not is_outage(error):
                 raise
@@ -210,7 +210,7 @@ def is_outage(error: Exception) -> bool:
     return (
         isinstance(error, exc.OperationalError | exc.InterfaceError)
         or error.connection_invalidated
-        or _sqlstate(error) == _READ_ONLY
+        or sqlstate(error) == _READ_ONLY
     )
 
 
@@ -220,5 +220,5 @@ def cause(error: Exception, *, first_line: bool = False) -> str:
     return " ".join((words.partition("\n")[0] if first_line else words).split())
 
 
-def _sqlstate(error: Exception) -> str | None:
+def sqlstate(error: Exception) -> str | None:
     return getattr(getattr(error, "orig", None), "sqlstate", None)
