@@ -208,15 +208,16 @@ class WallClock:
 
 
 class Redis(Process):
-    def __init__(self, folder):
+    def __init__(self, folder, *options):
         self.program = find_program("redis-server", "redis-server")
+        self.options = options
         self.folder = folder
         self.port = free_port()
         self.url = f"redis://127.0.0.1:{self.port}/0"
 
     def start(self):
         command = [self.program, "--bind", "127.0.0.1", "--port", str(self.port)]
-        command += ["--dir", self.folder, "--appendonly", "yes", "--save", ""]
+        command += ["--dir", self.folder, "--appendonly", "yes", "--save", "", *self.options]
         self.spawn(command, self.folder / "redis.log")
         with redis.Redis.from_url(self.url) as client:
             wait_for(client.ping, ignoring=[redis.RedisError])

@@ -2,8 +2,10 @@ from concurrent.futures import ThreadPoolExecutor
 from threading import Barrier
 
 import pytest
+import redis
 
 from fanmill.storage.redis import link
+from testbed.processes import Redis
 from tests.storage.spooling import SPEND
 
 
@@ -40,3 +42,17 @@ def open_node(open_api, postgres_url, redis_url):
         return node
 
     return opened
+
+
+@pytest.fixture
+def start_redis(tmp_path_factory, request):
+    """`start_redis(*options)` gives a Redis of the test's own, and a client of it."""
+
+    def started(*options):
+        server = Redis(tmp_path_factory.mktemp("redis"), *options)
+        request.addfinalizer(server.kill)
+        client = redis.Redis.from_url(server.start().url)
+        request.addfinalizer(client.close)
+        return server, client
+
+    return started

@@ -15,7 +15,7 @@ from fanmill.app.decisions import spool_drain
 from fanmill.domain.errors import Unavailable
 from fanmill.storage.redis.spool import SET_ASIDE, STREAM
 from testbed.faults.audit import Stored, recount
-from testbed.processes import Redis, free_port
+from testbed.processes import free_port
 from testbed.scraping import scrape
 from tests.storage.spooling import SPEND, queue, settled, stored_rewards
 from tests.web.dashboard.visitor import Visitor
@@ -225,18 +225,6 @@ def test_erasing_a_unit_erases_its_rewards_in_redis_under_all_its_ids(node):
     form = visitor.open("/units/erase", unit="another").form("/units/erase")
     visitor.http.post(form.action, data=form.fields)
     assert aside(node) == []
-
-
-@pytest.fixture
-def start_redis(tmp_path_factory, request):
-    def started():
-        server = Redis(tmp_path_factory.mktemp("redis"))
-        request.addfinalizer(server.kill)
-        client = redis.Redis.from_url(server.start().url)
-        request.addfinalizer(client.close)
-        return server, client
-
-    return started
 
 
 @pytest.mark.parametrize(

@@ -1,16 +1,21 @@
 """`fanmill serve`: migrate the database, then start the workers and the analyser."""
 
+import logging
 import os
 import sys
 
 import click
-from redis import RedisError
+from redis import Redis, RedisError
 
+from fanmill.app.operations.logs import configure_logs
 from fanmill.app.settings import KEY_VARIABLES, keys_file, prepare_data_dir
 from fanmill.domain.errors import Invalid
 from fanmill.storage.maintenance.migration import migrate
-from fanmill.storage.redis.link import open_pool
+from fanmill.storage.redis.link import is_set_up_wrongly, open_pool
+from fanmill.storage.redis.spool import rehearse
 from fanmill.storage.sql.database import open_engine
+
+log = logging.getLogger(__name__)
 
 MOST_DEFAULT_WORKERS = 4
 
@@ -22,8 +27,9 @@ MOST_DEFAULT_WORKERS = 4
 def command(host: str, port: int, workers: int | None) -> None:
     """Migrate the database, then serve and analyse."""
     settings = prepare_data_dir(os.environ)
+    configure_logs(settings)
     if settings.redis_url:
-        _check_redis_options(settings.redis_url)
+        _check_redis(settings.redis_url)
     engine = open_engine(settings.database)
     migrate(engine)
     engine.dispose()
@@ -38,9 +44,20 @@ def command(host: str, port: int, workers: int | None) -> None:
     os.execve(sys.executable, program, {"OPENBLAS_NUM_THREADS": "1", **os.environ})
 
 
-def _check_redis_options(url: str) -> None:
-    """Refuse wrong options now, which would otherwise fail in a worker. No socket is opened."""
+def _check_redis(url: str) -> None:
+    """Refuse a Redis that could never queue a reward. An outage does not stop the start."""
     try:
         open_pool(url).make_connection()
     except (RedisError, TypeError, ValueError) as error:
         raise Invalid(f"FANMILL_REDIS_URL has a wrong option after its `?`: {error}") from error
+    try:
+        with Redis.from_pool(open_pool(url)) as redis:
+            rehearse(redis)
+    except (RedisError, OSError) as error:
+        if is_set_up_wrongly(error):
+            raise Invalid(
+                "FANMILL_REDIS_URL: this Redis cannot queue rewards. Fanmill needs one that is not"
+                " in cluster mode, and a user who may run EVAL and the stream commands on the keys"
+                f" `fanmill:*`. Redis answered {type(error).__name__}: {error}"
+            ) from error
+        log.warning("Redis cannot queue rewards at the moment: %s", error)

@@ -1,6 +1,7 @@
 """The connection to Redis, whose failure must never slow a caller for long."""
 
 import logging
+import re
 import threading
 import time
 from collections.abc import Callable
@@ -10,6 +11,7 @@ from typing import Any, TypeVar
 from redis import ConnectionPool, ReadOnlyError, Redis, RedisError, ResponseError
 from redis.backoff import NoBackoff
 from redis.connection import parse_url
+from redis.exceptions import AskError, ClusterCrossSlotError, ClusterDownError, NoPermissionError
 from redis.retry import Retry
 
 log = logging.getLogger(__name__)
@@ -23,6 +25,11 @@ QUEUE_SECONDS = 1.0
 LOG_SECONDS = 60.0
 CHANGES = "fanmill:changes"
 _NEVER_SET = "fanmill:probe"
+# `AskError` covers MOVED too. The client has no class for the refusals that the pattern matches.
+_SET_UP_ERRORS = (AskError, ClusterCrossSlotError, ClusterDownError, NoPermissionError)
+_SET_UP_WORDS = re.compile(
+    r"cluster mode|unknown (redis )?command|\bACL\b|executing the script", re.I
+)
 
 
 class RedisDown(Exception):
@@ -46,6 +53,13 @@ def open_pool(url: str) -> ConnectionPool:
     }
     given = parse_url(url)  # type: ignore[no-untyped-call]
     return ConnectionPool(**defaults | given | fixed)
+
+
+def is_set_up_wrongly(error: Exception) -> bool:
+    """Whether a refusal comes from Redis's configuration, and so will not pass by itself."""
+    if isinstance(error, _SET_UP_ERRORS):
+        return True
+    return isinstance(error, ResponseError) and _SET_UP_WORDS.search(str(error)) is not None
 
 
 class RedisLink:

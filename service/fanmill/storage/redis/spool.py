@@ -7,14 +7,17 @@ from typing import Any
 
 import msgspec
 from msgspec import Struct, structs
+from redis import Redis
 
 from fanmill.domain.rewards import Reward
 from fanmill.domain.values import Millis
-from fanmill.storage.redis.link import RedisLink
+from fanmill.storage.redis.link import RedisDown, RedisLink
 
 STREAM = "fanmill:rewards"
 SET_ASIDE = "fanmill:rewards:set-aside"
 PAGE_ENTRIES = 500
+# Stand-ins for the two streams, on which `rehearse` works.
+_REHEARSAL = (f"{STREAM}:rehearsal", f"{SET_ASIDE}:rehearsal")
 
 # The field that a set-aside entry gains. The entry keeps its other fields byte for byte.
 _NOTE = b"set-aside"
@@ -128,9 +131,30 @@ class Spool:
     def depth(self, stream: str = STREAM) -> int:
         return self._link.call(lambda redis: redis.xlen(stream))
 
+    def works(self) -> bool:
+        """Whether Redis now takes every command that the spool needs."""
+        with suppress(RedisDown):
+            self._link.call(rehearse)
+            return True
+        return False
+
     def _run(self, script: str, *arguments: Any) -> int:
         answer: Any = self._link.call(lambda r: r.eval(script, 2, STREAM, SET_ASIDE, *arguments))
         return int(answer)
+
+
+def rehearse(redis: Redis) -> None:
+    """Take an empty entry through a reward's whole life, with the real scripts and commands.
+
+    A Redis that takes plain writes may still refuse these, as a cluster or an ACL does.
+    """
+    queued, aside = _REHEARSAL
+    redis.eval(_ADD_IF_ROOM, 2, STREAM, SET_ASIDE, 0)
+    redis.eval(_ADD_IF_ROOM, 2, queued, aside, PAGE_ENTRIES, b"")
+    for entry in _entries(queued, redis.xrange(queued)):
+        redis.eval(_MOVE, 2, queued, aside, _NOTE, entry.id, b"")
+    for entry in _entries(aside, redis.xrevrange(aside)):
+        redis.xdel(aside, entry.id)
 
 
 def _pages(arguments: Sequence[Any]) -> Iterator[Sequence[Any]]:
