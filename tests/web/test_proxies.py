@@ -1,4 +1,4 @@
-"""The service under a path prefix: behind a real nginx, and with SCRIPT_NAME."""
+"""The service behind a proxy: a real nginx, SCRIPT_NAME, and the headers that others rewrite."""
 
 import re
 from pathlib import Path
@@ -120,3 +120,37 @@ def test_with_script_name_every_route_answers_with_the_prefix_and_without(
         chosen = api.http.post(f"{prefix}/choose", json={"experiment": "test"})
         assert chosen.json()["reason"] == "assigned"
         assert api.http.get(prefix or "/").headers["Location"] == "/health/sign-in"
+
+
+def test_a_forwarded_address_is_one_whatever_its_port(open_api, sqlite_url):
+    api = open_api(sqlite_url, trusted_proxies=1, browser_rate=3)
+    api.create()
+    page = api.holding("browser", experiments=["test"])
+
+    def statuses(*addresses):
+        body = {"experiment": "test", "unit": "u"}
+        headers = ({"X-Forwarded-For": f"198.51.100.9, {one}"} for one in addresses)
+        return [page.http.post("/choose", json=body, headers=one).status_code for one in headers]
+
+    allowed = [200, 200, 200, 429]
+    assert statuses("192.0.2.1:1", "192.0.2.1:50000", "::ffff:192.0.2.1:80", "192.0.2.1") == allowed
+    assert (
+        statuses("[2001:db8::1]:1", "[2001:db8::1]", "2001:db8::1:50000", "2001:db8::1") == allowed
+    )
+    assert statuses("192.0.2.2:1", "[2001:db8:1::1]:1") == [200, 200]
+
+
+@pytest.mark.parametrize("form", ['"{}-gzip"', 'W/"{}-br"', '"other-zstd", "{}-zstd"'])
+def test_an_etag_holds_after_a_proxy_has_added_its_encoding(quick_api, form):
+    def rewritten(answer):
+        return form.format(answer.headers["ETag"].strip('"'))
+
+    http, path = quick_api.http, "/admin/experiments/test"
+    quick_api.create()
+    seen = {"If-Match": rewritten(http.get(path))}
+    edits = [http.patch(path, json={"traffic": share}, headers=seen) for share in (0.5, 0.2)]
+    assert [one.status_code for one in edits] == [200, 412]
+
+    flags, body = "/ofrep/v1/evaluate/flags", {"context": {"targetingKey": "u"}}
+    seen = {"If-None-Match": rewritten(http.post(flags, json=body))}
+    assert http.post(flags, json=body, headers=seen).status_code == 304

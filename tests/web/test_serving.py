@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import socket
 import sqlite3
 from contextlib import ExitStack, closing
@@ -55,6 +56,36 @@ def test_all_workers_add_up_in_the_metrics_and_drop_a_revoked_key(server):
             assert scrape(http)["fanmill_decisions_total", "forced"] == before + 6
         workers[0].delete("/admin/keys/two-workers").raise_for_status()
         wait_for(lambda: force(workers[1]) == 401)
+
+
+@pytest.mark.drill
+def test_the_scratch_folder_may_be_deleted_under_a_running_server(start_server):
+    server = start_server()
+    server.api.create()
+    (folder,) = server.folder.glob("fanmill-*")
+
+    def forced(http):
+        http.post("/choose", json={"experiment": "test", "force": "a"}).raise_for_status()
+        return scrape(http)["fanmill_decisions_total", "forced"]
+
+    with ExitStack() as stack:
+        workers = connect_to_each_worker(server, stack)
+        assert [forced(http) for http in workers] == [1, 2]
+        shutil.rmtree(folder)
+        assert [scrape(http)["fanmill_decisions_total", "forced"] for http in workers] == [0, 0]
+        assert [forced(http) for http in workers] == [1, 2]
+
+    # Frozen, so that no process can make the folder again before the new workers need it.
+    server.freeze()
+    shutil.rmtree(folder)
+    for child in server.family()[1:]:
+        child.kill()
+    server.thaw()
+    server.wait_until_ready()
+    assert forced(server.api.http) == 1
+    server.stop()
+    assert (server.process.returncode, folder.exists()) == (0, False)
+    assert "Traceback" not in server.log.read_text()
 
 
 @pytest.mark.drill

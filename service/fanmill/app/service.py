@@ -8,6 +8,7 @@ from typing import Any
 
 from sqlalchemy import Connection
 
+from fanmill.app import telemetry
 from fanmill.app.catalog import Catalog
 from fanmill.app.exchanges import Exchanges
 from fanmill.app.settings import Settings
@@ -49,6 +50,7 @@ class Service:
 
     def poll(self) -> None:
         """Catch up with the database's revision and clock, or notice that it is gone or back."""
+        telemetry.keep_files()
         skew = self.clock.skew
         with suppress(Refusal):
             if self.database.available:

@@ -3,12 +3,42 @@
 No label holds users' text, so the number of series is bounded.
 """
 
+import logging
+import os
+import tempfile
 from functools import cache
+from pathlib import Path
 from time import perf_counter
 
-from prometheus_client import Counter, Histogram
+from prometheus_client import Counter, Histogram, values
 
+log = logging.getLogger(__name__)
+
+# The variable that names the shared directory.
+FOLDER = "PROMETHEUS_MULTIPROC_DIR"
 _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5)
+
+# How often this process's files have been deleted under it.
+_losses = 0
+
+
+def _files_id() -> str:
+    """What this process's files are named by. When it changes, the library opens new files."""
+    return f"{os.getpid()}-{_losses}"
+
+
+def _make_folder() -> None:
+    folder = Path(os.environ[FOLDER])
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if folder.lstat().st_uid != os.geteuid():
+        # The parent is open to all users, so another may have taken the name while it was free.
+        os.environ[FOLDER] = tempfile.mkdtemp(prefix="fanmill-", dir=folder.parent)
+        log.error("%s is another user's. Restart this node, or /metrics will read low.", folder)
+
+
+if FOLDER in os.environ:
+    _make_folder()
+    values.ValueClass = values.MultiProcessValue(_files_id)  # type: ignore[no-untyped-call]
 
 # Looking a series up by its labels costs more than counting, so the look-ups are cached.
 _requests = cache(
@@ -20,6 +50,23 @@ _latency = cache(
 decisions = cache(Counter("fanmill_decisions", "Arms chosen, by reason.", ["reason"]).labels)
 rewards = cache(Counter("fanmill_rewards", "Rewards judged, by status.", ["status"]).labels)
 set_aside = Counter("fanmill_rewards_set_aside", "Queued rewards that could not be stored at once.")
+# Open the histograms' file now, so that no request can fail for want of the folder.
+_latency("/choose")
+
+
+def keep_files() -> None:
+    """Count in new files, from 0, if the present ones are gone. systemd deletes them at log-out."""
+    global _losses
+    if FOLDER not in os.environ or Path(os.environ[FOLDER], f"counter_{_files_id()}.db").exists():
+        return
+    try:
+        _make_folder()
+        _losses += 1
+        set_aside.inc(0)
+    except OSError as error:
+        log.error("The counters' files were deleted, and cannot be made again: %s", error)
+    else:
+        log.warning("The counters' files were deleted, so /metrics counts from 0 again.")
 
 
 def answered(route: str, method: str, status: int, *, since: float) -> None:

@@ -11,7 +11,7 @@ from fanmill.web import dashboard, decisions, experiments, health, ofrep, operat
 from fanmill.web.api import MAX_BODY_BYTES, Gate, current_request
 from fanmill.web.cors import Cors
 from fanmill.web.fast_path import FastPath
-from fanmill.web.proxies import trust
+from fanmill.web.proxies import trust, with_plain_etags
 
 _METHODS = frozenset(("GET", "HEAD", "POST", "PATCH", "DELETE", "OPTIONS"))
 
@@ -38,6 +38,7 @@ def create_app(service: Service) -> Flask:
         app.register_blueprint(routes.blueprint)
     cors = Cors(service.settings.origins)
     cors.register(app)
+    app.wsgi_app = with_plain_etags(app.wsgi_app)  # type: ignore[assignment]
     app.wsgi_app = FastPath(app, gate, cors, decisions.blueprint.name)  # type: ignore[method-assign]
     if proxies := service.settings.trusted_proxies:
         app.wsgi_app = trust(app.wsgi_app, proxies)  # type: ignore[assignment]

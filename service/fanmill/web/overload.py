@@ -15,6 +15,7 @@ from fanmill.app import telemetry
 from fanmill.domain.errors import Overloaded
 from fanmill.storage.sql.writer import TOO_MANY
 from fanmill.web.api import encode
+from fanmill.web.cors import Cors
 from fanmill.web.problems import of_refusal
 
 # Each refusal waits out a pause, and only this many wait at once. That keeps every round of the
@@ -31,7 +32,7 @@ _HEADERS = (
 )
 
 
-def shed(application: WSGIApplication, is_full: Callable[[], bool]) -> WSGIApplication:
+def shed(application: WSGIApplication, is_full: Callable[[], bool], cors: Cors) -> WSGIApplication:
     """While `is_full()`, a request that needs the writer gets a 503 before its body is read."""
     turns = Semaphore(REFUSALS)
 
@@ -46,7 +47,8 @@ def shed(application: WSGIApplication, is_full: Callable[[], bool]) -> WSGIAppli
         with turns:
             gevent.sleep(PAUSE_SECONDS)
         telemetry.answered("overloaded", "POST", 503, since=started)
-        start_response("503 Service Unavailable", list(_HEADERS))
+        allowed = cors.headers(environ.get("HTTP_ORIGIN"), "POST")
+        start_response("503 Service Unavailable", [*_HEADERS, *allowed])
         return [_BODY]
 
     return guarded

@@ -118,6 +118,7 @@ class _Application(BaseApplication):  # type: ignore[misc]
 
     def load(self) -> WSGIApplication:
         from fanmill.app.service import Service
+        from fanmill.web.cors import Cors
         from fanmill.web.factory import create_app
         from fanmill.web.overload import shed
         from fanmill.web.proxies import mount
@@ -125,7 +126,8 @@ class _Application(BaseApplication):  # type: ignore[misc]
         service = Service(self._settings, cooperative=True)
         service.watch()
         self.cfg.set("worker_exit", lambda _master, _worker: service.store_counts())
-        app = mount(shed(create_app(service), service.writer.is_full), self._script_name)
+        guarded = shed(create_app(service), service.writer.is_full, Cors(self._settings.origins))
+        app = mount(guarded, self._script_name)
         # A full collection stops every request. Spare it the modules, which are most of the heap.
         gc.freeze()
         return app
@@ -142,6 +144,11 @@ class _Supervisor(Arbiter):  # type: ignore[misc]
             self.log.warning("The analyser (pid:%s) ended. Starting another.", self.analyser.pid)
         program = [sys.executable, "-P", "-m", "fanmill.app.operations.background", str(self.pid)]
         self.analyser = subprocess.Popen(program)
+
+    def spawn_worker(self) -> Any:
+        # Without this folder gunicorn would raise, which ends the master.
+        os.makedirs(self.cfg.worker_tmp_dir, exist_ok=True)
+        return super().spawn_worker()
 
     def stop(self, graceful: bool = True) -> None:
         if self.analyser is not None:
@@ -167,14 +174,14 @@ def main(address: str, workers: int) -> None:
     # Keep scratch files in memory where possible, so that workers can start and count on a full
     # disk.
     scratch = os.environ.get("TMPDIR") or (
-        SHARED_MEMORY if os.access(SHARED_MEMORY, os.W_OK) else None
+        SHARED_MEMORY if os.access(SHARED_MEMORY, os.W_OK) else tempfile.gettempdir()
     )
     counters = tempfile.mkdtemp(prefix="fanmill-", dir=scratch)
     os.environ["PROMETHEUS_MULTIPROC_DIR"] = counters
     options = GUNICORN_SETTINGS | {
         "bind": address,
         "workers": workers,
-        "worker_tmp_dir": counters,
+        "worker_tmp_dir": scratch,
         "logger_class": _Log,
         "on_exit": lambda _: shutil.rmtree(counters, ignore_errors=True),
     }

@@ -26,12 +26,13 @@ from fanmill.storage.traffic import counts
 
 def exposition(service: Service) -> bytes:
     """The text of `/metrics`. During an outage, the gauges that cannot be read are left out."""
+    telemetry.keep_files()
     # A series that first appeared at 1 would show no increase, and so raise no alert.
     for reason in get_args(Reason):
         telemetry.decisions(reason)
     for status in get_args(RewardStatus):
         telemetry.rewards(status)
-    shared = "PROMETHEUS_MULTIPROC_DIR" in os.environ
+    shared = telemetry.FOLDER in os.environ
     counters = MultiProcessCollector(None) if shared else REGISTRY  # type: ignore[no-untyped-call]
     return generate_latest(counters) + generate_latest(_Gauges(service))
 
@@ -64,9 +65,8 @@ class _Gauges(Collector):
         yield _gauge("clock_skew_seconds", "Our time less the database's.", clock.skew / 1000)
 
     def _of_redis(self) -> Iterator[Metric]:
-        spool, redis = self._service.spool, self._service.redis
-        if redis:
-            yield _gauge("redis_up", "1 if Redis takes writes.", redis.takes_writes())
+        if spool := self._service.spool:
+            yield _gauge("redis_up", "1 if Redis can queue rewards.", spool.works())
         with suppress(RedisDown):
             queued, aside = (spool.depth(stream) if spool else 0 for stream in (STREAM, SET_ASIDE))
             yield _gauge("spool_depth", "Rewards that Redis holds for the database.", queued)
