@@ -1,4 +1,4 @@
-"""A client with default settings inside the real RQ, Celery and uWSGI."""
+"""A client with default settings inside the real RQ, Celery, uWSGI and uvicorn."""
 
 import os
 import signal
@@ -198,3 +198,44 @@ def test_a_uwsgi_worker_that_stops_delivers_what_is_left(start_uwsgi, host, stub
     start_uwsgi("--master", "--enable-threads").get("/?a")
     host.process.send_signal(signal.SIGHUP)
     eventually(lambda: stored == {"a"})
+
+
+FASTAPI = """
+    from fastapi import FastAPI
+    from fanmill_client import AsyncClient
+
+    app, client = FastAPI(), AsyncClient()
+
+    @app.get("/")
+    async def convert(unit: str = ""):
+        if unit:
+            await client.reward("button", unit)
+"""
+
+
+@needs("uvicorn")
+@needs("fastapi")
+@pytest.mark.drill
+@pytest.mark.parametrize("workers", ["1", "2"])
+def test_uvicorn_delivers_its_queue_on_sigterm(host, stub, workers):
+    is_back, stored, port = threading.Event(), set(), str(free_port())
+
+    def behaviour(path, body):
+        if not is_back.is_set():
+            raise ConnectionResetError
+        stored.update(item["unit"] for item in body["requests"])
+        return healthy(path, body)
+
+    stub.behaviour = behaviour
+    host.write("shop", FASTAPI)
+    host.start(sys.executable, "-m", "uvicorn", "shop:app", "--port", port, "--workers", workers)
+    with httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=30, trust_env=False) as browser:
+        wait_for(lambda: browser.get("/"), ignoring=[httpx.TransportError])
+        for unit in range(20):
+            browser.get("/", params={"unit": unit}).raise_for_status()
+    host.process.terminate()
+    wait_for(lambda: "Finished server process" in host.log.read_text())
+    # The service is back only once uvicorn has done all that it does.
+    is_back.set()
+    host.process.wait(60)
+    assert stored == set(map(str, range(20))), host.log.read_text()

@@ -138,6 +138,23 @@ def test_a_process_that_leaves_by_os_exit_flushes_and_keeps_its_status(stub, run
     assert units(stub) == ["child", "parent"]
 
 
+def test_a_raised_signal_flushes_only_if_it_ends_the_process(stub, run):
+    stub.script = [hangs_up]
+    run("""
+        import signal
+        from fanmill_client import _session
+        if os.fork() == 0:
+            client.reward("button", "child")
+            signal.signal(signal.SIGTERM, lambda *_: None)
+            signal.raise_signal(signal.SIGTERM)
+            assert not _session._this_process.get().has_ended
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            signal.raise_signal(signal.SIGTERM)
+        assert os.waitstatus_to_exitcode(os.wait()[1]) == -signal.SIGTERM
+    """)
+    assert units(stub) == ["child"] * 2
+
+
 def test_os_exit_gets_out_even_if_the_flush_is_stuck(run):
     run("""
         import threading

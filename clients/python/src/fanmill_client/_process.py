@@ -2,11 +2,14 @@
 
 import atexit
 import os
+import signal
 import threading
 from collections.abc import Callable
 from typing import Generic, NoReturn, TypeVar
 
 T = TypeVar("T")
+
+_ENDING_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
 
 class PerProcess(Generic[T]):
@@ -38,27 +41,39 @@ class PerProcess(Generic[T]):
 def at_exit(action: Callable[[], object], *, seconds: float, needed: Callable[[], object]) -> None:
     """Run `action`, which takes up to `seconds`, when this process ends, but not a fork of it.
 
-    The workers of RQ, Celery, multiprocessing and forking servers leave through `os._exit`,
-    which runs no hooks. So that function is wrapped, in a process that has used a client. Unless
+    Two ways out run no hooks, so both functions are wrapped, in a process that has used a client.
+    The workers of RQ, Celery, multiprocessing and forking servers leave through `os._exit`. uvicorn
+    shuts down on SIGTERM, restores the default handler, and dies by `signal.raise_signal`. Unless
     the action is `needed`, the process exits at once, before any other thread or greenlet runs.
     """
-    pid, leave = os.getpid(), os._exit
+    pid, leave, raise_signal = os.getpid(), os._exit, signal.raise_signal
 
     def run() -> None:
         if os.getpid() == pid:
             action()
 
+    def run_if_needed() -> None:
+        if os.getpid() == pid and needed():
+            # In a thread, because a watchdog must get out even if a lock is held for good.
+            last = threading.Thread(target=action, name="fanmill-exit", daemon=True)
+            last.start()
+            last.join(seconds + 1)
+
     def run_and_leave(status: int) -> NoReturn:
         try:
-            if os.getpid() == pid and needed():
-                # In a thread, because a watchdog must get out even if a lock is held for good.
-                last = threading.Thread(target=action, name="fanmill-exit", daemon=True)
-                last.start()
-                last.join(seconds + 1)
+            run_if_needed()
         finally:
             leave(status)
+
+    def run_and_raise(number: int, /) -> None:
+        try:
+            if number in _ENDING_SIGNALS and signal.getsignal(number) == signal.SIG_DFL:
+                run_if_needed()
+        finally:
+            raise_signal(number)
 
     atexit.register(run)
     # Pickle finds a function by its name, as for `pool.submit(os._exit, 1)`.
     run_and_leave.__module__, run_and_leave.__qualname__ = "os", "_exit"
-    os._exit = run_and_leave
+    run_and_raise.__module__, run_and_raise.__qualname__ = "signal", "raise_signal"
+    os._exit, signal.raise_signal = run_and_leave, run_and_raise
