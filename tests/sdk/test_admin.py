@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from fanmill.app.access import keys
-from fanmill.app.data import units
+from fanmill.app.data import erasure, units
 from fanmill.app.reports import answers, listing
 from fanmill.storage.state.audit import Event
 from fanmill_client import (
@@ -298,7 +298,7 @@ def field_paths(node, path=""):
         (answers.HistoryDay, results.HistoryDay),
         (Event, results.Event),
         (units.UnitReport, results.UnitReport),
-        (units.Erasure, results.Erasure),
+        (erasure.Erasure, results.Erasure),
         (listing.LayerView, results.LayerReport),
         (keys.NewKey, results.NewApiKey),
     ],

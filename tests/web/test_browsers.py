@@ -230,3 +230,19 @@ def test_the_revision_changes_when_a_known_units_answer_may_and_not_with_the_wei
         step()
         assert changed()
     assert seen[-1] is None
+
+
+def test_a_page_is_told_of_no_experiment_before_it_begins(quick_api, page):
+    quick_api.create("test-draft", draft=True, overrides={"qa": "b"})
+    quick_api.create("test-later", start_at=page.seconds + 60)
+    begun = {"test", "test-sales"}
+
+    def flags(api, unit):
+        found = api.call("POST", "/ofrep/v1/evaluate/flags", {"context": {"targetingKey": unit}})
+        return {flag["key"] for flag in found["flags"]}
+
+    assert flags(page, "u") == page.call("GET", "/revisions")["revisions"].keys() == begun
+    assert flags(page, "qa") == {*begun, "test-draft"}
+    assert flags(quick_api, "u") == {*begun, "test-draft", "test-later"}
+    page.clock.advance(60)
+    assert flags(page, "u") == {*begun, "test-later"}

@@ -1,5 +1,6 @@
 """A key that is for some experiments learns nothing of the others, by any route."""
 
+import json
 import re
 
 import pytest
@@ -171,3 +172,45 @@ def test_it_keeps_its_past_runs_and_cannot_name_or_become_anothers_experiment(co
     path = "/admin/experiments/ours-draft"
     assert scoped.refused("PATCH", path, {"key": "hush"})[:2] == (403, "scoped_key")
     assert "no other experiment" in scoped.refused("PATCH", path, {"holdout": "hush-holdout"})[2]
+
+
+def exported(api, key):
+    query = {"rows": "events", "format": "jsonl"}
+    lines = api.http.get(f"/admin/experiments/{key}/export", params=query).text.splitlines()
+    return [(row["unit"], row["value"]) for row in map(json.loads, lines)]
+
+
+def test_listening_to_an_event_shows_it_only_for_units_that_take_part(api):
+    scoped = api.holding("editor", **SCOPE)
+    scoped.create("ours-draft", draft=True, metrics=[{"event": "salary"}])
+    scoped.create("ours-1", metrics=[{"event": "salary"}])
+    api.alias("visitor", "member")
+    api.track("salary", "member", value=1)
+    api.clock.advance(11)
+    api.choose("visitor", "ours-1")
+    api.track("salary", "member", value=2)
+    api.track("salary", "stranger", value=3)
+    api.reward("mistyped", "ours-1", value=0)
+    scoped.steer("archive", "ours-1")
+    api.clock.advance(1)
+    api.track("salary", "member", value=4)
+
+    assert exported(scoped, "ours-draft") == []
+    assert exported(scoped, "ours-1") == [("member", 2), ("mistyped", 0)]
+    assert len(exported(api, "ours-1")) == 5
+    seen = [
+        [e["value"] for e in scoped.unit(u)["events"]] for u in ("visitor", "stranger", "mistyped")
+    ]
+    assert seen == [[2], [], [0]]
+
+
+def test_a_unit_in_none_of_its_experiments_looks_like_one_that_is_unknown(company):
+    company.choose("anon", "hush")
+    company.alias("anon", "hush-member")
+    company.track("buy", "hush-member")
+    company.patch("hush", overrides={"anon": "a"})
+    company.alias("u", "v")
+    scoped = company.holding("viewer", **SCOPE)
+
+    assert scoped.unit("anon") == scoped.unit("nobody") | {"unit": "anon", "ids": ["anon"]}
+    assert scoped.unit("v")["ids"] == ["u", "v"]

@@ -13,7 +13,7 @@ from fanmill.domain.errors import Unavailable
 from fanmill.engine.experiment import Experiment, UnreadableExperiment
 from fanmill.storage.access import key_hashes
 from fanmill.storage.sql.database import Database
-from fanmill.storage.state import defaults, experiments
+from fanmill.storage.state import defaults, erasures, experiments
 
 
 class View(Struct, frozen=True):
@@ -34,6 +34,8 @@ class View(Struct, frozen=True):
     # By layer: its experiments that have not ended.
     layers: dict[str, list[Experiment]] = {}
     ticket_secret: bytes = b""
+    # The revision of the latest erasure that a ticket can be older than, or 0.
+    latest_erasure: int = 0
     rates: Rates = {}
 
     def holdout_of(self, experiment: Experiment) -> Experiment | None:
@@ -116,6 +118,7 @@ class Catalog:
             scopes={0: None} | {key.id: key.experiments for key in named if key.experiments},
             layers=_layers(live),
             ticket_secret=known.ticket_secret or experiments.ticket_secret(connection),
+            latest_erasure=erasures.latest_revision(connection),
             rates=defaults.rates(connection),
         )
 

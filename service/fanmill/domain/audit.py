@@ -146,6 +146,7 @@ class UnitErased(_Entry, frozen=True, kw_only=True, tag="unit_erased"):
     ids: int
     decisions: int
     events: int = 0
+    overrides: int = 0
 
 
 class RewardsDiscarded(_Entry, frozen=True, tag="rewards_discarded"):

@@ -114,6 +114,19 @@ class SegmentEvidence:
             self._regroup(self._evidence, [other for other in self._tracked if other != value])
             del self._tracked[value]
 
+    def forget_rare(self, fewest: int) -> None:
+        """Stop tracking the values with fewer decisions than this. Their evidence joins "other"."""
+        if self._evidence is None:
+            return
+        sizes = self._evidence.totals.decisions[OTHER + 1 :].sum(axis=1).tolist()
+        kept = [value for value, size in zip(self._tracked, sizes, strict=True) if size >= fewest]
+        self._regroup(self._evidence, kept)
+        self._tracked = {value: self._tracked[value] for value in kept}
+
+    @property
+    def tracked(self) -> Iterable[str]:
+        return self._tracked.keys()
+
     def findings(self, metric: Metric, *, arms: int, delta: float) -> SegmentFindings:
         if self._evidence is None:
             return SegmentFindings(values=(), other=None)

@@ -95,7 +95,7 @@ def evaluate_flag(call: Call, key: str, body: EvaluationRequest) -> Evaluation:
 def evaluate_flags(call: Call, body: EvaluationRequest) -> Response:
     """Preview every flag for OpenFeature, with tickets. A matching If-None-Match gets 304."""
     view, context = call.service.catalog.view, body.context or {}
-    unit, sent = _unit(context), _attributes(context)
+    unit, sent, now = _unit(context), _attributes(context), call.service.clock.now()
     known, requests = [], []
     for e in call.readable(view):
         # An attribute that is past a limit costs only the flags that read it.
@@ -108,8 +108,10 @@ def evaluate_flags(call: Call, body: EvaluationRequest) -> Response:
     flags = [
         _evaluation(experiment, choice, static=experiment.state != "running")
         for experiment, choice in zip(known, choose.choose_many(call, requests), strict=True)
-        # A refusal here means that the experiment has just been deleted.
+        # A refusal means that the attributes are too big, or the experiment has just been deleted.
         if not isinstance(choice, Refusal)
+        # A tester who is pinned to an arm gets it before the start.
+        and (call.may_list(experiment, now=now) or unit in experiment.definition.overrides)
     ]
     response = respond(BulkEvaluation(flags))
     tag = hashlib.sha256(response.get_data()).hexdigest()[:32]
@@ -182,8 +184,7 @@ def _needed(
 
     A context often holds personal data, and values that are meant for other systems.
     """
-    users = filter(None, (experiment, view.holdout_of(experiment)))
-    names = sorted({name for one in users for name in one.definition.attribute_names})
+    names = sorted(view.attributes_used_by(experiment))
     return {name: value for one in names for name, value in sent(one).items()}
 
 

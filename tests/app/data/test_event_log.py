@@ -59,6 +59,7 @@ def test_erasure_drops_the_rows_of_all_a_units_ids_even_with_no_decision(api):
         "ids": 1,
         "decisions": 0,
         "events": 1,
+        "overrides": 0,
     }
     assert [api.unit(unit)["events"] for unit in ("cookie", "account", "other")] == [[]] * 3
 

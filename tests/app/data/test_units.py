@@ -1,16 +1,25 @@
 import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from itertools import count, islice, pairwise
 from pathlib import Path
 
 import pytest
 from sqlalchemy import select
 
+from fanmill.app.data import erasure, retention, units
+from fanmill.app.reanalysis import runner
+from fanmill.domain.errors import Unavailable
 from fanmill.storage.sql import tables
 from fanmill.storage.traffic import decisions, outcomes
 
 ERRORS = [{"event": "error", "goal": "minimize"}]
 REVENUE = {"type": "bounded", "min": 0, "max": 100, "aggregation": "sum", "window_seconds": 60}
+
+
+@pytest.fixture(autouse=True)
+def no_rests(monkeypatch):
+    monkeypatch.setattr(erasure, "throttled", iter)
 
 
 def look_up(api, unit):
@@ -74,7 +83,7 @@ def test_erasing_leaves_no_trace_of_the_unit_and_changes_no_report(api):
     api.analyse(after=120)
     reports, bystander = [api.status("price"), api.status("button")], look_up(api, "bystander")
 
-    assert erase(api, "secret-user") == {"ids": 3, "decisions": 2, "events": 3}
+    assert erase(api, "secret-user") == {"ids": 3, "decisions": 2, "events": 3, "overrides": 0}
 
     assert "secret" not in everything(api)
     api.analyse()
@@ -126,10 +135,13 @@ def test_erasing_an_unknown_unit_changes_nothing(quick_api):
         "unit": "nobody",
         "ids": ["nobody"],
         "enrolments": [],
+        "more_enrolments": False,
+        "overrides": [],
         "events": [],
         "more_events": False,
+        "erasing": False,
     }
-    assert erase(quick_api, "nobody") == {"ids": 0, "decisions": 0, "events": 0}
+    assert erase(quick_api, "nobody") == {"ids": 0, "decisions": 0, "events": 0, "overrides": 0}
     assert quick_api.call("GET", "/admin/events")["events"] == []
 
 
@@ -254,3 +266,234 @@ def test_an_analyser_that_has_read_an_attribute_does_not_store_it_once_erased(ap
     api.analyse()
 
     assert segment(api) == {"other": 1}
+
+
+@pytest.fixture
+def small_steps(monkeypatch):
+    for name, size in (("STEP_IDS", 2), ("STEP_DECISIONS", 1), ("STEP_ROWS", 2)):
+        monkeypatch.setattr(erasure, name, size)
+
+
+def stop_after(monkeypatch, steps):
+    """Make the next erasure fail once it has taken so many steps."""
+
+    def failing(all_steps):
+        monkeypatch.setattr(erasure, "throttled", iter)
+        yield from islice(all_steps, steps)
+        raise Unavailable("gone")
+
+    monkeypatch.setattr(erasure, "throttled", failing)
+
+
+def erasures_in_the_audit_trail(api):
+    events = api.call("GET", "/admin/events")["events"]
+    return [(one["actor"], one["detail"]) for one in events if one["type"] == "unit_erased"]
+
+
+def test_a_large_unit_goes_in_small_steps_between_which_others_write(api, monkeypatch):
+    monkeypatch.setattr(erasure, "STEP_ROWS", 10)
+    api.create(reward=REVENUE)
+    api.choose("secret")
+    sent = {"experiment": "test", "unit": "secret", "value": 1}
+    api.batch("reward", [{**sent, "idempotency_key": f"secret-{n}"} for n in range(45)])
+    left, others = [everything(api).count("secret")], count()
+
+    def watched(steps):
+        for step in steps:
+            # This would be `degraded` if the erasure held a lock.
+            assert api.choose(next(others))["reason"] == "assigned"
+            left.append(everything(api).count("secret"))
+            yield step
+
+    monkeypatch.setattr(erasure, "throttled", watched)
+
+    assert erase(api, "secret")["events"] == 45
+
+    # A logged row has the word twice.
+    assert max(before - after for before, after in pairwise(left)) == 2 * 10
+    assert "secret" not in everything(api)
+    assert sum(arm["rewards"] for arm in api.status()["arms"]) == 45
+
+
+def test_an_id_that_goes_on_sending_events_does_not_keep_its_erasure_going(quick_api, monkeypatch):
+    monkeypatch.setattr(erasure, "STEP_ROWS", 1)
+    for _ in range(3):
+        quick_api.track("old", "undefined")
+
+    def busy(steps):
+        for step in steps:
+            yield step
+            quick_api.track("new", "undefined")
+
+    monkeypatch.setattr(erasure, "throttled", busy)
+
+    assert erase(quick_api, "undefined")["events"] == 3
+    assert {one["event"] for one in look_up(quick_api, "undefined")["events"]} == {"new"}
+
+
+@pytest.mark.parametrize("steps", [0, 1, 3, 5, 7])
+def test_an_interrupted_erasure_is_an_error_and_any_id_finishes_it(
+    quick_api, monkeypatch, small_steps, steps
+):
+    api, whole = quick_api, {"ids": 3, "decisions": 2, "events": 3, "overrides": 1}
+    shop(api)
+    api.patch("button", overrides={"secret-user": "b"})
+    stop_after(monkeypatch, steps)
+
+    assert api.refused("DELETE", "/admin/units", unit="secret-user")[0] == 503
+    assert look_up(api, "secret-anon")["erasing"]
+    assert erasures_in_the_audit_trail(api) == []
+
+    assert erase(api, "secret-phone") == whole
+    assert "secret" not in everything(api)
+    assert erasures_in_the_audit_trail(api) == [("admin", whole)]
+
+
+def test_an_analyser_finishes_an_erasure_that_was_abandoned(api, monkeypatch, small_steps):
+    shop(api)
+    stop_after(monkeypatch, 3)
+    api.refused("DELETE", "/admin/units", unit="secret-user")
+
+    erasure.finish_abandoned(api.service)
+    assert look_up(api, "secret-user")["erasing"], "its request may still be at work"
+    api.clock.advance(31)
+    erasure.finish_abandoned(api.service)
+
+    assert "secret" not in everything(api)
+    whole = {"ids": 3, "decisions": 2, "events": 3, "overrides": 0}
+    assert erasures_in_the_audit_trail(api) == [("admin", whole)]
+
+
+def test_an_erasure_that_is_sent_twice_at_once_counts_everything_once(
+    api, monkeypatch, small_steps
+):
+    shop(api)
+    answers = []
+
+    def overtaken(steps):
+        monkeypatch.setattr(erasure, "throttled", iter)
+        yield next(steps)
+        answers.append(erase(api, "secret-anon"))
+        assert "secret" not in everything(api)
+        yield from steps
+
+    monkeypatch.setattr(erasure, "throttled", overtaken)
+
+    erase(api, "secret-user")
+
+    assert answers == [{"ids": 3, "decisions": 2, "events": 3, "overrides": 0}]
+    assert erasures_in_the_audit_trail(api) == [("admin", *answers)]
+
+
+def test_a_look_up_gives_only_the_latest_of_many_rewards_and_says_so(api, monkeypatch):
+    monkeypatch.setattr(units, "MOST_REWARDS", 24)
+    monkeypatch.setattr(units, "MOST_ENROLMENTS", 2)
+    for key in ("oldest", "busy", "quiet"):
+        api.create(key, reward=REVENUE)
+        api.choose("u", key)
+    sent = {"experiment": "busy", "unit": "u"}
+    api.batch("reward", [{**sent, "value": n, "at": api.seconds - 3 + n / 10} for n in range(30)])
+    api.reward("u", "quiet", value=7)
+
+    found = look_up(api, "u")
+
+    assert found["more_enrolments"]
+    assert [
+        ([r["value"] for r in e["rewards"]], e["more_rewards"]) for e in found["enrolments"]
+    ] == [
+        (list(range(18, 30)), True),
+        ([7], False),
+    ]
+
+
+def test_an_erased_id_leaves_the_overrides_and_every_copy_of_them(database_url, open_api):
+    api, other_node = open_api(database_url), open_api(database_url)
+    api.create(overrides={"secret-anon": "b", "qa": "b"})
+    api.reanalyse()
+    api.patch(overrides={"secret-anon": "a", "secret-user": "b", "qa": "b"})
+    api.restart(overrides={"secret-user": "b", "qa": "b"})
+    for key in ("draft", "deleted"):
+        api.create(key, draft=True, overrides={"secret-user": "b"})
+    api.call("DELETE", "/admin/experiments/deleted")
+    api.alias("secret-anon", "secret-user")
+    assert other_node.choose("secret-user")["reason"] == "forced"
+    pin = {"experiment": "draft", "unit": "secret-user", "arm": "b"}
+    assert look_up(api, "secret-anon")["overrides"][-1] == pin
+
+    assert erase(api, "secret-anon")["overrides"] == 5
+
+    assert "secret" not in everything(api)
+    other_node.service.poll()
+    assert other_node.choose("secret-user", preview=True)["ticket"]
+    assert other_node.choose("qa")["reason"] == "forced"
+    last = api.events("draft")[-1]
+    assert last["detail"] == {"overrides": {"from": {"(erased)": "b"}, "to": {}}}
+    assert api.patch(traffic=0.5)["overrides"] == {"qa": "b"}
+
+
+def test_a_ticket_from_before_the_erasure_stores_nothing_and_a_new_one_does(database_url, open_api):
+    api, other_node = open_api(database_url), open_api(database_url)
+    api.create()
+    api.alias("anon", "user")
+    tickets = {
+        unit: api.choose(unit, preview=True, attributes={"mail": mail})["ticket"]
+        for unit, mail in (("anon", "secret"), ("unknown", "secret"), ("bystander", "kept"))
+    }
+
+    erase(api, "user")
+    erase(api, "unknown")
+    api.clock.advance(29 * 60)
+    erasure.finish_abandoned(api.service)
+
+    redeemed = [other_node.choose(unit, ticket=one)["reason"] for unit, one in tickets.items()]
+    assert redeemed == ["preview", "preview", "assigned"]
+    assert "secret" not in everything(api)
+    shown = other_node.choose("anon", preview=True)
+    assert api.choose("anon", ticket=shown["ticket"])["reason"] == "assigned"
+    api.clock.advance(32 * 60)
+    erasure.finish_abandoned(api.service)
+    assert not api.service.database.run(lambda db: db.execute(select(tables.tombstones)).all())
+
+
+def test_a_rare_value_goes_even_after_retention_has_dropped_its_unit(database_url, open_api):
+    api = open_api(database_url, retention_days=1)
+    api.create(segments=["mail"])
+    api.choose("u", attributes={"mail": "secret", "name": "secret"})
+    api.choose_many(range(10), attributes={"mail": "common"})
+    api.analyse(after=3700)
+    api.reanalyse(segments=["name"])
+    api.steer("archive")
+    api.clock.advance(2 * 86400)
+    list(retention.steps(api.service))
+    report = api.status()
+    assert segment(api) == {"common": 10, "secret": 1}
+
+    erase(api, "u")
+
+    assert "secret" not in everything(api)
+    assert segment(api) == {"common": 10, "other": 1}
+    assert api.status() == report
+
+
+def test_a_running_reanalysis_outlasts_any_number_of_erasures_and_names_none(api, monkeypatch):
+    api.create(policy={"type": "fixed"})
+    for n in range(12):
+        api.choose(n, attributes={"mail": f"secret-{n}"})
+    api.choose_many(range(12, 30), attributes={"mail": "common"})
+    api.analyse(after=3700)
+    started = api.call("POST", "/admin/experiments/test/analyses", {"segments": ["mail"]})
+    rounds = count()
+
+    def with_erasures(steps):
+        yield from steps
+        # Twelve rounds each lose a value of their own. The last loses only a unit among others.
+        erase(api, next(rounds))
+
+    monkeypatch.setattr(runner, "throttled", with_erasures)
+
+    runner.reanalyse(api.service)
+
+    found = api.call("GET", f"/admin/experiments/test/analyses/{started['id']}")
+    assert (found["state"], next(rounds)) == ("done", 13)
+    assert [row["value"] for row in found["breakdowns"][0]["values"]] == ["common"]
+    assert "secret" not in everything(api)

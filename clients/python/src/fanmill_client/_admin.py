@@ -40,6 +40,7 @@ _Time = datetime | float | str
 _KEYS = "/admin/keys"
 _DEFAULTS = "/admin/defaults"
 _POLL_SECONDS = 0.3
+_ERASURE_SECONDS = 600
 
 
 class AdminClient:
@@ -248,8 +249,13 @@ class AdminClient:
         return self._http.call("GET", _unit_path(unit), UnitReport)
 
     def erase_unit(self, unit: Unit) -> Erasure:
-        """Erase all that identifies a unit. Its outcomes stay, so no report changes."""
-        return self._http.call("DELETE", _unit_path(unit), Erasure)
+        """Erase all that identifies a unit. Its outcomes stay, so no report changes.
+
+        A unit with many events takes long, so this waits ten minutes beyond `timeout`. After any
+        failure, call it again.
+        """
+        answer = self._http.send("DELETE", _unit_path(unit), patience=_ERASURE_SECONDS)
+        return decode(answer.body, Erasure)
 
     def create_key(
         self,

@@ -31,12 +31,19 @@ class AdminHttp:
         self._transports = PerProcess(lambda: Transport(endpoint), Transport.close)
 
     def send(
-        self, method: str, path: str, fields: object = None, *, if_match: str | None = None
+        self,
+        method: str,
+        path: str,
+        fields: object = None,
+        *,
+        if_match: str | None = None,
+        patience: float = 0,
     ) -> Answer:
+        """`patience` is added to the timeout, for a request whose work has no bound."""
         if if_match is not None and not (isinstance(if_match, str) and if_match.isprintable()):
             raise _wire.invalid("`if_match` must be an experiment's `etag`")
         body = b"" if fields is None else _encode(fields)
-        deadline = time.monotonic() + self._timeout
+        deadline = time.monotonic() + self._timeout + patience
         return self._transports.get().request(
             method,
             path,

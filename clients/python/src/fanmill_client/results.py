@@ -526,6 +526,15 @@ class Enrolment(Struct, frozen=True, kw_only=True):
     current_arm: str
     decision: DecisionRecord
     rewards: list[RewardRecord]
+    more_rewards: bool
+
+
+class Override(Struct, frozen=True, kw_only=True):
+    """An entry of an experiment's `overrides`."""
+
+    experiment: str
+    unit: str
+    arm: str
 
 
 class LoggedRecord(Struct, frozen=True, kw_only=True):
@@ -548,8 +557,11 @@ class UnitReport(Struct, frozen=True, kw_only=True):
     unit: str
     ids: list[str]
     enrolments: list[Enrolment]
+    more_enrolments: bool
+    overrides: list[Override]
     events: list[LoggedRecord]
     more_events: bool
+    erasing: bool
 
 
 class Erasure(Struct, frozen=True, kw_only=True):
@@ -558,6 +570,7 @@ class Erasure(Struct, frozen=True, kw_only=True):
     ids: int
     decisions: int
     events: int
+    overrides: int
 
 
 class Defaults(Struct, frozen=True):

@@ -16,6 +16,7 @@ from msgspec import Struct, structs
 from sqlalchemy import Connection
 
 from fanmill.app.call import Call
+from fanmill.app.data import own_events
 from fanmill.app.data.pacing import throttled
 from fanmill.app.data.records import (
     DecisionRecord,
@@ -61,7 +62,8 @@ class ExportQuery(Input, frozen=True, kw_only=True):
     """One row for each decision, for each reward, or for each logged event.
 
     `rewards` has those that were recorded, late or closed. `events` has all that the log holds for
-    the experiment's metrics since it began, matched or not.
+    the experiment's metrics since it began, matched or not. A scoped key gets only the events
+    that were sent to the experiment, and those of its units while they took part.
     """
 
 
@@ -137,6 +139,8 @@ class _Reader:
         for first in self._logged[::LOG_ROWS]:
             last = min(first + LOG_ROWS, self._logged.stop) - 1
             found = self._read(partial(event_log.between, first=first, last=last, condition=heard))
+            if found and self._call.is_scoped:
+                found = self._read(partial(own_events.among, experiment=experiment, heard=found))
             yield logged_records(self._call, found, {experiment.id: experiment.key})
 
     def _rewarded(self, connection: Connection, after: int) -> tuple[list[StoredDecision], int]:

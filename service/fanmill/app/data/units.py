@@ -1,13 +1,13 @@
-"""Looking up a unit, and erasing all that identifies it."""
+"""Looking up a unit: all that is stored about it, up to a size that a page can show."""
 
-from contextlib import suppress
-from typing import Any
+from collections.abc import Iterator, Sequence
 
-from msgspec import Struct, structs
-from sqlalchemy import Connection, and_, true
+from msgspec import Struct
+from sqlalchemy import ColumnElement, Connection, true
 
 from fanmill.app.call import Call
 from fanmill.app.catalog import View
+from fanmill.app.data import own_events
 from fanmill.app.data.records import (
     DecisionRecord,
     LoggedRecord,
@@ -17,20 +17,17 @@ from fanmill.app.data.records import (
     reward_records,
 )
 from fanmill.app.decisions import placement
-from fanmill.domain.audit import UnitErased
-from fanmill.domain.errors import Unreadable
 from fanmill.domain.values import Identifier, Input, Millis
 from fanmill.engine.experiment import Experiment
 from fanmill.engine.participation import Visitor
-from fanmill.inference.segments import SegmentEvidence, label
-from fanmill.storage.sql.dialect import Lock, take_lock, transaction
-from fanmill.storage.sql.json_text import load
-from fanmill.storage.sql.tables import LEFT_OUT
-from fanmill.storage.state import evidence, experiments, reanalyses
-from fanmill.storage.traffic import event_log, records, units
+from fanmill.storage.state import erasures
+from fanmill.storage.traffic import event_log, units
 from fanmill.storage.traffic.records import StoredDecision
 
+MOST_ENROLMENTS = 1000
 MOST_EVENTS = 1000
+MOST_REWARDS = 1000
+FEWEST_REWARDS_EACH = 10
 
 
 class UnitQuery(Input, frozen=True):
@@ -49,7 +46,22 @@ class Enrolment(Struct, frozen=True, kw_only=True):
     """What `/choose` gives the unit now: another arm, once its own is out or has lost."""
     decision: DecisionRecord
     rewards: list[RewardRecord]
-    """The decision's rewards, oldest first."""
+    """The decision's latest rewards, oldest first. The enrolments share a limit of 1,000, and each
+    has at least 10.
+    """
+    more_rewards: bool = False
+    """Whether the decision also has older rewards, which the experiment's export gives."""
+
+
+class Override(Struct, frozen=True, kw_only=True):
+    """An entry of an experiment's `overrides`."""
+
+    experiment: str
+    """The experiment's key."""
+    unit: str
+    """The id that is pinned."""
+    arm: str
+    """The key of the arm that the id always gets."""
 
 
 class UnitReport(Struct, frozen=True, kw_only=True):
@@ -58,120 +70,82 @@ class UnitReport(Struct, frozen=True, kw_only=True):
     unit: str
     """The id that was asked for."""
     ids: list[str]
-    """The unit's id and all its aliases."""
+    """The unit's id and all its aliases. A scoped key gets the aliases only of a unit that has a
+    decision in one of its experiments.
+    """
     enrolments: list[Enrolment]
-    """One for each of the unit's decisions."""
+    """One for each of the unit's latest 1,000 decisions, oldest first."""
+    more_enrolments: bool = False
+    """Whether the unit also has older decisions."""
+    overrides: list[Override] = []
+    """The experiments that pin one of the ids to an arm."""
     events: list[LoggedRecord] = []
     """The unit's latest 1,000 rows in the event log, oldest first."""
     more_events: bool = False
     """Whether the log also holds older events of the unit."""
-
-
-class Erasure(Struct, frozen=True, kw_only=True):
-    """How much was erased."""
-
-    ids: int
-    """How many ids were dropped, aliases included."""
-    decisions: int
-    """How many decisions no longer name a unit. Their outcomes stay in the reports."""
-    events: int = 0
-    """How many rows were dropped from the event log."""
+    erasing: bool = False
+    """Whether an erasure of the unit has begun and not finished. False for a scoped key."""
 
 
 def look_up(call: Call, query: UnitQuery) -> UnitReport:
-    now, view, visible = call.service.clock.now(), call.service.catalog.refresh(), and_(true())
-    if call.is_scoped:
-        own = call.readable(view)
-        visible = event_log.heard_by(own, view.scopes_reaching(*(one.key for one in own)))
+    now, view = call.service.clock.now(), call.service.catalog.refresh()
+    own = {one.id: one for one in call.readable(view)}
 
     def read(connection: Connection) -> UnitReport:
         ids = units.ids(connection, query.unit)
-        made = units.decisions_of(connection, ids)
+        numbers = units.decision_ids(connection, ids, within=own)
+        made = units.read(connection, numbers[-MOST_ENROLMENTS:])
+        visible: ColumnElement[bool] = true()
+        if call.is_scoped:
+            ids = ids if made else [query.unit]
+            enrolled_at = {one.experiment_id: one.at for one in reversed(made)}
+            visible = own_events.of_unit(view, own.values(), enrolled_at)
         logged = event_log.latest_of(connection, ids, visible, limit=MOST_EVENTS + 1)
-        named = {one.experiment_id for one in made} | {one.experiment_id for one in logged}
-        found = [one for one in experiments.with_ids(connection, named) if call.sees(one.key)]
-        owners = {experiment.id: experiment for experiment in found}
-        enrolments = [
-            _enrolment(connection, view, owners[one.experiment_id], one, query.unit, now=now)
-            for one in made
-            if one.experiment_id in owners
-        ]
+        under_way = [] if call.is_scoped else erasures.under_way(connection)
         return UnitReport(
             unit=query.unit,
             ids=ids,
-            enrolments=enrolments,
+            enrolments=list(_enrolments(connection, view, own, made, query.unit, now=now)),
+            more_enrolments=len(numbers) > MOST_ENROLMENTS,
+            overrides=[
+                Override(experiment=one.key, unit=unit, arm=one.definition.overrides[unit])
+                for one in own.values()
+                for unit in sorted(one.definition.overrides.keys() & ids)
+            ],
             events=logged_records(
-                call, reversed(logged[:MOST_EVENTS]), {e.id: e.key for e in found}
+                call, reversed(logged[:MOST_EVENTS]), {e.id: e.key for e in own.values()}
             ),
             more_events=len(logged) > MOST_EVENTS,
+            erasing=any(query.unit in one.ids for one in under_way),
         )
 
     return call.service.database.read(read)
 
 
-def erase(call: Call, query: UnitQuery) -> Erasure:
-    """Erase a unit but keep its outcomes, so reports do not change. If it returns, it is new."""
-
-    def write(connection: Connection) -> Erasure:
-        with transaction(connection):
-            # This lock waits for decisions and aliases being stored, and holds up new ones.
-            take_lock(connection, Lock.ALIASES)
-            ids = units.ids(connection, query.unit)
-            made = units.decisions_of(connection, ids)
-            described = {one.experiment_id for one in made if one.attributes}
-            _forget_segments(connection, ids, described)
-            reanalyses.forget_segments(connection, described)
-            units.forget(connection, ids, [one.id for one in made])
-            # Erase the log last. A reward in flight holds its outcome's lock until it is logged,
-            # and the step above has waited for those locks.
-            events = event_log.forget(connection, ids)
-            if not (made or events or len(ids) > 1):
-                return Erasure(ids=0, decisions=0)
-            erasure = Erasure(ids=len(ids), decisions=len(made), events=events)
-            call.audit_trail(connection).add(None, UnitErased(**structs.asdict(erasure)))
-        units.empty_write_ahead_log(connection)
-        return erasure
-
-    return call.service.database.run(write)
-
-
-def _forget_segments(connection: Connection, ids: list[str], experiment_ids: set[int]) -> None:
-    """Take the unit out of the segments' counts, so that a value goes with its last unit."""
-    found = experiments.with_ids(connection, experiment_ids)
-    named = {one.id: one.definition.segments for one in found if one.definition.segments}
-    evidence.outdate(connection, named)
-    # Read the decisions again: an analyser may have folded some while `outdate` waited for its
-    # locks.
-    for made in units.decisions_of(connection, ids):
-        if made.batch in (None, LEFT_OUT) or not made.attributes:
-            continue
-        attributes = load(made.attributes, dict[str, Any])
-        for number, name in enumerate(named.get(made.experiment_id, ())):
-            if (value := label(attributes.get(name))) is None:
-                continue
-            # A newer release's evidence must not stand in the way of the rest of the erasure.
-            with suppress(Unreadable):
-                stored = evidence.segment_evidence(connection, made.experiment_id, number)
-                segment = SegmentEvidence.load(stored)
-                segment.forget(value)
-                evidence.save_segment(connection, made.experiment_id, number, segment.dump())
-
-
-def _enrolment(
+def _enrolments(
     connection: Connection,
     view: View,
-    experiment: Experiment,
-    made: StoredDecision,
+    own: dict[int, Experiment],
+    made: Sequence[StoredDecision],
     unit: str,
     *,
     now: Millis,
-) -> Enrolment:
-    (decision,) = decision_records(connection, experiment, [made])
-    case = placement.Case.of(view, experiment, Visitor(unit, decision.attributes))
-    placement.look_up(connection, view, [case])
-    current = experiment.definition.arms[case.place(now).arm]
-    stored = sorted(records.rewards_of(connection, [made.id]), key=lambda reward: reward.at)
-    rewards = reward_records(experiment.definition, stored, {made.id: made})
-    return Enrolment(
-        experiment=experiment.key, current_arm=current.key, decision=decision, rewards=rewards
-    )
+) -> Iterator[Enrolment]:
+    most = max(MOST_REWARDS // max(len(made), 1), FEWEST_REWARDS_EACH)
+    looked_up: dict[int, placement.Case] = {}
+    for one in made:
+        experiment = own[one.experiment_id]
+        (decision,) = decision_records(connection, experiment, [one])
+        # A unit with many ids is slow to look up, so that is done once for each experiment.
+        if (case := looked_up.get(experiment.id)) is None:
+            case = placement.Case.of(view, experiment, Visitor(unit, decision.attributes))
+            placement.look_up(connection, view, [case])
+            looked_up[experiment.id] = case
+        newest = units.latest_rewards(connection, one.id, limit=most + 1)
+        yield Enrolment(
+            experiment=experiment.key,
+            current_arm=experiment.definition.arms[case.place(now).arm].key,
+            decision=decision,
+            rewards=reward_records(experiment.definition, newest[:most][::-1], {one.id: one}),
+            more_rewards=len(newest) > most,
+        )

@@ -7,7 +7,7 @@ from copy import copy
 from functools import partial
 from typing import Any, cast
 
-from msgspec import Struct
+from msgspec import Struct, structs
 from sqlalchemy import Connection
 
 from fanmill.app import telemetry
@@ -66,6 +66,7 @@ class Choice(Struct):
 class _Question(Struct):
     request: ChooseRequest
     case: Case
+    ticket: tickets.Ticket | None = None
     # Where the unit was placed. It stays None if the answer is `degraded`.
     placement: Placement | None = None
 
@@ -130,6 +131,7 @@ def _question(call: Call, view: View, request: ChooseRequest, now: Millis) -> _Q
     experiment = call.cached(view, request.experiment)
     unit = secrets.token_hex(16) if request.unit is None else str(request.unit)
     is_crawler = call.caller is not None and call.caller.is_crawler
+    ticket = None
     if request.ticket is None:
         attributes = kept(call, view, experiment, request.attributes)
         visitor = Visitor(unit, attributes, request.force, None, is_crawler)
@@ -143,7 +145,7 @@ def _question(call: Call, view: View, request: ChooseRequest, now: Millis) -> _Q
                 raise
             return _question(call, latest, request, now)
         visitor = Visitor(unit, ticket.attributes, None, ticket.decisions, is_crawler)
-    return _Question(request, Case.of(view, experiment, visitor))
+    return _Question(request, Case.of(view, experiment, visitor), ticket)
 
 
 def _refreshed(service: Service) -> View:
@@ -185,9 +187,7 @@ def _choice(
     if not question.request.stores and (enrolments := case.enrolments(placement)):
         shown = tuple(Previewed(e.id, p.arm, p.epoch or 0) for e, _, p in enrolments)
         attributes = dict(case.visitor.attributes)
-        choice.ticket = tickets.issue(
-            view.ticket_secret, experiment, unit, shown, attributes, now=now
-        )
+        choice.ticket = tickets.issue(view, experiment, unit, shown, attributes, now=now)
     if question.request.preview and placement.step != "force":
         choice.reason = "preview"
     elif epoch is not None:
@@ -206,7 +206,7 @@ def _decide(service: Service, connection: Connection, asked: list[_Question]) ->
     """The writer's work for one group. Returning units cost two reads and no lock."""
     view = service.catalog.view
     # Work on copies: a request that times out answers from its own case while the writer goes on.
-    questions = [_Question(one.request, copy(one.case)) for one in asked]
+    questions = [_Question(one.request, copy(one.case), one.ticket) for one in asked]
     for question in questions:
         question.case.catch_up(view)
     placements: dict[int, Placement] = {}
@@ -225,8 +225,8 @@ def _decide(service: Service, connection: Connection, asked: list[_Question]) ->
             placements[n] = placement = case.place(now)
             if questions[n].request.stores and (made := _decisions(case, placement, now)):
                 new[n] = made
-        # A unit that lost a race, to another request or to an alias, is looked up again.
-        open_questions = _enrol(connection, new, now=now) if new else []
+        # A unit that lost a race, to another request, an alias or an erasure, is looked up again.
+        open_questions = _enrol(connection, view, questions, new, now=now) if new else []
     past = {
         (question.case.experiment.id, epoch)
         for n, question in enumerate(questions)
@@ -251,14 +251,21 @@ def _decisions(
 
 
 def _enrol(
-    connection: Connection, new: dict[int, list[tuple[Experiment, NewDecision]]], *, now: Millis
+    connection: Connection,
+    view: View,
+    questions: list[_Question],
+    new: dict[int, list[tuple[Experiment, NewDecision]]],
+    *,
+    now: Millis,
 ) -> list[int]:
     """Store each unit's first new decision, and give the questions that lost a race."""
     added: counts.Deltas = defaultdict(counts.Delta)
-    first = {one[:2]: one for made in reversed(new.values()) for _, one in made}
-    lost, opened = [], []
+    opened = []
     with transaction(connection):
         take_lock(connection, Lock.ALIASES, shared=True)
+        lost = _void_tickets(connection, view, {n: questions[n] for n in new})
+        new = {n: made for n, made in new.items() if n not in lost}
+        first = {one[:2]: one for made in reversed(new.values()) for _, one in made}
         stored = decisions.add(connection, list(first.values()))
         for n, made in new.items():
             if made[-1][1][:2] not in stored:
@@ -275,3 +282,12 @@ def _enrol(
         decisions.add_outcomes(connection, opened)
         counts.add(connection, added, now=now)
     return lost
+
+
+def _void_tickets(connection: Connection, view: View, questions: dict[int, _Question]) -> list[int]:
+    """Empty the tickets from before their unit's erasure, so that they store nothing."""
+    held = {n: (one.case.visitor.id, one.ticket) for n, one in questions.items() if one.ticket}
+    void = tickets.void(connection, view, held) if held else []
+    for case in (questions[n].case for n in void):
+        case.visitor = structs.replace(case.visitor, previewed=())
+    return void

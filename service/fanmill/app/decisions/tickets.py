@@ -5,7 +5,7 @@ encrypted. AES-SIV gives the same ticket for the same contents, which keeps OFRE
 """
 
 import base64
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import lru_cache
 from typing import Any
 
@@ -13,11 +13,14 @@ import msgspec
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESSIV
 from msgspec import Struct
+from sqlalchemy import Connection
 
+from fanmill.app.catalog import View
 from fanmill.domain.errors import Invalid
 from fanmill.domain.values import Millis
 from fanmill.engine.experiment import Experiment
 from fanmill.engine.participation import Previewed
+from fanmill.storage.state import erasures
 
 GOOD_MILLIS = 1_800_000
 # The expiry is rounded up to a multiple of this, so that repeated previews give the same ticket.
@@ -31,10 +34,12 @@ class Ticket(Struct, frozen=True, array_like=True):
     # The decisions to store: in the experiment, in its holdout, or in both.
     decisions: tuple[Previewed, ...]
     attributes: dict[str, Any]
+    # The view's `latest_erasure` when the ticket was issued. A time would change at every preview.
+    latest_erasure: int = 0
 
 
 def issue(
-    secret: bytes,
+    view: View,
     experiment: Experiment,
     unit: str,
     decisions: tuple[Previewed, ...],
@@ -43,8 +48,9 @@ def issue(
     now: Millis,
 ) -> str:
     expires_at = -(-(now + GOOD_MILLIS) // STEP_MILLIS) * STEP_MILLIS
-    contents = msgspec.json.encode(Ticket(expires_at, decisions, attributes), order="sorted")
-    sealed = _cipher(secret).encrypt(contents, _bound_to(experiment, unit))
+    ticket = Ticket(expires_at, decisions, attributes, view.latest_erasure)
+    contents = msgspec.json.encode(ticket, order="sorted")
+    sealed = _cipher(view.ticket_secret).encrypt(contents, _bound_to(experiment, unit))
     return base64.urlsafe_b64encode(sealed).rstrip(b"=").decode()
 
 
@@ -64,6 +70,16 @@ def read(secret: bytes, experiment: Experiment, unit: str, text: str, *, now: Mi
         detail = "`ticket` has expired: it is good for 30 minutes. Preview again for a new one."
         raise Invalid(detail, code="stale_ticket", path="ticket")
     return ticket
+
+
+def void(connection: Connection, view: View, held: Mapping[int, tuple[str, Ticket]]) -> list[int]:
+    """Which of these numbered (unit, ticket) pairs date from before their unit was erased."""
+    found = erasures.tombstones_of(connection, view.ticket_secret, {u for u, _ in held.values()})
+    return [
+        number
+        for number, (unit, ticket) in held.items()
+        if unit in found and found[unit].revision > ticket.latest_erasure
+    ]
 
 
 def _bound_to(experiment: Experiment, unit: str) -> list[bytes]:

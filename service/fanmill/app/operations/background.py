@@ -1,6 +1,7 @@
 """The analyser's process, which `fanmill serve` starts and supervises.
 
-Retention, event counts, re-analyses and webhooks each have a thread, so that none delays a fold.
+Retention, erasures, event counts, re-analyses and webhooks each have a thread, so that none delays
+a fold.
 """
 
 import gc
@@ -14,6 +15,7 @@ from functools import partial
 from typing import NoReturn
 
 from fanmill.app.analysis.analyser import analyse
+from fanmill.app.data.erasure import finish_abandoned
 from fanmill.app.data.event_names import count_events
 from fanmill.app.data.retention import apply_retention
 from fanmill.app.operations.logs import configure_logs
@@ -63,6 +65,7 @@ def main(supervisor: int) -> None:
     # Folding sets off full garbage collections, which need not visit the modules each time.
     gc.freeze()
     in_background(_repeat, "Retention", partial(_retain, service), RETENTION_SECONDS)
+    in_background(_repeat, "Erasing", partial(finish_abandoned, service), RETENTION_SECONDS)
     in_background(_repeat, "Counting events", partial(count_events, service), RETENTION_SECONDS)
     in_background(_repeat, "Re-analysing", partial(reanalyse, service), LOOK_SECONDS)
     if settings.webhook_url:

@@ -9,7 +9,7 @@ from msgspec import Meta, Struct
 from sqlalchemy import Connection
 
 from fanmill.app.call import Call
-from fanmill.app.data import units
+from fanmill.app.data import erasure, units
 from fanmill.domain.audit import RewardsDiscarded
 from fanmill.domain.errors import Unavailable
 from fanmill.domain.values import Input, to_datetime
@@ -98,7 +98,7 @@ def discard(call: Call, query: Discarding) -> Discarded:
     return call.service.database.write(write) if ids else Discarded(0)
 
 
-def erase_unit(call: Call, query: units.UnitQuery) -> units.Erasure:
+def erase_unit(call: Call, query: units.UnitQuery) -> erasure.Erasure:
     """Erase a unit from Redis, and then from the database, which alone knows its other ids."""
     if spool := call.service.spool:
         ids = set(call.service.database.run(lambda db: stored_units.ids(db, query.unit)))
@@ -106,7 +106,7 @@ def erase_unit(call: Call, query: units.UnitQuery) -> units.Erasure:
             # Entries move from the first stream to the second, so this order misses none.
             for stream in (STREAM, SET_ASIDE):
                 spool.remove(stream, _ids(spool, stream, lambda entry: entry.address().unit in ids))
-    return units.erase(call, query)
+    return erasure.erase(call, query)
 
 
 @contextmanager

@@ -17,6 +17,7 @@ from fanmill.app.reanalysis.batches import Batches, LiveBatch, LiveBatches, NewB
 from fanmill.app.reanalysis.from_log import LoggedRewards
 from fanmill.app.reanalysis.questions import Breakdowns, Question, Result, Source
 from fanmill.app.reanalysis.verdict import explored
+from fanmill.app.reanalysis.witnesses import Witnesses
 from fanmill.app.reports.builder import build_report, segment_report, with_verdict
 from fanmill.app.reports.observation import Observation, Timing
 from fanmill.app.service import Service
@@ -74,6 +75,7 @@ class Recomputation:
         ]
         self._batching: list[LiveBatches | NewBatches] = []
         self._attributes: dict[int, dict[str, Any]] = {}
+        self.witnesses = Witnesses()
 
     def _begin(self, experiment_id: int, connection: Connection) -> None:
         found = experiments.with_ids(connection, [experiment_id])
@@ -222,6 +224,7 @@ class Recomputation:
                 ids = rows.id.tolist() if number == REWARD and self._attributes else []
                 attributes = {i: self._attributes.pop(i, {}) for i in ids}
                 self._refold.fold(number, rows, active=active, attributes=attributes)
+                self.witnesses.note(self._refold.segments, attributes)
 
     def _count(self, number: int, rows: Rows, *, late: set[int]) -> None:
         metric = self._analysed.definition.metric(number)

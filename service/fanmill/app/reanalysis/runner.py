@@ -4,6 +4,8 @@ import logging
 import time
 from functools import partial
 
+from sqlalchemy import Connection
+
 from fanmill.app.data.pacing import throttled
 from fanmill.app.reanalysis.computation import Recomputation
 from fanmill.app.reanalysis.questions import Question, Result
@@ -53,8 +55,16 @@ def _run(service: Service, leased: StoredReanalysis) -> None:
                 return
     result, breakdowns = work.result()
     segments = REANALYSIS.text(breakdowns) if breakdowns.segments else None
-    text = REANALYSIS_RESULT.text(result)
-    _update(service, leased, state="done", progress=1, result=text, segments=segments)
+    done = {"state": "done", "progress": 1, "result": REANALYSIS_RESULT.text(result)}
+
+    def store(connection: Connection) -> None:
+        if work.witnesses.confirm(connection, leased.experiment_id, breakdowns):
+            reanalyses.update(connection, leased, **done, segments=segments)
+        else:
+            # Begin again. An erasure is no failure, so the count of attempts starts anew.
+            reanalyses.update(connection, leased, attempts=0, due_at=0, progress=0)
+
+    service.database.write(store)
 
 
 def _fail(service: Service, leased: StoredReanalysis, why: str) -> None:

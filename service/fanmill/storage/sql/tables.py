@@ -20,6 +20,7 @@ from sqlalchemy import (
     Text,
     false,
     literal_column,
+    select,
     text,
 )
 
@@ -176,6 +177,12 @@ decisions = Table(
 )
 
 
+# The ids of the experiments whose decisions have been dropped, or are being dropped.
+PURGED = select(experiments.c.id).where(
+    experiments.c.purged_at.is_not(None) | (experiments.c.state == DELETED)
+)
+
+
 def in_order(experiment_id: int | ColumnElement[int]) -> ColumnElement[bool]:
     """The condition that finds an experiment's decisions through `decisions_in_order`."""
     # SQLite would seek to this bound in place of a page's own, and scan from there.
@@ -300,6 +307,30 @@ aliases = Table(
     sqlite_with_rowid=False,
 )
 
+# The erasures that are under way. `ids` and `decisions` are lists.
+erasures = Table(
+    "erasures",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("actor", Text),
+    _required("ids", Text),
+    _required("decisions", Text),
+    _required("events", BigInteger),
+    _required("overrides", Integer),
+    _required("touched_at", BigInteger),
+    sqlite_autoincrement=True,
+)
+
+# A keyed hash of each id that was erased in the last hour, by which its old tickets are known.
+tombstones = Table(
+    "tombstones",
+    metadata,
+    _part("digest", Exact),
+    _required("revision", BigInteger),
+    _required("at", BigInteger),
+    Index("tombstones_in_order", "revision"),
+)
+
 # Live counts are `counts` plus `deltas`, which writers append so that they never share a row.
 counts = Table(
     "counts",
@@ -362,6 +393,8 @@ breakdowns = Table(
     _part("experiment_id"),
     _part("segment", SmallInteger),
     _required("evidence", LargeBinary),
+    # Whether an erasure has dropped the rare values, since the experiment's decisions were dropped.
+    Column("is_anonymous", Boolean, nullable=False, server_default=false()),
 )
 
 history = Table(

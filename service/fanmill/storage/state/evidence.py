@@ -9,7 +9,7 @@ from fanmill.domain.documents import FINDINGS, HISTORY_POINT
 from fanmill.domain.findings import Findings
 from fanmill.engine.history import Point
 from fanmill.storage.sql.dialect import among, insert_rows, upsert, without_wiping
-from fanmill.storage.sql.tables import breakdowns, evidence, history
+from fanmill.storage.sql.tables import PURGED, breakdowns, evidence, history
 from fanmill.storage.traffic.outcomes import Raced
 
 
@@ -78,6 +78,18 @@ def save_segment(connection: Connection, experiment_id: int, segment: int, data:
     key = list(breakdowns.primary_key)
     replacing = {"evidence": adding.excluded.evidence}
     connection.execute(adding.on_conflict_do_update(index_elements=key, set_=replacing))
+
+
+def purged_segments(connection: Connection) -> list[tuple[int, int]]:
+    """Each (experiment id, segment) that has outlived its decisions, and is not yet anonymous."""
+    found = select(breakdowns.c.experiment_id, breakdowns.c.segment).filter_by(is_anonymous=False)
+    rows = connection.execute(found.where(breakdowns.c.experiment_id.in_(PURGED)))
+    return [(experiment_id, segment) for experiment_id, segment in rows]
+
+
+def save_anonymous(connection: Connection, experiment_id: int, segment: int, data: bytes) -> None:
+    saving = breakdowns.update().filter_by(experiment_id=experiment_id, segment=segment)
+    connection.execute(saving.values(evidence=data, is_anonymous=True))
 
 
 def add_points(connection: Connection, experiment_id: int, points: Sequence[Point]) -> None:

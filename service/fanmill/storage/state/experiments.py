@@ -123,6 +123,12 @@ def save(
     )
 
 
+def mark_changed(connection: Connection, experiment_id: int) -> None:
+    """Make every worker read the experiment again, once the transaction commits."""
+    raising = experiments.update().values(revision=raise_revision(connection))
+    connection.execute(raising.filter_by(id=experiment_id))
+
+
 def _documents(definition: Definition, spec: Spec, part: Part) -> dict[str, Any]:
     return {
         "key": definition.key,

@@ -7,7 +7,7 @@ from sqlalchemy import BigInteger, Connection, Update, literal, select
 
 from fanmill.domain.values import Millis
 from fanmill.storage.sql.dialect import among
-from fanmill.storage.sql.tables import reanalyses
+from fanmill.storage.sql.tables import PURGED, reanalyses
 
 # How many re-analyses are kept for each experiment.
 KEPT = 20
@@ -29,6 +29,7 @@ class StoredReanalysis(NamedTuple):
 
 
 _COLUMNS = tuple(reanalyses.c[StoredReanalysis._fields])
+_HAS_BREAKDOWNS = reanalyses.c.segments != ""
 
 
 def add(
@@ -79,11 +80,15 @@ def update(connection: Connection, leased: StoredReanalysis, **values: object) -
 
 
 def forget_segments(connection: Connection, experiment_ids: Collection[int]) -> None:
-    """Drop the breakdowns. A running re-analysis restarts, as it may have read erased data."""
+    """Drop the stored breakdowns. A running re-analysis checks its own before it stores them."""
     theirs = among(connection, reanalyses.c.experiment_id, experiment_ids)
-    anew = {"segments": "", "attempts": reanalyses.c.attempts + 1, "due_at": 0}
-    segmented = reanalyses.update().where(theirs, reanalyses.c.segments.is_not(None))
-    connection.execute(segmented.values(anew))
+    connection.execute(reanalyses.update().where(theirs, _HAS_BREAKDOWNS).values(segments=""))
+
+
+def purged_with_breakdowns(connection: Connection) -> list[int]:
+    """The experiments that have lost their decisions, but have a re-analysis with breakdowns."""
+    found = select(reanalyses.c.experiment_id).where(reanalyses.c.experiment_id.in_(PURGED))
+    return list(connection.scalars(found.where(_HAS_BREAKDOWNS).distinct()))
 
 
 def _leased(one: StoredReanalysis) -> Update:

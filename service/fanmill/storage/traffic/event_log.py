@@ -124,11 +124,6 @@ def between(
     return [Logged(*row[1:]) for row in connection.execute(found)]
 
 
-def forget(connection: Connection, ids: Collection[str]) -> int:
-    theirs = among(connection, event_log.c.unit, ids)
-    return connection.execute(event_log.delete().where(theirs)).rowcount
-
-
 def complete_since(connection: Connection) -> Millis | None:
     """The time from which the log is complete. None while the log is switched off."""
     since: Millis | None = connection.scalar(select(installation.c.log_since))

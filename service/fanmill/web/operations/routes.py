@@ -10,9 +10,10 @@ from fanmill.app.access import keys
 from fanmill.app.access.keys import KeyList, KeySpec, KeyView, NewKey
 from fanmill.app.call import Call
 from fanmill.app.data import event_names, export, units
+from fanmill.app.data.erasure import Erasure
 from fanmill.app.data.event_names import EventNames
 from fanmill.app.data.export import ExportQuery
-from fanmill.app.data.units import Erasure, UnitQuery, UnitReport
+from fanmill.app.data.units import UnitQuery, UnitReport
 from fanmill.app.management import defaults
 from fanmill.app.management.defaults import Defaults
 from fanmill.app.operations import monitoring, set_aside
@@ -67,13 +68,13 @@ def list_event_names(call: Call) -> EventNames:
 
 @reads("/admin/units")
 def look_up_unit(call: Call, query: UnitQuery) -> UnitReport:
-    """Show a unit's ids, decisions, attributes, rewards and logged events."""
+    """Show a unit's ids, decisions, attributes, overrides, and latest rewards and events."""
     return units.look_up(call, query)
 
 
 @administers("DELETE", "/admin/units")
 def erase_unit(call: Call, query: UnitQuery) -> Erasure:
-    """Erase a unit's ids, attributes, idempotency keys and logged events. Its outcomes stay."""
+    """Erase all that identifies a unit, and answer once it is gone. Its outcomes stay."""
     return set_aside.erase_unit(call, query)
 
 
