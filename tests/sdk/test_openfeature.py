@@ -57,10 +57,13 @@ def test_track_is_a_reward_by_event_and_shutting_down_sends_it(server, flags_for
     key = server.api.create(uuid4().hex, reward=reward)["key"]
     arm = "ab".index(server.api.choose("user-42", key)["arm"])
     flags = flags_for()
+    attributes = {"idempotency_key": "order-1", "currency": "$", "currencyCode": "usd"}
     for _ in range(2):
-        flags.track(key, USER, TrackingEventDetails(59.5, {"idempotency_key": "order-1"}))
+        flags.track(key, USER, TrackingEventDetails(59.5, attributes))
     openfeature.clear_providers()
     assert eventually(lambda: server.api.status(key)["arms"][arm]["observed_mean"]) == 59.5
+    logged = server.api.unit("user-42")["events"]
+    assert [one["currency"] for one in logged if one["event"] == key] == ["USD"]
 
 
 def test_mistakes_give_the_default_and_openfeatures_codes(server, connect, flags_for):

@@ -103,12 +103,15 @@ class AsyncClient(BaseClient):
         unit: Unit,
         value: SupportsFloat | None = None,
         *,
+        currency: str | None = None,
         idempotency_key: Unit | None = None,
         at: datetime | float | None = None,
     ) -> None:
         """Queue a reward for one experiment. See `Client.reward`."""
         session = self._sessions.get()
-        if session.queue_reward("experiment", experiment, unit, value, idempotency_key, at):
+        if session.queue_reward(
+            "experiment", experiment, unit, value, currency, idempotency_key, at
+        ):
             await self._finish(session.deliver_now)
 
     async def track(
@@ -117,12 +120,13 @@ class AsyncClient(BaseClient):
         unit: Unit,
         value: SupportsFloat | None = None,
         *,
+        currency: str | None = None,
         idempotency_key: Unit | None = None,
         at: datetime | float | None = None,
     ) -> None:
         """Queue a reward for everything that listens for `event`. See `Client.track`."""
         session = self._sessions.get()
-        if session.queue_reward("event", event, unit, value, idempotency_key, at):
+        if session.queue_reward("event", event, unit, value, currency, idempotency_key, at):
             await self._finish(session.deliver_now)
 
     async def alias(self, unit: Unit, alias: Unit) -> None:

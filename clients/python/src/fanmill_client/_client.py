@@ -120,18 +120,23 @@ class Client(BaseClient):
         unit: Unit,
         value: SupportsFloat | None = None,
         *,
+        currency: str | None = None,
         idempotency_key: Unit | None = None,
         at: datetime | float | None = None,
     ) -> None:
         """Queue a reward for one experiment. A binary reward needs no `value`.
 
         The client's own retries never count twice. Give an `idempotency_key`, such as an order's
-        number, where your code too might report the same thing again.
+        number, where your code too might report the same thing again. A repeat with another value
+        is not counted, and is logged, so give a refund a key of its own.
+
+        With a `currency`, such as "EUR", the service converts the value at its rates.
 
         The reward counts as of this call, however long it waits in the queue. For something that
         happened earlier, give `at`: a datetime with a time zone, or Unix seconds.
         """
-        self._sessions.get().reward("experiment", experiment, unit, value, idempotency_key, at)
+        session = self._sessions.get()
+        session.reward("experiment", experiment, unit, value, currency, idempotency_key, at)
 
     def track(
         self,
@@ -139,11 +144,12 @@ class Client(BaseClient):
         unit: Unit,
         value: SupportsFloat | None = None,
         *,
+        currency: str | None = None,
         idempotency_key: Unit | None = None,
         at: datetime | float | None = None,
     ) -> None:
         """Queue a reward for every experiment and metric that listens for `event`."""
-        self._sessions.get().reward("event", event, unit, value, idempotency_key, at)
+        self._sessions.get().reward("event", event, unit, value, currency, idempotency_key, at)
 
     def alias(self, unit: Unit, alias: Unit) -> None:
         """Make two ids one unit: the visitor's id so far, and the one that they logged in as.

@@ -27,6 +27,11 @@ _ATTEMPT_SECONDS = 10.0
 _FIRST_BACKOFF_SECONDS = 0.1
 _LONGEST_BACKOFF_SECONDS = 5.0
 _IDLE_SECONDS = 5.0
+# The service accepts these rewards, so nothing else would tell the app that their amounts are lost.
+_NOT_COUNTED = {
+    "conflict": "its `idempotency_key` was sent before with another value. Give each its own key",
+    "unknown_currency": "its `currency` has no rate. Give one in the installation's defaults",
+}
 # Draws from the system, so forked workers differ and an app's seeded `random` is left alone.
 _jitter = random.SystemRandom()
 
@@ -293,6 +298,9 @@ class Outbox:
         items = [decode(raw, _wire.BatchItem) for raw in _wire.results(body, len(batch))]
         if any(item.error is None and item.results is None for item in items):
             raise bad_answer("an item has neither `results` nor `error`")
+        for code in {c for i in items for r in i.results or () for c in (r.status, r.warning)}:
+            if code in _NOT_COUNTED:
+                self._log.warn("an amount was not counted", Refused(_NOT_COUNTED[code], code=code))
         return [item.error.as_error() if item.error else None for item in items]
 
     def _tally(self, error: FanmillError | None) -> str:

@@ -71,10 +71,11 @@ class Session:
         name: object,
         unit: object,
         value: object,
+        currency: object,
         idempotency_key: object,
         at: object,
     ) -> None:
-        if self.queue_reward(by, name, unit, value, idempotency_key, at):
+        if self.queue_reward(by, name, unit, value, currency, idempotency_key, at):
             self.deliver_now()
 
     def queue_reward(
@@ -83,6 +84,7 @@ class Session:
         name: object,
         unit: object,
         value: object,
+        currency: object,
         idempotency_key: object,
         at: object,
     ) -> bool:
@@ -97,6 +99,8 @@ class Session:
             }
             if value is not None:
                 fields["value"] = _wire.number("value", value)
+            if currency is not None:
+                fields["currency"] = _wire.currency(currency)
             given = None if at is None else _wire.moment("at", at)
             return of_this_moment(fields[by], fields["unit"], msgspec.json.encode(fields), given)
 

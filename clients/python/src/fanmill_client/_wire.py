@@ -25,6 +25,7 @@ _BATCH_BYTES = 256 * 1024
 _LIST_ITEMS = 100
 _NOT_LISTS = (str, bytes, bytearray, Mapping)
 _KEY = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]*")
+_CURRENCY = re.compile("[A-Za-z]{3}")
 
 
 class Problem(Struct):
@@ -37,9 +38,14 @@ class Problem(Struct):
         return error_for(self.status, self.code, self.detail, self.errors or ())
 
 
+class RewardResult(Struct):
+    status: str | None = None
+    warning: str | None = None
+
+
 class BatchItem(Struct):
     error: Problem | None = None
-    results: list[msgspec.Raw] | None = None
+    results: list[RewardResult] | None = None
 
 
 class _BatchAnswer(Struct):
@@ -90,6 +96,16 @@ def number(field: str, value: object) -> float:
     except (ArithmeticError, TypeError, ValueError):
         pass
     raise invalid(f"`{field}` must be a finite number, not this {type(value).__name__}")
+
+
+def is_currency(value: object) -> TypeGuard[str]:
+    return isinstance(value, str) and _CURRENCY.fullmatch(value) is not None
+
+
+def currency(value: object) -> str:
+    if not is_currency(value):
+        raise invalid(f"`currency` must be a code of three letters, such as EUR, not {value!r}")
+    return value.upper()
 
 
 def moment(field: str, value: object) -> float:

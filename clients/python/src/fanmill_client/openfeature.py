@@ -73,15 +73,18 @@ class FanmillProvider(AbstractProvider):
     ) -> None:
         """The details' `value` is the reward's, and their attribute `idempotency_key` its key.
 
-        An attribute `at` says when the event happened, if it is a datetime. An `at` of any other
-        type is ignored, since it may be meant for another provider.
+        An attribute `at` says when the event happened, if it is a datetime. `currency` or
+        `currencyCode` gives the currency, if it is a code of three letters. Other values of these
+        are ignored, since they may be meant for another provider.
         """
         unit = evaluation_context.targeting_key if evaluation_context else None
         details = tracking_event_details or TrackingEventDetails()
         key, at = details.attributes.get("idempotency_key"), details.attributes.get("at")
         at = at if isinstance(at, datetime) else None
         session = self._client._sessions.get()
-        session.reward("event", tracking_event_name, unit, details.value, key, at)
+        codes = map(details.attributes.get, ("currency", "currencyCode"))
+        currency = next(filter(_wire.is_currency, codes), None)
+        session.reward("event", tracking_event_name, unit, details.value, currency, key, at)
 
     def resolve_boolean_details(
         self,

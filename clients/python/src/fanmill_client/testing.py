@@ -43,6 +43,7 @@ class SentReward(Struct, frozen=True, kw_only=True):
     event: str | None = None
     unit: str
     value: float | None = None
+    currency: str | None = None
     at: float | None = None
 
 
@@ -59,7 +60,7 @@ class _PretendService:
         self.rewards: list[SentReward] = []
         self.aliases: list[tuple[str, str]] = []
         self._tickets: dict[tuple[str, str, str], _Given] = {}
-        self._seen: set[tuple[object, ...]] = set()
+        self._seen: dict[tuple[object, ...], SentReward] = {}
 
     def post(self, path: str, body: bytes, deadline: float, max_bytes: int = 0) -> bytes:
         request = msgspec.json.decode(body)
@@ -140,10 +141,12 @@ class _PretendService:
             del request["at"]
         sent = msgspec.convert(request, SentReward)
         identity = (sent.experiment, sent.event, sent.unit, request["idempotency_key"])
-        if identity not in self._seen:
-            self._seen.add(identity)
+        first = self._seen.setdefault(identity, sent)
+        if first is sent:
             self.rewards.append(sent)
-        return {"results": []}
+        values = {1 if one.value is None else one.value for one in (first, sent)}
+        differs = len(values) > 1 or len({first.currency, sent.currency} - {None}) > 1
+        return {"results": [{"status": "conflict"}] if differs else []}
 
 
 class _Fake(BaseClient):
