@@ -21,7 +21,7 @@ def allowed(method, path):
     if path in ("/alias", "/currencies"):
         return {"client", "admin"}
     if path.startswith(("/admin/keys", "/keys", "/units/erase")) or (
-        method != "GET" and path in ("/admin/units", "/admin/set-aside-rewards", "/admin/defaults")
+        method != "GET" and path.endswith(("/admin/units", "/set-aside-rewards", "/defaults"))
     ):
         return {"admin"}
     if method == "GET" or path in ("/admin/plan", "/sign-out") or path.endswith("/dry-run"):

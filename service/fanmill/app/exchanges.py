@@ -39,8 +39,7 @@ class Exchanges:
         if len(self._fixed) > MAX_REMEMBERED:
             self._fixed = {}
         fixed, base = self._fixed, base_currency(rates)
-        if base is None:
-            _fix(connection, fixed, {(BY_EVENT, e): first for e, first in reversed(list(sent))})
+        _fix(connection, fixed, {(BY_EVENT, e): first for e, first in reversed(list(sent))})
         found: dict[Account, Exchange] = {}
         for account, currency in claimed:
             event = account[1]

@@ -30,6 +30,12 @@ class Exchange(Struct, frozen=True):
 
     rates: Rates = {}
     counted_in: Mapping[str, str] = {}
+    # The events that have been sent with a currency. The others may not be money at all.
+    priced: frozenset[str] = frozenset()
+
+    def shown(self, event: str) -> str | None:
+        """The currency to name beside the event's figures."""
+        return self.counted_in.get(event) if event in self.priced else None
 
     def rate(self, event: str, currency: str | None) -> float | None:
         """None if no rate is known. An amount that names no currency is taken as it is."""

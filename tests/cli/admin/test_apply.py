@@ -204,3 +204,22 @@ def test_a_file_from_windows_reads_the_same_or_is_refused_for_its_encoding(apply
     for encoding in ("cp1252", "utf-16"):
         assert "Save it as UTF-8" in apply(content=FILE.encode(encoding), code=1).stderr
     assert "no list of experiments" in apply(content="", code=1).stderr
+
+
+def test_a_files_defaults_replace_the_installations_and_no_other_file_touches_them(
+    commanded, apply
+):
+    def rates():
+        return commanded.call("GET", "/admin/defaults")["currencies"]
+
+    table = "[defaults]\ncurrencies = { eur = 1, USD = 0.92 }\n"
+    assert "[defaults]: would change currencies" in apply("--dry-run", content=table).stdout
+    refused = apply(content=FILE + table.replace("= 1,", "= 2,"), code=1).stderr
+    assert ("[defaults]" in refused, "the rate 1" in refused, rates()) == (True, True, {})
+
+    apply(content=table + FILE)
+    assert apply(content=FILE + table).stdout == f"[defaults]: unchanged\n{UNCHANGED}"
+    apply()
+    assert rates() == {"EUR": 1, "USD": 0.92}
+    apply(content="[defaults]")
+    assert rates() == {}

@@ -317,6 +317,7 @@ class MetricReport(Struct, frozen=True, kw_only=True):
     margin: float | None
     approximate: bool
     variance_reduction: float | None
+    currency: str | None
     arms: list[MetricArm]
 
 
@@ -377,6 +378,7 @@ class Report(Struct, frozen=True, kw_only=True):
     estimated_gain: float | None
     approximate: bool
     variance_reduction: float | None
+    currency: str | None
     arms: list[ArmReport]
     metrics: list[MetricReport]
     segment: SegmentReport | None

@@ -243,6 +243,8 @@ class MetricReport(Answer, frozen=True, kw_only=True):
     """Whether the metric is `numeric`, whose guarantee is approximate."""
     variance_reduction: float | None = None
     """The share of the metric's variance that covariates have removed."""
+    currency: str | None = None
+    """The currency of the figures. Null unless the metric's event has been sent with one."""
     arms: list[MetricArm]
 
 
@@ -389,6 +391,8 @@ class Report(Answer, frozen=True, kw_only=True):
     """Whether the reward is `numeric`, whose guarantee is approximate."""
     variance_reduction: float | None = None
     """The share of the reward's variance that covariates have removed."""
+    currency: str | None = None
+    """The currency of the figures. Null unless the reward's event has been sent with one."""
     arms: list[ArmReport]
     metrics: list[MetricReport]
     """The further metrics, by arm."""

@@ -123,8 +123,10 @@ def with_verdict(report: answers.Report, verdict: Verdict) -> answers.Report:
 
 
 def _method(observed: Observation, number: int) -> dict[str, Any]:
+    metric = observed.experiment.definition.metric(number)
     return {
-        "approximate": observed.experiment.definition.metric(number).type == "numeric",
+        "currency": None if metric.type == "binary" else observed.exchange.shown(metric.event),
+        "approximate": metric.type == "numeric",
         "variance_reduction": observed.findings.metrics[number].variance_reduction,
     }
 

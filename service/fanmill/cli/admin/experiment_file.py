@@ -1,12 +1,13 @@
-"""Reading experiments from a TOML file: each `[[experiments]]` table is what the API takes."""
+"""Reading a TOML file for `apply`. Each `[[experiments]]` or `[defaults]` is a body of the API."""
 
 import math
 import re
 import tomllib
 from collections import Counter
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from fanmill.app.management.defaults import Defaults, normalised
 from fanmill.app.management.plan import plan
 from fanmill.app.management.specs import ExperimentSpec, plain
 from fanmill.app.parsing import convert
@@ -17,10 +18,21 @@ from fanmill.engine.experiment import Spec
 NULL = "null"
 
 
-def read_experiments(file: Path) -> list[Spec]:
-    """Raises Invalid, with a line for each experiment that is wrong."""
-    specs, faults = [], []
-    for number, table in enumerate(_tables(file), 1):
+class Contents(NamedTuple):
+    experiments: list[Spec]
+    # None if the file has no `[defaults]`.
+    defaults: Defaults | None
+
+
+def read_contents(file: Path) -> Contents:
+    """Raises Invalid, with a line for each table that is wrong."""
+    document, specs, defaults, faults = _document(file), [], None, []
+    if "defaults" in document:
+        try:
+            defaults = normalised(convert(plain(document["defaults"]), Defaults))
+        except Refusal as refusal:
+            faults.append(f"{file}, [defaults]: {refusal.detail}")
+    for number, table in enumerate(document.get("experiments", ()), 1):
         try:
             specs.append(_spec(table))
         except Refusal as refusal:
@@ -31,10 +43,10 @@ def read_experiments(file: Path) -> list[Spec]:
             faults.append(f"{file}: {count} experiments have the key `{key}`. Rename or drop one.")
     if faults:
         raise Invalid("\n".join(faults))
-    return specs
+    return Contents(specs, defaults)
 
 
-def _tables(file: Path) -> list[dict[str, Any]]:
+def _document(file: Path) -> dict[str, Any]:
     try:
         text = file.read_text(encoding="utf-8-sig")
         document = tomllib.loads(text, parse_float=_finite)
@@ -44,13 +56,13 @@ def _tables(file: Path) -> list[dict[str, Any]]:
         raise Invalid(f"{file} is not in UTF-8, as TOML must be. Save it as UTF-8.") from error
     except (ValueError, RecursionError) as error:
         raise Invalid(f"{file} cannot be read as TOML: {error}.{_quote(text, error)}") from error
-    tables = document.pop("experiments", None)
+    tables = document.get("experiments", [] if "defaults" in document else None)
     shape = "Begin each experiment with the line [[experiments]]."
-    if document:
-        raise Invalid(f"{file}: `{next(iter(document))}` stands outside any experiment. {shape}")
+    if stray := [name for name in document if name not in ("experiments", "defaults")]:
+        raise Invalid(f"{file}: `{stray[0]}` stands outside any experiment. {shape}")
     if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
         raise Invalid(f"{file} holds no list of experiments. {shape}")
-    return tables
+    return document
 
 
 def _quote(text: str, error: Exception) -> str:

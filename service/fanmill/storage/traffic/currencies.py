@@ -37,7 +37,8 @@ def exchange(connection: Connection, experiment_id: int, events: Collection[str]
     fixed = of(connection, [(owner, e) for owner in (experiment_id, BY_EVENT) for e in events])
     base = base_currency(rates)
     own = {e: fixed.get((experiment_id, e)) or base or fixed.get((BY_EVENT, e)) for e in events}
-    return Exchange(rates, {event: currency for event, currency in own.items() if currency})
+    priced = frozenset(event for owner, event in fixed if owner == BY_EVENT)
+    return Exchange(rates, {event: currency for event, currency in own.items() if currency}, priced)
 
 
 def of_definition(connection: Connection, experiment_id: int, definition: Definition) -> Exchange:

@@ -71,6 +71,7 @@ WARNINGS = {
     "sigma_too_small": "Sigma is too small",
     "analyser_behind": "The analyser is behind",
     "empty_audience": "The audience admits nobody",
+    "unknown_currency": "A currency has no rate",
     "placeholder_unit": "A placeholder is used as a unit",
     "guardrail_at_risk": "A guardrail is at risk",
 }
