@@ -64,7 +64,10 @@ def test_an_id_that_a_spreadsheet_changed_is_refused_unless_vouched_for():
     for text in (
         "1.23457E+15",
         "1E+15",
-        "1234.0",
+        "1.2E7",
+        "12345678901234568.0",
+        "007.0",
+        "1.2345678E3",
         "1,234,567",
         "1.001",
         '="0012"',
@@ -79,7 +82,7 @@ def test_an_id_that_a_spreadsheet_changed_is_refused_unless_vouched_for():
 
 
 def column_of(*cells, decimal=None, delimiter=";"):
-    column = NumberColumn("value", decimal=decimal, delimiter=delimiter)
+    column = NumberColumn(decimal=decimal, delimiter=delimiter)
     for line, text in enumerate(cells, 2):
         column.see(line, text)
     return column
@@ -93,5 +96,20 @@ def test_a_number_is_read_by_the_decimal_mark_that_its_column_proves():
     for doubtful in (column_of("1,234", "7"), column_of("1,234", "5.5", "5,5")):
         with pytest.raises(Invalid, match=r"could be 1234 or 1\.234"):
             doubtful.read("1,234")
-    with pytest.raises(Invalid, match=r"line 3: .* one currency"):
-        column_of("$5", "6 €")
+
+
+def test_a_negative_amount_is_read_as_accountants_write_it():
+    spellings = ["(12.50)", "($12.50)", "$(12.50)", "$ (12.50)", "(12,50 €)", "(12,50) €"]
+    spellings += ["12.50-", "12,50- €", "12,50 €-", "-$12.50", "$-12.50", "- $12.50", "$   -12.50"]
+    assert {column_of(text).read(text) for text in spellings} == {-12.5}
+    assert column_of("(1,234)", "5.5").read("(1,234)") == -1234
+    for text in ("(-12)", "-12-", "(12", "()", "-", "(yes)"):
+        with pytest.raises(Invalid, match="not a reward"):
+            column_of(text).read(text)
+
+
+def test_a_whole_number_that_was_written_as_a_float_is_that_id():
+    spellings = {"17850.0": "17850", "17850,00": "17850", "1.2345678E7": "12345678"}
+    spellings |= {"1.2345678e+07": "12345678", "9007199254740991.0": "9007199254740991"}
+    assert {text: read_id(text, verbatim=False) for text in spellings} == spellings
+    assert read_id("17850.0", verbatim=True) == "17850.0"

@@ -15,7 +15,7 @@ TRUTH = dict.fromkeys(_TRUE, 1.0) | dict.fromkeys(_FALSE, 0.0)
 _A_REWARD = f"a reward. Write a number within ±{MAX_MAGNITUDE:g}, true/false or yes/no"
 
 _SIGN = re.compile("[$€£¥₹]")
-_CURRENCY = re.compile(r"^([+−-]?)[$€£¥₹]\s?|\s?[$€£¥₹]$")
+_CURRENCY = re.compile(r"^([+−-]?)\s?[$€£¥₹]\s*|\s?[$€£¥₹]$")
 _NUMBER = {
     mark: re.compile(
         r"([+−-]?)"
@@ -38,7 +38,7 @@ def read_numbers(
 
     Unless given, the `decimal` mark is the one under which the whole column makes sense.
     """
-    _check_currency(column, lines)
+    check_one_currency(column, lines)
     readings = {mark: _read_all(lines, mark, counts) for mark in decimal or ".,"}
     complete = [values for values in readings.values() if len(values) == len(lines)]
     if not complete:
@@ -57,12 +57,13 @@ class NumberColumn:
     A cell that is no number spoils only itself.
     """
 
-    def __init__(self, name: str, *, decimal: str | None, delimiter: str) -> None:
-        self._name, self._decimal, self._delimiter = name, decimal, delimiter
+    def __init__(self, *, decimal: str | None, delimiter: str) -> None:
+        self._decimal, self._delimiter = decimal, delimiter
         # The decimal marks that some cell needs in order to make sense.
         self._proven: set[str] = set()
         self._printed = True
-        self._currencies: dict[str, tuple[str, int]] = {}
+        # The first cell that bears each currency's sign, and its line.
+        self.signed: dict[str, tuple[str, int]] = {}
         # Whether every number seen so far is 0 or 1, or a word for yes or no.
         self.is_yes_or_no = True
 
@@ -74,9 +75,8 @@ class NumberColumn:
             self._proven.update(readings)
         self._printed &= _printed(text, self._delimiter)
         self.is_yes_or_no &= not {0, 1}.isdisjoint(readings.values())
-        if (sign := _SIGN.search(text)) and sign[0] not in self._currencies:
-            self._currencies[sign[0]] = text, line
-            _check_currency(self._name, dict(self._currencies.values()))
+        if sign := _SIGN.search(text):
+            self.signed.setdefault(sign[0], (text, line))
 
     def read(self, text: str) -> float:
         """The cell's number. An error's text is written to follow the name of the cell."""
@@ -128,7 +128,7 @@ def _read_all(lines: Mapping[str, int], mark: str, counts: bool) -> dict[str, fl
 
 
 def _read(text: str, mark: str, counts: bool) -> float | None:
-    found = _NUMBER[mark].fullmatch(text) or _NUMBER[mark].fullmatch(_CURRENCY.sub(r"\1", text))
+    found = _NUMBER[mark].fullmatch(text) or _NUMBER[mark].fullmatch(_plain(text))
     if found is None:
         return None if counts else TRUTH.get(text.casefold())
     sign, whole, _, fraction, exponent = found.groups("")
@@ -139,13 +139,26 @@ def _read(text: str, mark: str, counts: bool) -> float | None:
     return value
 
 
-def _check_currency(column: str, lines: Mapping[str, int]) -> None:
+def _plain(text: str) -> str:
+    """An amount without its currency's sign, and with its minus in front.
+
+    Accountants write a negative amount in brackets, or with its minus last.
+    """
+    bare = _CURRENCY.sub(r"\1", text)
+    if bare.startswith("(") and bare.endswith(")"):
+        return "-" + _CURRENCY.sub(r"\1", bare[1:-1].strip())
+    return "-" + _CURRENCY.sub(r"\1", bare[:-1].strip()) if bare.endswith(("-", "−")) else bare
+
+
+def check_one_currency(
+    column: str, lines: Mapping[str, int], *, cure: str = "Convert them to one currency."
+) -> None:
     signs = list(dict.fromkeys(_SIGN.findall("".join(lines))))
     if len(signs) > 1:
         text = next(text for text in lines if signs[1] in text)
         raise Invalid(
             f"line {lines[text]}: {quoted(text)} in {quoted(column)} follows amounts in "
-            f"{signs[0]}. Convert them to one currency."
+            f"{signs[0]}. {cure}"
         )
 
 

@@ -17,6 +17,8 @@ _ISO = re.compile(
     re.IGNORECASE,
 )
 _DAY = re.compile(r"\d{4}-\d\d-\d\d")
+_TO_THE_MINUTE = re.compile(r"[\d-]+[T ]\d\d:?\d\d(?![\d:])", re.IGNORECASE)
+_SECONDS_IN_FORMAT = re.compile("%[ScX]")
 
 
 class TimeColumn(Struct, frozen=True, kw_only=True):
@@ -34,6 +36,12 @@ class TimeColumn(Struct, frozen=True, kw_only=True):
             return float("{}.{}{}".format(*unix.groups("")))
         moment = _standard(text) if self.format is None else _formatted(text, self.format)
         return moment.timestamp() if moment.tzinfo else self._local(moment)
+
+    def lacks_seconds(self, text: str) -> bool:
+        """Whether the time is written to the minute."""
+        if self.format is None:
+            return _TO_THE_MINUTE.match(text) is not None
+        return "%M" in self.format and not _SECONDS_IN_FORMAT.search(self.format)
 
     def _local(self, moment: datetime) -> float:
         if self.zone is None:

@@ -141,6 +141,106 @@ def test_rows_that_mostly_do_not_count_come_with_the_cure(commanded, run):
         assert cure in run(f"unit,value,at\n{unit},1,{time}", "--event", "purchase").stderr
 
 
+ORDERS = "unit,value,at,idempotency_key\n"
+PURCHASES = ("--event", "purchase", "--json")
+
+
+def test_items_and_refunds_count_once_each_however_the_exports_overlap(commanded, run):
+    at = shop(commanded)
+    rows = [f"a,{value},{at},1\n" for value in (10, 10, 20, "(15.00)")] + [f"b,60,{at},2\n"]
+    flags = (*PURCHASES, "--repeated-keys", "count")
+
+    assert statuses(run(ORDERS + "".join(rows[:3]), *flags)) == {"recorded": 3}
+    assert statuses(run(ORDERS + rows[3], *flags)) == {"recorded": 1}
+    again = run(ORDERS + "".join(reversed(rows)), *flags)
+    assert statuses(again) == {"recorded": 1, "duplicate": 4}
+    assert revenue(commanded) == 85
+
+
+def test_copies_are_skipped_and_a_later_refund_under_the_same_key_is_listed(commanded, run):
+    at = shop(commanded)
+    copies = run(ORDERS + f"a,80,{at},1\n" * 2, *PURCHASES, "--repeated-keys", "skip")
+    refund = run(f"{ORDERS}a,-80,{at},1", *PURCHASES, code=3)
+
+    assert (statuses(copies), statuses(refund)) == ({"recorded": 1, "skipped": 1}, {"conflict": 1})
+    assert re.search("line 2: .* another value.*--repeated-keys count", refund.stderr, re.DOTALL)
+
+
+def test_several_currencies_wait_for_their_rates(commanded, run):
+    at = shop(commanded)
+    amounts = ("$10,usd", "9 €,EUR", "1500,jpy", "7,", "7,NA")
+    rows = "unit,value,Currency,at\n" + "".join(f"a,{amount},{at}\n" for amount in amounts)
+    stopped = run(rows, *PURCHASES, code=1).stderr
+    assert "in 'Currency', and there is no rate for EUR, JPY, USD" in stopped
+    assert commanded.unit("a")["events"] == []
+
+    commanded.call("PUT", "/admin/defaults", {"currencies": {"EUR": 1, "USD": 0.5, "JPY": 0.01}})
+    assert statuses(run(rows, *PURCHASES, code=3)) == {"recorded": 3, "bad": 2}
+    assert revenue(commanded) == 5 + 9 + 15
+
+
+def test_files_in_one_currency_each_are_not_added_together(commanded, run):
+    at = shop(commanded)
+    euros, pounds, dollars = (f"unit,value,at\na,{sign}10,{at}" for sign in "€£$")
+    run(euros, *PURCHASES)
+    assert statuses(run(pounds, *PURCHASES, code=3)) == {"unknown_currency": 1}
+
+    commanded.call("PUT", "/admin/defaults", {"currencies": {"EUR": 1, "GBP": 2, "CAD": 0.5}})
+    run(pounds, *PURCHASES)
+    for unsure in (dollars, f"unit,value,at,ccy\na,10,{at},CAD"):
+        assert "Give --currency" in run(unsure, *PURCHASES, code=1).stderr
+    run(dollars, *PURCHASES, "--currency", "cad")
+    assert revenue(commanded) == 10 + 20 + 5
+
+
+def test_an_event_that_never_has_a_currency_needs_none(wire, run):
+    run("unit,event,value,currency\na,buy,5,EUR\na,wait,0.3,\na,buy,,")
+    assert [row.get("currency") for row in wire.batches[0]] == ["EUR", None, None]
+
+
+@pytest.mark.parametrize(
+    ("form", "flags"),
+    [
+        ("%Y-%m-%d %H:%M", []),
+        ("%d/%m/%Y %H:%M", ["--time-format", "%d/%m/%Y %H:%M"]),
+        ("%Y-%m-%d %H:%M:00", []),
+    ],
+)
+def test_a_purchase_counts_though_its_time_has_lost_its_seconds(commanded, run, form, flags):
+    commanded.create(reward=REVENUE)
+    commanded.clock.advance(50)
+    rows = "unit,value,at\n"
+    for unit in "abcd":
+        commanded.choose(unit)
+        rows += f"{unit},1,{datetime.fromtimestamp(commanded.seconds + 2, UTC):{form}}\n"
+        commanded.clock.advance(60)
+
+    assert statuses(run(rows, *PURCHASES, "--timezone", "UTC", *flags)) == {"recorded": 4}
+
+
+@pytest.mark.parametrize("target", ["--event purchase", "--experiment test"])
+def test_a_file_with_no_times_never_counts_for_decisions_made_since(commanded, run, target):
+    def send():
+        found = statuses(run("unit,value\na,1\nz,2", *target.split(), "--json"))
+        commanded.clock.advance(60)
+        return found
+
+    commanded.create(reward=REVENUE)
+    commanded.choose("a")
+    assert send() == {"recorded": 1, "not_enrolled": 1}
+    commanded.choose("z")
+    assert send() == {"duplicate": 1, "ignored": 1}
+    commanded.restart()
+    commanded.choose_many("az")
+    assert send() == {"ignored": 2}
+
+
+@pytest.mark.parametrize("missing", ["NA", "nan", "None", "<NA>", "#N/A"])
+def test_what_programs_write_for_nothing_is_no_key_and_no_unit(wire, run, missing):
+    rows = "unit,event,value,idempotency_key\na,e,1,?\na,e,2,?\n?,e,3,1\n".replace("?", missing)
+    assert statuses(run(f"{rows}a,e,4,2", "--json", code=3)) == {"recorded": 1, "bad": 3}
+
+
 def test_flags_say_how_a_spreadsheets_file_is_written(wire, run):
     rows = (
         "Umsätze\r\n\r\nKunde;Betrag;Zeit;Nr;Art\r\n007;1.234;01.03.2025 13:00;r-1;Kauf\r\n"
@@ -154,8 +254,8 @@ def test_flags_say_how_a_spreadsheets_file_is_written(wire, run):
     both = {"event": "purchase"}
     assert wire.batches == [
         [
-            both | {"unit": "007", "value": 1234, "at": 1740830400, "idempotency_key": "r-1"},
-            both | {"unit": "Zoë", "value": 0, "at": 1740830460, "idempotency_key": "r-2"},
+            both | {"unit": "007", "value": 1234, "at": 1740830459, "idempotency_key": "r-1"},
+            both | {"unit": "Zoë", "value": 0, "at": 1740830519, "idempotency_key": "r-2"},
         ]
     ]
 
@@ -166,7 +266,9 @@ def test_json_lines_of_the_apis_own_bodies_need_no_flag(wire, run):
         {"unit": "b", "event": "purchase", "value": 1.234, "idempotency_key": "2"},
     ]
     run("\n".join(map(json.dumps, bodies)), name="part-000")
-    assert wire.batches == [[body | {"unit": str(body["unit"])} for body in bodies]]
+    assert wire.batches == [
+        [body | {"unit": str(body["unit"]), "undated": True} for body in bodies]
+    ]
 
 
 def test_a_row_with_an_empty_key_is_bad_since_the_next_export_would_repeat_it(wire, run):
@@ -194,6 +296,24 @@ STOPPED = {
     "a column as the event": ("unit,kind\na,e", "--event kind", "Give --event-column"),
     "another event": ("unit,event\na,refund", "--event sale", "Pick rows with --where"),
     "a blank among yeses": ("unit,event,value\na,e,yes\nb,e,", "", "line 3: .* --blank zero"),
+    "a key with two amounts": (
+        "unit,event,value,idempotency_key\n7,e,80,1\n8,e,5,1\n7.0,e,80,1.0",
+        "",
+        "line 4: '1' in 'idempotency_key' is the key of line 2 too.* --repeated-keys count",
+    ),
+    "two signs": ("unit,event,value\na,e,$5\na,e,6 €", "", "line 3: .* --currency"),
+    "another sign": ("unit,event,value\na,e,6 €", "--currency usd", "line 2: .* not in USD"),
+    "unread currencies": (
+        "unit,event,value,Währung\na,e,5,EUR\na,e,6,chf",
+        "--time=",
+        "CHF, EUR in 'Währung', which nothing reads",
+    ),
+    "converted amounts": (
+        "unit,event,amountUSD,currency\na,e,5,EUR",
+        "--value amountUSD",
+        "Give --currency USD",
+    ),
+    "no such column": ("unit,event,value\na,e,5", "--currency ccy", "no column 'ccy'"),
     "UTF-16": ('{"unit": "a"}'.encode("utf-16"), "", "--encoding"),
 }
 

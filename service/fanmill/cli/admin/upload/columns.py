@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 
+from fanmill.cli.admin.upload.money import named_in
 from fanmill.domain.errors import Invalid
 from fanmill.files.sheet import Header, loose, position, quoted
 
@@ -11,10 +12,11 @@ FLAGS = {
     "event": "--event-column",
     "experiment": "--experiment-column",
     "value": "--value",
+    "currency": "--currency",
     "at": "--time",
     "idempotency_key": "--idempotency-key",
 }
-_WITHOUT = {"value": "send no values", "at": "count every row as happening now"}
+_WITHOUT = {"value": "send no values", "at": "count every row as happening when it is first sent"}
 
 
 def find_columns(
@@ -50,4 +52,11 @@ def find_columns(
             f"has no column {' or '.join(map(quoted, lacking))}, and nothing reads "
             f"{', '.join(map(quoted, spare[:40]))}. {' '.join(cures)}"
         )
+    if "currency" in found and "value" in found and "currency" not in named:
+        amounts = header.names[found["value"]]
+        if code := named_in(amounts):
+            raise Invalid(
+                f"has a column {quoted(header.names[found['currency']])}, but {quoted(amounts)} "
+                f"seems to be in {code}. Give --currency {code}, or else that column's name."
+            )
     return found

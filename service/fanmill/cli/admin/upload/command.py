@@ -1,6 +1,7 @@
 """`fanmill import`, which uploads a file of rewards: its flags, and what it prints."""
 
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Literal
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
@@ -10,8 +11,9 @@ import click
 from fanmill.app.parsing import convert
 from fanmill.cli.admin.remote import Remote, url_option
 from fanmill.cli.admin.upload.reader import RewardFile, Source
-from fanmill.cli.admin.upload.sender import send
-from fanmill.cli.admin.upload.tally import MEANINGS, Summary, Tally
+from fanmill.cli.admin.upload.repeats import Rule
+from fanmill.cli.admin.upload.sender import rated_currencies, send
+from fanmill.cli.admin.upload.tally import FAULTS, MEANINGS, Summary, Tally
 from fanmill.cli.terminal import json_option, print_json, print_table, progress, say, warn
 from fanmill.domain.errors import Invalid
 from fanmill.domain.values import Key
@@ -30,11 +32,21 @@ SOME_ROWS_BAD = 3
 @click.option("--event-column", "event", metavar="COLUMN", help="[default: event]")
 @click.option("--experiment-column", "experiment", metavar="COLUMN", help="[default: experiment]")
 @click.option("--value", metavar="COLUMN", help="A number, or yes or no. [default: value]")
+@click.option(
+    "--currency",
+    metavar="COLUMN|CODE",
+    help="Each amount's currency, or one code for all, such as EUR. [default: currency]",
+)
 @click.option("--time", "at", metavar="COLUMN", help="When it happened. [default: at]")
 @click.option(
     "--idempotency-key",
     metavar="COLUMN",
     help="Such as an order's id. [default: idempotency_key, or else the file's hash and the line]",
+)
+@click.option(
+    "--repeated-keys",
+    type=click.Choice(["count", "skip"]),
+    help="Rows that share a key: count each, as items and refunds, or skip all but the first.",
 )
 @click.option("--where", multiple=True, metavar="COLUMN=VALUE", help="Send only these rows.")
 @click.option("--timezone", metavar="ZONE", help="For times with no offset, such as Europe/Berlin.")
@@ -88,6 +100,7 @@ def command(
     decimal: str | None,
     encoding: str,
     verbatim_ids: bool,
+    repeated_keys: Rule | None,
     dry_run: bool,
     retry_for: int,
     list_bad: int,
@@ -113,9 +126,14 @@ def command(
         blank=blank,
         times=TimeColumn(format=_format(time_format), zone=_zone(timezone), overlap=overlap),
         verbatim_ids=verbatim_ids,
+        repeated_keys=repeated_keys,
     )
     with nullcontext() if dry_run else Remote(url, role="client") as remote:
         rewards = _survey(source)
+        if remote and rewards.currencies.need_rates:
+            rated = rated_currencies(remote, patience=retry_for)
+            with _before_sending(file):
+                rewards.currencies.check_rates(rated)
         with progress(file.name, rewards.rows) as advance:
             tally = Tally(listed=list_bad, advance=advance)
             rows = rewards.rewards(tally.bad, lambda: tally.count("skipped"))
@@ -126,24 +144,29 @@ def command(
                 for row, answer in send(remote, rows, patience=retry_for):
                     tally.answered(row.line, answer)
     _show(file, tally.summary(has_keys=rewards.has_keys), as_json=as_json)
-    if tally.statuses["bad"]:
+    if tally.faulty:
         raise click.exceptions.Exit(SOME_ROWS_BAD)
 
 
 def _survey(source: Source) -> RewardFile:
     if not source.path.is_file():
         raise Invalid(f"{source.path} cannot be read twice, as a file can. Save it to one first.")
+    with _before_sending(source.path), progress(f"Reading {source.path.name}", None):
+        return RewardFile(source)
+
+
+@contextmanager
+def _before_sending(file: Path) -> Iterator[None]:
     try:
-        with progress(f"Reading {source.path.name}", None):
-            return RewardFile(source)
+        yield
     except Invalid as error:
-        raise Invalid(f"{source.path.name} {error.detail} Nothing was sent.") from error
+        raise Invalid(f"{file.name} {error.detail} Nothing was sent.") from error
 
 
 def _show(file: Path, summary: Summary, *, as_json: bool) -> None:
     for row in summary.bad_rows:
         warn(f"{file.name} line {row.line}: {row.reason}")
-    if more := summary.statuses.get("bad", 0) - len(summary.bad_rows):
+    if more := sum(summary.statuses.get(status, 0) for status in FAULTS) - len(summary.bad_rows):
         warn(f"{more:,} more rows were bad. Raise --list-bad to see them.")
     if as_json:
         print_json(summary)

@@ -23,6 +23,7 @@ class Result(Struct, frozen=True):
     status: str
     experiment: str | None = None
     metric: str | None = None
+    warning: str | None = None
 
 
 class Answer(Struct, frozen=True):
@@ -36,7 +37,40 @@ class _Answers(Struct, frozen=True):
     results: list[Answer]
 
 
+class _Rated(Struct, frozen=True):
+    currencies: list[str]
+
+
+class _Patience:
+    """Pauses between tries, for `seconds` from the first failure."""
+
+    def __init__(self, seconds: float) -> None:
+        self._seconds, self._pause = seconds, FIRST_PAUSE_SECONDS
+        self._deadline: float | None = None
+
+    def wait(self, cause: str, *, advice: str) -> None:
+        """Pause before another try, or raise once the time is up."""
+        if self._deadline is None and self._seconds:
+            warn(f"{cause} Trying again for up to {self._seconds:g} s.")
+        self._deadline = self._deadline or time.monotonic() + self._seconds
+        if time.monotonic() >= self._deadline:
+            raise Unreachable(f"{cause} {advice}")
+        time.sleep(self._pause)
+        self._pause = min(2 * self._pause, LONGEST_PAUSE_SECONDS)
+
+
 Answered = list[tuple[Row, Answer]]
+
+
+def rated_currencies(remote: Remote, *, patience: float) -> list[str]:
+    waiting = _Patience(patience)
+    while True:
+        try:
+            return remote.get("/currencies", _Rated).currencies
+        except Refusal as refusal:
+            if not _may_pass(refusal):
+                raise
+            waiting.wait(refusal.detail, advice="Nothing was sent.")
 
 
 def send(remote: Remote, rows: Iterable[Row], *, patience: float) -> Iterator[tuple[Row, Answer]]:
@@ -68,7 +102,7 @@ def _deliver(
     remote: Remote, batch: list[Row], attempt: Callable[[], Answered], patience: float
 ) -> Iterator[tuple[Row, Answer]]:
     """Send a batch, and retry its failed rows for `patience` seconds from the first failure."""
-    pause, deadline = FIRST_PAUSE_SECONDS, None
+    waiting = _Patience(patience)
     while True:
         try:
             answered = attempt()
@@ -86,16 +120,11 @@ def _deliver(
                     yield row, answer
             if not batch:
                 return
-        if deadline is None and patience:
-            warn(f"{cause} Trying again for up to {patience:g} s.")
-        deadline = deadline or time.monotonic() + patience
-        if time.monotonic() >= deadline:
-            raise Unreachable(
-                f"{cause} The import stopped at line {batch[0].line:,}. "
-                "Run the same command again: no row will count twice."
-            )
-        time.sleep(pause)
-        pause = min(2 * pause, LONGEST_PAUSE_SECONDS)
+        waiting.wait(
+            cause,
+            advice=f"The import stopped at line {batch[0].line:,}. "
+            "Run the same command again: no row will count twice.",
+        )
         attempt = partial(_post, remote, batch)
 
 

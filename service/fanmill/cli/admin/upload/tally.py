@@ -5,12 +5,15 @@ from collections.abc import Callable, Iterator
 
 from msgspec import Struct
 
+from fanmill.cli.admin.upload.money import GIVE_RATES
+from fanmill.cli.admin.upload.repeats import SWITCH_WARNING
 from fanmill.cli.admin.upload.sender import Answer, Result
 from fanmill.files.sheet import BadRow
 
 # An event may reach several metrics. Its row counts under the first of these that any of them gave.
 MEANINGS = {
     "conflict": "not counted: its key was sent before with another value",
+    "unknown_currency": "the amount is left out: its currency has no rate",
     "recorded": "counted",
     "queued": "held by the service until its database is back",
     "duplicate": "sent before, or the unit has its reward already",
@@ -19,9 +22,11 @@ MEANINGS = {
     "ignored": "before the unit's decision, or with no value that the metric can use",
     "not_enrolled": "the unit has no decision, or nothing listens for the event",
     "readable": "would be sent",
-    "skipped": "left out by --where or --blank, or a repeated header",
+    "skipped": "left out by --where, --blank or --repeated-keys, or a repeated header",
     "bad": "unreadable, or refused by the service",
 }
+# These rows need a person, so they are listed with their lines.
+FAULTS = ("bad", "conflict", "unknown_currency")
 _rank = list(MEANINGS).index
 
 
@@ -52,12 +57,16 @@ class Tally:
         self._bad_rows: list[Listed] = []
         self._results: Counter[Result] = Counter()
 
+    @property
+    def faulty(self) -> bool:
+        return any(self.statuses[status] for status in FAULTS)
+
     def count(self, status: str) -> None:
         self.statuses[status] += 1
         self._advance(1)
 
-    def bad(self, row: BadRow) -> None:
-        self.count("bad")
+    def bad(self, row: BadRow, status: str = "bad") -> None:
+        self.count(status)
         if len(self._bad_rows) < self._listed:
             self._bad_rows.append(Listed(row.line, row.reason))
 
@@ -65,9 +74,12 @@ class Tally:
         if answer.error:
             self.bad(BadRow(line, answer.error.detail))
             return
-        self._results.update(answer.results)
-        statuses = (result.status for result in answer.results)
-        self.count(min(statuses, key=_rank, default="not_enrolled"))
+        self._results.update(result for result in answer.results if not result.warning)
+        statuses = (result.warning or result.status for result in answer.results)
+        if (status := min(statuses, key=_rank, default="not_enrolled")) in FAULTS:
+            self.bad(BadRow(line, f"{MEANINGS[status]}."), status)
+        else:
+            self.count(status)
 
     def summary(self, *, has_keys: bool) -> Summary:
         return Summary(
@@ -80,6 +92,17 @@ class Tally:
     def _advice(self, has_keys: bool) -> Iterator[Advice]:
         statuses = self.statuses
         sent = statuses.total() - statuses["bad"] - statuses["skipped"] - statuses["readable"]
+        if statuses["conflict"]:
+            yield Advice(
+                "conflicts",
+                "The amounts that were sent first stay. If the new ones are refunds or further "
+                f"items, give --repeated-keys count. {SWITCH_WARNING}",
+            )
+        if statuses["unknown_currency"]:
+            yield Advice(
+                "unknown_currency",
+                f"{GIVE_RATES} Then run the same command again, to count the missing amounts.",
+            )
         if late := self._mostly("late"):
             yield Advice(
                 "mostly_late",
