@@ -48,8 +48,9 @@ class ChooseRequest(Input, frozen=True, kw_only=True):
     """
     attributes: Attributes | None = None
     """Up to 50 strings (of 256 characters), numbers, booleans or lists of up to 100 of those, for
-    audiences, segments and covariates. They are stored with the decision, and later calls do not
-    change them.
+    audiences, segments and covariates. Together they may take 8,192 bytes of JSON. They are stored
+    with the decision, and later calls do not change them. From a browser key, only those that the
+    experiment or its holdout uses are kept.
     """
     ticket: str | None = None
     """An earlier answer's ticket, to store the decision that it showed. It cannot go with
