@@ -25,6 +25,8 @@ def test_any_kind_of_list_reaches_an_audience(service, client):
     service.patch(audience={"roles": {"not": "staff"}})
     for roles in (["a", "staff"], ("staff",), {"staff", 7}, np.array(["a", "staff"])):
         assert ask(client, "u", attributes={"roles": roles}).why == "audience"
+    assert ask(client, "u", attributes={"roles": [{}, "x" * 300, "staff"]}).why == "audience"
+    assert ask(client, "u", attributes={"roles": [*range(100), "staff"]}).reason == "fallback"
     assert ask(client, "u", attributes={"roles": ["a"]}).reason == "assigned"
 
 

@@ -116,8 +116,7 @@ def test_a_bad_attribute_is_left_out_and_the_unit_still_enrolled(stub, connect, 
     good = {"country": "DE", "age": 41, "score": 0.5, "member": True, "plan": None, "note": ""}
     attributes = {
         "agent": "x" * 257,
-        "tags": [{}],
-        "ids": range(101),
+        "tags": {"a": 1},
         **good,
         **dict.fromkeys(ascii_letters, 1),
     }

@@ -54,13 +54,16 @@ class Questions:
             try:
                 if len(kept) == MAX_ATTRIBUTES:
                     raise _wire.invalid(f"`attributes` takes at most {MAX_ATTRIBUTES}")
-                name, value = _wire.attribute(*pair)
+                name, value = _wire.attribute(*pair, self._leave_out)
                 kept[name] = value
             except Invalid as error:
-                if self._strict:
-                    raise
-                self._log.warn("an attribute was left out", error)
+                self._leave_out(error)
         return kept
+
+    def _leave_out(self, error: Invalid) -> None:
+        if self._strict:
+            raise error
+        self._log.warn("an attribute's value was left out", error)
 
 
 def _ticket(request: ChoiceRequest) -> str:

@@ -5,12 +5,12 @@ Values are checked here, in the caller's thread, so that one bad value never spo
 
 import math
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from datetime import datetime
 from decimal import Decimal
 from itertools import islice
 from numbers import Integral, Real
-from typing import Any, SupportsFloat, TypeGuard
+from typing import Any, SupportsFloat
 from uuid import UUID
 
 import msgspec
@@ -22,7 +22,6 @@ from fanmill_client._transport import bad_answer, decode
 # A batch stays well inside the service's limits of 1,000 items and 1 MiB.
 BATCH_ITEMS = 500
 _BATCH_BYTES = 256 * 1024
-_LIST_ITEMS = 100
 _NOT_LISTS = (str, bytes, bytearray, Mapping)
 _KEY = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]*")
 _CURRENCY = re.compile("[A-Za-z]{3}")
@@ -128,22 +127,26 @@ def scalar(value: Any) -> Any:
     return value.item() if getattr(value, "shape", None) == () else value
 
 
-def is_list(value: object) -> TypeGuard[Collection[object]]:
-    """Whether the value is a list, a tuple, a set, an array or the like."""
-    return isinstance(scalar(value), Collection) and not isinstance(value, _NOT_LISTS)
-
-
-def attribute(name: object, value: object) -> tuple[str, Any]:
+def attribute(
+    name: object, value: object, on_bad_item: Callable[[Invalid], None]
+) -> tuple[str, Any]:
+    """Any list, tuple, set or array is a list. It loses only its bad items, and is never left out
+    whole, since its unit would then pass an audience's `not`.
+    """
     name = text("an attribute's name", name)
-    field = f"attributes.{name}"
-    if not is_list(value):
-        return name, attribute_item(field, value)
-    if len(value) > _LIST_ITEMS:
-        raise invalid(f"`{field}` takes at most {_LIST_ITEMS} items, not {len(value)}")
-    return name, [attribute_item(field, item) for item in value]
+    field, value = f"attributes.{name}", scalar(value)
+    if not isinstance(value, Collection) or isinstance(value, _NOT_LISTS):
+        return name, _attribute_value(field, value)
+    items = []
+    for item in value:
+        try:
+            items.append(_attribute_value(field, item))
+        except Invalid as error:
+            on_bad_item(error)
+    return name, items
 
 
-def attribute_item(field: str, value: object) -> Any:
+def _attribute_value(field: str, value: object) -> Any:
     value = scalar(value)
     if value is None or isinstance(value, bool):
         return value

@@ -230,20 +230,10 @@ def _as_choice(key: str, unit: str, found: _Evaluation) -> Choice:
 def _attributes(attributes: Mapping[str, object]) -> dict[str, Any]:
     """The context's values that can be attributes. The rest may be for other providers."""
     kept = {}
-    for name, value in attributes.items():
+    for pair in attributes.items():
         with suppress(Invalid):
-            name = _wire.text("an attribute's name", name)
-            is_list = _wire.is_list(value)
-            kept[name] = _items(name, value) if is_list else _wire.attribute_item(name, value)
-    return kept
-
-
-def _items(name: str, values: Any) -> list[Any]:
-    """A list loses only its unusable items: without the list, its unit would pass `not`."""
-    kept = []
-    for value in values:
-        with suppress(Invalid):
-            kept.append(_wire.attribute_item(name, value))
+            name, value = _wire.attribute(*pair, on_bad_item=lambda _: None)
+            kept[name] = value
     return kept
 
 
