@@ -1,8 +1,12 @@
 """The counts of calls that enrolled nobody, and the warning that an audience admits nobody."""
 
+from typing import get_args
+
 import pytest
 from sqlalchemy import event
 
+from fanmill.app.reports.answers import TurnedAway
+from fanmill.engine.participation import Why
 from testbed.processes import wait_for
 
 ADULTS = {"age": {"gte": 18}, "country": "DE"}
@@ -40,6 +44,11 @@ def test_two_nodes_count_each_call_under_the_step_that_turned_it_away(database_u
     assert len(counted(api)) == 6
 
 
+def test_the_report_has_a_count_and_words_for_every_why_of_an_open_experiment():
+    steps = {*get_args(Why), "paused"} - {"ended"}
+    assert len(TurnedAway(**dict.fromkeys(steps, 1)).in_words()) == len(steps)
+
+
 def test_a_call_that_is_turned_away_writes_nothing_until_the_counts_are_stored(quick_api):
     quick_api.create(audience=ADULTS)
     statements, engine = [], quick_api.service.database.engine
@@ -63,7 +72,7 @@ def test_an_audience_that_admits_nobody_is_announced_with_its_condition(api):
     api.choose("last", preview=True, attributes=CHILD)
 
     (message,) = warnings(api)
-    assert "none of 100 calls" in message
+    assert "None of 100 calls" in message
     assert 'They fail `{"age": {"gte": 18}}`. Compare' in message
     assert api.events()[-1]["detail"]["message"] == message
     assert api.status()["summary"].startswith(

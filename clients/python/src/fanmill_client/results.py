@@ -148,6 +148,7 @@ class TurnedAway(Struct, frozen=True, kw_only=True):
     layer: int
     paused: int
     traffic: int
+    crawler: int
 
 
 class Verdict(Struct, frozen=True, kw_only=True):

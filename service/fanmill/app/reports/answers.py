@@ -257,6 +257,7 @@ class TurnedAway(Answer, frozen=True, kw_only=True):
     layer: int = 0
     paused: int = 0
     traffic: int = 0
+    crawler: int = 0
 
     @property
     def since_the_start(self) -> int:
@@ -271,6 +272,7 @@ class TurnedAway(Answer, frozen=True, kw_only=True):
             "outside the layer’s share": self.layer,
             "during a pause": self.paused,
             "outside the traffic": self.traffic,
+            "from crawlers": self.crawler,
         }
         return [(cause, calls) for cause, calls in causes.items() if calls]
 
@@ -338,7 +340,8 @@ class Report(Answer, frozen=True, kw_only=True):
     """All the decisions that have been made."""
     turned_away: TurnedAway = TurnedAway()
     """The calls that enrolled nobody before the end, by step: `not_started`, `holdout`, `audience`,
-    `layer`, `paused` and `traffic`. Repeats and previews count too. A re-analysis gives zeros."""
+    `layer`, `paused`, `traffic` and `crawler`. Repeats and previews count too. A re-analysis gives
+    zeros."""
     verdict: Verdict
     """The verdict so far, in parts."""
     summary: str

@@ -29,7 +29,7 @@ def warning(experiment: Experiment, calls: Calls) -> str | None:
         else "Compare that with the `attributes` that your app sends. Capitals count."
     )
     return (
-        f"The audience has admitted none of {calls.refused:,} calls, so they all got the control."
+        f"None of {calls.refused:,} calls has passed the audience, so they all got the control."
         f" They fail {listed(list(conditions))}. {cure}"
     )
 
