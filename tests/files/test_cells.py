@@ -32,6 +32,7 @@ def test_the_times_that_warehouses_write_need_no_flag_and_keep_their_own_offset(
 
 def test_a_local_time_is_read_in_the_zone_and_format_given():
     assert TimeColumn(zone=BERLIN).read("2025-03-01 13:00") == NOON
+    assert TimeColumn(zone=BERLIN).read("2025/3/1 9:00:00") == NOON - 4 * 3600
     assert TimeColumn(zone=BERLIN, format="%m/%d/%y %I:%M %p").read("3/1/25 1:00 PM") == NOON
 
 
@@ -52,6 +53,12 @@ def test_a_local_time_is_read_in_the_zone_and_format_given():
 def test_a_doubtful_time_is_never_guessed(text, message):
     with pytest.raises(Invalid, match=message):
         TimeColumn(zone=BERLIN).read(text)
+
+
+def test_a_time_lacks_seconds_only_if_it_ends_with_its_minute():
+    short = ["2025-03-01 13:00", "2025/3/1 9:00", "2025-03-01T13:00+01:00", "20250301T1300Z"]
+    full = ["2025-03-01 13:00:00", "2025/3/1 9:00:00", "20250301T130000Z", "1740830400"]
+    assert list(filter(TimeColumn().lacks_seconds, short + full)) == short
 
 
 @pytest.mark.parametrize(("overlap", "hour"), [("earlier", 0), ("later", 1)])
@@ -101,6 +108,7 @@ def test_a_number_is_read_by_the_decimal_mark_that_its_column_proves():
 def test_a_negative_amount_is_read_as_accountants_write_it():
     spellings = ["(12.50)", "($12.50)", "$(12.50)", "$ (12.50)", "(12,50 €)", "(12,50) €"]
     spellings += ["12.50-", "12,50- €", "12,50 €-", "-$12.50", "$-12.50", "- $12.50", "$   -12.50"]
+    spellings += ["－１２．５０"]
     assert {column_of(text).read(text) for text in spellings} == {-12.5}
     assert column_of("(1,234)", "5.5").read("(1,234)") == -1234
     for text in ("(-12)", "-12-", "(12", "()", "-", "(yes)"):

@@ -16,6 +16,7 @@ _A_REWARD = f"a reward. Write a number within ±{MAX_MAGNITUDE:g}, true/false or
 
 _SIGN = re.compile("[$€£¥₹]")
 _CURRENCY = re.compile(r"^([+−-]?)\s?[$€£¥₹]\s*|\s?[$€£¥₹]$")
+_FULL_WIDTH = str.maketrans("．，－（）", ".,-()")
 _NUMBER = {
     mark: re.compile(
         r"([+−-]?)"
@@ -144,7 +145,7 @@ def _plain(text: str) -> str:
 
     Accountants write a negative amount in brackets, or with its minus last.
     """
-    bare = _CURRENCY.sub(r"\1", text)
+    bare = _CURRENCY.sub(r"\1", text.translate(_FULL_WIDTH))
     if bare.startswith("(") and bare.endswith(")"):
         return "-" + _CURRENCY.sub(r"\1", bare[1:-1].strip())
     return "-" + _CURRENCY.sub(r"\1", bare[:-1].strip()) if bare.endswith(("-", "−")) else bare

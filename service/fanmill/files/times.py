@@ -17,7 +17,9 @@ _ISO = re.compile(
     re.IGNORECASE,
 )
 _DAY = re.compile(r"\d{4}-\d\d-\d\d")
-_TO_THE_MINUTE = re.compile(r"[\d-]+[T ]\d\d:?\d\d(?![\d:])", re.IGNORECASE)
+# With the year first, the month always comes next, as in 2025/3/1 9:30.
+_YEAR_FIRST = re.compile(r"(\d{4})[-/.](\d\d?)[-/.](\d\d?) (\d\d?)(:.*)")
+_TO_THE_MINUTE = re.compile(r"[\d/.-]+[T ](\d\d?:|\d\d)\d\d(?![\d:])", re.IGNORECASE)
 _SECONDS_IN_FORMAT = re.compile("%[ScX]")
 
 
@@ -61,6 +63,8 @@ class TimeColumn(Struct, frozen=True, kw_only=True):
 
 
 def _standard(text: str) -> datetime:
+    if loose := _YEAR_FIRST.fullmatch(text):
+        text = "{}-{:0>2}-{:0>2} {:0>2}{}".format(*loose.groups())
     if found := _ISO.fullmatch(text):
         local, utc, offset = found.groups("")
         try:
