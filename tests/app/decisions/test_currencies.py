@@ -109,6 +109,16 @@ def test_a_test_whose_currency_loses_its_rate_takes_no_other(quick_api):
     assert "no rate from them to GBP" in warnings(quick_api.status())["unknown_currency"]
 
 
+def test_amounts_with_no_rate_are_not_taken_for_silence(quick_api):
+    give_rates(quick_api, RATES)
+    shop(quick_api)
+    quick_api.choose_many(range(100))
+    buy(quick_api, 10, "GBP")
+    quick_api.analyse(after=700)
+
+    assert list(warnings(quick_api.status())) == ["unknown_currency"]
+
+
 def test_two_nodes_agree_on_the_first_currency(postgres_url, redis_url, open_api):
     one, other = (open_api(postgres_url, redis_url=redis_url) for _ in range(2))
     shop(one)

@@ -111,12 +111,12 @@ def _of_metric(observed: Observation, number: int) -> Found:
             " count as the nearest bound. Check the values' units, or start a new experiment with"
             " a wider range.",
         )
-    yield from _unknown_currencies(observed, number)
+    yield from (unrated := list(_unknown_currencies(observed, number)))
     folded = sum(arm.folded for arm in findings.arms)
     age = observed.now - observed.experiment.started_at
     overdue = folded >= SILENT_DECISIONS_LATER and age > max(2 * metric.window_millis, 600_000)
-    # Rewards that come late, or for another id, have their own warning.
-    arriving = rewards or late or (number == REWARD and any(_mismatched(observed)))
+    # Rewards that come late, with no rate or for another id have their own warning.
+    arriving = rewards or late or unrated or (number == REWARD and any(_mismatched(observed)))
     if not arriving and (folded >= SILENT_DECISIONS or overdue):
         yield (
             "no_rewards",
