@@ -79,7 +79,7 @@ def test_an_installation_moves_whole_and_carries_on(sqlite_url, empty_postgres_u
     assert reports(new) == before
     assert new.choose("pending", "basket") == pending | {"reason": "sticky"}
     assert new.reward("pending", "basket", value=3)["status"] == "recorded"
-    assert new.reward("\\N", "basket", value=3, idempotency_key="\\N")["status"] == "duplicate"
+    assert new.reward("\\N", "basket", value=3, idempotency_key="\\N")["status"] == "conflict"
     assert new.choose("logged-in", "basket")["reason"] == "sticky"
     assert new.choose("newcomer", "basket")["reason"] == "assigned"
     new.call("POST", "/admin/keys", {"name": "another", "role": "client"})
