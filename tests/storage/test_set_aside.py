@@ -148,7 +148,7 @@ def test_an_outage_sets_nothing_aside(node, sql):
 
 def test_a_newer_nodes_entry_is_kept_byte_for_byte(node, postgres_url, redis_url):
     reward = {"unit": "unit", "at": node.clock.now(), "token": "t", "experiment": "test"}
-    newer = msgspec.json.encode(reward | {"value": 1, "currency": "EUR"})
+    newer = msgspec.json.encode(reward | {"value": 1, "quantity": 2})
     with redis.Redis.from_url(redis_url) as client:
         client.xadd(STREAM, {"reward": newer, "more": b"\xff"})
         client.xadd(STREAM, {"reward": b'{"unit":"\xff"}'})
