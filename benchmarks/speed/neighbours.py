@@ -45,7 +45,7 @@ def device(api: Api, listeners: int) -> Sender:
     for key in _listening(api, "tap", listeners):
         api.choose_many(ids[::10], key)
     for one in ids[1:]:
-        api.alias(ids[0], one)
+        api.alias(one, ids[0])
 
     def send(api: Api, number: int) -> int:
         results = api.track("tap", ids[number % IDS], value=1, idempotency_key=str(time.time_ns()))

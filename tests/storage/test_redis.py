@@ -61,10 +61,10 @@ def test_a_queued_reward_is_judged_by_its_time_of_arrival(open_node, postgres_ur
     assert node.service.spool.depth() == 0
 
 
-def test_a_queued_reward_does_not_go_to_a_decision_made_after_it(open_node, postgres_url):
+def test_a_queued_reward_does_not_go_to_a_decision_made_long_after_it(open_node, postgres_url):
     node = open_node()
     queue(node, 5, unit="not yet enrolled")
-    node.clock.advance(10)
+    node.clock.advance(11)
     node.choose("not yet enrolled")
     node.analyse()
     assert stored_rewards(postgres_url) == []

@@ -7,9 +7,10 @@ from contextlib import suppress
 from msgspec import Struct
 from sqlalchemy import Connection
 
-from fanmill.domain.access import KEY_PREFIX, Caller, Scope, covers, hash_key
+from fanmill.domain.access import KEY_PREFIX, Caller, Scope, covers, hash_key, present_key
 from fanmill.domain.currencies import Rates
 from fanmill.domain.errors import Unavailable
+from fanmill.domain.values import Millis
 from fanmill.engine.experiment import Experiment, UnreadableExperiment
 from fanmill.storage.access import key_hashes
 from fanmill.storage.sql.database import Database
@@ -33,6 +34,8 @@ class View(Struct, frozen=True):
     scopes: dict[int, Scope] = {}
     # By layer: its experiments that have not ended.
     layers: dict[str, list[Experiment]] = {}
+    # By the key of a holdout: the experiments that name it, except for drafts.
+    under: dict[str, list[Experiment]] = {}
     ticket_secret: bytes = b""
     # The revision of the latest erasure that a ticket can be older than, or 0.
     latest_erasure: int = 0
@@ -53,7 +56,24 @@ class View(Struct, frozen=True):
 
     def scopes_reaching(self, *keys: str) -> set[int]:
         """The scope ids of the senders whose events any of these experiments may see."""
-        return {i for i, scope in self.scopes.items() if any(covers(scope, key) for key in keys)}
+        return {i for i in self.scopes if any(self.reaches(i, key) for key in keys)}
+
+    def reaches(self, scope_id: int, key: str) -> bool:
+        """Whether a sender's events reach an experiment: one of its own, or the holdout above one.
+
+        A sender enrols units in that holdout, so their outcomes must get there too.
+        """
+        scope, tests = self.scopes.get(scope_id, ()), self.under.get(present_key(key), ())
+        return covers(scope, key) or any(covers(scope, test.key) for test in tests)
+
+    def heard_since(self, experiment: Experiment) -> dict[int, Millis]:
+        """By scope id, the time from which the senders' events have reached the experiment."""
+        ways = [experiment, *self.under.get(present_key(experiment.key), ())]
+        return {
+            i: max(experiment.started_at, min(starts))
+            for i, scope in self.scopes.items()
+            if (starts := [one.started_at for one in ways if covers(scope, one.key)])
+        }
 
 
 class Catalog:
@@ -117,6 +137,7 @@ class Catalog:
             revisions=revisions,
             scopes={0: None} | {key.id: key.experiments for key in named if key.experiments},
             layers=_layers(live),
+            under=_under(one for one in present if isinstance(one, Experiment)),
             ticket_secret=known.ticket_secret or experiments.ticket_secret(connection),
             latest_erasure=erasures.latest_revision(connection),
             rates=defaults.rates(connection),
@@ -130,6 +151,14 @@ def _listeners(live: Iterable[Experiment]) -> dict[str, list[tuple[Experiment, i
         for number, metric in enumerate((definition.reward, *definition.metrics)):
             listeners.setdefault(metric.event, []).append((experiment, number))
     return listeners
+
+
+def _under(readable: Iterable[Experiment]) -> dict[str, list[Experiment]]:
+    under: dict[str, list[Experiment]] = {}
+    for experiment in readable:
+        if (holdout := experiment.definition.holdout) and experiment.state != "draft":
+            under.setdefault(holdout, []).append(experiment)
+    return under
 
 
 def _layers(live: Iterable[Experiment]) -> dict[str, list[Experiment]]:

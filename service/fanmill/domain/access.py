@@ -54,8 +54,13 @@ def covers(scope: Scope, key: str) -> bool:
     """A scope that covers an experiment also covers its past runs."""
     if scope is None:
         return True
-    present = _PAST_RUN.sub("", key)
+    present = present_key(key)
     return any(fnmatchcase(key, pattern) or fnmatchcase(present, pattern) for pattern in scope)
+
+
+def present_key(key: str) -> str:
+    """The key that a past run had while it ran. Any other key is returned as it is."""
+    return _PAST_RUN.sub("", key)
 
 
 def hash_key(key: str) -> str:

@@ -1,4 +1,5 @@
 from fanmill.app.decisions import choose as choosing
+from fanmill.storage.sql import tables
 from testbed.api import units_on
 
 REVENUE = {"type": "bounded", "min": 0, "max": 100, "aggregation": "sum", "window_seconds": 100}
@@ -9,7 +10,7 @@ def test_a_visitor_who_logs_in_keeps_their_arm_and_their_purchase_counts(api):
     anonymous, user = units_on(api, "a")[0], units_on(api, "b")[0]
     before = api.choose(anonymous)
     for _ in range(2):
-        assert api.alias(anonymous, user) == {"unit": anonymous, "alias": user}
+        assert api.alias(anonymous, user) == {"unit": anonymous, "alias": user, "joined": True}
     assert api.choose(user) == before | {"unit": user, "reason": "sticky"}
     assert api.track("purchase", user) == [{"experiment": "test", "arm": "a", "status": "recorded"}]
     assert api.reward(anonymous)["status"] == "duplicate"
@@ -37,9 +38,39 @@ def test_a_second_device_a_chain_and_a_cycle_are_all_one_unit(api):
     api.create()
     arm = api.choose("c")["arm"]
     for pair in ["ab", "cd", "eb", "da", "ce", "ba", "aa", "zz"]:
-        api.alias(*pair)
+        assert api.alias(*pair)["joined"]
     assert {(c["arm"], c["reason"]) for c in api.choose_many("abcde")} == {(arm, "sticky")}
     assert api.choose("z")["reason"] == "assigned"
+
+
+def test_four_customers_on_one_computer_stay_four_units(api):
+    api.create()
+    computer, *customers = units_on(api, "a")[:3] + units_on(api, "b")[:2]
+    arms = [choice["arm"] for choice in api.choose_many(customers)]
+
+    assert [api.alias(computer, one)["joined"] for one in customers] == [True, False, False, False]
+    assert api.alias(computer, customers[0])["joined"]
+    assert [choice["arm"] for choice in api.choose_many(customers)] == arms
+    assert [api.reward(one)["status"] for one in customers] == ["recorded"] * 4
+
+
+def test_a_second_device_and_an_id_that_was_repeated_as_unit_belong_to_one_person(quick_api):
+    pairs = [("laptop", "ann"), ("phone", "ann"), ("phone", "bob"), ("ann", "ann")]
+    pairs += [("ann", "renewed"), ("renewed", "ann"), ("renewed", "bob")]
+
+    refused = [pair for pair in pairs if not quick_api.alias(*pair)["joined"]]
+
+    assert refused == [("phone", "bob"), ("renewed", "bob")]
+    assert quick_api.unit("bob")["ids"] == ["bob"]
+
+
+def test_an_id_that_an_earlier_release_joined_belongs_to_one_person_too(quick_api):
+    quick_api.alias("computer", "ann")
+    unmarking = tables.aliases.update().values(owned=None)
+    quick_api.service.database.write(lambda connection: connection.execute(unmarking))
+
+    assert not quick_api.alias("computer", "bob")["joined"]
+    assert quick_api.alias("ann", "her new id")["joined"]
 
 
 def test_of_two_decisions_the_earliest_that_is_open_decides_and_takes_rewards(api):

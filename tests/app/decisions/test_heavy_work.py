@@ -17,9 +17,9 @@ def commits(monkeypatch):
     """The number of claims in each commit of rewards."""
     sizes, settle = [], reward_records._match
 
-    def counted(connection, view, claims, changes):
+    def counted(connection, view, claims):
         sizes.append(len(claims))
-        return settle(connection, view, claims, changes)
+        return settle(connection, view, claims)
 
     monkeypatch.setattr(reward_records, "_match", counted)
     return sizes
@@ -27,7 +27,7 @@ def commits(monkeypatch):
 
 def join(api, ids):
     for one in ids[1:]:
-        api.alias(ids[0], one)
+        api.alias(one, ids[0])
 
 
 def test_a_batch_of_events_is_cut_by_its_listeners_and_answered_whole(
@@ -68,7 +68,7 @@ def test_a_unit_with_many_ids_keeps_every_decision_as_more_are_joined(api, monke
         assert api.reward(ids[2], value=1, idempotency_key="once")["status"] == "duplicate"
         api.clock.advance(1)
     assert api.reward(ids[0], value=1)["status"] == "late"
-    api.alias(ids[0], "joined later")
+    api.alias("joined later", ids[0])
     assert api.reward(ids[0], value=1)["status"] == "recorded"
 
     api.create("new")
@@ -170,7 +170,7 @@ def test_a_wide_unit_that_is_joined_to_an_older_one_during_a_look_up_keeps_its_d
     other_worker, read = open_api(database_url), decisions._read_former
 
     def joined_meanwhile(*given):
-        other_worker.alias("older", "id-0")
+        other_worker.alias("older too", "id-0")
         return read(*given)
 
     monkeypatch.setattr(decisions, "_read_former", joined_meanwhile)

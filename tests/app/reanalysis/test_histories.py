@@ -97,7 +97,7 @@ def compare_outcomes(api, connection):
     compared = 0
     # In small pages, so that a unit's decisions fall on different ones.
     for page in (made[start : start + 50] for start in range(0, len(made), 50)):
-        logged = LoggedRewards(connection, experiment, page, scopes={0})
+        logged = LoggedRewards(connection, experiment, page, heard_since={0: 0})
         for number in range(4):
             metric = experiment.definition.metric(number)
             outcomes, _ = logged.outcomes(metric)

@@ -1,4 +1,4 @@
-"""The analyser: drain the spool, compact the counts, and fold whatever is due."""
+"""The analyser: drain the spool, match early rewards, compact the counts, and fold what is due."""
 
 import logging
 import random
@@ -9,17 +9,21 @@ from sqlalchemy import Connection
 
 from fanmill.app.analysis.backlog import AT_ONCE
 from fanmill.app.analysis.fold import fold
+from fanmill.app.decisions.rematch import rematch
 from fanmill.app.decisions.spool_drain import drain
 from fanmill.app.reports import warnings
-from fanmill.app.reports.observation import observe
+from fanmill.app.reports.observation import Observation, observe
 from fanmill.app.service import Service
 from fanmill.domain.audit import Warned
 from fanmill.domain.errors import Refusal, Unreadable
+from fanmill.domain.metrics import REWARD
+from fanmill.domain.rewards import EARLY_MILLIS
 from fanmill.domain.values import Millis
 from fanmill.storage.sql.database import URGENT_SECONDS
 from fanmill.storage.sql.dialect import snapshot, transaction
+from fanmill.storage.sql.tables import NO_ARM
 from fanmill.storage.state import experiments, schedule
-from fanmill.storage.traffic import counts
+from fanmill.storage.traffic import counts, misses
 from fanmill.storage.traffic.outcomes import Raced
 
 log = logging.getLogger(__name__)
@@ -34,8 +38,9 @@ def analyse(service: Service) -> bool:
     database, now = service.database, service.clock.now()
     unstored = drain(service)
     in_flight = SPOOL_IN_FLIGHT_MILLIS if service.spool else IN_FLIGHT_MILLIS
-    stored_until = min(now, unstored.queued or now)
-    more = unstored.more
+    unmatched = rematch(service, now=now)
+    stored_until = min(now, unstored.queued or now, unmatched.since or now)
+    more = unstored.more or unmatched.more
     if database.run(counts.oldest_delta) is not None:
         more |= database.write(lambda connection: counts.compact(connection, now=now))
     waiting = database.run(lambda connection: schedule.due(connection, now=now))
@@ -75,7 +80,8 @@ def _look_at(
     if not backlog:
         wake_at = None if result.wake_at is None else result.wake_at + in_flight
         schedule.postpone(connection, due, wake_at, now=now)
-    _announce_warnings(service, connection, due.experiment_id, now)
+    if again_at := _announce_warnings(service, connection, due.experiment_id, now):
+        schedule.mark_due(connection, [due.experiment_id], now=again_at)
     return backlog
 
 
@@ -86,19 +92,36 @@ def _log_once(experiment_id: int, detail: str) -> None:
 
 def _announce_warnings(
     service: Service, connection: Connection, experiment_id: int, now: Millis
-) -> None:
-    """Announce each kind of warning only when it first shows, even if it comes and goes."""
+) -> Millis | None:
+    """Announce each kind of warning only when it first shows, even if it comes and goes.
+
+    A reward is not announced as unmatched while its decision may still come. If there are such
+    rewards, this returns the time at which to look again.
+    """
     with snapshot(connection):
         found = experiments.with_ids(connection, [experiment_id])
         if not found or found[0].state == "archived":
-            return
-        alerts = warnings.find(observe(connection, found[0], now=now))
+            return None
+        observed = observe(connection, found[0], now=now)
+        again_at = now + EARLY_MILLIS if _leave_out_recent_misses(connection, observed) else None
+        alerts = warnings.find(observed)
         named = {f"{alert.code} {alert.metric or ''}".strip(): alert for alert in alerts}
         if not named or named.keys() <= schedule.warned(connection, experiment_id):
-            return
+            return again_at
     with transaction(connection):
         warned = schedule.warned(connection, experiment_id, lock=True)
         for name in sorted(named.keys() - warned):
             entry = Warned(**structs.asdict(named[name]))
             service.audit_trail(connection).add(found[0], entry, notify=True)
         schedule.set_warned(connection, experiment_id, warned | named.keys())
+    return again_at
+
+
+def _leave_out_recent_misses(connection: Connection, observed: Observation) -> bool:
+    """True if any were left out. Too few to raise the warning are not worth a query."""
+    missed = observed.live[REWARD, NO_ARM]
+    if missed.unmatched < warnings.UNMATCHED_REWARDS:
+        return False
+    recent = misses.recent(connection, observed.experiment.id, since=observed.now - EARLY_MILLIS)
+    missed.unmatched -= recent
+    return recent > 0

@@ -21,7 +21,7 @@ from fanmill.domain.audit import Changed, FieldChange, UnitErased
 from fanmill.storage.sql.dialect import Lock, take_lock
 from fanmill.storage.state import erasures, evidence, experiments, overrides, reanalyses
 from fanmill.storage.state.erasures import Progress, Tombstone
-from fanmill.storage.traffic import event_log, units
+from fanmill.storage.traffic import event_log, rematches, units
 
 T = TypeVar("T")
 
@@ -69,6 +69,7 @@ def _begin(call: Call, unit: str, connection: Connection) -> Progress:
     take_lock(connection, Lock.ALIASES)
     ids, audit_trail = units.ids(connection, unit), call.audit_trail(connection)
     units.forget_aliases(connection, ids)
+    rematches.forget(connection, ids)
     # Even an id with no row gets a tombstone, since a ticket may be holding its attributes.
     tombstone = Tombstone(experiments.raise_revision(connection), audit_trail.now)
     erasures.add_tombstones(connection, experiments.ticket_secret(connection), ids, tombstone)

@@ -14,8 +14,10 @@ from fanmill.app.decisions.placement import Case
 from fanmill.app.service import Service
 from fanmill.domain.access import covers
 from fanmill.domain.errors import Refusal
+from fanmill.domain.matching import Match, falls_within
 from fanmill.domain.metrics import REWARD, Metric
 from fanmill.domain.rewards import (
+    EARLY_MILLIS,
     Decision,
     Outcome,
     Reward,
@@ -27,21 +29,29 @@ from fanmill.domain.rewards import (
     judge,
     rewarded,
 )
-from fanmill.domain.values import Millis
 from fanmill.engine.experiment import Experiment
 from fanmill.engine.participation import Unit, Visitor
 from fanmill.inference.scale import Scale
 from fanmill.storage.sql.dialect import transaction
 from fanmill.storage.sql.tables import MISSPELT, NO_ARM
 from fanmill.storage.sql.writer import weigh
-from fanmill.storage.traffic import counts, currencies, decisions, event_log, rewards, units
+from fanmill.storage.traffic import (
+    counts,
+    currencies,
+    decisions,
+    event_log,
+    misses,
+    rematches,
+    rewards,
+    units,
+)
 from fanmill.storage.traffic.event_log import BY_EVENT, Logged
+from fanmill.storage.traffic.misses import Miss
 from fanmill.storage.traffic.records import StoredReward
+from fanmill.storage.traffic.rematches import Rematch
 
 # At most this many of a group's unmatched rewards are checked for a misspelt unit.
 MISSES_CHECKED = 10
-# How far apart two nodes' readings of the database's clock may be.
-CLOCK_SLACK_MILLIS = 1000
 # Locking a unit's first few decisions is enough to make its rewards take turns.
 LOCKED_DECISIONS = 3
 
@@ -70,17 +80,20 @@ class Receipt(Struct):
     """
 
 
-class _Arrival(Struct):
+class Arrival(Struct):
     """One reward, and what has become of it. `event` is None for one that is not to be logged."""
 
     reward: Reward
     results: list[RewardResult]
-    # The arrival time to log. It is never before a decision that the reward found, so that a
-    # re-analysis finds the same decisions.
-    at: Millis
     event: str | None = None
     experiment_id: int = BY_EVENT
     matched: bool = False
+    # How many ids the unit had when its decisions were looked up.
+    ids: int = 1
+    # The ids of the experiments in which the unit had no decision.
+    awaited: set[int] = set()
+    # Whether the reward fell outside a decision's window. An alias may bring a decision that fits.
+    outside: bool = False
 
     @property
     def name(self) -> event_log.Name:
@@ -90,17 +103,24 @@ class _Arrival(Struct):
         one, value = self.reward, self.reward.value
         sent = None if value is None else float(value), isinstance(value, bool)
         whose = one.unit, event, self.experiment_id, one.token, one.scope, one.keyed
-        return Logged(*whose, *sent, one.at, self.at, self.matched, one.currency)
+        return Logged(*whose, *sent, one.at, one.arrived_at, self.matched, one.currency)
+
+    @property
+    def key(self) -> misses.LogKey:
+        unit, event, token = self.name
+        return unit, event, self.experiment_id, token, self.reward.scope
 
 
-class _Claim(Struct):
+class Claim(Struct):
     """One reward's claim on one metric of one experiment."""
 
-    arrival: _Arrival
+    arrival: Arrival
     experiment: Experiment
     metric: int
     value: float | None
     has_rate: bool = True
+    # The decision of a reward that is being matched again, from the log.
+    match: Match | None = None
 
     @property
     def reward(self) -> Reward:
@@ -116,14 +136,14 @@ def record(
 ) -> list[Receipt | Refusal]:
     """Match, judge, store and log one group of rewards. The writer calls this."""
     receipts: list[Receipt | Refusal] = []
-    claims: list[_Claim] = []
+    claims: list[Claim] = []
     view = service.catalog.sync(connection)
     weigh(connection, [len(view.listeners.get(one.event or "", ())) or 1 for one in arrived])
-    accepted: list[_Arrival] = []
+    accepted: list[Arrival] = []
     for one in arrived:
-        arrival = _Arrival(one, [], one.arrived_at)
+        arrival = Arrival(one, [])
         try:
-            claims += _claims(Call(service, None), view, arrival)
+            claims += claims_on(Call(service, None), view, arrival)
         except Refusal as refusal:
             receipts.append(refusal)
         else:
@@ -134,22 +154,33 @@ def record(
     weighing = partial(_weigh, connection, arrived, claims)
     found = decisions.find(connection, wanted, weighing) if claims else []
     changes: counts.Deltas = defaultdict(counts.Delta)
-    matched = _match(connection, view, list(zip(claims, found, strict=True)), changes)
-    unrated = _convert(service, connection, view, accepted, [claim for claim, _ in matched])
-    for experiment_id, _, _ in unrated:
-        # An empty change wakes the analyser, which announces the warning.
-        changes.setdefault((experiment_id, REWARD, NO_ARM, 0), counts.Delta())
-    to_log = accepted if service.settings.event_days else []
-    if matched or changes or to_log:
+    matched, missed = _match(connection, view, list(zip(claims, found, strict=True)))
+    unrated = convert(service, connection, view, accepted, [claim for claim, _ in matched], changes)
+    logs = bool(service.settings.event_days and accepted)
+    if matched or missed or logs:
         with transaction(connection):
-            _apply(connection, matched, changes)
+            apply(connection, matched, changes)
+            if logs:
+                _log(connection, accepted)
+            misses.count(connection, missed, changes, logged=logs)
             counts.add(connection, changes, now=service.clock.now())
-            event_log.append(connection, [one.logged(one.event) for one in to_log if one.event])
             currencies.note_missed(connection, unrated)
+    for arrival in accepted:
+        if arrival.reward.scope and arrival.reward.event:
+            # The event may have reached a holdout, of which a scoped key must learn nothing.
+            scope, results = view.scopes.get(arrival.reward.scope, ()), arrival.results
+            results[:] = [one for one in results if covers(scope, one.experiment or "")]
     return receipts
 
 
-def _date_repeats(connection: Connection, undated: list[_Arrival]) -> None:
+def _log(connection: Connection, accepted: list[Arrival]) -> None:
+    """Log the rewards, and have the analyser watch the units of those that may yet count."""
+    event_log.append(connection, [one.logged(one.event) for one in accepted if one.event])
+    waiting = [one for one in accepted if (one.awaited or one.outside) and one.event]
+    rematches.add(connection, [Rematch.of_reward(w.reward, w.ids, w.awaited) for w in waiting])
+
+
+def _date_repeats(connection: Connection, undated: list[Arrival]) -> None:
     """Give each undated reward the time at which it was first logged, if it was."""
     if not undated:
         return
@@ -158,12 +189,13 @@ def _date_repeats(connection: Connection, undated: list[_Arrival]) -> None:
         one.reward = structs.replace(one.reward, happened_at=times.get(one.name))
 
 
-def _convert(
+def convert(
     service: Service,
     connection: Connection,
     view: View,
-    accepted: list[_Arrival],
-    claims: list[_Claim],
+    accepted: list[Arrival],
+    claims: list[Claim],
+    changes: counts.Deltas,
 ) -> set[tuple[int, str, str]]:
     """Put each claim's amount in its experiment's currency. A conversion needs no rate.
 
@@ -187,11 +219,14 @@ def _convert(
     for claim, account, value, currency in amounts:
         claim.value = exchanges[account].amount(claim.event, value, currency)
         claim.has_rate = claim.value is not None
+        if not claim.has_rate:
+            # An empty change wakes the analyser, which announces the warning.
+            changes.setdefault((claim.experiment.id, REWARD, NO_ARM, 0), counts.Delta())
     return {(*account, currency) for claim, account, _, currency in amounts if not claim.has_rate}
 
 
 def _weigh(
-    connection: Connection, arrived: list[Reward], claims: list[_Claim], work: list[int]
+    connection: Connection, arrived: list[Reward], claims: list[Claim], work: list[int]
 ) -> None:
     totals: Counter[int] = Counter()
     for claim, weight in zip(claims, work, strict=True):
@@ -199,7 +234,7 @@ def _weigh(
     weigh(connection, [totals[id(one)] or 1 for one in arrived])
 
 
-def _claims(call: Call, view: View, arrival: _Arrival) -> list[_Claim]:
+def claims_on(call: Call, view: View, arrival: Arrival) -> list[Claim]:
     """The metrics that a reward is for.
 
     A reward with both an event and an experiment is a copy that `pass_on` made for that experiment
@@ -209,79 +244,85 @@ def _claims(call: Call, view: View, arrival: _Arrival) -> list[_Claim]:
     if one.event is not None:
         listeners = view.listeners.get(one.event, [])
         if one.scope:
-            listeners = [
-                (e, n) for e, n in listeners if covers(view.scopes.get(one.scope, ()), e.key)
-            ]
+            listeners = [(e, n) for e, n in listeners if view.reaches(one.scope, e.key)]
         if one.experiment is None:
             arrival.event = one.event
         else:
             named = call.cached(view, one.experiment)
             listeners = [(e, n) for e, n in listeners if e.id == named.id]
         return [
-            _Claim(arrival, e, n, event_value(e.definition.metric(n), one.value))
+            Claim(arrival, e, n, event_value(e.definition.metric(n), one.value))
             for e, n in listeners
         ]
     experiment = call.cached(view, one.experiment or "")
     value = addressed_value(experiment.definition.reward, one.value)
     arrival.event, arrival.experiment_id = experiment.definition.reward.event, experiment.id
-    return [_Claim(arrival, experiment, REWARD, value)]
+    return [Claim(arrival, experiment, REWARD, value)]
 
 
 def _match(
-    connection: Connection, view: View, claims: list[tuple[_Claim, Unit]], changes: counts.Deltas
-) -> list[tuple[_Claim, list[Decision]]]:
-    """The claims that have decisions. The others are answered and counted here."""
-    matched: list[tuple[_Claim, list[Decision]]] = []
-    missed: list[_Claim] = []
+    connection: Connection, view: View, claims: list[tuple[Claim, Unit]]
+) -> tuple[list[tuple[Claim, list[Decision]]], list[Miss]]:
+    """The claims that have decisions, and those of the others that count as unmatched."""
+    matched: list[tuple[Claim, list[Decision]]] = []
+    missed: list[Miss] = []
+    strangers: list[Claim] = []
     for claim, unit in claims:
-        # Ignore decisions made after a queued reward arrived, and those in arms newer than our
+        arrival, experiment = claim.arrival, claim.experiment
+        # Ignore decisions made long after a queued reward arrived, and those in arms newer than our
         # view.
-        arms = len(claim.experiment.allocation.arms)
-        latest = claim.reward.arrived_at + CLOCK_SLACK_MILLIS if claim.reward.queued else None
-        made = [d for d in unit.decisions if d.arm < arms and (latest is None or d.at <= latest)]
-        if made:
+        arms, latest = len(experiment.allocation.arms), claim.reward.arrived_at + EARLY_MILLIS
+        arrival.ids = unit.ids
+        if made := [d for d in unit.decisions if d.arm < arms and d.at <= latest]:
             matched.append((claim, made))
-            claim.arrival.at = max(claim.arrival.at, made[-1].at)
-        else:
-            _miss(view, claim, unit, changes)
-            missed += [claim] if claim.metric == REWARD and not unit.decisions else []
-    _count_misspelt(connection, missed[:MISSES_CHECKED], changes)
-    return matched
+            continue
+        arrival.awaited.add(experiment.id)
+        if claim.reward.experiment is not None:
+            arrival.results.append(RewardResult(experiment.key, None, "not_enrolled"))
+        if claim.metric == REWARD:
+            if _expected(view, claim, unit):
+                missed.append(Miss(*arrival.key, experiment.id, NO_ARM))
+            strangers += [] if unit.decisions else [claim]
+    return matched, missed + _misspelt(connection, strangers[:MISSES_CHECKED])
 
 
-def _miss(view: View, claim: _Claim, unit: Unit, changes: counts.Deltas) -> None:
-    """Count a reward as unmatched if its unit should have a decision: ids may be mixed up."""
+def _expected(view: View, claim: Claim, unit: Unit) -> bool:
+    """Whether the unit should have a decision, so that its ids may have been mixed up."""
     experiment, one = claim.experiment, claim.reward
-    if one.experiment is not None:
-        claim.arrival.results.append(RewardResult(experiment.key, None, "not_enrolled"))
-    if claim.metric != REWARD or experiment.key not in (one.experiment, one.event):
-        return
+    if experiment.key not in (one.experiment, one.event):
+        return False
     case = Case.of(view, experiment, Visitor(one.unit))
     case.unit = case.in_holdout = Unit(unit.root)
     # A reward has no attributes, so its unit may lie outside any audience.
     aimed = any(e and e.definition.audience for e in (experiment, case.holdout))
-    if not aimed and case.place(one.arrived_at).enrols:
-        changes[experiment.id, REWARD, NO_ARM, 0].unmatched += 1
+    return not aimed and case.place(one.arrived_at).enrols
 
 
-def _count_misspelt(connection: Connection, missed: list[_Claim], changes: counts.Deltas) -> None:
-    """Count the missed units that have a decision in another letter case, or without spaces."""
-    wanted = [
-        (claim.experiment.id, spelling)
-        for claim in missed
+def _misspelt(connection: Connection, strangers: list[Claim]) -> list[Miss]:
+    """The claims whose units have a decision in another letter case, or without spaces."""
+    spellings = [
+        (claim, spelling)
+        for claim in strangers
         for unit in [claim.reward.unit]
         for spelling in {unit.strip(), unit.lower(), unit.upper()} - {unit}
     ]
+    wanted = [(claim.experiment.id, spelling) for claim, spelling in spellings]
     found = decisions.find(connection, wanted) if wanted else []
-    for (experiment_id, _), other in zip(wanted, found, strict=True):
-        if other.decisions:
-            changes[experiment_id, REWARD, MISSPELT, 0].unmatched += 1
+    return [
+        Miss(*claim.arrival.key, claim.experiment.id, MISSPELT)
+        for (claim, _), other in zip(spellings, found, strict=True)
+        if other.decisions
+    ]
 
 
-def _apply(
-    connection: Connection, matched: list[tuple[_Claim, list[Decision]]], changes: counts.Deltas
+def apply(
+    connection: Connection, matched: list[tuple[Claim, list[Decision]]], changes: counts.Deltas
 ) -> None:
-    chosen = [rewarded(c.experiment.definition.reward, made, c.reward.at) for c, made in matched]
+    """Judge the claims, and store what they change. The caller has begun a transaction."""
+    chosen = [
+        c.match.decision if c.match else rewarded(c.experiment.definition.reward, made, c.reward.at)
+        for c, made in matched
+    ]
     slots: set[rewards.Slot] = set()
     tokens: dict[rewards.Token, list[int]] = {}
     for (claim, made), decision in zip(matched, chosen, strict=True):
@@ -300,6 +341,9 @@ def _apply(
         status: RewardStatus = "ignored"
         token = one.token, one.keyed
         if decision.id in erased:
+            if claim.match:
+                # The erasure drops the tokens that show whether this reward was counted before.
+                continue
             # The unit was just erased. Do not log its id, or keep an idempotency key that may name
             # it.
             claim.arrival.event, token = None, (new_token(), False)
@@ -315,12 +359,14 @@ def _apply(
                 decision,
                 outcome,
                 at=one.at,
-                arrived_at=one.arrived_at,
+                arrived_at=claim.match.reached_at if claim.match else one.arrived_at,
                 seen=earlier is not None,
                 closed=experiment.ended
                 or experiment.allocation.arms[decision.arm].state != "active",
             )
             claim.arrival.matched |= status != "ignored"
+            if status != "recorded" and not falls_within(metric, decision, one.at):
+                claim.arrival.outside = True
             if status not in ("duplicate", "ignored"):
                 stored[decision.id] = sent
                 row = (decision.id, number, *token, one.at, metric.event, sent.value, status)

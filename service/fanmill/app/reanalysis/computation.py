@@ -61,7 +61,7 @@ class Recomputation:
         self._question = question
         self._database.read(partial(self._begin, experiment_id))
         live = self._experiment
-        self._scopes = service.catalog.refresh().scopes_reaching(live.key)
+        self._scopes = service.catalog.refresh().heard_since(live)
         definition = structs.replace(question.definition, key=live.key, arms=live.definition.arms)
         self._analysed = structs.replace(live, definition=definition)
         self._stored_as = question.stored_as(live.definition, incomplete=self._newly_rated)
@@ -163,7 +163,7 @@ class Recomputation:
             connection,
             live,
             made if None in stored_as else [],
-            scopes=self._scopes,
+            heard_since=self._scopes,
             exchange=self._exchange,
         )
         if None in stored_as:

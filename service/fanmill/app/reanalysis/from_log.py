@@ -1,14 +1,17 @@
 """Some decisions' outcomes on any metric, from the event log. The rules are those of /reward."""
 
-from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from math import inf
+from operator import itemgetter
 
 from sqlalchemy import Connection
 
 from fanmill.domain.currencies import Exchange
 from fanmill.domain.errors import Invalid
-from fanmill.domain.metrics import ExtraMetric, Metric
+from fanmill.domain.matching import Match, match
+from fanmill.domain.metrics import REWARD, ExtraMetric, Metric
 from fanmill.domain.rewards import (
     Decision,
     Outcome,
@@ -16,10 +19,10 @@ from fanmill.domain.rewards import (
     aggregate,
     event_value,
     judge,
-    rewarded,
 )
+from fanmill.domain.values import Millis
 from fanmill.engine.experiment import Experiment
-from fanmill.storage.traffic import aliases, decisions, event_log
+from fanmill.storage.traffic import aliases, decisions, event_log, records
 from fanmill.storage.traffic.event_log import BY_EVENT, Logged
 from fanmill.storage.traffic.records import StoredDecision
 
@@ -33,13 +36,13 @@ class LoggedRewards:
         experiment: Experiment,
         page: Sequence[StoredDecision],
         *,
-        scopes: Collection[int],
+        heard_since: Mapping[int, Millis],
         exchange: Exchange,
     ) -> None:
         # The event and currency of each amount that was left out for want of a rate.
         self.missed: set[tuple[str, str]] = set()
         self._exchange = exchange
-        self._scopes = scopes
+        self._heard_since = heard_since
         self._connection = connection
         self._experiment = experiment
         self._own = {one.unit: one for one in page if one.unit is not None}
@@ -59,23 +62,23 @@ class LoggedRewards:
         outcomes: defaultdict[int, Outcome] = defaultdict(Outcome)
         seen: set[tuple[int, str]] = set()
         late = set()
-        live, addressed = self._experiment.definition.reward, self._takes_addressed(metric)
-        for row in self._of_event(metric.event):
-            value = self._value(metric, row, addressed=addressed)
-            if value is None or not (made := self._found_by(row)):
+        # Rewards that are sent by experiment never counted for its further metrics.
+        addressed = self._live_number(metric) == REWARD
+        for row, made, found in self._matches(metric):
+            if (value := self._value(metric, row, addressed=addressed)) is None:
                 continue
             if row.currency and metric.type != "binary":
                 value = self._exchange.amount(row.event, value, row.currency)
                 if value is None:
                     self.missed.add((row.event, row.currency))
                     continue
-            decision = rewarded(live, made, row.at)
+            decision = found.decision
             status = judge(
                 metric,
                 decision,
                 outcomes[decision.id],
                 at=row.at,
-                arrived_at=row.arrived_at,
+                arrived_at=found.reached_at,
                 seen=any((one.id, row.token) in seen for one in made),
             )
             if status in ("recorded", "late"):
@@ -86,27 +89,73 @@ class LoggedRewards:
                 late.add(decision.id)
         return dict(outcomes), late
 
+    def _matches(self, metric: Metric) -> list[tuple[Logged, list[Decision], Match]]:
+        """The metric's rows, each with its unit's decisions and its match, in order of matching.
+
+        Times cannot show which of two calls at the same moment was committed first. So a reward
+        that the live experiment counted keeps its decision, and its turn under `first`.
+        """
+        definition, number = self._experiment.definition, self._live_number(metric)
+        live, rows = definition.metric(number), self._of_event(metric.event)
+        counted = self._counted(number, rows) if live.event == metric.event else set()
+        keeps_turn = live.type == metric.type and live.aggregation == metric.aggregation == "first"
+        turns = []
+        for row in rows:
+            made, found = self._decisions_of(row.unit), None
+            if self._was_heard(row):
+                found = match(
+                    definition.reward,
+                    metric,
+                    made,
+                    self._joins,
+                    unit=row.unit,
+                    at=row.at,
+                    arrived_at=row.arrived_at,
+                )
+            turn = found.reached_at if found else row.arrived_at
+            for one in made if counted else ():
+                if (one.id, row.token, row.at) in counted:
+                    found, turn = Match(one, row.arrived_at), 0 if keeps_turn else turn
+            if found:
+                turns.append((turn, (row, made, found)))
+        return [matched for _, matched in sorted(turns, key=itemgetter(0))]
+
+    def _counted(self, number: int, rows: Sequence[Logged]) -> set[tuple[int, str, Millis]]:
+        """The decision, token and time of the counted rewards, where a race can have mattered."""
+        each = Counter(row.unit for row in rows)
+        doubtful = {
+            row.unit
+            for row in rows
+            if each[row.unit] > 1 or row.unit in self._joins.ids or not self._was_heard(row)
+        }
+        ids = {one.id for unit in doubtful for one in self._decisions_of(unit)}
+        return {
+            (one.decision_id, one.token, one.at)
+            for one in (records.rewards_of(self._connection, ids) if ids else ())
+            if one.metric == number and one.status == "recorded"
+        }
+
     def _of_event(self, event: str) -> list[Logged]:
         if event not in self._rows:
             ids = self._own.keys() | self._joins.ids
-            self._rows[event] = event_log.of_units(
-                self._connection, ids, [event], scopes=self._scopes
-            )
+            self._rows[event] = event_log.of_units(self._connection, ids, [event])
         return self._rows[event]
 
-    def _found_by(self, row: Logged) -> list[Decision]:
-        """The decisions that the reward's unit had on its arrival, under the ids joined by then."""
-        made = self._joined.get(self._joins.root(row.unit))
-        if made is None:
-            own = self._own[row.unit]
-            made = [Decision(own.id, row.unit, own.arm, own.epoch, own.at)]
-        at = row.arrived_at
-        return [d for d in made if d.at <= at and self._joins.were_one(d.unit, row.unit, at)]
+    def _was_heard(self, row: Logged) -> bool:
+        return row.arrived_at >= self._heard_since.get(row.scope, inf)
 
-    def _takes_addressed(self, metric: Metric) -> bool:
-        """Whether rewards sent by experiment count. They never did for its further metrics."""
-        keys = (own.key for own in self._experiment.definition.metrics)
-        return not (isinstance(metric, ExtraMetric) and metric.key in keys)
+    def _decisions_of(self, unit: str) -> list[Decision]:
+        if (made := self._joined.get(self._joins.root(unit))) is not None:
+            return made
+        own = self._own[unit]
+        return [Decision(own.id, unit, own.arm, own.epoch, own.at)]
+
+    def _live_number(self, metric: Metric) -> int:
+        """The number of the live metric that this one is a version of, or else the reward's."""
+        keys = [own.key for own in self._experiment.definition.metrics]
+        if isinstance(metric, ExtraMetric) and metric.key in keys:
+            return 1 + keys.index(metric.key)
+        return REWARD
 
     def _value(self, metric: Metric, row: Logged, *, addressed: bool) -> float | None:
         if row.experiment_id != BY_EVENT:

@@ -260,6 +260,34 @@ missed_currencies = Table(
     _part("currency", Exact),
 )
 
+# A unit whose logged rewards are to be matched again if it changes. See `app/decisions/rematch.py`.
+rematches = Table(
+    "rematches",
+    metadata,
+    Column("id", Id, primary_key=True),
+    _required("unit", Exact),
+    # How many ids the unit had when its rewards were last matched.
+    _required("ids", Integer),
+    # The ids of the experiments in which the reward found no decision, and how many have one since.
+    _required("awaited", Text),
+    Column("found", Integer, nullable=False, server_default=text("0")),
+    # When the reward or the alias arrived, and when no decision can come for it any more.
+    _required("at", BigInteger),
+    _required("until", BigInteger),
+    # An analyser that finishes a row late must not drop a newer one that has taken its id.
+    sqlite_autoincrement=True,
+)
+
+# The logged rewards that `counts` has under NO_ARM or MISSPELT.
+misses = Table(
+    "misses",
+    metadata,
+    _part("log_id", BigInteger),
+    _part("experiment_id"),
+    _part("arm", SmallInteger),
+    sqlite_with_rowid=False,
+)
+
 # How many events of each name arrived in each hour of the last day, and in the name's latest hour.
 event_counts = Table(
     "event_counts",
@@ -303,6 +331,8 @@ aliases = Table(
     # The root that took this id's place as a root, and when. Null for the present root.
     Column("joined_to", Exact),
     Column("joined_at", BigInteger),
+    # Whether /alias was given this id as `unit`. Null in the rows of earlier releases.
+    Column("owned", Boolean),
     Index("aliases_by_root", "root"),
     sqlite_with_rowid=False,
 )

@@ -14,19 +14,28 @@ from fanmill.storage.sql.tables import aliases
 
 
 class Identity(Struct, frozen=True):
-    """All the ids of one unit. `since` is when it first had two."""
+    """All the ids of one unit."""
 
     root: str
     ids: frozenset[str]
+    # The ids that /alias was given as `unit`. They cannot be joined to another person that way.
+    owned: frozenset[str]
+    # When the unit first had two ids.
     since: Millis
 
 
 def find(connection: Connection, ids: Collection[str]) -> dict[str, Identity]:
     """The identities that any of `ids` belongs to, by each of their ids."""
     members: dict[tuple[str, Millis], set[str]] = {}
+    owned: set[str] = set()
     for row in _with_their_aliases(connection, ids):
         members.setdefault((row.root, row.at), set()).add(row.unit)
-    found = (Identity(root, frozenset(units), at) for (root, at), units in members.items())
+        # Earlier releases kept no `owned`, but an id only became a root by being given as `unit`.
+        owned.update(filter(None, (row.owned and row.unit, row.joined_to)))
+    found = (
+        Identity(root, frozenset(units), frozenset(units & owned), at)
+        for (root, at), units in members.items()
+    )
     return {unit: identity for identity in found for unit in identity.ids}
 
 
@@ -37,6 +46,12 @@ def joins(connection: Connection, ids: Collection[str]) -> Joins:
         for row in _with_their_aliases(connection, ids)
         if row.unit != row.root
     )
+
+
+def lock(connection: Connection, roots: Collection[str]) -> None:
+    """Lock these units until the end of the transaction."""
+    theirs = select(aliases.c.unit).where(among(connection, aliases.c.unit, roots))
+    connection.execute(theirs.order_by(aliases.c.unit).with_for_update()).all()
 
 
 def _with_their_aliases(connection: Connection, ids: Collection[str]) -> Sequence[Row[Any]]:
@@ -55,11 +70,15 @@ def _finding(dialect: str) -> Executable:
 
 def save(connection: Connection, identities: Iterable[Identity], made: Iterable[Join]) -> None:
     """Store changed identities and the joins that made them. The caller holds Lock.ALIASES."""
-    rows = [(one.root, len(one.ids), one.since, unit) for one in identities for unit in one.ids]
+    rows = [
+        (one.root, len(one.ids), one.since, unit in one.owned, unit)
+        for one in identities
+        for unit in one.ids
+    ]
     if rows:
         listed = among(connection, aliases.c.unit, [row[-1] for row in rows])
         stored = set(connection.scalars(select(aliases.c.unit).where(listed)))
-        columns = ("root", "size", "at")
+        columns = ("root", "size", "at", "owned")
         # Update in place, or each join would leave PostgreSQL a dead index entry for every id.
         update_rows(connection, aliases, columns, [row for row in rows if row[-1] in stored])
         joined, noted = ("joined_to", "joined_at"), {one.unit: (one.to, one.at) for one in made}

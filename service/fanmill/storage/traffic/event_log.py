@@ -10,7 +10,7 @@ from sqlalchemy import ColumnElement, Connection, Executable, Text, func, select
 from fanmill.domain.values import Millis
 from fanmill.engine.experiment import Experiment
 from fanmill.storage.sql.dialect import among, given, insert_rows, pack
-from fanmill.storage.sql.tables import event_log, installation
+from fanmill.storage.sql.tables import event_log, installation, misses
 
 # The `experiment_id` of a reward that was sent by its event.
 BY_EVENT = 0
@@ -66,13 +66,14 @@ def of_units(
     ids: Collection[str],
     events: Collection[str],
     *,
-    scopes: Collection[int],
+    scopes: Collection[int] | None = None,
 ) -> list[Logged]:
-    """The ids' rows for these events and scopes, in the order of their arrival."""
+    """The ids' rows for these events, from these scopes or else all, in order of arrival."""
     theirs = _ROWS.where(among(connection, event_log.c.unit, ids), event_log.c.event.in_(events))
     rows = sorted(connection.execute(theirs).all(), key=itemgetter(0))
     logged = (Logged(*row[1:]) for row in rows)
-    return sorted((row for row in logged if row.scope in scopes), key=attrgetter("arrived_at"))
+    heard = (row for row in logged if scopes is None or row.scope in scopes)
+    return sorted(heard, key=attrgetter("arrived_at"))
 
 
 def first_times(connection: Connection, rewards: Collection[Name]) -> dict[Name, Millis]:
@@ -144,4 +145,5 @@ def drop(connection: Connection, rows: dict[int, Millis]) -> None:
     since = max(rows.values()) + 1
     later = installation.update().where(installation.c.log_since < since)
     connection.execute(event_log.delete().where(among(connection, event_log.c.id, rows)))
+    connection.execute(misses.delete().where(misses.c.log_id <= max(rows)))
     connection.execute(later.values(log_since=since))

@@ -3,10 +3,11 @@
 from collections.abc import Collection, Mapping, Sequence
 from functools import cache
 
-from sqlalchemy import BigInteger, Connection, Executable, Integer, Text, select
+from sqlalchemy import BigInteger, Connection, Executable, Integer, Text, select, tuple_
 
 from fanmill.domain.metrics import REWARD
 from fanmill.domain.rewards import Outcome, Sent
+from fanmill.domain.values import Millis
 from fanmill.storage.sql.dialect import among, given, insert_rows, matching, pack, update_rows
 from fanmill.storage.sql.tables import decisions, outcomes, rewards
 from fanmill.storage.traffic.records import StoredReward
@@ -68,6 +69,18 @@ def with_a_late_one(connection: Connection, slots: Collection[Slot]) -> set[Slot
         return set()
     rows = connection.execute(_finding_late(connection.dialect.name), pack(list(slots)))
     return {(metric, decision_id) for metric, decision_id in rows}
+
+
+def withdraw(connection: Connection, keys: Sequence[tuple[int, int, str, Millis]]) -> set[Slot]:
+    """Drop each (decision id, metric, token, time) unless it was counted. Give the late ones."""
+    dialect = connection.dialect.name
+    wanted = given(dialect, decision=BigInteger(), metric=Integer(), token=Text(), at=BigInteger())
+    theirs = tuple_(*rewards.primary_key, rewards.c.at).in_(select(*wanted.c))
+    dropping = rewards.delete().where(theirs, rewards.c.status != "recorded")
+    rows = connection.execute(
+        dropping.returning(*rewards.c["metric", "decision_id", "status"]), pack(keys)
+    )
+    return {(metric, decision_id) for metric, decision_id, status in rows if status == "late"}
 
 
 def add(
