@@ -213,18 +213,16 @@ def test_an_alias_has_arrived_when_the_call_returns(stub, connect):
     assert counts(client) == {"delivered": 1}
 
 
-def test_an_alias_outlives_an_outage_and_no_reward_overtakes_it(stub, connect):
+def test_an_alias_outlives_an_outage_and_holds_up_no_reward(stub, connect):
     stub.behaviour = without_aliases
     client = connect(stub.url)
     client.alias("anon", "user")
     client.track("purchase", "user")
     client.track("purchase", "someone else")
-    eventually(lambda: counts(client) == {"pending": 2, "delivered": 1})
-    assert [item["unit"] for item in stub.rewards()] == ["someone else"]
+    eventually(lambda: counts(client) == {"pending": 1, "delivered": 2})
     stub.behaviour = healthy
     assert client.flush(30)
-    assert stub.paths()[-2:] == ["/alias", "/reward/batch"]
-    assert stub.rewards()[-1]["unit"] == "user"
+    assert (stub.paths()[-1], counts(client)) == ("/alias", {"delivered": 3})
 
 
 def test_choose_delivers_its_units_waiting_alias_first(stub, connect):
@@ -253,6 +251,18 @@ def test_a_visitor_who_logs_in_during_an_outage_keeps_the_arm(stub, connect):
     stub.behaviour = hangs_up
     client.alias("anon", "user")
     assert client.choose("button", "user", default="blue").arm == "green"
+
+
+@both_clients
+def test_an_alias_that_is_not_joined_is_logged_and_shares_no_arm(stub, connect, caplog):
+    client = connect(stub.url)
+    client.choose("button", "computer", default="blue")
+    stub.script = [says(http({"unit": "computer", "alias": "bob", "joined": False}))]
+    client.alias("computer", "bob")
+    stub.behaviour = hangs_up
+
+    assert "already belongs to another person" in caplog.text
+    assert client.choose("button", "bob", default="blue").arm == "blue"
 
 
 def test_a_refused_alias_holds_nothing_up(stub, connect):

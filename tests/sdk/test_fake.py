@@ -20,6 +20,14 @@ def test_the_fake_gives_the_arms_that_a_test_sets_and_otherwise_the_default():
     assert fake.choose("button", default="old", force="blue").arm == "blue"
 
 
+def test_the_fake_joins_an_anonymous_id_to_one_person_only():
+    fake = FakeClient()
+    fake.assign("button", "red", unit="computer")
+    for customer in ("ann", "bob"):
+        fake.alias("computer", customer)
+    assert [fake.choose("button", one, default="").arm for one in ("ann", "bob")] == ["red", ""]
+
+
 def test_the_fake_keeps_what_it_was_sent():
     fake = FakeClient()
     fake.assign("button", "red", unit="anon")

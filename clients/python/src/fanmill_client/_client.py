@@ -155,7 +155,9 @@ class Client(BaseClient):
         """Make two ids one unit: the visitor's id so far, and the one that they logged in as.
 
         The call waits for the service no longer than `choose` does. After that the alias is
-        retried in the background, and this client's later calls for either id go after it.
+        retried in the background, and this client's later choices for either id go after it.
+
+        An id so far belongs to one person. Joining it to a second does nothing, and is logged.
         """
         self._sessions.get().alias(unit, alias, self._deadline())
 

@@ -126,6 +126,14 @@ class Memory:
                     if slot not in one.seen or seen.outranks(one.seen[slot]):
                         one.seen[slot] = seen
 
+    def separate(self, unit: str, alias: str) -> None:
+        """Undo a `join` that the service did not make, by forgetting the choices that it shared."""
+        with self._lock:
+            first, second = self._unit(unit), self._unit(alias)
+            for slot, seen in list(first.seen.items()):
+                if seen is second.seen.get(slot) and first is not second:
+                    del first.seen[slot], second.seen[slot]
+
     def _unit(self, unit: str) -> _Unit:
         known = self._units.get(unit)
         if known is None:

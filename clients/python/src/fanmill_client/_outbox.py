@@ -8,7 +8,6 @@ import random
 import threading
 import time
 from collections import Counter, OrderedDict
-from collections.abc import Callable
 from contextlib import suppress
 from itertools import chain, islice
 from typing import NamedTuple
@@ -16,9 +15,17 @@ from typing import NamedTuple
 import msgspec
 
 from fanmill_client import _stamps, _wire
-from fanmill_client._errors import DeadlineExceeded, FanmillError, Invalid, Refused, Unavailable
+from fanmill_client._errors import (
+    Conflict,
+    DeadlineExceeded,
+    FanmillError,
+    Invalid,
+    Refused,
+    Unavailable,
+)
 from fanmill_client._held import Held, passes_with_an_upgrade
 from fanmill_client._log import QuietLog
+from fanmill_client._memory import Memory
 from fanmill_client._stamps import Reward
 from fanmill_client._transport import MAX_ANSWER_BYTES, Requester, bad_answer, decode
 
@@ -34,6 +41,10 @@ _NOT_COUNTED = {
 }
 # Draws from the system, so forked workers differ and an app's seeded `random` is left alone.
 _jitter = random.SystemRandom()
+_NOT_JOINED = (
+    "`unit` already belongs to another person. Give the visitor a new anonymous id at log-out, and"
+    " pass the id so far before the new one."
+)
 
 
 class Alias(NamedTuple):
@@ -44,6 +55,7 @@ class Alias(NamedTuple):
 class _Joined(msgspec.Struct):
     unit: str
     alias: str
+    joined: bool = True
 
 
 class Outbox:
@@ -56,13 +68,13 @@ class Outbox:
         *,
         size: int,
         background: bool,
-        on_joined: Callable[[str, str], None],
+        memory: Memory,
     ) -> None:
         self._transport = transport
         self._log = log
         self._size = size
         self._background = background
-        self._on_joined = on_joined
+        self._memory = memory
         self._changed = threading.Condition()
         # Items are numbered in one series, so that `drain` can wait for just the earlier ones.
         self._serial = 0
@@ -122,13 +134,16 @@ class Outbox:
 
     def send_alias(self, item: Alias, deadline: float) -> None:
         """Raises `Unavailable` if the alias has to stay."""
-        refusal = None
+        refusal, joined = None, False
         try:
             body = msgspec.json.encode(item._asdict())
-            decode(self._transport.post("/alias", body, deadline), _Joined)
-            self._on_joined(*item)
+            joined = decode(self._transport.post("/alias", body, deadline), _Joined).joined
         except Refused as error:
             refusal = error
+        if joined:
+            self._memory.join(*item)
+        else:
+            self._memory.separate(*item)
         with self._changed:
             if self._aliases.pop(item, None) is None:
                 return
@@ -140,6 +155,8 @@ class Outbox:
             self._changed.notify_all()
         if refusal is not None:
             self._log.warn("an alias was refused", refusal)
+        elif not joined:
+            self._log.warn("an alias was not joined", Conflict(_NOT_JOINED, code="not_joined"))
 
     def drain(self, deadline: float, *, insist: bool) -> bool:
         """Send what was added before now, and say whether all of it has left.
@@ -246,9 +263,8 @@ class Outbox:
 
     def _send_rewards(self, deadline: float) -> None:
         with self._changed:
-            # A reward that overtook its unit's alias would find no decision, and be lost.
-            free = (pair for pair in self._rewards.items() if pair[1].unit not in self._joining)
-            candidates = list(islice(chain(free, self._held.due()), self._batch_items))
+            waiting = chain(self._rewards.items(), self._held.due())
+            candidates = list(islice(waiting, self._batch_items))
         batch = _wire.first_batch(_stamps.stamped(reward for _, reward in candidates))
         if not batch:
             return

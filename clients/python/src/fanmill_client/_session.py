@@ -48,7 +48,7 @@ class Session:
             size=options.queue_size,
             background=background,
             # Join the ids again on delivery, to cover the answers that came in the meantime.
-            on_joined=memory.join,
+            memory=memory,
         )
         self.chooser = Chooser(transport, self._outbox, memory, self._log, strict=options.strict)
         self._process = _this_process.get()

@@ -59,14 +59,14 @@ class _PretendService:
         self.chooses: list[SentChoose] = []
         self.rewards: list[SentReward] = []
         self.aliases: list[tuple[str, str]] = []
+        self._owners: dict[str, str] = {}
         self._tickets: dict[tuple[str, str, str], _Given] = {}
         self._seen: dict[tuple[object, ...], SentReward] = {}
 
     def post(self, path: str, body: bytes, deadline: float, max_bytes: int = 0) -> bytes:
         request = msgspec.json.decode(body)
         if path == "/alias":
-            self.aliases.append((request["unit"], request["alias"]))
-            answer = request
+            answer = request | {"joined": self._join(request["unit"], request["alias"])}
         elif path == "/choose":
             answer = self._choose(request)
         elif path == "/choose/batch":
@@ -98,11 +98,20 @@ class _PretendService:
             return answer | {"reason": "preview", "ticket": self._issue(sent, given)}
         return answer | {"reason": "not_enrolled" if given.why else "assigned", "why": given.why}
 
-    def _given(self, sent: SentChoose) -> _Given | None:
-        ids = [sent.unit]
+    def _join(self, unit: str, alias: str) -> bool:
+        self.aliases.append((unit, alias))
+        if unit != alias:
+            self._owners.setdefault(unit, alias)
+        return alias in self._ids(unit)
+
+    def _ids(self, unit: str | None) -> list[str | None]:
+        ids = [unit]
         for known in ids:
-            ids += {new for pair in self.aliases if known in pair for new in pair} - set(ids)
-        keys = [(sent.experiment, unit) for unit in (*ids, None)]
+            ids += {new for pair in self._owners.items() if known in pair for new in pair} - {*ids}
+        return ids
+
+    def _given(self, sent: SentChoose) -> _Given | None:
+        keys = [(sent.experiment, unit) for unit in (*self._ids(sent.unit), None)]
         return next((self.arms[key] for key in keys if key in self.arms), None)
 
     def _issue(self, sent: SentChoose, given: _Given) -> str | None:
