@@ -111,17 +111,23 @@ def place(
         return Placement(_forced(experiment, pinned), "forced", "override")
     if not experiment.has_begun(now):
         return _outside(experiment, "not_started")
-    if unit.decisions and not experiment.ended:
-        made = deciding(experiment.definition.reward, unit.decisions, now)
-        if experiment.allocation.arms[made.arm].state == "active":
-            return Placement(made.arm, "sticky", "decision", made.epoch)
-        return Placement(_moved(experiment, made), "reassigned", "decision")
     if holdout is None:
-        return _newcomer(experiment, unit, visitor)
+        return _not_held_out(experiment, unit, visitor, now)
+    # The holdout goes before an earlier decision, because a unit may be held out after it has
+    # enrolled: by the holdout's next run, when the holdout resumes or widens, or through an alias.
     held = place(*holdout, now=now, visitor=visitor)
-    is_held_out = held.epoch is not None and held.arm == CONTROL
-    own = _outside(experiment, "holdout") if is_held_out else _newcomer(experiment, unit, visitor)
-    return structs.replace(own, in_holdout=held)
+    if held.epoch is not None and held.arm == CONTROL:
+        return structs.replace(_outside(experiment, "holdout"), in_holdout=held)
+    return structs.replace(_not_held_out(experiment, unit, visitor, now), in_holdout=held)
+
+
+def _not_held_out(experiment: Experiment, unit: Unit, visitor: Visitor, now: Millis) -> Placement:
+    if not unit.decisions or experiment.ended:
+        return _newcomer(experiment, unit, visitor)
+    made = deciding(experiment.definition.reward, unit.decisions, now)
+    if experiment.allocation.arms[made.arm].state == "active":
+        return Placement(made.arm, "sticky", "decision", made.epoch)
+    return Placement(_moved(experiment, made), "reassigned", "decision")
 
 
 def _forced(experiment: Experiment, arm_key: str) -> int:

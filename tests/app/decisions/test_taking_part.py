@@ -9,6 +9,7 @@ from math import prod
 
 import pytest
 
+from fanmill.app.decisions import choose as choosing
 from fanmill.app.decisions.placement import Case, try_unit
 from fanmill.domain import assignment, layers
 from fanmill.engine.participation import Visitor
@@ -128,8 +129,29 @@ def test_only_a_decision_for_the_holdouts_control_holds_a_unit_out(quick_api):
         "assigned",
     ]
     quick_api.steer("resume", "q1")
-    assert outcome(quick_api.choose("late")) == "sticky"
-    assert quick_api.status("q1")["decisions"] == 1
+    assert outcome(quick_api.choose("late")) == "holdout"
+    assert quick_api.status("q1")["decisions"] == 2
+
+
+def test_a_restarted_holdout_keeps_its_new_control_out_of_tests_that_they_were_in(api):
+    holdout(api)
+    api.create(holdout="q1")
+    before = api.choose_many(range(60))
+    api.restart(key="q1")
+
+    after, placed = api.choose_many(range(60)), api.choose_many(range(60), "q1")
+
+    assert {one["reason"] for one in placed} == {"sticky"}
+    held = [one["arm"] == "held" for one in placed]
+    assert any(is_held and one["arm"] == "b" for is_held, one in zip(held, before, strict=True))
+    for is_held, old, new in zip(held, before, after, strict=True):
+        if is_held:
+            assert (new["arm"], new["why"]) == ("a", "holdout")
+        elif old["reason"] == "assigned":
+            assert (new["arm"], new["reason"]) == (old["arm"], "sticky")
+    # The SDKs' caches must ask again.
+    (old,), (new,) = ({one["revision"] for one in c} - {None} for c in (before, after))
+    assert old != new == api.call("GET", "/revisions")["revisions"]["test"]
 
 
 @pytest.mark.parametrize(
@@ -215,6 +237,30 @@ def test_joining_ids_does_not_bring_a_unit_into_a_second_experiment_of_its_layer
     api.alias(outside, inside)
 
     assert [outcome(api.choose(outside, key)) for key in ("one", "two")] == ["sticky", "layer"]
+
+
+@pytest.mark.parametrize("together", ["in one batch", "on two nodes"])
+def test_two_ids_tickets_for_one_layer_store_one_decision(
+    api, open_api, database_url, monkeypatch, together
+):
+    keys, redemptions = ("one", "two"), []
+    for key in keys:
+        api.create(key, layer=layer(0.5))
+        shown = next(one for one in api.choose_many(range(20), key, preview=True) if one["ticket"])
+        redemptions.append({name: shown[name] for name in ("experiment", "unit", "ticket")})
+    api.alias(*(one["unit"] for one in redemptions))
+    if together == "on two nodes":
+        other, begin, first = open_api(database_url), choosing.transaction, redemptions.pop(0)
+
+        def overtaken(connection):
+            monkeypatch.undo()
+            other.call("POST", "/choose", first)
+            return begin(connection)
+
+        monkeypatch.setattr(choosing, "transaction", overtaken)
+
+    assert outcome(api.batch("choose", redemptions)[-1]) == "layer"
+    assert [api.status(key)["decisions"] for key in keys] == [1, 0]
 
 
 def test_holdout_layer_traffic_and_arm_are_independent_draws(quick_api):

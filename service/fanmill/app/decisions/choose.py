@@ -15,8 +15,9 @@ from fanmill.app.call import Call
 from fanmill.app.catalog import View
 from fanmill.app.decisions import tickets
 from fanmill.app.decisions.attributes import kept
-from fanmill.app.decisions.placement import Case, look_up
+from fanmill.app.decisions.placement import Case, look_up, outrun_in_layers
 from fanmill.app.decisions.requests import ChooseRequest
+from fanmill.app.decisions.revisions import revision_of
 from fanmill.app.service import Service
 from fanmill.domain.errors import Forbidden, Refusal, Unavailable
 from fanmill.domain.metrics import REWARD
@@ -196,7 +197,7 @@ def _choice(
             allocation.probabilities if epoch == allocation.epoch else earlier[experiment.id, epoch]
         )
         choice.probability, choice.epoch = shares[placement.arm], epoch
-        choice.revision = experiment.revision
+        choice.revision = revision_of(experiment, case.holdout)
     if placement.reason == "not_enrolled":
         choice.why = cast(Why, placement.step)
     return choice
@@ -264,6 +265,7 @@ def _enrol(
     with transaction(connection):
         take_lock(connection, Lock.ALIASES, shared=True)
         lost = _void_tickets(connection, view, {n: questions[n] for n in new})
+        lost += outrun_in_layers(connection, view, {n: new[n] for n in new if n not in lost})
         new = {n: made for n, made in new.items() if n not in lost}
         first = {one[:2]: one for made in reversed(new.values()) for _, one in made}
         stored = decisions.add(connection, list(first.values()))

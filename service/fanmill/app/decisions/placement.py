@@ -1,6 +1,6 @@
 """Looking up units' earlier decisions, and placing the units in arms. Nothing is stored."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from msgspec import Struct
 from sqlalchemy import Connection
@@ -11,7 +11,8 @@ from fanmill.domain.values import Millis
 from fanmill.engine.audience import Attributes
 from fanmill.engine.experiment import Experiment
 from fanmill.engine.participation import Placement, Unit, Visitor, place
-from fanmill.storage.traffic import decisions
+from fanmill.storage.traffic import aliases, decisions
+from fanmill.storage.traffic.decisions import NewDecision
 
 
 class Case(Struct):
@@ -88,6 +89,34 @@ def _check_layers(
         found = decisions.find(connection, [(other.id, unit.root) for unit, other in rivals])
         for (unit, _), there in zip(rivals, found, strict=True):
             unit.elsewhere_in_layer |= bool(there.decisions)
+
+
+def outrun_in_layers(
+    connection: Connection, view: View, new: Mapping[int, Sequence[tuple[Experiment, NewDecision]]]
+) -> list[int]:
+    """The numbers of the requests whose unit has just entered another experiment of a layer.
+
+    The ids of one unit may hold tickets for different experiments. Their requests take turns, until
+    the end of the transaction in which this is called.
+    """
+    joined = [
+        (number, experiment, layer.key, Unit(decision.unit))
+        for number, made in new.items()
+        for experiment, decision in made
+        if decision.ids > 1 and (layer := experiment.definition.layer)
+    ]
+    if not joined:
+        return []
+    aliases.lock(connection, {unit.root for *_, unit in joined})
+    _check_layers(connection, view, [(experiment, unit) for _, experiment, _, unit in joined])
+    entered: dict[tuple[str, str], int] = {}
+    outrun = {
+        number
+        for number, experiment, layer, unit in joined
+        if unit.elsewhere_in_layer
+        or entered.setdefault((layer, unit.root), experiment.id) != experiment.id
+    }
+    return sorted(outrun)
 
 
 def try_unit(call: Call, key: str, unit: str, attributes: Attributes) -> tuple[Case, Placement]:

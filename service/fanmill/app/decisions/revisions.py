@@ -21,7 +21,7 @@ class Revisions(Struct, frozen=True):
 
     revisions: dict[str, str]
     """By experiment key, without ended or unknown experiments. A revision changes when an arm goes
-    out, and with the state, the run or the overrides, but not with the probabilities.
+    out, and with the state, the run, the overrides or the holdout, but not with the probabilities.
     """
 
 
@@ -31,4 +31,10 @@ def revisions(call: Call, query: RevisionsQuery) -> Revisions:
     keys = view.entries if query.experiments is None else query.experiments.split(",")
     found = (view.entries.get(key) for key in keys if call.sees(key))
     live = (one for one in found if isinstance(one, Experiment) and not one.ended)
-    return Revisions({one.key: one.revision for one in live if call.may_list(one, now=now)})
+    listed = (one for one in live if call.may_list(one, now=now))
+    return Revisions({one.key: revision_of(one, view.holdout_of(one)) for one in listed})
+
+
+def revision_of(experiment: Experiment, holdout: Experiment | None) -> str:
+    """A holdout that restarts or resumes may hold out a unit that is already enrolled."""
+    return experiment.revision + holdout.revision if holdout else experiment.revision

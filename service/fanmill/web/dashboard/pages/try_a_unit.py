@@ -21,8 +21,8 @@ from fanmill.web.dashboard.routing import Visit, page
 STEPS = {
     "override": ("Override", "It is pinned to this arm, and is not counted.", "It is not pinned."),
     "not_started": ("Start", "The experiment has not started.", "The experiment has started."),
-    "decision": ("Earlier decision", "It was enrolled earlier.", "No earlier decision applies."),
     "holdout": ("Holdout", "It is held out.", "It is not held out."),
+    "decision": ("Earlier decision", "It was enrolled earlier.", "No earlier decision applies."),
     "audience": ("Audience", "It is outside the audience.", "It is in the audience."),
     "layer": ("Layer", "It is outside this test’s part of the layer.", "No layer keeps it out."),
     "paused": ("Pause", "The experiment is paused.", "The experiment is not paused."),
