@@ -119,6 +119,18 @@ def test_amounts_with_no_rate_are_not_taken_for_silence(quick_api):
     assert list(warnings(quick_api.status())) == ["unknown_currency"]
 
 
+def test_amounts_that_arrive_before_their_decision_are_converted_too(api):
+    give_rates(api, RATES)
+    api.create(reward=REVENUE)
+    buy(api, 10, "USD")
+    buy(api, 10, "GBP")
+    api.clock.advance(1)
+    api.choose("u")
+    api.analyse(after=15)
+
+    assert (spent(api), list(warnings(api.status()))) == ({"test": 5}, ["unknown_currency"])
+
+
 def test_two_nodes_agree_on_the_first_currency(postgres_url, redis_url, open_api):
     one, other = (open_api(postgres_url, redis_url=redis_url) for _ in range(2))
     shop(one)
