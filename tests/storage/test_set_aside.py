@@ -211,6 +211,22 @@ def test_every_page_of_those_set_aside_gets_its_turn(node, monkeypatch):
     assert [one["experiment"] for one in aside(node)] == ["never"] * 4
 
 
+def test_a_queued_reward_that_an_analyser_has_read_is_not_logged_once_erased(node, monkeypatch):
+    for unit in ("unit", "another"):
+        queue(node, 1, unit)
+    record = spool_drain.record
+
+    def overtaken(*arguments):
+        node.call("DELETE", "/admin/units", unit="unit")
+        return record(*arguments)
+
+    monkeypatch.setattr(spool_drain, "record", overtaken)
+    monkeypatch.setattr(spool_drain, "WRITE_SECONDS", 60)
+    node.analyse()
+
+    assert [len(node.unit(unit)["events"]) for unit in ("unit", "another")] == [0, 1]
+
+
 def test_erasing_a_unit_erases_its_rewards_in_redis_under_all_its_ids(node):
     node.alias("unit", "member")
     for unit in ("member", "another"):

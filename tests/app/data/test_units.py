@@ -364,6 +364,20 @@ def test_an_analyser_finishes_an_erasure_that_was_abandoned(api, monkeypatch, sm
     assert erasures_in_the_audit_trail(api) == [("admin", whole)]
 
 
+def test_an_id_that_returns_during_its_erasure_gets_none_of_its_old_rewards(quick_api, monkeypatch):
+    quick_api.create(reward={**REVENUE, "event": "order"})
+    quick_api.choose("u")
+    quick_api.track("order", "u", value=1, idempotency_key="secret")
+    stop_after(monkeypatch, 1)
+    quick_api.refused("DELETE", "/admin/units", unit="u")
+
+    quick_api.choose("u")
+    quick_api.alias("u", "member")
+    quick_api.analyse()
+
+    assert sum(arm["rewards"] for arm in quick_api.status()["arms"]) == 1
+
+
 def test_an_erasure_that_is_sent_twice_at_once_counts_everything_once(
     api, monkeypatch, small_steps
 ):

@@ -18,6 +18,7 @@ from fanmill.app.data.pacing import throttled
 from fanmill.app.data.units import UnitQuery
 from fanmill.app.service import Service
 from fanmill.domain.audit import Changed, FieldChange, UnitErased
+from fanmill.domain.values import Millis
 from fanmill.storage.sql.dialect import Lock, take_lock
 from fanmill.storage.state import erasures, evidence, experiments, overrides, reanalyses
 from fanmill.storage.state.erasures import Progress, Tombstone
@@ -65,13 +66,15 @@ def finish_abandoned(service: Service) -> None:
 
 
 def _begin(call: Call, unit: str, connection: Connection) -> Progress:
+    # Raise the revision first: that may wait for a fold or an edit, and decisions must not.
+    revision = experiments.raise_revision(connection)
     # This lock waits for decisions and aliases being stored, and holds up new ones.
     take_lock(connection, Lock.ALIASES)
     ids, audit_trail = units.ids(connection, unit), call.audit_trail(connection)
     units.forget_aliases(connection, ids)
     rematches.forget(connection, ids)
     # Even an id with no row gets a tombstone, since a ticket may be holding its attributes.
-    tombstone = Tombstone(experiments.raise_revision(connection), audit_trail.now)
+    tombstone = Tombstone(revision, audit_trail.now)
     erasures.add_tombstones(connection, experiments.ticket_secret(connection), ids, tombstone)
     return erasures.add(connection, ids, actor=audit_trail.actor, now=audit_trail.now)
 
@@ -188,7 +191,7 @@ class _Eraser:
     def _take(self, step: Callable[[Connection], Progress]) -> None:
         self._progress = self._database.write(step)
 
-    def _now(self) -> int:
+    def _now(self) -> Millis:
         return self._service.clock.now()
 
 

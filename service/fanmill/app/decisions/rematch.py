@@ -30,6 +30,7 @@ from fanmill.domain.rewards import EARLY_MILLIS, Decision, Reward
 from fanmill.domain.values import Millis
 from fanmill.storage.sql.dialect import transaction
 from fanmill.storage.sql.tables import MISSPELT, NO_ARM
+from fanmill.storage.state import erasures
 from fanmill.storage.traffic import (
     aliases,
     counts,
@@ -116,7 +117,8 @@ def _failing(service: Service, units: set[str]) -> set[str]:
 
 def _match_units(service: Service, units: Collection[str], connection: Connection) -> None:
     view, joins = service.catalog.sync(connection), aliases.joins(connection, units)
-    ids = {*units, *joins.ids}
+    # An id that returns during its erasure is a new unit, and must not get the old one's rewards.
+    ids = {*units, *joins.ids}.difference(*(one.ids for one in erasures.under_way(connection)))
     logged = event_log.of_units(connection, ids, list(view.listeners))
     claims = list(_claims(Call(service, None), view, logged))
     wanted = list({(claim.experiment.id, joins.root(claim.reward.unit)) for claim in claims})

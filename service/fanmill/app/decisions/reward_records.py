@@ -32,9 +32,10 @@ from fanmill.domain.rewards import (
 from fanmill.engine.experiment import Experiment
 from fanmill.engine.participation import Unit, Visitor
 from fanmill.inference.scale import Scale
-from fanmill.storage.sql.dialect import transaction
+from fanmill.storage.sql.dialect import Lock, take_lock, transaction
 from fanmill.storage.sql.tables import MISSPELT, NO_ARM
 from fanmill.storage.sql.writer import weigh
+from fanmill.storage.state import erasures
 from fanmill.storage.traffic import (
     counts,
     currencies,
@@ -159,6 +160,7 @@ def record(
     logs = bool(service.settings.event_days and accepted)
     if matched or missed or logs:
         with transaction(connection):
+            _skip_erased(connection, view, [one for one in accepted if one.reward.queued])
             apply(connection, matched, changes)
             if logs:
                 _log(connection, accepted)
@@ -171,6 +173,17 @@ def record(
             scope, results = view.scopes.get(arrival.reward.scope, ()), arrival.results
             results[:] = [one for one in results if covers(scope, one.experiment or "")]
     return receipts
+
+
+def _skip_erased(connection: Connection, view: View, queued: list[Arrival]) -> None:
+    """Do not log a reward whose unit has been erased since the reward was read from Redis."""
+    if not queued:
+        return
+    take_lock(connection, Lock.ALIASES, shared=True)
+    erased = erasures.tombstones_of(connection, view.ticket_secret, {q.reward.unit for q in queued})
+    for one in queued:
+        if one.reward.unit in erased and one.reward.arrived_at <= erased[one.reward.unit].at:
+            one.event = None
 
 
 def _log(connection: Connection, accepted: list[Arrival]) -> None:

@@ -351,7 +351,7 @@ erasures = Table(
     sqlite_autoincrement=True,
 )
 
-# A keyed hash of each id that was erased in the last hour, by which its old tickets are known.
+# A keyed hash of each id that was erased in the last hour, to refuse what it sent before.
 tombstones = Table(
     "tombstones",
     metadata,
