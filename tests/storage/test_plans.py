@@ -64,6 +64,7 @@ def create(api):
 
 def use(api, unit):
     api.status()
+    api.reward(f"{unit}-signed-in")
     api.choose(unit, attributes={"country": "de"})
     api.alias(unit, f"{unit}-signed-in")
     api.reward(unit, idempotency_key="once")

@@ -7,6 +7,7 @@ import pytest
 from fanmill.app.reanalysis import computation
 from fanmill.app.reanalysis.batches import exits
 from fanmill.app.reanalysis.from_log import LoggedRewards
+from fanmill.domain.currencies import Exchange
 from fanmill.storage.sql import tables
 from fanmill.storage.state import experiments
 from fanmill.storage.traffic import records
@@ -97,7 +98,9 @@ def compare_outcomes(api, connection):
     compared = 0
     # In small pages, so that a unit's decisions fall on different ones.
     for page in (made[start : start + 50] for start in range(0, len(made), 50)):
-        logged = LoggedRewards(connection, experiment, page, heard_since={0: 0})
+        logged = LoggedRewards(
+            connection, experiment, page, heard_since={0: 0}, exchange=Exchange()
+        )
         for number in range(4):
             metric = experiment.definition.metric(number)
             outcomes, _ = logged.outcomes(metric)
@@ -125,6 +128,39 @@ def test_an_empty_body_gives_the_live_report_and_the_log_gives_the_stored_outcom
     p_values = ([arm["p_value_best"] for arm in one["arms"]] for one in (again["report"], live))
     assert next(p_values) == pytest.approx(next(p_values))
     assert api.service.database.read(lambda db: compare_outcomes(api, db)) > 100
+
+
+@pytest.mark.parametrize(("seed", "looks"), [(0, 0.01), (1, 0.15)])
+@pytest.mark.drill
+def test_the_log_gives_the_stored_outcomes_of_calls_in_any_order(quick_api, seed, looks):
+    """`looks` is the analyser's chance to look after each call."""
+    api, chance = quick_api, random.Random(seed)
+    api.create(
+        policy={"type": "fixed"},
+        reward={"window_seconds": 8, "grace_seconds": 15 * seed, "event": "buy"},
+        metrics=[
+            AMOUNT | {"key": "sum", "aggregation": "sum", "window_seconds": 30},
+            AMOUNT | {"key": "last", "aggregation": "last", "default": None},
+            AMOUNT | {"key": "first", "aggregation": "first", "default": 0, "grace_seconds": 5},
+        ],
+    )
+    for step in range(400):
+        unit, other = (f"u{step // 8 + chance.randrange(10)}" for _ in range(2))
+        order = {"event": "order", "value": chance.randrange(1, 9)}
+        by = chance.choice([order, order, {"event": "buy"}, {"experiment": "test"}])
+        at = {"at": api.seconds - chance.uniform(0, 25)} if chance.random() < 0.3 else {}
+        calls = [
+            ("/choose", {"experiment": "test", "unit": unit}),
+            ("/alias", {"unit": unit, "alias": other}),
+            ("/reward", {"unit": unit, **by, **at}),
+        ]
+        api.call("POST", *chance.choices(calls, weights=[2, 1, 7])[0])
+        api.clock.advance(chance.choice([0.001, 0.001, 0.3, 2]))
+        if chance.random() < looks:
+            api.analyse()
+    api.analyse(after=200)
+
+    assert api.service.database.read(lambda db: compare_outcomes(api, db)) > 20
 
 
 def test_batches_of_the_first_release_give_the_live_report_too(quick_api):

@@ -93,32 +93,33 @@ class LoggedRewards:
         """The metric's rows, each with its unit's decisions and its match, in order of matching.
 
         Times cannot show which of two calls at the same moment was committed first. So a reward
-        that the live experiment counted keeps its decision, and its turn under `first`.
+        that the live experiment counted keeps its decision, and under `first` it beats its rivals.
         """
-        definition, number = self._experiment.definition, self._live_number(metric)
-        live, rows = definition.metric(number), self._of_event(metric.event)
+        number, rows = self._live_number(metric), self._of_event(metric.event)
+        live = self._experiment.definition.metric(number)
         counted = self._counted(number, rows) if live.event == metric.event else set()
-        keeps_turn = live.type == metric.type and live.aggregation == metric.aggregation == "first"
+        both_first = live.type == metric.type and live.aggregation == metric.aggregation == "first"
+        taken = {decision_id for decision_id, _, _ in counted} if both_first else set()
         turns = []
         for row in rows:
-            made, found = self._decisions_of(row.unit), None
-            if self._was_heard(row):
-                found = match(
-                    definition.reward,
-                    metric,
-                    made,
-                    self._joins,
-                    unit=row.unit,
-                    at=row.at,
-                    arrived_at=row.arrived_at,
-                )
-            turn = found.reached_at if found else row.arrived_at
-            for one in made if counted else ():
-                if (one.id, row.token, row.at) in counted:
-                    found, turn = Match(one, row.arrived_at), 0 if keeps_turn else turn
+            made = self._decisions_of(row.unit)
+            found = self._match(metric, row, made)
+            turn: float = found.reached_at if found else row.arrived_at
+            if took := [one for one in made if (one.id, row.token, row.at) in counted]:
+                found = Match(took[0], row.arrived_at)
+            elif found and found.decision.id in taken and _is_in_time(live, found, row.at):
+                turn = inf
             if found:
                 turns.append((turn, (row, made, found)))
         return [matched for _, matched in sorted(turns, key=itemgetter(0))]
+
+    def _match(self, metric: Metric, row: Logged, made: Sequence[Decision]) -> Match | None:
+        if not self._was_heard(row):
+            return None
+        reward, joins = self._experiment.definition.reward, self._joins
+        return match(
+            reward, metric, made, joins, unit=row.unit, at=row.at, arrived_at=row.arrived_at
+        )
 
     def _counted(self, number: int, rows: Sequence[Logged]) -> set[tuple[int, str, Millis]]:
         """The decision, token and time of the counted rewards, where a race can have mattered."""
@@ -165,3 +166,10 @@ class LoggedRewards:
             with suppress(Invalid):
                 return addressed_value(metric, row.sent)
         return event_value(metric, row.sent)
+
+
+def _is_in_time(metric: Metric, found: Match, at: Millis) -> bool:
+    status = judge(
+        metric, found.decision, Outcome(), at=at, arrived_at=found.reached_at, seen=False
+    )
+    return status == "recorded"
