@@ -12,8 +12,8 @@ DAMAGES = {
     "DELETE FROM decisions WHERE id = 1": "told",
     "UPDATE decisions SET arm = (arm + 1) % 3 WHERE id = 1": "told",
     "DELETE FROM rewards WHERE metric = 1": "is stored as",
-    "INSERT INTO rewards SELECT decision_id, metric, 'again', keyed, at, event, value, status"
-    " FROM rewards": "is stored as",
+    "INSERT INTO rewards SELECT decision_id, metric, 'again', keyed, at, event, value, status,"
+    " currency FROM rewards": "is stored as",
     "UPDATE outcomes SET value = 2 * value": "does not follow",
     "UPDATE outcomes SET batch = NULL": "in no batch",
     "INSERT INTO batches (experiment_id, metric, number, totals)"

@@ -220,7 +220,7 @@ def test_totals_that_are_right_are_not_recounted_while_other_nodes_wait(empty, m
 def test_an_id_that_0_1_0_joined_beside_0_2_0_gets_the_time_of_its_join(empty):
     url, connection = empty
     restore(connection, release("0.2.0"))
-    joins = select(tables.aliases).order_by("unit")
+    joins = select(*tables.aliases.c["unit", "root", "joined_to", "joined_at"]).order_by("unit")
     noted = connection.execute(joins).all()
     assert any(row.joined_at for row in noted)
     connection.execute(tables.aliases.update().values(joined_to=None, joined_at=None))

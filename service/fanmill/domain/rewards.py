@@ -38,7 +38,6 @@ class Reward(Struct, frozen=True, kw_only=True, omit_defaults=True):
     value: bool | float | None = None
     # The sender's `Caller.scope_id`.
     scope: int = 0
-    # Whether it waited in Redis. Only analysers of 0.2.0 read this, during an upgrade.
     queued: bool = False
     currency: str | None = None
     # Whether a repeat of this reward takes the time of its first arrival.

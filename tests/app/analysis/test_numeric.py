@@ -5,6 +5,7 @@ import random
 import numpy as np
 import pytest
 
+from fanmill.domain.currencies import Exchange
 from fanmill.domain.metrics import REWARD
 from fanmill.storage.traffic import covariate_values
 from fanmill.storage.traffic.outcomes import OutcomeTable
@@ -95,7 +96,8 @@ def test_a_covariate_counts_only_what_had_arrived_under_ids_joined_an_hour_befor
     def read(connection):
         metric = api.as_admin.stored(connection, "test").definition.reward
         rows = OutcomeTable(1, REWARD).unfolded(connection, after=0, limit=10)
-        return covariate_values.attach(connection, metric, rows, scopes={0}).covariates
+        found = covariate_values.attach(connection, metric, rows, scopes={0}, exchange=Exchange())
+        return found.covariates
 
     np.testing.assert_equal(api.service.database.read(read), [[320, 1, 7], [0, 0, np.nan]])
 

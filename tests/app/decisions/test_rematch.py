@@ -92,7 +92,8 @@ def test_every_order_of_a_ticket_an_alias_and_rewards_counts_them_once(api, look
     assert rows(api, tables.rematches) == rows(api, tables.misses) == 0
 
 
-def test_a_reward_counts_from_ten_seconds_before_its_decision(api):
+def test_a_reward_counts_from_ten_seconds_before_its_decision(quick_api):
+    api = quick_api
     api.create(reward=SPEND)
     for value in (1, 2):
         api.reward("u", value=value)
@@ -203,6 +204,18 @@ def test_a_short_window_waits_for_an_analyser_that_has_many_rewards_to_match(api
     api.choose_many(reversed(range(10)))
 
     assert figures(settled(api)) == [(10, 10)]
+
+
+def test_a_unit_with_pages_of_waiting_rewards_is_matched_once(api, monkeypatch):
+    monkeypatch.setattr(rematch, "PAGE_ROWS", rematch.BUSY_ROWS)
+    monkeypatch.setattr(rematch, "CLAIMS_AT_ONCE", 30)
+    api.create(reward=SPEND)
+    api.batch("reward", [{"event": "buy", "unit": "u", "value": 1}] * 70)
+    api.choose("u")
+    with patch.object(rematch, "_match_units", wraps=rematch._match_units) as matching:
+        report = settled(api)
+
+    assert (figures(report), matching.call_count) == ([(70, 70)], 1)
 
 
 def test_an_analyser_that_dies_after_matching_counts_nothing_twice(api):
@@ -328,15 +341,19 @@ def test_an_erasure_drops_a_reward_that_waits_for_its_decision(api):
     assert figures(settled(api)) == [(0, 0)]
 
 
-def test_an_erasure_during_matching_counts_no_reward_a_second_time(api, monkeypatch):
+def test_an_erasure_during_matching_counts_no_reward_a_second_time(quick_api, monkeypatch):
+    api = quick_api
     api.create(reward=SPEND)
     api.choose("anon")
     api.reward("anon", value=5, idempotency_key="order")
     api.alias("anon", "user")
-    store = rematch._store
-    monkeypatch.setattr(
-        rematch, "_store", lambda *a: (api.call("DELETE", "/admin/units", unit="user"), store(*a))
-    )
+    stored = rematch._stored
+
+    def erased_meanwhile(*given):
+        api.call("DELETE", "/admin/units", unit="user")
+        return stored(*given)
+
+    monkeypatch.setattr(rematch, "_stored", erased_meanwhile)
     api.analyse(after=200)
 
     assert figures(api.status()) == [(1, 5)]

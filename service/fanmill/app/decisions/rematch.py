@@ -8,8 +8,8 @@ row goes only after its work is committed, and any number of analysers may do th
 
 import logging
 import time
-from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cache, partial
 from math import inf
@@ -43,11 +43,11 @@ from fanmill.storage.traffic import (
 )
 from fanmill.storage.traffic.event_log import BY_EVENT, Logged
 from fanmill.storage.traffic.misses import Miss
-from fanmill.storage.traffic.rematches import Due
 
 log = logging.getLogger(__name__)
 
 PAGE_ROWS = 2000
+BUSY_ROWS = 20
 # How long a pass goes on before folding gets its turn.
 PASS_SECONDS = 1.0
 # These keep each read and each transaction short.
@@ -56,6 +56,8 @@ CLAIMS_AT_ONCE = 500
 
 # Claims, each with all its unit's decisions in the experiment.
 _Matched = list[tuple[Claim, list[Decision]]]
+# By metric and token, the ids of the decisions that have such a reward.
+_Stored = Mapping[rewards.Token, Collection[int]]
 
 
 class Unfinished(Struct, frozen=True):
@@ -71,12 +73,18 @@ def rematch(service: Service, *, now: Millis) -> Unfinished:
     waiting: list[Millis] = []
     after, more = 0, False
     while page := database.run(partial(rematches.due, now=now, after=after, limit=PAGE_ROWS)):
-        done, failed = _work_through(service, page, deadline)
-        database.write(partial(rematches.finish, done=done))
+        after, is_full = page[-1].id, len(page) == PAGE_ROWS
+        rows = Counter(one.unit for one in page if one.changed)
+        if is_full and (busy := [unit for unit, count in rows.items() if count >= BUSY_ROWS]):
+            # Take all of a busy unit's rows now, or each later page would match its rewards again.
+            page += database.run(partial(rematches.due, now=now, after=after, units=busy))
+        failed, skipped = _work_through(service, list(rows), deadline)
+        left = failed | skipped
+        database.write(partial(rematches.finish, done=[r for r in page if r.unit not in left]))
+        waiting += [one.at for one in page if one.unit in skipped]
         # A row that keeps failing is tried for ever, but must not switch off guardrails for ever.
-        waiting += [one.at for one in failed if one.at > now - HOLD_MILLIS]
-        after = max(one.id for one in done + failed)
-        if after == page[-1].id and len(page) < PAGE_ROWS:
+        waiting += [one.at for one in page if one.unit in failed and one.at > now - HOLD_MILLIS]
+        if not (is_full or skipped):
             break
         if more := time.monotonic() > deadline:
             waiting.append(database.run(partial(rematches.oldest, after=after)) or now)
@@ -84,27 +92,20 @@ def rematch(service: Service, *, now: Millis) -> Unfinished:
     return Unfinished(min(waiting, default=None), more)
 
 
-def _work_through(
-    service: Service, page: Sequence[Due], deadline: float
-) -> tuple[list[Due], list[Due]]:
-    """The rows that are done and those that failed. The page's last ones may be left for later."""
-    done: list[Due] = []
-    failed: list[Due] = []
-    for start in range(0, len(page), UNITS_AT_ONCE):
-        rows = page[start : start + UNITS_AT_ONCE]
-        troubled = _failing(service, {one.unit for one in rows if one.changed})
-        for one in rows:
-            (failed if one.unit in troubled else done).append(one)
-        if time.monotonic() > deadline:
-            break
-    return done, failed
+def _work_through(service: Service, units: list[str], deadline: float) -> tuple[set[str], set[str]]:
+    """Match the units' rewards. Gives the units that failed, and those there was no time for."""
+    failed: set[str] = set()
+    for start in range(0, len(units), UNITS_AT_ONCE):
+        if start and time.monotonic() > deadline:
+            return failed, set(units[start:])
+        failed |= _failing(service, set(units[start : start + UNITS_AT_ONCE]))
+    return failed, set()
 
 
 def _failing(service: Service, units: set[str]) -> set[str]:
     """Match the units' rewards, and give the units for which that failed."""
     try:
-        if units:
-            service.database.run(partial(_match_units, service, units))
+        service.database.run(partial(_match_units, service, units))
     except (Unavailable, Overloaded):
         raise
     except Exception:
@@ -130,9 +131,13 @@ def _match_units(service: Service, units: Collection[str], connection: Connectio
         if _give_decision(claim, made, joins)
     ]
     for start in range(0, len(matched), CLAIMS_AT_ONCE):
-        some = matched[start : start + CLAIMS_AT_ONCE]
-        _withdraw(service, connection, [(claim, made) for claim, made in some if len(made) > 1])
-        _store(service, connection, view, some)
+        began, some = time.monotonic(), matched[start : start + CLAIMS_AT_ONCE]
+        stored = _stored(connection, some)
+        _withdraw(service, connection, some, stored)
+        _store(service, connection, view, some, stored)
+        if len(some) == CLAIMS_AT_ONCE:
+            # Rest for as long again, which leaves SQLite's lock to the requests.
+            time.sleep(time.monotonic() - began)
 
 
 def _claims(call: Call, view: View, logged: Sequence[Logged]) -> Iterator[Claim]:
@@ -174,15 +179,18 @@ def _give_decision(claim: Claim, made: Sequence[Decision], joins: Joins) -> bool
     return claim.match is not None and one.at >= claim.match.decision.at - EARLY_MILLIS
 
 
-def _withdraw(service: Service, connection: Connection, matched: _Matched) -> None:
+def _stored(connection: Connection, matched: _Matched) -> _Stored:
+    tokens: defaultdict[rewards.Token, set[int]] = defaultdict(set)
+    for claim, made in matched:
+        tokens[claim.metric, claim.reward.token].update(one.id for one in made)
+    return rewards.seen(connection, {token: list(ids) for token, ids in tokens.items()})
+
+
+def _withdraw(service: Service, connection: Connection, matched: _Matched, stored: _Stored) -> None:
     """Take uncounted rewards from the decisions whose windows they missed, if another has room.
 
     A customer's purchase may be `late` for last month's decision, until an alias brings today's.
     """
-    tokens: defaultdict[rewards.Token, list[int]] = defaultdict(list)
-    for claim, made in matched:
-        tokens[claim.metric, claim.reward.token] += [one.id for one in made]
-    stored = rewards.seen(connection, tokens)
     misplaced = [
         (claim, one)
         for claim, made in matched
@@ -208,18 +216,26 @@ def _withdraw(service: Service, connection: Connection, matched: _Matched) -> No
         counts.add(connection, changes, now=service.clock.now())
 
 
-def _store(service: Service, connection: Connection, view: View, matched: _Matched) -> None:
-    claims = [claim for claim, _ in matched]
+def _store(
+    service: Service, connection: Connection, view: View, matched: _Matched, stored: _Stored
+) -> None:
+    """Store the claims that their decisions do not have yet. None of them is unmatched any more."""
+    new = [
+        (claim, made)
+        for claim, made in matched
+        if claim.match and claim.match.decision.id not in stored[claim.metric, claim.reward.token]
+    ]
+    claims = [claim for claim, _ in new]
     changes: counts.Deltas = defaultdict(counts.Delta)
     unrated = convert(service, connection, view, [one.arrival for one in claims], claims, changes)
     found = [
         Miss(*claim.arrival.key, claim.experiment.id, arm)
-        for claim in claims
+        for claim, _ in matched
         if claim.metric == REWARD
         for arm in (NO_ARM, MISSPELT)
     ]
     with transaction(connection):
-        apply(connection, matched, changes)
+        apply(connection, new, changes)
         misses.mark_matched(connection, {one.arrival.key for one in claims if one.arrival.matched})
         misses.take_back(connection, found, changes)
         counts.add(connection, changes, now=service.clock.now())

@@ -2,9 +2,9 @@
 
 from collections.abc import Collection, Sequence
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, Executable, Integer, bindparam, func, select
+from sqlalchemy import Connection, Integer, Select, bindparam, func, select
 from sqlalchemy.dialects.postgresql import JSONB
 
 from fanmill.domain.rewards import EARLY_MILLIS, Reward
@@ -54,9 +54,19 @@ def add(connection: Connection, new: Sequence[Rematch]) -> None:
     insert_rows(connection, rematches, Rematch._fields, new)
 
 
-def due(connection: Connection, *, now: Millis, after: int, limit: int) -> list[Due]:
-    asked = {"now": now, "after": after, "limit": limit}
-    return [Due(*row) for row in connection.execute(_finding_due(connection.dialect.name), asked)]
+def due(
+    connection: Connection,
+    *,
+    now: Millis,
+    after: int,
+    limit: int | None = None,
+    units: Collection[str] = (),
+) -> list[Due]:
+    """The next rows that are due: of these units, or else of any."""
+    found = _finding_due(connection.dialect.name).where(rematches.c.id > after).limit(limit)
+    if units:
+        found = found.where(among(connection, rematches.c.unit, units))
+    return [Due(*row) for row in connection.execute(found, {"now": now})]
 
 
 def finish(connection: Connection, done: Sequence[Due]) -> None:
@@ -77,7 +87,7 @@ def forget(connection: Connection, ids: Collection[str]) -> None:
 
 
 @cache
-def _finding_due(dialect: str) -> Executable:
+def _finding_due(dialect: str) -> Select[*tuple[Any, ...]]:
     # Only subqueries probe the big tables. Given a join, PostgreSQL may read all of one.
     row = rematches.c
     size, root = (
@@ -98,7 +108,6 @@ def _finding_due(dialect: str) -> Executable:
     changed, expired = (ids != row.ids) | (found != row.found), row.until < bindparam("now")
     return (
         select(row.id, row.unit, row.at, ids, found, changed, expired)
-        .where(row.id > bindparam("after"), expired | changed)
+        .where(expired | changed)
         .order_by(row.id)
-        .limit(bindparam("limit", type_=Integer))
     )
