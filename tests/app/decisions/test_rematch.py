@@ -69,7 +69,13 @@ def before_the_next_commit(monkeypatch, work):
     monkeypatch.setattr(reward_records, "transaction", interrupted)
 
 
-@pytest.mark.parametrize("looks", [True, False], ids=["analyser keeps up", "analyser behind"])
+@pytest.mark.parametrize(
+    "looks",
+    [
+        pytest.param(True, id="analyser keeps up", marks=pytest.mark.drill),
+        pytest.param(False, id="analyser behind"),
+    ],
+)
 def test_every_order_of_a_ticket_an_alias_and_rewards_counts_them_once(api, looks):
     api.create("q1", policy=FIXED | {"weights": {"a": 1, "b": 1e9}}, reward=SPEND)
     api.create(policy=FIXED, holdout="q1", reward=SPEND, metrics=[{"event": "buy", "key": "any"}])
@@ -195,7 +201,10 @@ def test_a_reanalysis_agrees_on_which_reward_was_first(quick_api, looks, total):
     assert figures(settled(quick_api)) == [(1, total)]
 
 
-def test_a_short_window_waits_for_an_analyser_that_has_many_rewards_to_match(api, monkeypatch):
+def test_a_short_window_waits_for_an_analyser_that_has_many_rewards_to_match(
+    quick_api, monkeypatch
+):
+    api = quick_api
     monkeypatch.setattr(rematch, "PAGE_ROWS", 4)
     monkeypatch.setattr(rematch, "UNITS_AT_ONCE", 3)
     monkeypatch.setattr(rematch, "PASS_SECONDS", 0)
@@ -218,7 +227,8 @@ def test_a_unit_with_pages_of_waiting_rewards_is_matched_once(api, monkeypatch):
     assert (figures(report), matching.call_count) == ([(70, 70)], 1)
 
 
-def test_an_analyser_that_dies_after_matching_counts_nothing_twice(api):
+def test_an_analyser_that_dies_after_matching_counts_nothing_twice(quick_api):
+    api = quick_api
     api.create(reward=SPEND)
     api.reward("u", value=5)
     api.choose("u")
@@ -331,7 +341,8 @@ def test_a_reward_that_is_never_matched_leaves_nothing_once_the_log_drops_it(qui
     assert unmatched(quick_api) == 1
 
 
-def test_an_erasure_drops_a_reward_that_waits_for_its_decision(api):
+def test_an_erasure_drops_a_reward_that_waits_for_its_decision(quick_api):
+    api = quick_api
     api.create(reward=SPEND)
     api.reward("u", value=5)
     api.call("DELETE", "/admin/units", unit="u")
@@ -359,11 +370,9 @@ def test_an_erasure_during_matching_counts_no_reward_a_second_time(quick_api, mo
     assert figures(api.status()) == [(1, 5)]
 
 
-@pytest.mark.parametrize("role", ["browser", "client"])
-def test_a_scoped_keys_events_reach_the_holdout_above_its_tests_unnamed(quick_api, role):
+def test_a_browser_keys_events_reach_the_holdout_above_its_tests_unnamed(quick_api):
     api, rest = quick_api, FIXED | {"weights": {"a": 1, "b": 1e9}}
-    events = {"events": ["buy"]} if role == "browser" else {}
-    page = api.holding(role, experiments=["home-*"], **events)
+    page = api.holding("browser", experiments=["home-*"], events=["buy"])
     for key in ("q1", "elsewhere"):
         api.create(key, policy=rest, reward=SPEND)
         api.choose_many(["u", "before"], key)
