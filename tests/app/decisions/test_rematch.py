@@ -201,9 +201,7 @@ def test_a_reanalysis_agrees_on_which_reward_was_first(quick_api, looks, total):
     assert figures(settled(quick_api)) == [(1, total)]
 
 
-def test_a_short_window_waits_for_an_analyser_that_has_many_rewards_to_match(
-    quick_api, monkeypatch
-):
+def test_a_short_window_waits_for_an_analyser_with_much_to_match(quick_api, monkeypatch):
     api = quick_api
     monkeypatch.setattr(rematch, "PAGE_ROWS", 4)
     monkeypatch.setattr(rematch, "UNITS_AT_ONCE", 3)
