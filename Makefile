@@ -19,7 +19,7 @@ test: $(SERVICE) .venv/.tools $(JS_TOOLS)
 	$(PYTEST) -m 'not drill' $(ARGS)
 
 # The long tests: killing and freezing servers, installing the packages, and fuzzing the API.
-drills: $(SERVICE) .venv/.tools
+drills: $(SERVICE) .venv/.tools $(JS_TOOLS)
 	$(PYTEST) -m drill $(ARGS)
 
 lint: .venv/.tools $(JS_TOOLS)
@@ -29,6 +29,7 @@ lint: .venv/.tools $(JS_TOOLS)
 	$(BIN)/lint-imports
 	$(JS)/node_modules/.bin/eslint --max-warnings=0 .
 	$(JS)/node_modules/.bin/tsc --project $(JS) --noEmit
+	cd $(JS) && npm run --silent lint:package
 
 .venv/.service: pyproject.toml
 	$(PYTHON) -m venv .venv

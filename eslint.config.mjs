@@ -8,10 +8,11 @@ const globals = require("globals");
 const typescript = require("typescript-eslint");
 
 const DASHBOARD = "service/fanmill/web/dashboard/static";
+const BUILT_SCRIPT = "service/fanmill/web/fanmill.js";
 const PAGES = "tests/js/pages/**";
 
 export default [
-  { ignores: [".venv*/", "**/dist/", "**/.next/", `${DASHBOARD}/vendor/`] },
+  { ignores: [".venv*/", "**/dist/", "**/.next/", `${DASHBOARD}/vendor/`, BUILT_SCRIPT] },
   { files: ["**/*.{js,jsx,mjs,ts,tsx}"] },
   js.configs.recommended,
   ...typescript.configs.recommended,

@@ -3,121 +3,24 @@
 import json
 import secrets
 import socket
-import threading
-from functools import partial
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
-from testbed.api import CLIENT_KEY, arms_by_key
-from testbed.processes import find_program, free_port, wait_for
+from testbed.api import CLIENT_KEY
+from testbed.processes import free_port, wait_for
+from tests.js.browsing import (
+    CHOOSE,
+    PATIENCE_MILLIS,
+    STOP_TIMERS,
+    TWO_FRAMES,
+    choices_sent,
+    counts,
+    move_weights_to_blue,
+    warnings_of,
+)
 
 pytestmark = pytest.mark.drill
-
-PATIENCE_MILLIS = 60_000
-JSX = "--jsx=automatic"
-# From here on only leaving the page can send a reward.
-STOP_TIMERS = "window.setTimeout = () => 0;"
-TWO_FRAMES = "new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))"
-
-expect.set_options(timeout=PATIENCE_MILLIS)
-
-
-class Files(SimpleHTTPRequestHandler):
-    def log_message(self, *_):
-        pass
-
-
-@pytest.fixture(scope="module")
-def site(app):
-    """The address at which the app's folder is served, with its scripts bundled."""
-    (recipe,) = [one for one in app.examples("openfeature.md") if "web-sdk" in one]
-    (app.folder / "pages/recipe.js").write_text(recipe)
-    app.bundle("pages/plain.js", "pages/react.jsx", "pages/recipe.js", JSX, "--outdir=out")
-    app.bundle("node/render.jsx", JSX, "--packages=external", "--outdir=out")
-    (app.folder / "next.html").write_text("<h1>Next</h1>")
-    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Files, directory=app.folder)) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
-        yield f"http://127.0.0.1:{server.server_port}"
-        server.shutdown()
-
-
-@pytest.fixture(scope="module")
-def browser_key(service):
-    name = f"pages-{secrets.token_hex(4)}"
-    body = {"name": name, "role": "browser", "experiments": ["js-*", "checkout-button"]}
-    return service.api.call("POST", "/admin/keys", body)["key"]
-
-
-# Not for the session: Playwright's event loop would be in the way of other modules' asyncio.
-@pytest.fixture(scope="module")
-def context():
-    program = find_program("chromium", "chromium")
-    with sync_playwright() as playwright:
-        arguments = ["--disable-background-networking"]
-        browser = playwright.chromium.launch(executable_path=program, args=arguments)
-        # Headless Chromium's own user agent is a crawler's.
-        shared = browser.new_context(user_agent="Mozilla/5.0 (X11; Linux x86_64) Chrome/140.0.0.0")
-        shared.set_default_timeout(PATIENCE_MILLIS)
-        yield shared
-
-
-@pytest.fixture
-def page(context):
-    """The test fails on an exception, an unhandled rejection, or an error that React logs."""
-    faults = []
-    page = context.new_page()
-    page.on("pageerror", lambda error: faults.append(error))
-    page.on("console", lambda line: is_fault(line) and faults.append(line.text))
-    yield page
-    page.close()
-    context.clear_cookies()
-    assert faults == []
-
-
-def is_fault(line):
-    return line.type == "error" and not line.text.startswith("Failed to load resource")
-
-
-@pytest.fixture
-def visit(app, site, page, service, browser_key):
-    """Opens a page with this script and HTML. Each other keyword is a global in it."""
-
-    def opened(script, html="", *, url=service.url, **names):
-        names["settings"] = {"url": url, "key": browser_key, "timeoutMs": PATIENCE_MILLIS}
-        name = f"{secrets.token_hex(4)}.html"
-        (app.folder / name).write_text(
-            f"<!doctype html><main>{html}</main>"
-            f"<script>Object.assign(window, {json.dumps(names)})</script>"
-            f'<script type="module" src="out/{script}.js"></script>'
-        )
-        page.goto(f"{site}/{name}")
-
-    return opened
-
-
-@pytest.fixture
-def rendered(app, site, service, experiment):
-    """The shop as a server renders it, for a unit that has the experiment's key as its id."""
-    arguments = service.url, CLIENT_KEY, experiment, experiment
-    return json.loads(app.run(app.node, "out/render.js", *arguments).stdout)
-
-
-def counts(service, experiment, figure):
-    return {key: arm[figure] for key, arm in arms_by_key(service.api.status(experiment)).items()}
-
-
-def move_weights_to_blue(service, experiment):
-    service.api.patch(experiment, weights={"blue": 1, "green": 1e-9})
-    wait_for(lambda: service.api.choose("anyone", experiment, preview=True)["arm"] == "blue")
-
-
-def choices_sent(page):
-    """A list that gains the body of each /choose."""
-    bodies = []
-    page.on("request", lambda r: "/choose" in r.url and bodies.append(json.loads(r.post_data)))
-    return bodies
 
 
 def test_a_click_on_a_link_that_leaves_the_page_delivers_its_reward(
@@ -125,7 +28,7 @@ def test_a_click_on_a_link_that_leaves_the_page_delivers_its_reward(
 ):
     link = '<a href="next.html" onclick="client.reward(experiment, { value: 1 })">Buy</a>'
     visit("plain", link, experiment=experiment)
-    choice = page.evaluate("client.choose(experiment, { default: 'blue' })")
+    choice = page.evaluate(CHOOSE)
     assert (choice["arm"], choice["payload"]) == ("green", {"color": "#0a0"})
     page.evaluate(f"() => {{ {STOP_TIMERS} }}")
     page.click("a")
@@ -164,32 +67,106 @@ def test_a_hidden_page_keeps_a_reward_behind_its_ticket_until_it_is_left(visit, 
     assert sent == [["/choose"], ["/choose", "/reward/batch"]]
 
 
-def test_the_anonymous_id_is_stored_only_with_consent(visit, page, context, experiment):
+@pytest.mark.parametrize("consent", [True, False])
+def test_with_consent_what_was_done_offline_is_sent_by_the_next_page(
+    visit, page, context, service, experiment, consent
+):
+    visit("plain", experiment=experiment, options={"consent": consent})
+    address = page.url
+    page.evaluate("""async () => {
+      window.shown = await client.choose(experiment, { unit: 7, default: "blue", preview: true });
+    }""")
+    # The browser's offline mode would not stop a request that outlives the page.
+    page.evaluate("""() => {
+      window.fetch = () => Promise.reject(new TypeError("offline"));
+      // The click was long before the next page, which must not put it before its decision.
+      const then = Date.now() - 600_000;
+      Date.now = () => then;
+      client.redeem(shown);
+      client.reward(experiment, { unit: 7, value: 3 });
+      localStorage.setItem(`fanmill:${settings.key.slice(-6)}broken`, "{");
+    }""")
+    page.close(run_before_unload=True)
+
+    for _ in range(2):
+        later = context.new_page()
+        later.goto(address)
+        assert later.evaluate("client.flush(60_000)")
+        assert later.evaluate("localStorage.length") == 1
+
+    expected = {"blue": 0, "green": int(consent)}
+    assert counts(service, experiment, "decisions") == expected
+    assert counts(service, experiment, "rewards") == expected
+
+
+def test_a_choice_is_stored_only_if_its_answer_came_in_time(visit, page, service, experiment):
     visit("plain", experiment=experiment)
-    first = page.evaluate("client.choose(experiment, { default: 'blue' })")["unit"]
-    assert first == page.evaluate("client.anonymousId")
-    assert context.cookies() == []
-    assert page.evaluate("localStorage.length + sessionStorage.length") == 0
-    page.evaluate("client.setConsent(true)")
-    page.reload()
-    assert page.evaluate("client.anonymousId") == first
-    page.evaluate("client.setConsent(false)")
-    assert context.cookies() == []
+    late = page.evaluate("""async () => {
+      let timeIsUp;
+      const later = setTimeout;
+      window.setTimeout = (run) => void (timeIsUp = run);
+      // The service answers, and the deadline passes while the answer is on its way.
+      const slow = (...call) => fetch(...call).then(() => new Promise(() => timeIsUp()));
+      const client = new Client({ ...settings, fetch: slow });
+      const choice = await client.choose(experiment, { default: "blue" });
+      window.setTimeout = later;
+      return [choice.arm, choice.reason, client.stats.pending];
+    }""")
+    assert late == ["blue", "fallback", 0]
+    assert counts(service, experiment, "decisions") == {"blue": 0, "green": 0}
+
+    choice = page.evaluate(CHOOSE)
+    assert (choice["arm"], choice["reason"], choice["ticket"]) == ("green", "assigned", None)
+    assert page.evaluate("client.flush(60_000)")
+    assert counts(service, experiment, "decisions") == {"blue": 0, "green": 1}
 
 
-def test_where_storage_is_refused_the_id_lasts_as_long_as_the_page(app, visit, page, experiment):
-    visit("plain", '<iframe sandbox="allow-scripts" src="next.html"></iframe>')
-    frame = page.frames[1]
-    frame.evaluate("(given) => { window.settings = given }", page.evaluate("settings"))
-    frame.add_script_tag(path=app.folder / "out/plain.js")
-    source = """async (experiment) => {
-      let refused;
-      try { document.cookie; } catch (error) { refused = error.name; }
-      client.setConsent(true);
-      const choose = async () => (await client.choose(experiment, { default: "blue" })).reason;
-      return [refused, await choose(), await choose()];
-    }"""
-    assert frame.evaluate(source, experiment) == ["SecurityError", "assigned", "sticky"]
+@pytest.mark.parametrize("user_agent", [None], ids=["headless"])
+def test_a_crawler_is_not_counted_and_the_console_says_why(
+    visit, page, service, experiment, rendered
+):
+    warnings = warnings_of(page)
+    visit("react", experiment=experiment, **rendered)
+    page.locator("button").first.scroll_into_view_if_needed()
+    page.wait_for_function("client.stats.delivered")
+    choice = page.evaluate(CHOOSE)
+
+    assert (choice["arm"], choice["why"]) == ("blue", "crawler")
+    assert [line.endswith("(crawler)") for line in warnings] == [True]
+    assert page.evaluate("shown") == ["green"]
+    assert counts(service, experiment, "decisions") == {"blue": 0, "green": 0}
+
+
+def test_a_secret_key_in_a_page_is_refused_and_stays_out_of_addresses(visit, page, experiment):
+    warnings = warnings_of(page)
+    visit("plain", experiment=experiment, options={"consent": True, "key": CLIENT_KEY})
+    with page.expect_request("**/choose*") as asked:
+        assert page.evaluate(CHOOSE)["reason"] == "fallback"
+    assert asked.value.url.endswith("/choose")
+    assert "role `browser`" in warnings[0]
+
+
+# Long enough for the client to look again at an element that it is watching.
+A_LOOK = "new Promise((done) => setTimeout(done, 250))"
+
+
+@pytest.mark.parametrize("wrapper", ["contents", "text", "hidden"])
+def test_a_place_counts_when_it_can_be_seen_whatever_its_style(
+    visit, page, service, experiment, wrapper
+):
+    sent = choices_sent(page)
+    visit("react", props={"experiment": experiment, "wrapper": wrapper})
+    expect(page.locator("[data-state=preview]")).to_have_count(2)
+    if wrapper == "hidden":
+        page.evaluate("scrollTo(0, 1e6)")
+    page.evaluate(A_LOOK)
+    page.evaluate(TWO_FRAMES)
+    assert len(sent) == 1
+
+    page.evaluate("scrollTo(0, 1e6)")
+    page.add_style_tag(content="span { visibility: visible !important }")
+    expect(page.locator("[data-state=assigned]")).to_have_count(2)
+    assert counts(service, experiment, "decisions") == {"blue": 0, "green": 1}
 
 
 def test_a_conclusion_reaches_a_pages_cache_through_a_poll(visit, page, service, experiment):
@@ -247,7 +224,7 @@ def test_a_page_from_a_server_stores_the_shown_arm_once_when_it_comes_into_view(
 
     page.locator("button").first.scroll_into_view_if_needed()
     expect(page.locator("[data-state=assigned]")).to_have_count(2)
-    page.locator("button").last.click()
+    page.evaluate("client.reward(props.experiment, { unit: props.experiment, value: 1 })")
     assert page.evaluate("client.flush(60_000)")
     assert (len(sent), page.evaluate("shown")) == (1, ["green"])
     assert counts(service, experiment, "decisions") == {"blue": 0, "green": 1}

@@ -1,11 +1,13 @@
 import gzip
 import json
+from pathlib import Path
 
 import pytest
 
 from testbed.api import ADMIN_KEY, CLIENT_KEY, arms_by_key
 from testbed.processes import free_port
 
+ROOT = Path(__file__).parents[2]
 OPENING = """
 import { Client } from "fanmill-client";
 const client = new Client({ url, key, timeoutMs: 60_000 });
@@ -27,11 +29,29 @@ def test_the_client_keeps_its_promises_on_a_pretend_clock(app, subject):
     assert "# pass 0" not in report
 
 
-def test_the_main_entry_is_under_6_kb_gzipped_and_depends_on_nothing(app):
+def test_the_main_entry_is_under_7_kb_gzipped_and_depends_on_nothing(app):
     installed = app.folder / "node_modules/fanmill-client"
     bundle = app.bundle("--minify", installed / "dist/index.js")
-    assert len(gzip.compress(bundle.encode())) < 6000
+    assert len(gzip.compress(bundle.encode())) < 7000
     assert "dependencies" not in json.loads((installed / "package.json").read_text())
+
+
+def test_the_file_that_the_service_serves_is_built_from_the_present_source(app):
+    built = app.run("npm", "run", "--silent", "script", cwd=ROOT / "clients/js").stdout
+    is_current = built == (ROOT / "service/fanmill/web/fanmill.js").read_text("utf-8")
+    assert is_current, "run `npm run build:script` in clients/js"
+
+
+def test_every_entry_can_be_required_without_a_loader_of_es_modules(app):
+    source = """
+    const { Client } = require("fanmill-client");
+    const { FakeClient } = require("fanmill-client/testing");
+    const { useChoice } = require("fanmill-client/react");
+    const isModule = require("node:util").types.isModuleNamespaceObject(require("fanmill-client"));
+    console.log(new FakeClient() instanceof Client, typeof useChoice, isModule);
+    """
+    done = app.run(app.node, "--input-type=commonjs", input=source)
+    assert done.stdout == "true function false\n"
 
 
 def test_a_client_can_be_made_where_timers_requests_and_random_numbers_are_forbidden(app):

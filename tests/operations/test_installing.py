@@ -104,6 +104,8 @@ def test_an_installation_runs_an_experiment_to_its_conclusion(package, tmp_path,
     # Listing the commands imports every one of them.
     assert "serve" in run(fanmill, "--help", env=server.env, cwd=server.folder)
 
+    script = CHECKOUT / "service/fanmill/web/fanmill.js"
+    assert api.http.get("/fanmill.js").content == script.read_bytes()
     assert wait_for(lambda: api.status()["winner"]) == "bright"
     with httpx.Client(base_url=server.url, follow_redirects=True, trust_env=False) as browser:
         browser.timeout = 60

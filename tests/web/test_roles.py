@@ -8,7 +8,7 @@ from fanmill.app.access import sessions
 from fanmill.web.dashboard.routing import SESSION_COOKIE, csrf_token
 
 ROLES = ("browser", "client", "viewer", "editor", "admin")
-OPEN = {"/healthz", "/readyz", "/openapi.json", "/sign-in", "/sign-in/link"}
+OPEN = {"/healthz", "/readyz", "/openapi.json", "/fanmill.js", "/sign-in", "/sign-in/link"}
 FOR_PAGES = ("/choose", "/reward", "/revisions", "/ofrep/")
 
 

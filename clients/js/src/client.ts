@@ -3,13 +3,15 @@ import { Cache } from "./cache.js";
 import { asFailure, Failure, quietly, type Warn } from "./failure.js";
 import { Identity } from "./identity.js";
 import { FLUSH_MS, Outbox } from "./outbox.js";
+import type { Kind } from "./queue.js";
 import { inPage, randomId } from "./runtime.js";
+import { loadSaved, removeAllSaved, save } from "./saved.js";
 import { now, stamp, within } from "./time.js";
 import { transport, type Json, type Send } from "./transport.js";
 import type * as Public from "./types.js";
 import type { Choice, ChooseOptions, RewardOptions, Unit } from "./types.js";
-import { identifier, makeChoice, readChoice, rewardBody, soundAttributes } from "./wire.js";
-import type { Target } from "./wire.js";
+import { identifier, makeChoice, readChoice, rewardBody } from "./wire.js";
+import { soundAttributes, warnOfNoEffect, withoutId, type Target } from "./wire.js";
 
 function setting(name: string, value: number): number {
   if (typeof value === "number" && value >= 0) return value;
@@ -18,10 +20,14 @@ function setting(name: string, value: number): number {
 
 /** Make one client, and share it. Only the constructor throws, and no promise is ever rejected. */
 export class Client {
+  /** @internal */
+  readonly identity: Identity;
+  /** @internal */
+  readonly warn: Warn;
   #send: Send;
-  #warn: Warn;
+  /** The end of the key, which marks what this client saves in the browser. */
+  #owner: string;
   #timeoutMs: number;
-  #identity: Identity;
   #cache: Cache;
   #outbox: Outbox;
   #breaker = new Breaker();
@@ -31,25 +37,34 @@ export class Client {
   constructor(options: Public.ClientOptions) {
     const { timeoutMs = inPage() ? 1000 : 250, cacheSize = 20_000, queueSize = 10_000 } = options;
     this.#send = transport(options);
-    this.#warn = quietly(options.log ?? ((message) => console.warn(message)));
+    this.warn = quietly(options.log ?? ((message) => console.warn(message)));
     this.#timeoutMs = setting("timeoutMs", timeoutMs);
-    this.#identity = new Identity(options.anonymousId);
     this.#cache = new Cache(this.#send, setting("cacheSize", cacheSize));
-    this.#outbox = new Outbox(this.#send, this.#warn, setting("queueSize", queueSize));
+    this.#owner = options.key!.slice(-6);
+    this.#outbox = new Outbox(this.#send, this.warn, setting("queueSize", queueSize));
+    this.identity = new Identity(options, this.warn);
+    this.#restore();
   }
 
-  /** The unit for calls that name no unit. Outside a page it is undefined, unless you set it. */
+  /** The unit for calls that name none. It is undefined without consent, and on a server. */
   get anonymousId(): string | undefined {
-    return this.#identity.id;
+    return this.identity.anonymousId;
   }
 
   get stats(): Public.Stats {
     return { fallbacks: this.#fallbacks, ...this.#outbox.counts };
   }
 
-  /** With true the anonymous id is kept in a cookie, and with false that cookie is removed. */
+  /** With true the visitor gets an anonymous id, in a cookie. False removes all that was stored. */
   setConsent(given: boolean): void {
-    this.#identity.setConsent(given);
+    this.identity.setConsent(given);
+    if (given) this.#restore();
+    else removeAllSaved();
+  }
+
+  /** Starts a new anonymous id. Call it at log-out, so that the next person is another unit. */
+  reset(): void {
+    this.identity.reset();
   }
 
   /** The unit's arm. With no answer in time, its last arm or `default`, as a `fallback`. */
@@ -59,7 +74,16 @@ export class Client {
   ): Promise<Choice<Payload>> {
     let unit = "";
     try {
-      unit = identifier("unit", options.unit ?? this.anonymousId ?? randomId());
+      if (options.unit == null && this.identity.waiting) {
+        throw new Failure("loading", "the unit is not known yet");
+      }
+      const known = options.unit ?? this.identity.unit;
+      // A server's preview is for a page, where an id that we made up would last for one render.
+      if (known == null && (inPage() || options.preview)) {
+        this.#warnOfNoId();
+        return withoutId(experiment, options);
+      }
+      unit = identifier("unit", known ?? randomId());
       if (this.#outbox.closed) throw new Failure("closed", "the client is closed");
       const counts = !options.preview && options.force == null;
       const cached = counts && this.#cache.repeat(experiment, unit);
@@ -83,14 +107,17 @@ export class Client {
     try {
       const { experiment, unit, ticket } = shown;
       if (!ticket) return shown;
-      const attributes = soundAttributes(options?.attributes, this.#warn);
+      const attributes = soundAttributes(options?.attributes, this.warn);
       const accept = this.#accepting(experiment, unit);
       const body = { experiment, unit, ticket, attributes };
-      const answer = await this.#outbox.add("ticket", [unit], body);
+      const answer = await this.#queue("ticket", [unit], body, true);
       // The preview was within the audience, by attributes that only its ticket may have held.
-      if (answer && answer.why !== "audience") return accept(answer) as Choice<Payload>;
+      // Nor does a crawler's page need to change: nothing is stored for it.
+      if (answer && answer.why !== "audience" && answer.why !== "crawler") {
+        return accept(answer) as Choice<Payload>;
+      }
     } catch (error) {
-      this.#warn("ticket refused", error);
+      this.warn("ticket refused", error);
     }
     return { ...shown, ticket: null };
   }
@@ -112,7 +139,7 @@ export class Client {
       const units = [body.unit, body.alias];
       this.#aliases++;
       for (const one of units) this.#cache.distrust(one);
-      await within(this.#timeoutMs, this.#outbox.add("alias", units, body));
+      await within(this.#timeoutMs, this.#queue("alias", units, body));
     } catch (error) {
       this.#outbox.lose("alias", "refused", error);
     }
@@ -136,22 +163,36 @@ export class Client {
     const deadline = now() + timeoutMs;
     const question = {
       experiment: identifier("experiment", experiment),
-      attributes: soundAttributes(options.attributes, this.#warn),
+      attributes: soundAttributes(options.attributes, this.warn),
       force: force == null ? undefined : identifier("force", force),
       preview: !!options.preview,
+      // A page stores a decision only once it has the arm to show, so a timeout enrols nobody.
+      defer: (inPage() && !options.preview) || undefined,
     };
-    const release = this.#outbox.hold(unit);
-    try {
-      return await this.#breaker.guard(timeoutMs, async () => {
-        const joining = this.#outbox.queue.aliasOf(unit);
-        if (joining) await within(timeoutMs / 2, joining.done);
-        const accept = this.#accepting(experiment, unit);
-        const body = JSON.stringify({ ...question, unit: this.#standIn(unit) });
-        return accept(await this.#send("/choose", { body, timeoutMs: deadline - now() }));
-      });
-    } finally {
-      release();
-    }
+    return this.#breaker.guard(timeoutMs, async () => {
+      const joining = this.#outbox.queue.aliasOf(unit);
+      if (joining) await within(timeoutMs / 2, joining.done);
+      const accept = this.#accepting(experiment, unit);
+      const body = JSON.stringify({ ...question, unit: this.#standIn(unit) });
+      const answer = await this.#send("/choose", { body, timeoutMs: deadline - now() });
+      const { ticket } = answer;
+      warnOfNoEffect(answer, this.warn);
+      if (!question.defer || !ticket) return accept(answer);
+      const choice = accept({ ...answer, ticket: null });
+      void this.#queue("ticket", [unit], { experiment, unit: answer.unit, ticket });
+      return choice;
+    });
+  }
+
+  /** With consent, a page also saves a copy for the next page, in case it is closed too soon. */
+  #queue(kind: Kind, units: string[], body: Json, redraws?: boolean): Promise<Json | undefined> {
+    const entry = { kind, units, body, calledAt: stamp() };
+    if (this.identity.consents && !this.#outbox.closed) save(this.#owner, entry);
+    return this.#outbox.add(entry, redraws);
+  }
+
+  #restore(): void {
+    if (this.identity.consents) loadSaved(this.#owner, (entry) => void this.#outbox.add(entry));
   }
 
   /** Until an alias is delivered, only the id from before it has the visitor's arm. */
@@ -177,7 +218,7 @@ export class Client {
 
   #fallBack(experiment: string, unit: string, options: ChooseOptions, failure: Failure): Choice {
     this.#fallbacks++;
-    this.#warn("using a fallback", failure);
+    this.warn("using a fallback", failure);
     const cache = this.#cache;
     // An experiment that has been deleted is over for the units that were in it, too.
     const seen =
@@ -190,13 +231,21 @@ export class Client {
   }
 
   #report(target: Target, name: string, options?: RewardOptions): void {
-    try {
-      const unit = options?.unit ?? this.anonymousId;
-      const body = rewardBody(target, name, { ...options, unit });
-      body.idempotency_key ??= randomId();
-      void this.#outbox.add("reward", [body.unit], body);
-    } catch (error) {
-      this.#outbox.lose("reward", "refused", error);
-    }
+    this.identity.withUnit(options?.unit, (unit) => {
+      // A choice for a visitor with no id has an empty unit, which may be passed on to here.
+      if (inPage() && (unit ?? "") === "") return this.#warnOfNoId();
+      try {
+        const body = rewardBody(target, name, { ...options, unit });
+        body.idempotency_key ??= randomId();
+        void this.#queue("reward", [body.unit], body);
+      } catch (error) {
+        this.#outbox.lose("reward", "refused", error);
+      }
+    });
+  }
+
+  #warnOfNoId(): void {
+    const cure = "the visitor has no id: give a `unit`, or consent with `setConsent(true)`";
+    this.warn("not counted", new Failure("no_id", cure), Infinity);
   }
 }

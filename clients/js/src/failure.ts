@@ -25,21 +25,28 @@ export class Failure extends Error {
 
 export const invalid = (detail: string) => new Failure("invalid", detail, 422);
 
-export const badAnswer = () => new Failure("bad_answer", "the answer is not Fanmill's");
+export const badAnswer = (retryAfterMs = 0) =>
+  new Failure("bad_answer", "the answer is not Fanmill's", 0, retryAfterMs);
 
-export const asFailure = (error: unknown) =>
-  error instanceof Failure ? error : new Failure("unavailable", String(error));
+export function asFailure(error: unknown): Failure {
+  if (error instanceof Failure) return error;
+  // Next.js throws this from `fetch` to stop prerendering a page. If the breaker took it for an
+  // outage, later pages would call no `fetch`, and be prerendered with the default.
+  return Object(error).digest === "DYNAMIC_SERVER_USAGE"
+    ? new Failure("prerendering", String(error), 400)
+    : new Failure("unavailable", String(error));
+}
 
-export type Warn = (what: string, error: unknown) => void;
+export type Warn = (what: string, error: unknown, quietMs?: number) => void;
 
 const QUIET_MS = 60_000;
 
-/** Logs each cause at most once a minute. */
+/** Logs each cause at most once a minute, or in `quietMs`. */
 export function quietly(log: (message: string) => void): Warn {
   const loggedAt = new Map<string, number>();
-  return (what, error) => {
+  return (what, error, quietMs = QUIET_MS) => {
     const { code, message } = asFailure(error);
-    if (now() - (loggedAt.get(what + code) ?? -Infinity) < QUIET_MS) return;
+    if (now() - (loggedAt.get(what + code) ?? -Infinity) < quietMs) return;
     loggedAt.set(what + code, now());
     try {
       log(`Fanmill: ${what}: ${message} (${code})`);

@@ -2,10 +2,12 @@
 // refused it. All are safe to send twice, so any doubt is settled by sending again.
 
 import { asFailure, badAnswer, Failure, type Warn } from "./failure.js";
-import { Queue, type Item, type Kind } from "./queue.js";
+import { Queue, type Entry, type Item, type Kind } from "./queue.js";
 import { inBackground, inPage, isHidden, watchEndings } from "./runtime.js";
+import { removeSaved } from "./saved.js";
 import { age, now, stamp, within } from "./time.js";
 import { failureOf, type Json, type Send } from "./transport.js";
+import { warnOfNoEffect } from "./wire.js";
 
 export const FLUSH_MS = 5000;
 const GATHER_MS = 20;
@@ -55,13 +57,14 @@ export class Outbox {
   }
 
   /** Gives the service's answer, or nothing if the item is refused or dropped. */
-  async add(kind: Kind, units: string[], body: Json): Promise<Json | undefined> {
+  async add(entry: Entry, redraws?: boolean): Promise<Json | undefined> {
+    const { kind } = entry;
     if (this.closed || this.queue.placeOf(kind).size >= this.#size) {
       const code = this.closed ? "closed" : "queue_full";
       this.lose(kind, "dropped", new Failure(code, "the queue takes no more"));
       return undefined;
     }
-    const { done } = this.queue.add(kind, units, body);
+    const { done } = this.queue.add(entry, redraws);
     this.counts.pending++;
     this.#unwatch ??= watchEndings({
       hidden: () => this.#dispatch("hidden"),
@@ -73,15 +76,6 @@ export class Outbox {
     else if (kind === "reward") this.#wakeIn(GATHER_MS);
     else this.#dispatch();
     return done;
-  }
-
-  /** Holds back the unit's later rewards until the function that it gives is called. */
-  hold(unit: string): () => void {
-    const item = this.queue.add("choice", [unit], {});
-    return () => {
-      this.queue.others.delete(item);
-      if (this.counts.pending) this.#wakeIn(GATHER_MS);
-    };
   }
 
   lose(kind: Kind, fate: "refused" | "dropped", error: unknown): void {
@@ -214,9 +208,9 @@ export class Outbox {
     item.notBefore = 0;
     if (failure?.temporary) {
       item.notBefore = now() + SET_ASIDE_MS;
-    } else if (failure?.code === "stale_ticket" && item.body.ticket) {
+    } else if (failure?.code === "stale_ticket" && item.redraws) {
       // Ask for a new draw and store whichever arm it gives: keeping only the same arm is biased.
-      item.body.ticket = undefined;
+      item.body.ticket = item.redraws = undefined;
     } else {
       this.#finish(item, answer);
     }
@@ -225,13 +219,19 @@ export class Outbox {
   #finish(item: Item, answer: Json | Failure): void {
     const place = this.queue.placeOf(item.kind);
     if (!place.has(item)) return;
+    const isDropped = answer instanceof Failure && answer.temporary;
+    if (item.savedAs && !isDropped) removeSaved(item.savedAs);
     if (answer instanceof Failure) {
-      this.lose(item.kind, answer.temporary ? "dropped" : "refused", answer);
+      this.lose(item.kind, isDropped ? "dropped" : "refused", answer);
       item.finish();
     } else {
+      warnOfNoEffect(answer, this.#warn);
       // The decision dates from now, and what the visitor did meanwhile must count for it.
       if (answer.reason === "assigned" && age(item.calledAt) > LATE_TICKET_MS) {
-        for (const reward of this.queue.rewardsBehind(item)) reward.calledAt = stamp();
+        for (const reward of this.queue.rewards) {
+          const isAfter = reward.calledAt.wall >= item.calledAt.wall;
+          if (isAfter && reward.units[0] === item.units[0]) reward.calledAt = stamp();
+        }
       }
       this.counts.delivered++;
       item.finish(answer);

@@ -1,16 +1,23 @@
 // What is on its way to the service, in the order of the calls, and which of it may go now.
 
-import { now, stamp, type Stamp } from "./time.js";
+import { now, type Stamp } from "./time.js";
 import type { Json } from "./transport.js";
 
-/** A `choice` is sent by its caller. It stands in the queue only to hold back what follows it. */
-export type Kind = "choice" | "ticket" | "alias" | "reward";
+export type Kind = "ticket" | "alias" | "reward";
 
-export interface Item {
+/** Plain JSON, so that it can be saved for the next page. */
+export interface Entry {
   kind: Kind;
   units: string[];
   body: Json;
   calledAt: Stamp;
+  /** The key of the entry's copy in the browser's storage. */
+  savedAs?: string;
+}
+
+export interface Item extends Entry {
+  /** For a ticket: whether its caller will show another arm, should the ticket have gone stale. */
+  redraws?: boolean;
   /** The earliest time to send, by the monotonic clock. Infinite while a request has the item. */
   notBefore: number;
   /** Gives the service's answer, or nothing if the item was refused or dropped. */
@@ -19,55 +26,39 @@ export interface Item {
 }
 
 export class Queue {
-  // Two maps, so that a flood of rewards neither pushes out other items nor slows their look-up.
-  readonly rewards = new Map<Item, number>();
-  readonly others = new Map<Item, number>();
-  #serial = 0;
+  // Two sets, so that a flood of rewards neither pushes out other items nor slows their look-up.
+  readonly rewards = new Set<Item>();
+  readonly others = new Set<Item>();
 
-  add(kind: Kind, units: string[], body: Json): Item {
-    let finish!: Item["finish"];
-    const done = new Promise<Json | undefined>((resolve) => (finish = resolve));
-    const notBefore = kind === "choice" ? Infinity : 0;
-    const item = { kind, units, body, calledAt: stamp(), notBefore, done, finish };
-    this.placeOf(kind).set(item, ++this.#serial);
+  add(entry: Entry, redraws?: boolean): Item {
+    const item = { ...entry, redraws, notBefore: 0 } as Item;
+    item.done = new Promise((resolve) => (item.finish = resolve));
+    this.placeOf(item.kind).add(item);
     return item;
   }
 
-  placeOf(kind: Kind): Map<Item, number> {
+  placeOf(kind: Kind): Set<Item> {
     return kind === "reward" ? this.rewards : this.others;
   }
 
-  /** Every item that the outbox has to deliver. */
   get items(): Item[] {
-    return [...this.others.keys(), ...this.rewards.keys()].filter(({ kind }) => kind !== "choice");
+    return [...this.others, ...this.rewards];
   }
 
   aliasOf(unit: string): Item | undefined {
-    return [...this.others.keys()].find((one) => one.kind === "alias" && one.units.includes(unit));
-  }
-
-  /** The rewards of a ticket's unit that were called for after it. */
-  rewardsBehind(ticket: Item): Item[] {
-    const serial = this.others.get(ticket)!;
-    return [...this.rewards]
-      .filter(([reward, own]) => own > serial && reward.units[0] === ticket.units[0])
-      .map(([reward]) => reward);
+    return [...this.others].find((one) => one.kind === "alias" && one.units.includes(unit));
   }
 
   /**
-   * What may be sent now, rewards last. A reward that overtook its unit's choice, ticket or alias
-   * would find no decision. An alias waits for them too, since it lets the other id's rewards go.
+   * What may be sent now, rewards last. An item waits for its units' tickets and aliases: a late
+   * ticket changes its rewards' times, and of two aliases of one id the first wins.
    */
   *ready(inOrder: boolean): Generator<Item> {
-    const firstOf = new Map<string, number>();
-    const time = now();
-    for (const place of [this.others, this.rewards]) {
-      for (const [item, serial] of place) {
-        const behind = item.units.some((unit) => (firstOf.get(unit) ?? serial) < serial);
-        if (item.notBefore <= time && !(inOrder && behind && item.kind !== "ticket")) yield item;
-        if (item.kind === "reward") continue;
-        for (const unit of item.units) if (!firstOf.has(unit)) firstOf.set(unit, serial);
-      }
+    const awaited = new Set<string>();
+    for (const item of this.items) {
+      const waits = inOrder && item.kind !== "ticket" && item.units.some((u) => awaited.has(u));
+      if (item.notBefore <= now() && !waits) yield item;
+      if (item.kind !== "reward") for (const unit of item.units) awaited.add(unit);
     }
   }
 }

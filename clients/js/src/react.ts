@@ -3,8 +3,10 @@
 import {
   createContext,
   createElement,
+  useCallback,
   useContext,
   useEffect,
+  useInsertionEffect,
   useMemo,
   useRef,
   useState,
@@ -17,13 +19,16 @@ import type { Client } from "./client.js";
 import { Slot } from "./slot.js";
 import type { Choice, ChooseOptions, Unit } from "./types.js";
 import { whenInView } from "./view.js";
+import { nameVisitor, watchVisitor } from "./visitor.js";
 
 export interface FanmillProviderProps {
   client: Client;
   /** Previews that a server made for this visitor. The page asks for any others itself. */
   choices?: readonly Choice[];
-  /** The unit of the page's own previews. The default is the client's anonymous id. */
-  unit?: Unit;
+  /** The visitor, for previews and for calls that name no unit. The default is the anonymous id. */
+  unit?: Unit | null;
+  /** True while you do not yet know whether there is a `unit`. Nobody is counted meanwhile. */
+  loading?: boolean;
   children?: ReactNode;
 }
 
@@ -36,7 +41,7 @@ export interface ShownChoice<Payload = unknown> extends Pick<
   Choice<Payload>,
   "arm" | "payload" | "reason"
 > {
-  /** Undefined while the choice is loading. */
+  /** Undefined while the choice is loading, and for a visitor who has no id. */
   unit: string | undefined;
   /** True until the page's own preview has an answer. Meanwhile `arm` is the default. */
   loading: boolean;
@@ -59,9 +64,17 @@ function slotsOf(client: Client): Shared["slotOf"] {
 }
 
 export function FanmillProvider(props: FanmillProviderProps): ReactElement {
-  const { client, choices, unit, children } = props;
+  const { client, choices, unit, loading = false, children } = props;
   const slotOf = useMemo(() => slotsOf(client), [client]);
-  const value = useMemo(() => ({ client, choices, unit, slotOf }), [client, choices, unit, slotOf]);
+  const value = useMemo(
+    () => ({ client, choices, unit, loading, slotOf }),
+    [client, choices, unit, loading, slotOf],
+  );
+  // This kind of effect runs before the children's own, which may send rewards.
+  useInsertionEffect(() => {
+    if (unit == null && !loading) return undefined;
+    return nameVisitor(client.identity, unit ?? undefined, loading);
+  }, [client, unit, loading]);
   return createElement(Context.Provider, { value }, children);
 }
 
@@ -76,16 +89,36 @@ export function useClient(): Client {
   return useShared().client;
 }
 
+/**
+ * The visitor's id, and the server's preview if that is for this visitor. The id is empty if there
+ * is none, and null until it is known.
+ */
+function useVisitor(experiment: string): [string | null, Choice | undefined] {
+  const { client, choices, unit, loading } = useShared();
+  const { identity } = client;
+  const anonymousId = useSyncExternalStore(
+    useCallback((listener) => watchVisitor(identity, listener), [identity]),
+    () => identity.anonymousId ?? "",
+    () => null,
+  );
+  const named = unit == null || loading ? undefined : String(unit);
+  const isOwn = (id: string) => {
+    if (named !== undefined) return id === named;
+    // An id that the page has never had is one that only the server knows its visitor by.
+    return anonymousId === null || id === anonymousId || (id !== "" && !identity.history.has(id));
+  };
+  const given = choices?.find((choice) => choice.experiment === experiment && isOwn(choice.unit));
+  return [loading ? null : (named ?? anonymousId), given];
+}
+
 export function useChoice<Payload = unknown>(
   experiment: string,
   options: UseChoiceOptions<Payload>,
 ): ShownChoice<Payload> {
-  const { choices, unit, slotOf } = useShared();
-  const given = choices?.find((choice) => choice.experiment === experiment);
-  // The key goes by content, since a parent may make equal objects anew in every render.
-  const key = JSON.stringify(given ?? [experiment, String(unit ?? "")]);
+  const { client, slotOf } = useShared();
+  const [visitor, given] = useVisitor(experiment);
   const attributes = JSON.stringify(options.attributes);
-  const slot = slotOf(key, given);
+  const slot = slotOf(JSON.stringify([experiment, given?.unit ?? visitor]), given);
   // A part that hydrates late starts from what the server rendered, whatever has happened since.
   const choice = useSyncExternalStore(slot.subscribe, slot.current, () => given);
   const [element, ref] = useState<Element | null>(null);
@@ -95,17 +128,23 @@ export function useChoice<Payload = unknown>(
     latest.current = options;
   });
 
-  const isGiven = !!given;
   useEffect(() => {
-    if (!isGiven) slot.preview(experiment, { ...latest.current, unit });
-  }, [slot, isGiven, experiment, unit, attributes]);
+    if (given) slot.offer(given);
+  }, [slot, given]);
+
+  const isKnown = visitor !== null;
+  const asks = isKnown && !given?.unit;
+  useEffect(() => {
+    if (asks) slot.preview(experiment, { ...latest.current, unit: visitor || undefined });
+  }, [slot, asks, experiment, visitor, attributes]);
 
   useEffect(() => {
-    if (!element || !choice?.ticket) return undefined;
-    return whenInView(element, () => slot.redeem(choice, latest.current.attributes));
-  }, [slot, element, choice]);
+    if (!isKnown || !element || !choice?.ticket) return undefined;
+    return whenInView(element, () => slot.redeem(choice, latest.current.attributes), client.warn);
+  }, [client, slot, isKnown, element, choice]);
 
   const waiting = { arm: options.default, payload: options.defaultPayload ?? null };
   const { arm, payload, reason } = choice ?? { ...waiting, reason: "fallback" };
-  return { arm, payload: payload as Payload, reason, unit: choice?.unit, loading: !choice, ref };
+  const unit = choice?.unit || undefined;
+  return { arm, payload: payload as Payload, reason, unit, loading: !choice, ref };
 }

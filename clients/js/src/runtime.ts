@@ -7,7 +7,25 @@ interface NodeProcess {
   off(event: string, listener: () => void): void;
 }
 
-export const inPage = () => typeof document !== "undefined";
+/** Whether this is a real browser. A server's DOM shim has a `document` too, but not a native one. */
+export const inPage = () => /^[^{]*{\s*\[native code]/.test(String(globalThis.Document));
+
+/** Gives nothing outside a page, or where cookies and storage throw, as in a sandboxed frame. */
+export function withStorage<T>(use: () => T): T | undefined {
+  try {
+    return inPage() ? use() : undefined;
+  } catch {
+    return undefined;
+  }
+}
+
+/** Listens to a page's events, by their type. Gives the function that stops listening. */
+export function listen(listeners: Record<string, () => void>): () => void {
+  const entries = inPage() ? Object.entries(listeners) : [];
+  // The capture phase brings the document's events to the window too.
+  for (const [type, listener] of entries) addEventListener(type, listener, true);
+  return () => entries.forEach(([type, listener]) => removeEventListener(type, listener, true));
+}
 
 export const isHidden = () => inPage() && document.visibilityState === "hidden";
 
@@ -15,7 +33,7 @@ export const isHidden = () => inPage() && document.visibilityState === "hidden";
 export function randomId(): string {
   const bytes = new Uint8Array(16);
   const random = globalThis.crypto?.getRandomValues(bytes) ?? bytes.map(() => Math.random() * 256);
-  return Array.from(random, (byte) => byte.toString(16).padStart(2, "0")).join("");
+  return [...random].map((byte) => byte.toString(16).padStart(2, "0")).join("");
 }
 
 /** A timer that does not keep Node alive. */
@@ -36,15 +54,7 @@ interface Endings {
 
 /** Gives the function that stops listening. */
 export function watchEndings({ hidden, left, exiting }: Endings): () => void {
-  if (inPage()) {
-    const changed = () => isHidden() && hidden();
-    document.addEventListener("visibilitychange", changed);
-    window.addEventListener("pagehide", left);
-    return () => {
-      document.removeEventListener("visibilitychange", changed);
-      window.removeEventListener("pagehide", left);
-    };
-  }
+  if (inPage()) return listen({ visibilitychange: () => isHidden() && hidden(), pagehide: left });
   // Some edge runtimes have a `process` whose methods throw.
   const host = (globalThis as { process?: NodeProcess }).process;
   const node = host?.versions?.node ? host : undefined;

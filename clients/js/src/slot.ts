@@ -8,10 +8,12 @@ export class Slot {
   #listeners = new Set<() => void>();
   #awaited: { stores: boolean } | undefined;
   #attributes: string | undefined;
+  #offered: string;
 
-  constructor(client: Client, given: Choice | undefined) {
+  constructor(client: Client, given?: Choice) {
     this.#client = client;
     this.#choice = given;
+    this.#offered = JSON.stringify(given);
   }
 
   current = () => this.#choice;
@@ -30,7 +32,15 @@ export class Slot {
     this.#await(this.#client.choose(experiment, { ...options, preview: true }), false);
   }
 
-  redeem(shown: Choice, attributes: Attributes | undefined): void {
+  /** Takes a server's latest preview. A parent may give an equal one anew in every render. */
+  offer(given: Choice): void {
+    const text = JSON.stringify(given);
+    if (text === this.#offered) return;
+    this.#offered = text;
+    if (!this.#awaited?.stores) this.#await(Promise.resolve(given), false);
+  }
+
+  redeem(shown: Choice, attributes?: Attributes): void {
     if (shown !== this.#choice) return;
     // Drop the ticket, so that no other component redeems the same preview.
     this.#show({ ...shown, ticket: null });

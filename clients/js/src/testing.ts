@@ -1,7 +1,7 @@
 import { Client } from "./client.js";
 import { randomId } from "./runtime.js";
 import type { Attributes, Choice, ChooseOptions, RewardOptions, Unit } from "./types.js";
-import { identifier, makeChoice, rewardBody, type Target } from "./wire.js";
+import { identifier, makeChoice, rewardBody, withoutId, type Target } from "./wire.js";
 
 export interface SentChoose {
   experiment: string;
@@ -16,6 +16,7 @@ export interface SentReward {
   event?: string;
   unit: string;
   value?: number | boolean;
+  currency?: string;
   at?: Date;
 }
 
@@ -39,7 +40,9 @@ export class FakeClient extends Client {
 
   /** `arms` gives the arm that everyone gets, by experiment. */
   constructor(arms: Record<string, string> = {}, options: { anonymousId?: string } = {}) {
-    super({ url: "http://fanmill.invalid", key: "unused", anonymousId: options.anonymousId });
+    // In a test's pretend DOM, the fake stands for a page whose visitor has consented.
+    const { anonymousId = typeof document === "undefined" ? undefined : randomId() } = options;
+    super({ url: "http://fanmill.invalid", key: "unused", anonymousId });
     for (const [experiment, arm] of Object.entries(arms)) this.assign(experiment, arm);
   }
 
@@ -50,7 +53,10 @@ export class FakeClient extends Client {
 
   override async choose<Payload>(experiment: string, options: ChooseOptions<Payload>) {
     const { attributes, force, preview } = options;
-    const unit = identifier("unit", options.unit ?? this.anonymousId ?? randomId());
+    const known = options.unit ?? this.identity.unit;
+    // The visitor of a pretend page has no id once the test has withdrawn consent.
+    if (known == null && typeof document !== "undefined") return withoutId(experiment, options);
+    const unit = identifier("unit", known ?? randomId());
     this.chooses.push(given({ experiment, unit, attributes, force, preview }));
     const set = this.#armOf(experiment, unit);
     let fields;
@@ -93,12 +99,14 @@ export class FakeClient extends Client {
   }
 
   #record(target: Target, name: string, options: RewardOptions = {}): void {
-    const body = rewardBody(target, name, { ...options, unit: options.unit ?? this.anonymousId });
-    const identity = [target, name, body.unit, body.idempotency_key ?? randomId()].join("\0");
-    if (this.#seen.has(identity)) return;
-    this.#seen.add(identity);
-    this.rewards.push(
-      given({ [target]: name, unit: body.unit, value: body.value, at: options.at }),
-    );
+    this.identity.withUnit(options.unit, (known) => {
+      if ((known ?? "") === "" && typeof document !== "undefined") return;
+      const body = rewardBody(target, name, { ...options, unit: known });
+      const { unit, value, currency } = body;
+      const token = [target, name, unit, body.idempotency_key ?? randomId()].join("\0");
+      if (this.#seen.has(token)) return;
+      this.#seen.add(token);
+      this.rewards.push(given({ [target]: name, unit, value, currency, at: options.at }));
+    });
   }
 }

@@ -4,6 +4,10 @@ import { within } from "./time.js";
 import type { ClientOptions } from "./types.js";
 
 const LONGEST_RETRY_AFTER_MS = 300_000;
+const BROWSER_KEY_PREFIX = "fm_browser_";
+// Next.js then neither caches the answer nor prerenders the page that asked. The standard `cache`
+// option would do the same, but some edge runtimes throw on it.
+const UNCACHED = { next: { revalidate: 0 } };
 
 export type Json = Record<string, unknown>;
 
@@ -25,7 +29,7 @@ export function failureOf(problem: unknown, retryAfterMs = 0): Failure {
   const { code, detail, status } = Object(problem) as Json;
   return typeof code === "string" && typeof status === "number"
     ? new Failure(code, String(detail), status, retryAfterMs)
-    : new Failure("bad_answer", badAnswer().message, 0, retryAfterMs);
+    : badAnswer(retryAfterMs);
 }
 
 async function read(response: Response): Promise<Json> {
@@ -45,23 +49,27 @@ export function transport({ url, key, fetch: custom }: ClientOptions): Send {
     throw new TypeError("Fanmill: `key` must be a client or browser key, with no spaces");
   }
   const base = url.replace(/\/+$/, "");
+  const page = inPage();
+  // With the key in the address and no header of ours, a page's request needs no preflight.
+  // Addresses get logged, so no key goes there that might be secret.
+  const keyInAddress = page && key.startsWith(BROWSER_KEY_PREFIX);
+  // Under the scheme `Browser`, the service refuses a secret key.
+  const Authorization = `${page ? "Browser" : "Bearer"} ${key}`;
+  const headers = keyInAddress ? undefined : { Authorization, "Content-Type": "application/json" };
 
   return async (
     path,
     { timeoutMs, body, query, keepalive, controller = new AbortController() },
   ) => {
-    // With the key in the address and no header of ours, a page's request needs no preflight.
-    const page = inPage();
-    const search = String(new URLSearchParams(page ? { ...query, key } : query));
+    const search = String(new URLSearchParams(keyInAddress ? { ...query, key } : query));
     try {
       const response = (custom ?? fetch)(base + path + (search && "?" + search), {
         method: body ? "POST" : "GET",
         body,
         redirect: "manual",
         signal: controller.signal,
-        ...(page
-          ? { keepalive }
-          : { headers: { Authorization: `Bearer ${key}`, "Content-Type": "application/json" } }),
+        headers,
+        ...(page ? { keepalive } : UNCACHED),
       });
       const answer = await within(timeoutMs, response.then(read));
       if (answer) return answer;

@@ -1,14 +1,18 @@
 // Checking what goes out and what comes back. JSON would turn NaN into null, which counts as 1.
 
-import { badAnswer, invalid, type Warn } from "./failure.js";
+import { badAnswer, Failure, invalid, type Warn } from "./failure.js";
 import type { Json } from "./transport.js";
-import type { Attributes, Choice, RewardOptions } from "./types.js";
+import type { Attributes, Choice, ChooseOptions, RewardOptions } from "./types.js";
 
 const MAX_ATTRIBUTES = 50;
+const MAX_LIST_ITEMS = 100;
 
 /** Half a surrogate pair is not UTF-8, and would spoil its whole batch. */
 const isText = (value: unknown, longest: number): value is string =>
   typeof value === "string" && !/[\0\p{Cs}]/u.test(value) && [...value].length <= longest;
+
+const isScalar = (value: unknown) =>
+  value === null || typeof value === "boolean" || Number.isFinite(value) || isText(value, 256);
 
 export function identifier(field: string, value: unknown): string {
   const text = typeof value === "bigint" || Number.isSafeInteger(value) ? String(value) : value;
@@ -22,10 +26,11 @@ export function soundAttributes(given: Attributes | undefined, warn: Warn): Attr
   let room = MAX_ATTRIBUTES;
   const kept = Object.entries(given).filter(([name, value]) => {
     if (value === undefined) return false;
-    const scalar =
-      value === null || typeof value === "boolean" || Number.isFinite(value) || isText(value, 256);
-    if (scalar && name && isText(name, 100) && room-- > 0) return true;
-    warn("an attribute was left out", invalid(`\`${name}\` is not one of up to 50 short scalars`));
+    const items = [value].flat();
+    const sound = items.length <= MAX_LIST_ITEMS && items.every(isScalar);
+    if (sound && name && isText(name, 100) && room-- > 0) return true;
+    const detail = `\`${name}\` is not one of up to 50 short scalars or lists`;
+    warn("an attribute was left out", invalid(detail));
     return false;
   });
   return Object.fromEntries(kept);
@@ -34,7 +39,7 @@ export function soundAttributes(given: Attributes | undefined, warn: Warn): Attr
 export type Target = "experiment" | "event";
 
 export function rewardBody(target: Target, name: string, options: RewardOptions) {
-  const { unit, value, idempotencyKey, at } = options;
+  const { unit, value, currency, idempotencyKey, at } = options;
   if (value != null && typeof value !== "boolean" && !Number.isFinite(value)) {
     throw invalid("`value` must be a finite number or a boolean");
   }
@@ -43,6 +48,7 @@ export function rewardBody(target: Target, name: string, options: RewardOptions)
     [target]: identifier(target, name),
     unit: identifier("unit", unit),
     value,
+    currency: currency == null ? undefined : identifier("currency", currency),
     idempotency_key:
       idempotencyKey == null ? undefined : identifier("idempotencyKey", idempotencyKey),
     at: at ? at.getTime() / 1000 : undefined,
@@ -61,6 +67,27 @@ export const makeChoice = (fields: Pick<Choice, "experiment" | "unit"> & Json) =
     why: fields.why ?? null,
     ticket: fields.ticket ?? null,
   }) as Choice;
+
+/** The choice for a visitor who has no id. */
+export const withoutId = <Payload>(experiment: string, options: ChooseOptions<Payload>) =>
+  makeChoice({
+    experiment,
+    unit: "",
+    arm: options.default,
+    payload: options.defaultPayload,
+    reason: "not_enrolled",
+    why: "no_id",
+  }) as Choice<Payload>;
+
+/** Logs what the service accepted, and yet did not count. */
+export function warnOfNoEffect({ why, joined, results }: Json, warn: Warn): void {
+  const say = (code: string, detail: string) => warn("not counted", new Failure(code, detail));
+  if (why === "crawler") say(why, "this user agent is a known crawler's");
+  if (joined === false) say("not_joined", "an alias's `unit` belongs to someone else");
+  if (Array.isArray(results) && results.some((one) => one?.status === "conflict")) {
+    say("conflict", "a reward's `idempotencyKey` was sent before with another value");
+  }
+}
 
 export function readChoice(answer: Json, experiment: string, unit: string): Choice {
   const { arm, reason } = answer;

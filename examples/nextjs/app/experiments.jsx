@@ -25,10 +25,10 @@ export function Consent() {
 
 export function BuyButton() {
   const client = useClient();
-  const { arm, unit, ref } = useChoice("buy-button", { default: "plain" });
+  const { arm, ref } = useChoice("buy-button", { default: "plain" });
   return (
     <p ref={ref}>
-      <a href="/thanks" onClick={() => client.reward("buy-button", { unit })}>
+      <a href="/thanks" onClick={() => client.reward("buy-button")}>
         {arm === "urgent" ? "Buy now, while stocks last" : "Buy"}
       </a>
     </p>

@@ -7,7 +7,16 @@ from flask import Flask, Response, request
 
 from fanmill.app import telemetry
 from fanmill.app.service import Service
-from fanmill.web import dashboard, decisions, experiments, health, ofrep, operations, problems
+from fanmill.web import (
+    dashboard,
+    decisions,
+    experiments,
+    health,
+    ofrep,
+    operations,
+    problems,
+    script,
+)
 from fanmill.web.api import MAX_BODY_BYTES, Gate, current_request
 from fanmill.web.cors import Cors
 from fanmill.web.fast_path import FastPath
@@ -34,7 +43,7 @@ def create_app(service: Service) -> Flask:
     app.config["MAX_CONTENT_LENGTH"] = MAX_BODY_BYTES
     app.url_map.merge_slashes = False
     app.register_error_handler(Exception, lambda e: problems.answer(e, route=request.url_rule))
-    for routes in (decisions, ofrep, experiments, operations, health, dashboard):
+    for routes in (decisions, ofrep, experiments, operations, health, script, dashboard):
         app.register_blueprint(routes.blueprint)
     cors = Cors(service.settings.origins)
     cors.register(app)

@@ -67,15 +67,43 @@ test("wrong arguments and a broken logger throw nothing, and send nothing", asyn
 
 test("a bad attribute is left out, and the unit is still enrolled", async (t) => {
   const { choose, sent } = world(t);
-  await choose(42, { attributes: { country: "DE", cart: {}, age: NaN, plan: undefined } });
+  const sound = { country: "DE", roles: ["admin", 7, null], tags: [] };
+  const bad = { cart: {}, age: NaN, plan: undefined, rows: [[1]], ids: Array(101).fill(1) };
+  await choose(42, { attributes: { ...sound, ...bad } });
   const [{ unit, attributes }] = sent("/choose");
-  assert.deepEqual([unit, attributes], ["42", { country: "DE" }]);
+  assert.deepEqual([unit, attributes], ["42", sound]);
 });
 
 test("on a server, calls with no unit never share one", async (t) => {
   const { client, choose } = world(t);
   assert.notEqual((await choose(null)).unit, (await choose(null)).unit);
   assert.equal(client.anonymousId, undefined);
+});
+
+test("a server's preview for a visitor with no id is the default, and has no ticket", async (t) => {
+  const { choose, requests } = world(t);
+  const { arm, why, ticket } = await choose(null, { preview: true });
+  assert.deepEqual([arm, why, ticket, requests], ["blue", "no_id", null, []]);
+});
+
+test("under a DOM shim a server is still a server", async (t) => {
+  globalThis.Document = class Document {};
+  globalThis.document = { cookie: "fanmill_id=shared" };
+  t.after(() => delete globalThis.Document && delete globalThis.document);
+  const { client, choose, requests } = world(t, { consent: true });
+  assert.notEqual((await choose(null)).unit, (await choose(null)).unit);
+  assert.equal(client.anonymousId, undefined);
+  assert.deepEqual([requests[0].search, requests[0].headers.Authorization], ["", "Bearer k"]);
+});
+
+test("Next.js hears of every choice while it prerenders, however many it stops", async (t) => {
+  const { choose, routes, requests } = world(t);
+  routes["/choose"] = () => Promise.reject({ digest: "DYNAMIC_SERVER_USAGE" });
+  for (let page = 0; page < 9; page++) await choose(page);
+  assert.deepEqual(
+    requests.map(({ next }) => next),
+    Array(9).fill({ revalidate: 0 }),
+  );
 });
 
 test("an outage keeps a unit on its last arm, but a deleted experiment does not", async (t) => {

@@ -23,6 +23,21 @@ test("a repeated key is listed once, and a wrong argument fails the test", () =>
   assert.throws(() => fake.track("purchase", { value: NaN }), /finite/);
 });
 
+test("in a pretend DOM the visitor has an id, which follows log-out and consent", async (t) => {
+  globalThis.document = {};
+  t.after(() => delete globalThis.document);
+  const fake = new FakeClient({ exp: "green" });
+  const first = await fake.choose("exp", { default: "blue" });
+  fake.track("purchase", { value: 5, currency: "EUR" });
+  fake.reset();
+  assert.notEqual(fake.anonymousId ?? first.unit, first.unit);
+  fake.setConsent(false);
+  fake.track("purchase");
+  assert.equal((await fake.choose("exp", { default: "blue" })).arm, "blue");
+  const sent = { event: "purchase", unit: first.unit, value: 5, currency: "EUR" };
+  assert.deepEqual(fake.rewards, [sent]);
+});
+
 test("rendering on a server shows the given arm or the default, and calls nothing", async () => {
   const client = new FakeClient({ exp: "green" });
   const choices = [await client.choose("exp", { default: "blue", preview: true })];

@@ -107,7 +107,6 @@ test("batches shrink until a proxy takes them, and keep their order", async (t) 
 const previewed = { experiment: "exp", unit: "a", arm: "green", ticket: "t" };
 
 for (const [name, path, start] of [
-  ["choice", "/choose", (client) => client.choose("exp", { unit: "a", default: "blue" })],
   ["ticket", "/choose", (client) => client.redeem(previewed)],
   ["alias", "/alias", (client) => client.alias("anon", "a")],
 ]) {
@@ -164,6 +163,17 @@ test("a wrong ticket stores nothing, and leaves the arm that is shown", async (t
   routes["/choose"] = refuse(422, "wrong_ticket");
   assert.deepEqual(await client.redeem(previewed), { ...previewed, ticket: null });
   assert.deepEqual([requests.length, client.stats.refused], [1, 1]);
+});
+
+test("a conflict, and an alias that joined nothing, are logged", async (t) => {
+  const { client, clock, routes, logged, rewards } = world(t);
+  routes["/alias"] = (body) => reply(200, { ...body, joined: false });
+  routes[BATCH] = () => reply(200, { results: [{ results: [{ status: "conflict" }] }] });
+  await client.alias("anon", "user");
+  client.track("purchase", { unit: "user", value: 5, currency: "EUR", idempotencyKey: 1 });
+  await clock.pass(20);
+  assert.equal(rewards()[0].currency, "EUR");
+  assert.match(logged.join(), /\(not_joined\),.*\(conflict\)$/);
 });
 
 test("a full queue drops rewards, and still takes an alias", async (t) => {

@@ -62,9 +62,9 @@ export function world(t, options = {}) {
   };
   const [routes, requests, logged] = [{}, [], []];
   const fetch = async (address, init) => {
-    const { pathname: path, searchParams } = new URL(address);
+    const { pathname: path, search, searchParams } = new URL(address);
     const body = init.body ? JSON.parse(init.body) : Object.fromEntries(searchParams);
-    requests.push({ path, body, at: clock.monotonic, signal: init.signal });
+    requests.push({ ...init, path, search, body, at: clock.monotonic });
     return (routes[path] ?? usual[path])(body);
   };
   const log = (message) => logged.push(message);

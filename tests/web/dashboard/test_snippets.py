@@ -12,7 +12,7 @@ import fanmill_client
 from fanmill.app.settings import prepare_data_dir
 from testbed.api import CLIENT_KEY
 from testbed.processes import find_program
-from tests.web.dashboard.visitor import Visitor
+from tests.web.dashboard.visitor import RemoteVisitor
 
 AMOUNT = {"type": "bounded", "min": 0, "max": 500, "aggregation": "sum"}
 NOISY = {"type": "sub_gaussian", "sigma": 2, "default": None, "aggregation": "last"}
@@ -51,11 +51,6 @@ KINDS = {
 }
 
 
-class RemoteVisitor(Visitor):
-    def __init__(self, http):
-        self.http = http
-
-
 @pytest.fixture(scope="module")
 def at_server(server):
     with httpx.Client(
@@ -79,7 +74,7 @@ def test_both_snippets_run_as_shown_and_count_each_outcome_once(
     definition, expected = KINDS[key]
     find_program("curl", "curl")
     server.api.create(key, **definition)
-    curl, python, _ = at_server.open(f"/experiments/{key}/code").snippets
+    curl, python, *_ = at_server.open(f"/experiments/{key}/code").snippets
 
     shell(curl, env={"FANMILL_CLIENT_KEY": CLIENT_KEY})
     monkeypatch.setenv("FANMILL_CLIENT_KEY", CLIENT_KEY)
@@ -99,10 +94,12 @@ def test_both_snippets_run_as_shown_and_count_each_outcome_once(
 
 def test_a_reward_with_an_event_is_reported_by_that_event(quick_api, admin):
     quick_api.create(reward={"event": "purchase"})
-    curl, python, javascript = admin.open("/experiments/test/code").snippets
+    curl, python, javascript, page = admin.open("/experiments/test/code").snippets
     assert '{"event": "purchase", "unit": "user-42"}' in curl
     assert 'client.track("purchase", unit="user-43")' in python
     assert 'client.track("purchase", { unit: "user-44" });' in javascript
+    assert 'data-fanmill-event="purchase"' in page
+    assert "--experiment test --event purchase" in admin.open("/experiments/test/code").text
 
 
 def test_the_tab_says_who_will_not_be_counted(quick_api, admin):

@@ -119,6 +119,11 @@ class Visitor:
         return self.open("/").response.url.path == "/"
 
 
+class RemoteVisitor(Visitor):
+    def __init__(self, http):
+        self.http = http
+
+
 def new_key(api, role):
     return api.call("POST", "/admin/keys", {"name": f"our-{role}", "role": role})["key"]
 

@@ -15,6 +15,7 @@ from fanmill.domain.metrics import Metric
 from fanmill.domain.values import Millis
 from fanmill.engine.experiment import Definition, Experiment
 from fanmill.engine.participation import Visitor
+from fanmill.web.dashboard.display import page_snippet
 from fanmill.web.dashboard.forms import audiences
 from fanmill.web.dashboard.forms.fields import typed_json
 
@@ -32,6 +33,9 @@ class Sample(Struct, frozen=True, kw_only=True):
     curl: str
     python: str
     javascript: str
+    html: str
+    # The command that makes the key for `html`.
+    key_command: str
     # Whether its visitors would take part now.
     enrols: bool
     reports_no: bool
@@ -67,6 +71,8 @@ def sample(view: View, experiment: Experiment, url: str, *, now: Millis) -> Samp
         curl=_curl(steps[0], url),
         python=_python(steps[1], url),
         javascript=_javascript(steps[2], url),
+        html=page_snippet.html(experiment, url, value=_value([definition.reward])),
+        key_command=page_snippet.key_command(experiment),
         enrols=enrols,
         reports_no=any(map(_needs_no, (definition.reward, *definition.metrics))),
     )
