@@ -162,6 +162,9 @@ def numeric(folder: Path, *, runs: int, seed: int, jobs: int | None) -> None:
     whole = {"Hillstrom, `spend`": spend, "Cookie Cats, game rounds": rounds}
     run = partial(verdicts, runs=runs, seed=seed, jobs=jobs)
     run({**whole, two: pair(spend)}, numeric=True)
+    # A `max` takes the place of the fence against absurd values.
+    unfenced = {"Hillstrom, `spend`": spend, two: pair(spend)}
+    run({f"{name}, no fence": log for name, log in unfenced.items()}, numeric=True, high=1e15)
     run({f"{two}, with covariates": pair(adjusted)}, covariates=COVARIATES)
     run({f"{two}, `bounded` at 499": pair(spend)})
     run({f"{two}, `bounded` at 5,000": pair(spend)}, high=5000)

@@ -19,7 +19,11 @@ PURCHASE = {"event": "purchase", "type": "bounded", "min": 0, "max": 100}
 # By key: the reward, then the further metrics. Neither policy ever takes an arm out.
 METRICS = {
     "banner": [SIGNUP, PURCHASE | {"aggregation": "sum"}],
-    "basket": [PURCHASE | {"aggregation": "sum"}, SIGNUP, PURCHASE | {"aggregation": "last"}],
+    "basket": [
+        PURCHASE | {"aggregation": "sum"},
+        SIGNUP,
+        PURCHASE | {"aggregation": "last", "default": 0},
+    ],
 }
 POLICIES = {"banner": "thompson", "basket": "fixed"}
 ARMS = ["a", "b", "c"]

@@ -24,6 +24,7 @@ OUTCOMES = {
     "Revenue with refunds": (75, 0),
     "Headlines": (1, 0),
     "LLM prompts, by thumbs": (1, None),
+    "LLM prompts, by a judge's score": (0.8, None),
     "LLM prompts, by latency": (2.4, 30),
 }
 
@@ -101,6 +102,17 @@ def test_a_thumb_can_be_turned_down(quick_api):
     experiment, choice = follow(quick_api, "LLM prompts, by thumbs")
     quick_api.reward(choice["unit"], experiment["key"], value=False)
     assert [arm["mean"] for arm in settle(quick_api, experiment)["arms"] if arm["settled"]] == [0]
+
+
+def test_the_prompt_that_is_scored_most_often_does_not_win_by_that(quick_api):
+    experiment, _ = follow(quick_api, "LLM prompts, by a judge's score")
+
+    def score(choice):
+        every, value = (5, 0.8) if choice["arm"] == "plain" else (2, 0.4)
+        return None if int(choice["unit"]) % every else value
+
+    quick_api.visit(range(1200), score, experiment["key"])
+    assert settle(quick_api, experiment)["winner"] == "plain"
 
 
 def test_a_model_that_hangs_loses(quick_api):

@@ -1,7 +1,10 @@
 import pytest
+from msgspec import msgpack
+from msgspec.structs import replace
 
 from fanmill.domain.errors import Conflict
 from fanmill.domain.metrics import ExtraMetric
+from fanmill.engine.analysis import Analysis
 from fanmill.policies import (
     DEFAULT_POLICY,
     EpsilonGreedy,
@@ -34,12 +37,61 @@ def test_a_harmful_arm_is_eliminated_under_any_policy_even_before_min_seconds(po
     assert bench.findings.metrics[1].guardrail == ("cleared", "harmful")
 
 
-def test_an_arm_shown_to_be_worse_but_within_the_margin_is_cleared_for_good():
+def test_an_arm_shown_to_be_worse_but_within_the_margin_stays_cleared():
     bench = errors(guarded(), [SAFE, SAFE + 0.005], 100_000)
     assert bench.findings.metrics[1].arms[1].versus_control.interval[0] > 0
-    errors(bench, [SAFE, 0.5])
+    errors(bench, [SAFE, SAFE + 0.008], 100_000)
     assert bench.findings.metrics[1].guardrail == ("cleared", "cleared")
-    assert bench.states == ["active", "active"]
+
+
+@pytest.mark.parametrize("policy", [DEFAULT_POLICY, Thompson()])
+def test_an_arm_that_breaks_after_a_million_healthy_decisions_is_stopped(policy):
+    bench = errors(guarded(policy=policy), [0.005, 0.005], 500_000)
+    assert bench.findings.metrics[1].guardrail == ("cleared", "cleared")
+    for _ in range(3):
+        bench.feed([0.008, 0.4], 125, metric=1)
+    assert (bench.verdict, bench.allocation.arms[1].elimination.metric) == (
+        (0, "last_arm"),
+        "errors",
+    )
+
+
+def test_once_the_control_is_out_an_arm_is_watched_beside_the_others():
+    bench = errors(guarded(4), [SAFE] * 4).feed([0.1, 0.9, 0.9, 0.9])
+    assert bench.states == ["eliminated", "active", "active", "active"]
+    bench.feed([0, 0.5, SAFE, SAFE], [0, 500, 500, 500], metric=1)
+    assert bench.states == ["eliminated", "eliminated", "active", "active"]
+    assert bench.allocation.arms[1].elimination.by == 2
+
+
+def test_the_last_arm_is_never_eliminated_for_harm():
+    bench = errors(guarded(3), [SAFE] * 3).feed([0.1, 0.9, 0.9])
+    for rates in ([0, 0.9, SAFE], [0, SAFE, 0.9]):
+        bench.feed(rates, [0, 500, 500], metric=1, steer=False)
+    assert bench.do("look").states.count("active") == 1
+    assert bench.verdict
+
+
+def test_a_sub_gaussian_guardrail_is_watched_too():
+    latency = replace(guardrail("latency", margin=20), type="sub_gaussian", sigma=50.0)
+    bench = Bench(metrics=[latency]).feed([200, 200], 50_000, metric=1)
+    assert bench.feed([200, 215], 5000, metric=1).findings.metrics[1].guardrail[1] == "cleared"
+    assert bench.feed([200, 300], 100, metric=1).verdict == (0, "last_arm")
+
+
+def test_a_stored_arm_that_broke_before_there_was_a_watch_is_stopped_at_once():
+    bench = errors(guarded(), [SAFE, SAFE]).feed([SAFE, 0.4], 5000, metric=1, steer=False)
+    stored = msgpack.decode(bench.analysis.dump())
+    del stored["ledgers"][1]["watch"], stored["at_risk"], stored["heard"]
+    bench.analysis = Analysis.load(bench.design, msgpack.encode(stored))
+    assert bench.do("look").verdict == (0, "last_arm")
+
+
+def test_a_guardrail_with_no_event_clears_nothing_until_the_event_is_heard_of():
+    bench = errors(guarded(), [0, 0]).feed([0.1, 0.9])
+    assert (bench.verdict, bench.findings.metrics[1].guardrail) == (None, ("cleared", "pending"))
+    bench.analysis.hear([1])
+    assert bench.do("look").verdict == (1, "last_arm")
 
 
 def test_an_arm_must_be_within_every_guardrail():

@@ -35,14 +35,14 @@ def reloaded(measured):
 
 
 def fold(measured, outcomes, arms, *, remaining, is_over=False, split=(0.5, 0.5)):
-    zeros = np.zeros_like(arms)
+    zeros, sample = np.zeros_like(arms), Sample(measured.metric, outcomes)
     batch = total_batch(
-        Sample(measured.metric, outcomes),
+        sample,
         arms=arms,
         epochs=zeros,
         times=zeros,
         allocations={0: split},
-        large=measured.count_large(outcomes, None, arms),
+        large=measured.are_large(sample),
     )
     horizon = Horizon(remaining, measured.folded, is_over, measured.log_alphas)
     measured.fold(batch, range(len(split)), horizon)

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from fanmill.domain import documents
+from fanmill.inference.evidence import Evidence
 from fanmill.inference.numeric_evidence import NumericEvidence
 from fanmill.inference.totals import Sample
 from tests.engine.numeric_bench import RowBench, numeric
@@ -35,8 +36,13 @@ def test_the_evidence_and_its_interval_match_the_vectors(case):
         "W": up.weight + down.weight,
         "A": up.observed + down.observed,
         "P": up.predictable + down.predictable,
-        "log_evidence": evidence.log_e_value(1, 0),
-        "interval": bench.rival.interval,
+        # The vectors are of the evidence before its safeguards.
+        "log_evidence": Evidence.log_e_value(evidence, 1, 0),
+        "interval": [
+            sign
+            * Evidence.lower_bound(evidence, *pair, bench.analysis.measured(0).log_alphas[pair])
+            for sign, pair in ((1, (1, 0)), (-1, (0, 1)))
+        ],
     }
     assert evidence.sigma.item() == pytest.approx(case["sigma0"], rel=1e-9)
     for name, expected in case["arm_1_less_arm_0"].items():
@@ -54,7 +60,7 @@ def test_the_mean_e_value_of_an_a_a_test_is_one_at_most_whatever_the_outcomes(sp
             sample, rows = Sample(numeric(), np.array(values)), np.ones(len(values), bool)
             evidence.add(1, (1 - split, split), sample.totals(np.array(arms), rows, size=2))
         chance = np.prod(np.where(path, split, 1 - split))
-        expected += chance * np.exp(evidence.all_log_e_values())
+        expected += chance * np.exp(evidence.unguarded_log_e_values())
     assert expected.max() <= 1
     assert expected.min() > 0.5
 
@@ -126,11 +132,13 @@ def test_being_missing_may_itself_predict():
 
 
 def test_there_is_no_evidence_until_200_outcomes_differ_from_the_default():
-    bench, arms = RowBench(), np.arange(398) % 2
-    bench.fold([0], [0]).fold(arms, 100.0 * arms)
-    assert (bench.rival.difference, bench.rival.interval) == (100, None)
+    bench = RowBench()
+    while bench.analysis.measured(0).evidence.residuals.informative.sum() < 198:
+        bench.fold([0, 0, 1, 1], [0, 0, 0, 100] if bench.decisions % 8 else [0, 1, 100, 0])
+        assert bench.analysis.measured(0).evidence.stake_unit == 0
+    assert (bench.rival.difference > 40, bench.rival.interval) == (True, None)
     assert (bench.findings.p_values, bench.findings.forecast.outlook) == ((1, 1), "too_early")
-    assert bench.fold([1], [100]).findings.confidence.status == "confident"
+    assert bench.fold([0, 1], [1, 100]).analysis.measured(0).evidence.stake_unit > 0
 
 
 def test_rounding_does_not_pass_for_spread():

@@ -51,19 +51,25 @@ def test_with_no_decisions_there_are_no_segments():
 def test_a_segments_figures_are_those_of_an_experiment_on_its_units_alone(metric):
     random, breakdown = np.random.default_rng(0), SegmentEvidence.start()
     measured = MetricEvidence(metric, arms=3, delta=0.05, all_pairs=True)
-    for epoch in (1, 1, 2, 1, 2):
+    for epoch in (1, 1, 2, 1, 2) * 4:
         columns, values = rows(random, 600, epoch), random.choice(["DE", "FR", None], 600)
         columns["outcomes"][::7] = np.nan
         breakdown = fold(breakdown, values.tolist(), columns, metric)
         own = {name: column[values == "DE"] for name, column in columns.items()}
         sample = Sample(metric, own.pop("outcomes"))
-        batch = total_batch(sample, times=own["epochs"], allocations=ALLOCATIONS, **own)
+        batch = total_batch(
+            sample,
+            times=own["epochs"],
+            allocations=ALLOCATIONS,
+            large=measured.are_large(sample),
+            **own,
+        )
         measured.add(batch.steps[0], range(3))
     found = findings(breakdown, metric)
     (germany,) = (segment for segment in found.values if segment.value == "DE")
     for ours, direct in zip(germany.arms, measured.findings().arms, strict=True):
         assert numbers(ours) == pytest.approx(numbers(direct))
-    assert sum(segment.decisions for segment in (*found.values, found.other)) == 3000
+    assert sum(segment.decisions for segment in (*found.values, found.other)) == 12_000
 
 
 def test_drift_does_not_pass_for_a_difference_in_a_segment_or_in_other():

@@ -61,7 +61,7 @@ def test_phases_have_the_textbook_lengths(arms, delta, lengths):
 
 
 def test_a_phase_waits_until_every_arm_has_its_outcomes():
-    bench = Bench(policy=PHASED).feed([0, 1], [40, 100])
+    bench = Bench(policy=PHASED).feed([0, 1], [40, 60])
     assert bench.findings.progress == {"phase": 1, "outcomes_per_arm": 41, "outcomes_needed": 1}
     assert bench.feed([0, 1], [1, 0]).verdict == (1, "last_arm")
 

@@ -71,7 +71,7 @@ def test_a_queued_reward_does_not_go_to_a_decision_made_long_after_it(open_node,
 
 
 def test_a_queued_reward_does_not_replace_a_later_one_under_last(open_node):
-    node = open_node(reward=SPEND | {"aggregation": "last"})
+    node = open_node(reward=SPEND | {"aggregation": "last", "default": 0})
     queue(node, 5)
     node.clock.advance(1)
     node.reward("unit", value=8)

@@ -11,6 +11,7 @@ CLIENT_ROUTES = {
     "/reward/batch",
     "/alias",
     "/revisions",
+    "/currencies",
     "/ofrep/v1/evaluate/flags",
     "/ofrep/v1/evaluate/flags/x",
 }

@@ -20,7 +20,8 @@ class Elimination(Strict, frozen=True, kw_only=True):
     at: Millis
     by: int
     decisions: int
-    # The key of the guardrail that caused the elimination, if any. `by` is then the control.
+    # The key of the guardrail that caused the elimination, if any. `by` is then the control or,
+    # once that is out, the first of the other arms.
     metric: str | None = None
     p_value: float
     # The dropped arm less the arm that beat it.

@@ -83,6 +83,8 @@ class Ready(_Entry, frozen=True, kw_only=True, tag="ready"):
     confidence: Confidence
     waiting_for: tuple[str, ...]
     """The guardrails that have yet to clear the arm."""
+    doubts: tuple[str, ...] = ()
+    """The codes of the warnings that put the result in doubt."""
     verdict: Verdict | None = None
     """The report's verdict at that moment. Events of release 0.2.0 and earlier have none."""
 

@@ -11,6 +11,8 @@ from fanmill.domain.metrics import Metric
 from fanmill.domain.values import Millis
 
 LARGEST_BATCH = 5000
+# A guardrail stops an arm only between batches, so its batches stay small.
+LARGEST_GUARDRAIL_BATCH = 250
 LONGEST_BATCH_MILLIS = 60_000
 SUB_GAUSSIAN_DECISIONS_PER_ARM = 10
 
@@ -76,7 +78,8 @@ def smallest_batch(metric: Metric, active_arms: int) -> int:
 
 def full_batch(metric: Metric, *, folded: int, active_arms: int) -> int:
     """The size at which a batch closes: 2% of the decisions that came before it."""
-    return max(smallest_batch(metric, active_arms), min(folded // 50, LARGEST_BATCH))
+    largest = LARGEST_BATCH if metric.margin is None else LARGEST_GUARDRAIL_BATCH
+    return max(smallest_batch(metric, active_arms), min(folded // 50, largest))
 
 
 def closing_time(metric: Metric, first: Millis) -> Millis:

@@ -82,6 +82,8 @@ def _with_spec(fields: dict[str, Any]) -> dict[str, Any]:
             "binary": {"default": 0, "aggregation": "first"},
             "numeric": {"default": 0, "aggregation": "sum"},
         }.get(table.get("type", ""), {"default": msgspec.UNSET})
+        if table.get("type") == "numeric" and table["aggregation"] in ("first", "last", "mean"):
+            implied["default"] = msgspec.UNSET
         return written(table, type="binary", goal="maximize", **implied, **inherited)
 
     reward, policy = fields["reward"], fields["policy"]

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from msgspec import field
+from msgspec import field, structs
 
 from fanmill.domain.timeline import Timeline
 from fanmill.domain.values import Interval, Strict
@@ -35,6 +35,28 @@ class EarlyComparison(Strict, frozen=True, kw_only=True):
     lift: float | None
 
 
+class Clipped(Strict, frozen=True, kw_only=True):
+    """A decision's outcome, and what it is `counted` as. `events` is 1 except under `per_event`."""
+
+    decision: int
+    arm: int
+    events: int
+    value: float
+    counted: float
+
+    def counting_as(self, counted: float) -> "Clipped":
+        return structs.replace(self, counted=counted)
+
+
+class Disagreement(Strict, frozen=True, kw_only=True):
+    """Units with this value of an attribute are shown to do worse on `arm` than on the control."""
+
+    attribute: str
+    value: str
+    arm: int
+
+
+Doubt = Literal["sample_ratio_mismatch", "sigma_too_small", "segments_disagree"]
 GuardrailState = Literal["cleared", "pending", "harmful"]
 
 
@@ -51,6 +73,10 @@ class MetricFindings(Strict, frozen=True, kw_only=True):
     at_risk: tuple[int, ...] = ()
     # The share of the variance that covariates have removed, once they are in use.
     variance_reduction: float | None = None
+    # Whether this is a guardrail whose event has never reached the installation.
+    unheard: bool = False
+    # The absurd values of a `numeric` metric.
+    clipped: tuple[Clipped, ...] = ()
 
 
 class Confidence(Strict, frozen=True, kw_only=True):
@@ -114,6 +140,10 @@ class Findings(Strict, frozen=True, kw_only=True):
     # The leader's margin over the arms that were never eliminated.
     margin: Margin | None = None
     timeline: Timeline = Timeline()
+    # Why the arm that is proposed, or else the leader, may not ship by itself.
+    doubts: tuple[Doubt, ...] = ()
+    # The segments that do worse on that arm.
+    disagreements: tuple[Disagreement, ...] = ()
 
 
 class SegmentValue(Strict, frozen=True, kw_only=True):

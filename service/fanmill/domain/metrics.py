@@ -64,6 +64,11 @@ class Metric(Strict, frozen=True, kw_only=True):
         return (high - low) / 2 if self.sigma is None else self.sigma
 
     @property
+    def margin(self) -> float | None:
+        """The harm that this metric allows, if it is a guardrail."""
+        return None
+
+    @property
     def averages(self) -> bool:
         """Whether the sum of a unit's rewards is divided by their number."""
         return self.aggregation in ("mean", "per_event")
@@ -118,6 +123,10 @@ class ExtraMetric(Metric, frozen=True, kw_only=True):
     key: str
     guardrail: Guardrail | None = None
 
+    @property
+    def margin(self) -> float | None:
+        return self.guardrail.margin if self.guardrail else None
+
 
 class MetricSpec(Input, frozen=True, kw_only=True):
     """A definition of reward as users write it."""
@@ -141,7 +150,8 @@ class MetricSpec(Input, frozen=True, kw_only=True):
     default: Number | UnsetType | None = UNSET
     """The outcome when no reward comes, or null to leave such decisions out.
 
-    It is 0 for `binary`, for `numeric` and where `min` is 0, and required otherwise.
+    It is 0 for `binary`, and for a `sum` that is `numeric` or has a `min` of 0. Otherwise it is
+    required: a missing score is not a score of 0.
     """
     aggregation: Aggregation | None = None
     """How several rewards make one outcome. Only `first` settles before the window and grace end.
@@ -236,15 +246,16 @@ class MetricSpec(Input, frozen=True, kw_only=True):
                 raise wrong("default", words)
             return 0.0
         # A numeric metric's range only clips rewards, so silence may be 0 outside it.
-        if self.type == "numeric" and self.default in (UNSET, 0):
+        if self.type == "numeric" and self.default == 0:
             return 0.0
         if self.default is UNSET:
-            if self.type == "binary" or self.min == 0:
+            is_sum = self.aggregation in (None, "sum")
+            if self.type == "binary" or (is_sum and (self.type == "numeric" or self.min == 0)):
                 return 0.0
             raise wrong(
                 "default",
                 "expected the outcome of a unit for which nothing comes"
-                " (or null, to leave such decisions out).",
+                " (or null, to leave such decisions out, as for a score or a time).",
             )
         if self.default is not None:
             self._check_default(self.default)

@@ -1,37 +1,46 @@
 """An experiment's analysis from its first batch to its verdict, live or in the lab."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from math import isclose
 
 from msgspec.structs import replace
 
 from fanmill.domain.allocation import (
-    CONTROL,
     AllocationState,
     ArmStatus,
     Basis,
     Conclusion,
-    Elimination,
     Milestone,
+    Proposal,
 )
 from fanmill.domain.errors import Conflict
-from fanmill.domain.findings import Findings
+from fanmill.domain.findings import Disagreement, Findings
 from fanmill.domain.stop import StopRules
 from fanmill.domain.timeline import WEEK_MILLIS, Timeline
 from fanmill.domain.values import Millis
 from fanmill.engine import endings
-from fanmill.engine.arm_changes import check_addition, check_removal
+from fanmill.engine.arm_changes import (
+    change,
+    check_addition,
+    check_removal,
+    eliminate,
+    eliminate_harmful,
+    set_arm,
+    take_out,
+    withdraw_proposal,
+)
 from fanmill.engine.conclusion import concluded, freeze_leader
 from fanmill.engine.design import Design
+from fanmill.engine.doubts import doubts, likely_winner
 from fanmill.engine.endings import Ending
 from fanmill.engine.findings import confident, report
-from fanmill.engine.guardrails import GuardrailTest, p_value
-from fanmill.engine.provisional import OpenDecisions, Provisional
-from fanmill.engine.sign_off import is_outdated, propose
+from fanmill.engine.provisional import OpenDecisions, Provisional, heed
+from fanmill.engine.sign_off import is_outdated, is_refuted, propose
 from fanmill.engine.state import AnalysisState
 from fanmill.engine.weights import next_probabilities
 from fanmill.inference.daily import DayStart
 from fanmill.inference.metric_evidence import MetricEvidence
+from fanmill.inference.segments import SegmentEvidence
 from fanmill.inference.totals import Batch
 from fanmill.policies import Policy
 from fanmill.policies.policy import Phase
@@ -59,6 +68,8 @@ class Analysis:
         self._provisional: Provisional | None = None
         # A proposal that is withdrawn and then made again at once is reused.
         self._loaded_proposal = self.allocation.proposal
+        # The cleared arms and the proposal at the last look. A change in either calls for another.
+        self._standing = state.cleared, self.allocation.proposal
         keys = [arm.key for arm in self.allocation.arms]
         self._policy.check(keys, first_arms=self._checkpoint.first_arms)
 
@@ -104,6 +115,16 @@ class Analysis:
         return bool(self._state.uncleared(self._state.active))
 
     @property
+    def doubted(self) -> Proposal | None:
+        """The proposal, if only doubts keep it from being the conclusion."""
+        return self.allocation.proposal if self._checkpoint.is_doubted else None
+
+    @property
+    def unheard(self) -> list[int]:
+        """The guardrails whose events have not been seen, by their metrics' numbers."""
+        return [number for number, one in self._state.guardrails.items() if not one.is_heard]
+
+    @property
     def control_is_beaten(self) -> bool:
         """Whether a verdict given now would find a variant better than the control."""
         return bool(endings.better_than(self._state, self.allocation.control, self._state.reward))
@@ -120,6 +141,12 @@ class Analysis:
 
     def findings(self, *, forecast: bool = True) -> Findings:
         return report(self._state, self._provisional, with_forecast=forecast)
+
+    def note_disagreements(self, attribute: str, segment: SegmentEvidence) -> None:
+        known = self._checkpoint.disagreements
+        for value, arm in segment.worse_than_control(delta=self.design.delta):
+            if (found := Disagreement(attribute=attribute, value=value, arm=arm)) not in known:
+                known.append(found)
 
     def fold(self, metric: int, batch: Batch, *, now: Millis, steer: bool = True) -> None:
         """Add a batch and, unless `steer` is off, take a look. Does nothing after a conclusion."""
@@ -147,9 +174,8 @@ class Analysis:
             self._checkpoint.due = self._checkpoint.due or "look"
         state.at_verdict |= is_spent
         state.record_peaks()
-        for guardrail in state.guardrails.values():
-            for arm, strength in guardrail.harmful(self._state.active):
-                self._eliminate(arm, by=CONTROL, strength=strength, guardrail=guardrail, now=now)
+        eliminate_harmful(state, now=now)
+        self._review_proposal()
         if len(state.active) > 1 and not (state.before_min_seconds or self.allocation.proposal):
             ending = self._apply_policy(now)
             if not (ending or state.control_is_spared) and len(state.active) > 1:
@@ -162,6 +188,7 @@ class Analysis:
         elif is_spent or self.timeline.is_over:
             self._end_at_limit("budget" if is_spent else "duration", state.reward, now)
         state.at_verdict = False
+        self._standing = state.cleared, self.allocation.proposal
 
     def set_clock(self, timeline: Timeline) -> None:
         """Take the times of the first decisions and of the pauses, which the caller has read."""
@@ -182,12 +209,33 @@ class Analysis:
             self._state.record_peaks()
             self._state.at_verdict = False
 
+    def hear(self, guardrails: Iterable[int]) -> None:
+        """Note that these guardrails' events have reached the installation. Call `heed` next."""
+        for number in guardrails:
+            self._state.guardrails[number].is_heard = True
+
+    def heed(self, pending: OpenDecisions, *, now: Millis, steer: bool = True) -> None:
+        """Let the open decisions put arms at risk, or the result in doubt, and act on any change.
+
+        Call this before folding too, since a fold may conclude.
+        """
+        state = self._state
+        if self.allocation.conclusion:
+            return
+        heed(state, pending, self._provisional)
+        self._review_proposal()
+        standing = state.cleared, self.allocation.proposal
+        if steer and standing != self._standing:
+            self.look(now=now)
+        state.at_verdict = False
+
     def look_ahead(self, pending: OpenDecisions, *, now: Millis, steer: bool = True) -> None:
         """Work out the provisional evidence, and use it to hold arms back or release them.
 
         Later calls to `publish`, `expire` and `findings` use the same provisional evidence.
         """
         self._provisional = provisional = Provisional(self._state, pending)
+        self.heed(pending, now=now, steer=steer)
         allocation, early = self.allocation, self.design.steer_early
         if allocation.conclusion or (early and not steer):
             return
@@ -202,10 +250,12 @@ class Analysis:
             # While a proposal waits for sign-off, only a guardrail may change a hold.
             frozen = allocation.proposal and not any(h and h.metric for h in (hold, arm.held_back))
             if not early:
-                self._set_arm(position, replace(arm, held_back=None, hold_changed=0))
+                set_arm(self._state, position, replace(arm, held_back=None, hold_changed=0))
             elif rested and not frozen:
-                self._set_arm(
-                    position, replace(arm, held_back=hold, hold_changed=pending.decisions)
+                set_arm(
+                    self._state,
+                    position,
+                    replace(arm, held_back=hold, hold_changed=pending.decisions),
                 )
 
     def expire(self, *, now: Millis) -> None:
@@ -227,7 +277,7 @@ class Analysis:
             timeline = timeline.with_duration(stop.duration_seconds, now=now)
             self._checkpoint.timeline = replace(timeline, is_over=is_over)
         if (proposal := self.allocation.proposal) and is_outdated(self._state, proposal, before):
-            self._withdraw()
+            withdraw_proposal(self._state)
             # A verdict that waited only for sign-off need not wait for another week.
             self._state.at_verdict = bool(before.sign_off and not stop.sign_off)
 
@@ -266,13 +316,15 @@ class Analysis:
         self._state.grow(len(arms))
         probabilities = (*allocation.probabilities, 0.0)
         # Withdraw any proposal: its winner has not been compared with the new arm.
-        self._change(replace(allocation, arms=arms, probabilities=probabilities, proposal=None))
+        change(
+            self._state, replace(allocation, arms=arms, probabilities=probabilities, proposal=None)
+        )
 
     def remove_arm(self, arm: int, *, now: Millis) -> None:
         if self.allocation.arms[arm].state == "removed":
             return
         check_removal(self._state, arm)
-        self._take_out(arm, replace(self.allocation.arms[arm], state="removed"))
+        take_out(self._state, arm, replace(self.allocation.arms[arm], state="removed"))
         if len(active := self._state.active) == 1:
             self._conclude(Ending(active[0], "manual"), now)
 
@@ -299,60 +351,35 @@ class Analysis:
         state = self._state
         context = state.context()
         verdict = self._policy.judge(context)
-        for arm, by in verdict.drops:
+        is_doubted = bool(verdict.drops and doubts(state, likely_winner(state)))
+        for dropped, (arm, by) in enumerate(verdict.drops, 1):
             # A policy may drop an arm on a guarantee of its own. Record that as an e-value that has
             # just reached its threshold.
             state.peak_log_e[by, arm] = max(
                 state.peak_log_e[by, arm], -state.reward.log_alphas[by, arm]
             )
-            if state.design.stop.sign_off and len(state.active) == 2:
+            is_last = dropped == len(context.active) - 1
+            if is_last and (state.design.stop.sign_off or doubts(state, by) or is_doubted):
                 return Ending(by, "last_arm")
-            self._eliminate(arm, by=by, strength=max(float(context.strength[by, arm]), 0), now=now)
+            if not is_doubted:
+                strength = max(float(context.strength[by, arm]), 0)
+                eliminate(state, arm, by=by, strength=strength, now=now)
         if verdict.next_phase:
             totals = state.reward.evidence.totals
             count, total = totals.count.tolist(), totals.total.tolist()
             self._checkpoint.phase = Phase(context.phase.number + 1, tuple(count), tuple(total))
         return endings.by_policy(state, *verdict.winner) if verdict.winner else None
 
-    def _eliminate(
-        self,
-        arm: int,
-        *,
-        by: int,
-        strength: float,
-        now: Millis,
-        guardrail: GuardrailTest | None = None,
-    ) -> None:
-        state = self._state
-        measured = guardrail.measured if guardrail else state.reward
-        elimination = Elimination(
-            at=now,
-            by=by,
-            decisions=measured.folded,
-            metric=guardrail.key if guardrail else None,
-            p_value=p_value(strength, delta=state.design.delta),
-            comparison=measured.compare(arm, by),
-        )
-        dropped = replace(self.allocation.arms[arm], state="eliminated", elimination=elimination)
-        self._take_out(arm, dropped)
-
-    def _take_out(self, arm: int, out: ArmStatus) -> None:
-        self._set_arm(arm, replace(out, held_back=None))
-        self._state.reward.evidence.forget(arm)
-        if (proposal := self.allocation.proposal) and proposal.winner == arm:
-            self._withdraw()
-        # A hold must not outlast the arm that caused it.
-        for position, other in enumerate(self.allocation.arms):
-            if other.held_back and other.held_back.by == arm:
-                self._set_arm(position, replace(other, held_back=None, hold_changed=0))
-
-    def _set_arm(self, position: int, arm: ArmStatus) -> None:
-        arms = self.allocation.arms
-        self._change(replace(self.allocation, arms=(*arms[:position], arm, *arms[position + 1 :])))
-
-    def _change(self, allocation: AllocationState) -> None:
-        self._state.set_allocation(allocation)
-        self._checkpoint.due = "change"
+    def _review_proposal(self) -> None:
+        """Withdraw a proposal that the evidence has refuted, or that doubts no longer call for."""
+        state, proposal = self._state, self.allocation.proposal
+        if proposal is None:
+            return
+        if is_refuted(state, proposal):
+            withdraw_proposal(state)
+        elif self._checkpoint.is_doubted and not doubts(state, proposal.winner):
+            withdraw_proposal(state)
+            state.at_verdict = True
 
     def _end_at_limit(self, basis: Basis, reward: MetricEvidence, now: Millis) -> None:
         if not (self.allocation.conclusion or self.allocation.proposal):
@@ -360,15 +387,16 @@ class Analysis:
 
     def _end(self, ending: Ending | None, now: Millis) -> None:
         """Conclude or, where a person must accept the ending, propose it."""
-        if ending and (self.design.stop.sign_off or ending.needs_person):
-            proposal = propose(self._state, ending, now=now, earlier=self._loaded_proposal)
-            self._change(replace(self.allocation, proposal=proposal))
-        elif ending:
+        state = self._state
+        if ending is None or ending.winner not in state.cleared:
+            return
+        needs_person = self.design.stop.sign_off or ending.needs_person
+        self._checkpoint.is_doubted = not needs_person and bool(doubts(state, ending.winner))
+        if needs_person or self._checkpoint.is_doubted:
+            proposal = propose(state, ending, now=now, earlier=self._loaded_proposal)
+            change(state, replace(self.allocation, proposal=proposal))
+        else:
             self._conclude(ending, now)
-
-    def _withdraw(self) -> None:
-        if self.allocation.proposal:
-            self._change(replace(self.allocation, proposal=None))
 
     def _conclude(
         self, ending: Ending, now: Millis, *, note: str | None = None, signed_off: bool = False
@@ -383,4 +411,4 @@ class Analysis:
         )
         if self.allocation.conclusion is None:
             freeze_leader(self._state, conclusion)
-        self._change(concluded(self.allocation, ending.winner, conclusion))
+        change(self._state, concluded(self.allocation, ending.winner, conclusion))

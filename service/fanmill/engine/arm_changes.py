@@ -1,8 +1,11 @@
-"""Whether a person may add or remove an arm without voiding the guarantee."""
+"""Changes to the arms' states, and whether a person may make one without voiding the guarantee."""
 
-from fanmill.domain.allocation import CONTROL, AllocationState
+from msgspec.structs import replace
+
+from fanmill.domain.allocation import CONTROL, AllocationState, ArmStatus, Elimination
 from fanmill.domain.errors import Conflict
 from fanmill.domain.values import MAX_ARMS, Millis
+from fanmill.engine.guardrails import GuardrailTest, p_value, reference
 from fanmill.engine.state import AnalysisState
 
 
@@ -55,3 +58,61 @@ def _require_open(allocation: AllocationState, change: str) -> None:
             f"the experiment has concluded, so no arm can be {change}",
             code="experiment_concluded",
         )
+
+
+def change(state: AnalysisState, allocation: AllocationState) -> None:
+    state.set_allocation(allocation)
+    state.checkpoint.due = "change"
+
+
+def set_arm(state: AnalysisState, position: int, arm: ArmStatus) -> None:
+    allocation = state.checkpoint.allocation
+    arms = (*allocation.arms[:position], arm, *allocation.arms[position + 1 :])
+    change(state, replace(allocation, arms=arms))
+
+
+def withdraw_proposal(state: AnalysisState) -> None:
+    if state.checkpoint.allocation.proposal:
+        change(state, replace(state.checkpoint.allocation, proposal=None))
+
+
+def take_out(state: AnalysisState, arm: int, out: ArmStatus) -> None:
+    set_arm(state, arm, replace(out, held_back=None))
+    state.reward.evidence.forget(arm)
+    if (proposal := state.checkpoint.allocation.proposal) and proposal.winner == arm:
+        withdraw_proposal(state)
+    # A hold must not outlast the arm that caused it.
+    for position, other in enumerate(state.checkpoint.allocation.arms):
+        if other.held_back and other.held_back.by == arm:
+            set_arm(state, position, replace(other, held_back=None, hold_changed=0))
+
+
+def eliminate(
+    state: AnalysisState,
+    arm: int,
+    *,
+    by: int,
+    strength: float,
+    now: Millis,
+    guardrail: GuardrailTest | None = None,
+) -> None:
+    measured = guardrail.measured if guardrail else state.reward
+    elimination = Elimination(
+        at=now,
+        by=by,
+        decisions=measured.folded,
+        metric=guardrail.key if guardrail else None,
+        p_value=p_value(strength, delta=state.design.delta),
+        comparison=measured.compare(arm, by),
+    )
+    status = state.checkpoint.allocation.arms[arm]
+    take_out(state, arm, replace(status, state="eliminated", elimination=elimination))
+
+
+def eliminate_harmful(state: AnalysisState, *, now: Millis) -> None:
+    """The most harmful arm goes first, and the last arm has nothing left to be worse than."""
+    for guardrail in state.guardrails.values():
+        for arm, strength in sorted(guardrail.harmful(state.active), key=lambda pair: -pair[1]):
+            if len(state.active) > 1:
+                by = reference(arm, state.active)
+                eliminate(state, arm, by=by, strength=strength, guardrail=guardrail, now=now)

@@ -3,6 +3,7 @@
 import operator
 import re
 from collections.abc import Callable, Mapping
+from functools import cached_property
 from hashlib import sha256
 from itertools import islice
 from typing import Annotated, Any
@@ -62,6 +63,7 @@ class Audience:
     """Compiled rules. Building one raises Invalid, with the path of each rule that is wrong."""
 
     def __init__(self, rules: Rules) -> None:
+        self._rules = rules
         self._condition_count = self._value_count = 0
         self.groups: list[list[Condition]] = []
         if isinstance(rules, dict):
@@ -73,7 +75,10 @@ class Audience:
         check_each(groups, lambda place: self.groups.append(self._group(groups[place], place)))
         self.conditions = [condition for group in self.groups for condition in group]
         self.names = {condition.attribute for condition in self.conditions}
-        self.digest = sha256(json.encode(rules)).hexdigest()[:12]
+
+    @cached_property
+    def digest(self) -> str:
+        return sha256(json.encode(self._rules)).hexdigest()[:12]
 
     def admits(self, attributes: Attributes) -> bool:
         for group in self.groups:

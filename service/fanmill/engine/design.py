@@ -1,5 +1,6 @@
 """All that the statistics need to know of an experiment, apart from its arms."""
 
+from functools import partial
 from typing import Annotated
 
 from msgspec import UNSET, Meta
@@ -9,7 +10,7 @@ from fanmill.domain.declarations import FixedBecause, Sticky, Written
 from fanmill.domain.errors import Invalid
 from fanmill.domain.metrics import REWARD, ExtraMetric, ExtraMetricSpec, Metric, MetricSpec
 from fanmill.domain.stop import StopRules
-from fanmill.domain.values import Strict
+from fanmill.domain.values import DAY_MILLIS, Strict
 from fanmill.policies import DEFAULT_POLICY, AnyPolicy
 
 MAX_METRICS = 10
@@ -53,6 +54,27 @@ def check_design(design: "Design") -> None:
             raise Invalid.at("steer_early", f"cannot be set, because {reason}. Leave it out.")
 
     check_all(check_policy, check_steering, lambda: check_clock(design.policy, design.stop))
+
+
+def check_history(design: "Design", *, kept_days: float) -> None:
+    """An event covariate is read when its outcome settles, so the log must last until then."""
+
+    def check(path: str, metric: Metric, days: float | None) -> None:
+        if days and days + metric.wait_millis / DAY_MILLIS > kept_days:
+            raise Invalid.at(
+                path,
+                f"the event log keeps {kept_days:g} days (FANMILL_EVENT_DAYS), which must cover"
+                " these days, the window and the grace. Look back less far, or keep more.",
+            )
+
+    tables = {"reward": design.reward} | {f"metrics[{n}]": m for n, m in enumerate(design.metrics)}
+    check_all(
+        *(
+            partial(check, f"{name}.covariates[{n}].days", metric, one.days)
+            for name, metric in tables.items()
+            for n, one in enumerate(metric.covariates)
+        )
+    )
 
 
 class Design(Strict, frozen=True, kw_only=True):

@@ -24,16 +24,24 @@ class Ending(Struct, frozen=True):
     needs_person: bool = False
 
 
-def at_limit(state: AnalysisState, basis: Basis, reward: MetricEvidence) -> Ending:
-    """The time or a budget is up. `reward` is the evidence to go by, settled or provisional."""
+def at_limit(state: AnalysisState, basis: Basis, reward: MetricEvidence) -> Ending | None:
+    """The time or a budget is up. `reward` is the evidence to go by, settled or provisional.
+
+    None while the guardrails leave no arm to end on.
+    """
     default, evidence = state.default_arm, reward.evidence
     candidates = state.cleared if default is None else better_than(state, default, reward)
+    if not state.cleared:
+        return None
+    if default is not None and not candidates and _looks_beaten(state, default):
+        rivals = [arm for arm in state.cleared if arm != default]
+        return Ending(ranking.leader(evidence, rivals) or rivals[0], basis)
     leader = ranking.leader(evidence, candidates) if candidates else None
     if default is not None and candidates:
         return Ending(candidates[0] if leader is None else leader, basis)
     winner = default if default is not None else candidates[0] if leader is None else leader
-    rivals = (arm for arm in state.active if arm != winner)
-    if not any(can_compare(state, evidence, rival, winner) for rival in rivals):
+    others = (arm for arm in state.active if arm != winner)
+    if not any(can_compare(state, evidence, other, winner) for other in others):
         control = state.checkpoint.allocation.control
         if default not in (None, control) and control in state.active:
             return Ending(control, basis, too_little_data=True, needs_person=True)
@@ -41,7 +49,7 @@ def at_limit(state: AnalysisState, basis: Basis, reward: MetricEvidence) -> Endi
     return Ending(winner, basis) if default is None else _on_default(state, default, reward)
 
 
-def by_policy(state: AnalysisState, winner: int, basis: Basis) -> Ending:
+def by_policy(state: AnalysisState, winner: int, basis: Basis) -> Ending | None:
     """A policy's own schedule has ended on its leader."""
     default = state.default_arm
     if (
@@ -92,6 +100,14 @@ def better_than(state: AnalysisState, default: int, reward: MetricEvidence) -> l
     """The cleared arms that are shown to beat the default arm."""
     strength = state.log_e_values_of(reward)[:, default] + reward.log_alphas[:, default]
     return [arm for arm in state.cleared if strength[arm] >= 0]
+
+
+def _looks_beaten(state: AnalysisState, arm: int) -> bool:
+    """Whether only a `numeric` reward's safeguards keep a cleared arm from beating this one."""
+    log_e = state.unguarded_log_e_value()
+    return log_e is not None and bool(
+        (log_e + state.reward.log_alphas)[state.cleared, arm].max() >= 0
+    )
 
 
 def _on_default(state: AnalysisState, default: int, reward: MetricEvidence) -> Ending:

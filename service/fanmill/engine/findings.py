@@ -5,6 +5,7 @@ from msgspec.structs import replace
 
 from fanmill.domain.findings import Confidence, Findings, Margin, MetricFindings, Progress
 from fanmill.domain.metrics import REWARD
+from fanmill.engine.doubts import disagreements, doubts, likely_winner
 from fanmill.engine.endings import arm_to_tolerate
 from fanmill.engine.forecast import forecast
 from fanmill.engine.guardrails import p_value
@@ -58,6 +59,7 @@ def report(
         if outlook.outlook == "tied" and leader is not None:
             outlook = replace(outlook, tolerance=_ending_tolerance(state))
     early = provisional if provisional and REWARD in provisional.metrics else None
+    likely = likely_winner(state)
     return Findings(
         folded=state.reward.folded,
         leader=leader,
@@ -71,6 +73,8 @@ def report(
         gain=_gain(state),
         margin=_margin(state, leader),
         timeline=checkpoint.timeline,
+        doubts=doubts(state, likely),
+        disagreements=disagreements(state, likely),
         early_leader=early.leader() if early else None,
         early_standard_score=early.lead() if early else None,
     )
@@ -83,13 +87,11 @@ def _of_metric(
     found = state.metrics[number].findings(
         guardrail.states(state.checkpoint.allocation) if guardrail else None
     )
-    if provisional is None:
-        return found
-    return replace(
-        found,
-        early=provisional.comparisons(number),
-        at_risk=tuple(provisional.at_risk.get(number, ())),
-    )
+    if guardrail:
+        arms = state.checkpoint.allocation.arms
+        at_risk = tuple(n for n in guardrail.at_risk if arms[n].state in ("active", "retired"))
+        found = replace(found, at_risk=at_risk, unheard=not guardrail.is_heard)
+    return replace(found, early=provisional.comparisons(number)) if provisional else found
 
 
 def confident(state: AnalysisState) -> bool:

@@ -35,6 +35,10 @@ class Folding:
         # By guardrail: the time before which all its outcomes have been folded.
         self._guarded = {n: 0 for n, one in enumerate(analysis.design.metrics, 1) if one.guardrail}
 
+    def heed(self, pending: OpenDecisions) -> None:
+        """Take all the open decisions before a fold, so that no arm at risk wins by it."""
+        self.analysis.heed(pending, now=self._now, steer=self._steer)
+
     def fold(self, ready: Callable[[int], Iterable[Batch]]) -> None:
         """Fold the batches that `ready(metric)` yields in order, each before taking the next."""
         analysis, now = self.analysis, self._now
@@ -113,11 +117,15 @@ class Folding:
         """
         measured, allocation = self.analysis.measured(number), self.analysis.allocation
         metric, arms, epochs = measured.metric, rows.arm, rows.epoch
-        outcomes = metric.outcomes(rows.value, rows.rewards)
+        among = np.array([arm.state == "active" for arm in allocation.arms])[arms]
+        outcomes, has_begun_again = measured.clip(rows, among)
+        if has_begun_again and number == REWARD:
+            self.analysis.days.clear()
+            for segment in self.segments.values():
+                segment.begin_again()
         explained = moments = None
         if metric.covariates and isinstance(rows, CovariateRows):
-            active = np.array([arm.state == "active" for arm in allocation.arms])
-            explained, moments = measured.explain(outcomes, rows.covariates, active[arms])
+            explained, moments = measured.explain(outcomes, rows.covariates, among)
         sample = Sample(metric, outcomes, events=rows.rewards, explained=explained)
         for name, segment in self.segments.items() if number == REWARD else ():
             segment.fold(
@@ -128,6 +136,7 @@ class Folding:
                 allocations=allocations,
                 active=allocation.active,
             )
+            self.analysis.note_disagreements(name, segment)
         return total_batch(
             sample,
             arms=arms,
@@ -135,5 +144,5 @@ class Folding:
             times=rows.at,
             allocations=allocations,
             moments=moments,
-            large=measured.count_large(outcomes, explained, arms),
+            large=measured.are_large(sample),
         )

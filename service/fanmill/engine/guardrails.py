@@ -1,62 +1,92 @@
-"""Guardrails: an arm must be shown harmless enough before it may beat another."""
+"""Guardrails: an arm must be shown harmless enough before it may beat another, and stay so."""
 
 from collections.abc import Iterator, Sequence
 from copy import copy
-from math import exp
+from math import exp, log
 
 import numpy as np
 
 from fanmill.domain.allocation import CONTROL, AllocationState
 from fanmill.domain.findings import GuardrailState
+from fanmill.inference.arrays import Indices
 from fanmill.inference.metric_evidence import MetricEvidence
+
+# The watch's share of the α for calling an arm harmful. The test of the whole run has the rest.
+WATCH_SHARE = 0.1
 
 
 class GuardrailTest:
-    """The test of one guardrail. An arm shown to be within the margin stays cleared for good."""
+    """The test of one guardrail. An arm that is cleared is still watched: see `inference.watch`."""
 
-    def __init__(self, key: str, margin: float, measured: MetricEvidence) -> None:
+    def __init__(self, key: str, measured: MetricEvidence) -> None:
+        assert measured.watch is not None
         self.key = key
         self.measured = measured
-        self.margin = margin / measured.scale.span
-        self.cleared = {CONTROL}
+        self.margin = measured.watch.margin
+        # The arms that have been shown to be within the margin.
+        self.within_margin = {CONTROL}
+        # The arms that the latest provisional evidence showed to be harmful.
+        self.at_risk: list[int] = []
+        # Whether the event has ever reached the installation. Until then, silence shows nothing.
+        self.is_heard = False
+
+    def listen(self) -> None:
+        """An outcome that differs from the default shows that the event has arrived."""
+        self.is_heard = self.is_heard or self.measured.has_rewards(self.measured.evidence.totals)
 
     def uncleared(self, active: Sequence[int]) -> list[int]:
-        return [arm for arm in active if arm not in self.cleared]
+        cleared = self.within_margin if self.is_heard else {CONTROL}
+        return [arm for arm in active if arm not in cleared or arm in self.at_risk]
 
     def clear(self, active: Sequence[int]) -> None:
-        if pending := self.uncleared(active):
-            arms = np.array(pending)
+        if len(arms := self._unproven(active)):
             strength = self.measured.evidence.log_e_value(arms, CONTROL, -self.margin)
-            self.cleared.update(
+            self.within_margin.update(
                 arms[strength + self.measured.log_alphas[arms, CONTROL] >= 0].tolist()
             )
 
     def harmful(self, active: Sequence[int]) -> Iterator[tuple[int, float]]:
-        """The uncleared arms that are shown to be worse than the control, with ln(α·E) for each."""
-        if pending := self.uncleared(active):
-            arms = np.array(pending)
-            strength = self.measured.evidence.log_e_value(CONTROL, arms)
-            strength += self.measured.log_alphas[CONTROL, arms]
-            yield from (
-                pair for pair in zip(pending, strength.tolist(), strict=True) if pair[1] >= 0
-            )
+        """The arms that are shown to be harmful, with ln(α·E) for each.
 
-    def at_risk(self, provisional: MetricEvidence, active: Sequence[int]) -> list[int]:
-        """The arms that the provisional evidence would eliminate. The real test is unchanged."""
+        Any harm counts until an arm is shown to be within the margin, and after that only more.
+        """
+        measured, watch = self.measured, self.measured.watch
+        assert watch is not None
+        evidence = {arm: watch.log_e_value(arm) + log(WATCH_SHARE) for arm in active}
+        if len(arms := self._unproven(active)):
+            whole_run = measured.evidence.log_e_value(CONTROL, arms) + log(1 - WATCH_SHARE)
+            for arm, found in zip(arms.tolist(), whole_run.tolist(), strict=True):
+                evidence[arm] = max(evidence[arm], found)
+        for arm, found in evidence.items():
+            if (strength := found + float(measured.log_alphas[CONTROL, arm])) >= 0:
+                yield arm, strength
+
+    def look_ahead(self, provisional: MetricEvidence, active: Sequence[int]) -> None:
+        """Put at risk the arms that the provisional evidence would eliminate."""
         trial = copy(self)
-        trial.measured, trial.cleared = provisional, set(self.cleared)
+        trial.measured, trial.within_margin = provisional, set(self.within_margin)
         trial.clear(active)
-        return [arm for arm, _ in trial.harmful(active)]
+        self.at_risk = [arm for arm, _ in trial.harmful(active)]
 
     def states(self, allocation: AllocationState) -> tuple[GuardrailState, ...]:
-        # While an experiment is paused, an arm that is shown to be harmful stays in.
-        shown = dict(self.harmful(allocation.active))
+        # A harmful arm stays in while an experiment is paused, and in a re-analysis.
+        arms = allocation.arms
+        shown = dict(self.harmful([n for n, arm in enumerate(arms) if arm.elimination is None]))
+        uncleared = self.uncleared(range(len(arms)))
         return tuple(
             "harmful"
             if position in shown or (arm.elimination and arm.elimination.metric == self.key)
-            else ("cleared" if position in self.cleared else "pending")
-            for position, arm in enumerate(allocation.arms)
+            else ("pending" if position in uncleared else "cleared")
+            for position, arm in enumerate(arms)
         )
+
+    def _unproven(self, active: Sequence[int]) -> Indices:
+        return np.array([arm for arm in active if arm not in self.within_margin], dtype=np.int64)
+
+
+def reference(arm: int, active: Sequence[int]) -> int:
+    """The arm to name as better than a harmful one: the control or, once that is out, another."""
+    return next((other for other in active if other != arm), CONTROL)
 
 
 def p_value(strength: float, *, delta: float) -> float:

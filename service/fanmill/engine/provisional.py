@@ -7,14 +7,17 @@ whatever chose them.
 
 from collections.abc import Sequence
 
+import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
-from fanmill.domain.allocation import CONTROL, Hold
+from fanmill.domain.allocation import Hold
 from fanmill.domain.findings import EarlyComparison
 from fanmill.domain.metrics import REWARD
 from fanmill.domain.timeline import WEEK_MILLIS
 from fanmill.domain.values import DAY_MILLIS, Millis
+from fanmill.engine.doubts import doubts
+from fanmill.engine.guardrails import reference
 from fanmill.engine.state import AnalysisState
 from fanmill.inference import ranking
 from fanmill.inference.metric_evidence import MetricEvidence
@@ -43,23 +46,17 @@ class Provisional:
         arms = [n for n, arm in enumerate(allocation.arms) if arm.state in ("active", "retired")]
         self._arms = arms
         is_open = allocation.conclusion is None
-        steers = design.steer_early and design.reward.type != "numeric"
+        steers = design.steer_early
         self._judges_reward = is_open and steers and design.policy.eliminates
         # A budget ends on the default arm unless this evidence shows another to be better.
         has_budget = bool(design.stop.max_seconds or design.stop.max_decisions)
         may_end = is_open and steers and has_budget and state.default_arm is not None
         self.metrics: dict[int, MetricEvidence] = {}
-        # The arms that look harmful, by the guardrail's metric number.
-        self.at_risk: dict[int, list[int]] = {}
         for number, epochs in enumerate(pending.epochs):
-            guardrail = state.guardrails.get(number) if is_open else None
-            watched = guardrail is not None and bool(guardrail.uncleared(arms))
-            bet = self._judges_reward or may_end if number == REWARD else watched
+            is_watched = is_open and number in state.guardrails
+            bet = self._judges_reward or may_end if number == REWARD else is_watched
             if epochs and (found := state.metrics[number].with_pending(epochs, arms, bet=bet)):
                 self.metrics[number] = found
-            if guardrail and watched:
-                evidence = self.metrics.get(number, guardrail.measured)
-                self.at_risk[number] = guardrail.at_risk(evidence, arms)
 
     @property
     def reward(self) -> MetricEvidence:
@@ -90,18 +87,24 @@ class Provisional:
         """The arms to hold back: those that the provisional evidence would eliminate.
 
         Provisional evidence clears no arm of a guardrail, so an uncleared arm still beats no other.
+        A `numeric` reward has none, and goes by its settled evidence without the safeguards.
         """
         state = self._state
         holds: dict[int, Hold] = {}
-        for number, arms in self.at_risk.items():
-            guardrail = state.guardrails[number]
+        for guardrail in state.guardrails.values():
             # A sub-Gaussian guardrail holds no arm back. A hold ends the epoch, and that metric's
             # bets are valid only if its own outcomes did not choose when.
-            for arm in arms if guardrail.measured.metric.type != "sub_gaussian" else ():
-                holds.setdefault(arm, Hold(at=now, by=CONTROL, metric=guardrail.key))
+            for arm in (
+                guardrail.at_risk if guardrail.measured.metric.type != "sub_gaussian" else ()
+            ):
+                by = reference(arm, state.active)
+                holds.setdefault(arm, Hold(at=now, by=by, metric=guardrail.key))
         left = [arm for arm in state.active if arm not in holds]
         if self._judges_reward and len(left) > 1 and not self._before_min_seconds():
-            log_e = state.log_e_values_of(self.reward)
+            if (log_e := state.unguarded_log_e_value()) is None:
+                log_e = state.log_e_values_of(self.reward)
+            elif state.default_arm is not None:
+                log_e[:, state.default_arm] = -np.inf
             if state.design.stop.whole_weeks and not self._may_hold_control(now):
                 log_e = state.sparing_control(log_e)
             context = replace(
@@ -110,8 +113,9 @@ class Provisional:
                 active=left,
                 strength=log_e + self.reward.log_alphas,
             )
-            for arm, by in state.design.policy.judge(context).drops:
-                holds[arm] = Hold(at=now, by=by)
+            drops = state.design.policy.judge(context).drops
+            if drops and not doubts(state, self.leader()):
+                holds |= {arm: Hold(at=now, by=by) for arm, by in drops}
         return holds
 
     def _may_hold_control(self, now: Millis) -> bool:
@@ -129,3 +133,19 @@ class Provisional:
         least = self._state.design.stop.min_seconds
         times = [*(self._state.checkpoint.span or ()), *(self._pending.span or ())]
         return least is not None and (not times or max(times) - min(times) < least * 1000)
+
+
+def heed(state: AnalysisState, pending: OpenDecisions, provisional: Provisional | None) -> None:
+    """Take from the open decisions what must keep an arm from winning: harm, and an uneven split.
+
+    Without a `provisional` at hand, only the guardrails' provisional evidence is worked out.
+    """
+    for number, epochs in enumerate(pending.epochs):
+        measured, guardrail = state.metrics[number], state.guardrails.get(number)
+        if number == REWARD or guardrail:
+            measured.check_split(epochs, state.active)
+        if guardrail and provisional:
+            guardrail.look_ahead(provisional.metrics.get(number, measured), state.active)
+        elif guardrail:
+            found = measured.with_pending(epochs, state.active, bet=True)
+            guardrail.look_ahead(found or measured, state.active)

@@ -3,7 +3,7 @@
 The policy never looks, so no arm is eliminated and no traffic moves.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from msgspec.structs import replace
@@ -17,7 +17,7 @@ from fanmill.engine.analysis import Analysis
 from fanmill.engine.experiment import Definition
 from fanmill.engine.findings import report
 from fanmill.engine.folding import Folding
-from fanmill.engine.provisional import OpenDecisions, Provisional
+from fanmill.engine.provisional import OpenDecisions, Provisional, heed
 from fanmill.engine.state import AnalysisState
 from fanmill.inference.segments import SegmentEvidence
 
@@ -63,15 +63,25 @@ class Refold:
         batch = self._folding.total(number, rows, allocations=self._shares, attributes=attributes)
         self._folding.analysis.fold(number, batch, now=0, steer=False)
 
-    def findings(self, pending: OpenDecisions) -> Findings:
-        """The findings. An eliminated arm may lead, unless a guardrail still shows it harmful."""
+    @property
+    def unheard(self) -> list[int]:
+        return self._folding.analysis.unheard
+
+    def findings(self, pending: OpenDecisions, *, heard: Iterable[int]) -> Findings:
+        """The findings. An eliminated arm may lead, unless a guardrail still shows it harmful.
+
+        `heard` is the guardrails whose events have reached the installation.
+        """
         state, arms = self._state, self._live.arms
         # The live test's latest verdict may have come after its last batch.
         is_behind = state.checkpoint.timeline != self._timeline
         state.at_verdict = is_behind or self._live.conclusion is not None
         state.record_peaks()
         state.set_allocation(self._live)
+        self._folding.analysis.hear(heard)
         provisional = Provisional(state, pending)
+        if self._live.conclusion is None:
+            heed(state, pending, provisional)
         kept = [n for n, arm in enumerate(arms) if arm.state != "removed"]
         harmful = {arm for one in state.guardrails.values() for arm, _ in one.harmful(kept)}
         banned = {n for n in harmful if (why := arms[n].elimination) and why.metric}

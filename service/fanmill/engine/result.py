@@ -39,7 +39,9 @@ def result_of(allocation: AllocationState, findings: Findings, reward: Metric) -
     if winner != CONTROL and beats(winner, CONTROL):
         return "won"
     if winner != control:
-        if beats(winner, control) or _outlasted(allocation, conclusion, control):
+        # Earlier releases let a proposal stand after its winner was shown to be worse.
+        is_ahead = beats(winner, control) or _outlasted(allocation, conclusion, control)
+        if is_ahead and not beats(control, winner):
             return "won"
     elif variants and all(is_harmful(arm) or is_worse(arm) for arm in variants):
         return "lost"

@@ -1,4 +1,4 @@
-"""Sign-off: under `stop.sign_off`, a winner is only proposed, until a person concludes on it."""
+"""Sign-off: under `stop.sign_off` or in doubt, an ending is proposed until a person concludes."""
 
 from fanmill.domain.allocation import Proposal
 from fanmill.domain.stop import StopRules
@@ -39,3 +39,10 @@ def is_outdated(state: AnalysisState, proposal: Proposal, before: StopRules) -> 
     extended = proposal.basis in ("duration", "no_winner") and stop.is_longer_than(before)
     too_soon = proposal.basis != "budget" and state.before_min_seconds
     return changed or extended or too_soon or bool(before.sign_off and not stop.sign_off)
+
+
+def is_refuted(state: AnalysisState, proposal: Proposal) -> bool:
+    """Whether the proposed arm is at risk on a guardrail, or now shown to be worse than another."""
+    cleared = state.cleared
+    strength = (state.log_e_value() + state.reward.log_alphas)[cleared, proposal.winner]
+    return proposal.winner not in cleared or bool((strength >= 0).any())

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from fanmill.domain import documents
 from fanmill.domain.allocation import AllocationState, ArmStatus
+from fanmill.domain.findings import Disagreement
 from fanmill.domain.metrics import REWARD
 from fanmill.domain.timeline import WEEK_MILLIS, Timeline
 from fanmill.domain.values import DAY_MILLIS, Millis, Strict
@@ -19,6 +20,7 @@ from fanmill.inference.arrays import Floats, Packed, pack, padded, unpack
 from fanmill.inference.daily import DayStart, note_day
 from fanmill.inference.deadline_gambler import Horizon
 from fanmill.inference.metric_evidence import MetricEvidence, StoredMetricEvidence
+from fanmill.inference.numeric_evidence import NumericEvidence
 from fanmill.inference.totals import Batch, EpochTotals
 from fanmill.policies.policy import Phase, PolicyContext
 
@@ -43,12 +45,20 @@ class Checkpoint(Struct, kw_only=True, forbid_unknown_fields=True):
     timeline: Timeline = Timeline()
     pace: Pace = field(default_factory=Pace)
     days: list[DayStart] = []
+    # A segment that was once shown to do worse stays listed, like any other proof. That takes
+    # dozens of units, so its value is nobody's own.
+    disagreements: list[Disagreement] = []
+    # Whether the proposal was made only because of doubts.
+    is_doubted: bool = False
 
 
 class _Stored(Strict, frozen=True, kw_only=True):
     checkpoint: Checkpoint = field(name="marks")
     metrics: list[StoredMetricEvidence] = field(name="ledgers")
-    cleared: list[list[int]]
+    # These three are by guardrail.
+    within_margin: list[list[int]] = field(name="cleared")
+    at_risk: list[list[int]] = field(default_factory=list)
+    heard: list[bool] = field(default_factory=list)
     peak_log_e: Packed = field(name="peak")
     extra_outcomes: Packed = field(name="surplus")
 
@@ -68,9 +78,7 @@ class AnalysisState:
             measured = MetricEvidence(metric, arms=arms, delta=delta, all_pairs=False)
             self.metrics.append(measured)
             if metric.guardrail:
-                self.guardrails[number] = GuardrailTest(
-                    metric.key, metric.guardrail.margin, measured
-                )
+                self.guardrails[number] = GuardrailTest(metric.key, measured)
         self.reward = self.metrics[REWARD]
         # The largest ln E at any look, that arm j beats arm i, at [j, i].
         self.peak_log_e: Floats = np.zeros((arms, arms))
@@ -108,8 +116,12 @@ class AnalysisState:
             stored.checkpoint.pace.note(span[0], folded=0)
         for measured, evidence in zip(state.metrics, stored.metrics, strict=True):
             measured.restore(evidence)
-        for guardrail, cleared in zip(state.guardrails.values(), stored.cleared, strict=True):
-            guardrail.cleared = set(cleared)
+        for n, guardrail in enumerate(state.guardrails.values()):
+            guardrail.within_margin = set(stored.within_margin[n])
+            if stored.heard:
+                guardrail.at_risk, guardrail.is_heard = stored.at_risk[n], stored.heard[n]
+            else:
+                guardrail.listen()
         state.peak_log_e = unpack(stored.peak_log_e)
         state.extra_outcomes = unpack(stored.extra_outcomes)
         return state
@@ -119,7 +131,9 @@ class AnalysisState:
             _Stored(
                 checkpoint=self.checkpoint,
                 metrics=[measured.store() for measured in self.metrics],
-                cleared=[sorted(guardrail.cleared) for guardrail in self.guardrails.values()],
+                within_margin=[sorted(one.within_margin) for one in self.guardrails.values()],
+                at_risk=[one.at_risk for one in self.guardrails.values()],
+                heard=[one.is_heard for one in self.guardrails.values()],
                 peak_log_e=pack(self.peak_log_e),
                 extra_outcomes=pack(self.extra_outcomes),
             )
@@ -144,8 +158,9 @@ class AnalysisState:
     def add(self, metric: int, batch: Batch) -> None:
         if metric != REWARD:
             self.metrics[metric].fold(batch, self.active)
-            if metric in self.guardrails:
-                self.guardrails[metric].clear(self.active)
+            if guardrail := self.guardrails.get(metric):
+                guardrail.clear(self.active)
+                guardrail.listen()
             return
         checkpoint, reward = self.checkpoint, self.reward
         checkpoint.pace.note(batch.first_at, folded=reward.folded)
@@ -269,6 +284,14 @@ class AnalysisState:
     def log_e_values_of(self, reward: MetricEvidence) -> Floats:
         evidence = reward.evidence
         log_e: Floats = evidence.all_log_e_values().take(evidence.sides.slot) + self._not_compared
+        return log_e
+
+    def unguarded_log_e_value(self) -> Floats | None:
+        """`log_e_values_of` a `numeric` reward without its safeguards. None for other rewards."""
+        if not isinstance(evidence := self.reward.evidence, NumericEvidence):
+            return None
+        log_e: Floats = evidence.unguarded_log_e_values().take(evidence.sides.slot)
+        log_e += self._not_compared
         return log_e
 
     def context(self) -> PolicyContext:

@@ -94,3 +94,5 @@ class NumericTotals(Totals):
     adjusted_scatter = Sum()
     # The outcomes that differ from the metric's default or, under `per_event`, have an event.
     informative = Sum()
+    # The outcomes whose residuals exceed the root mean square of the earlier ones.
+    large = Sum()

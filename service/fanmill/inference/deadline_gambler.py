@@ -23,7 +23,7 @@ import numpy as np
 
 from fanmill.domain.values import Strict
 from fanmill.inference.aggregates import Aggregate, Sum
-from fanmill.inference.arrays import Floats, Packed, pack, padded, unpack
+from fanmill.inference.arrays import Floats, Packed, pack, unpack
 from fanmill.inference.sides import Served
 
 LOG_HALF = log(0.5)
@@ -81,32 +81,29 @@ class DeadlineBets(Aggregate):
 class StoredGambler(Strict, frozen=True):
     bets: Packed
     joined: list[int]
-    large: Packed
 
 
 class DeadlineGambler:
-    def __init__(self, bets: DeadlineBets, joined: list[int], large: Floats) -> None:
+    def __init__(self, bets: DeadlineBets, joined: list[int]) -> None:
         self.bets = bets
         # By arm, up to the last that has been served: the decisions folded before it first was.
         self.joined = joined
-        # By arm, for a `numeric` reward: its outcomes whose residuals were above the typical size.
-        self.large = large
         # D, by side.
         self.log_wealth = self._log_wealth()
 
     @classmethod
-    def start(cls, *, arms: int, sides: int) -> Self:
-        return cls(DeadlineBets.zeros(sides), [], np.zeros(arms))
+    def start(cls, *, sides: int) -> Self:
+        return cls(DeadlineBets.zeros(sides), [])
 
     @classmethod
     def restore(cls, stored: StoredGambler) -> Self:
-        return cls(DeadlineBets(unpack(stored.bets)), stored.joined, unpack(stored.large))
+        return cls(DeadlineBets(unpack(stored.bets)), stored.joined)
 
     def store(self) -> StoredGambler:
-        return StoredGambler(pack(self.bets.rows), self.joined, pack(self.large))
+        return StoredGambler(pack(self.bets.rows), self.joined)
 
-    def grow(self, *, arms: int, sides: int) -> None:
-        self.bets, self.large = self.bets.padded(sides), padded(self.large, arms, axis=0)
+    def grow(self, *, sides: int) -> None:
+        self.bets = self.bets.padded(sides)
         self.log_wealth = self._log_wealth()
 
     def note_served(self, arms: int, *, folded: int) -> None:

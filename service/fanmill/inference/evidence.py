@@ -107,7 +107,7 @@ class Evidence(ABC):
         self.totals = self.totals.padded(arms)
         self.estimates.grow(self.sides)
         if self.gambler:
-            self.gambler.grow(arms=arms, sides=len(self.sides.own))
+            self.gambler.grow(sides=len(self.sides.own))
         self._means = None
 
     def regroup(self, targets: Indices, *, groups: int) -> None:
@@ -122,10 +122,14 @@ class Evidence(ABC):
         )
         self._means = None
 
+    def log_wealth(self, better: Arms, worse: Arms, margin: Floats | float) -> Floats:
+        """The first gambler's part of `log_e_value`, by stake."""
+        wealth, centre, weight = self._pair(better, worse)
+        return wealth + (centre - weight * margin)[..., None] * STAKES
+
     def log_e_value(self, better: Arms, worse: Arms, margin: Floats | float = 0.0) -> Floats:
         """ln E against the claim that `better` less `worse` is `margin` at most."""
-        wealth, centre, weight = self._pair(better, worse)
-        first = log_e_value(wealth + (centre - weight * margin)[..., None] * STAKES)
+        first = log_e_value(self.log_wealth(better, worse, margin))
         if self.gambler is None:
             return first
         slot = self.sides.slot[better, worse]

@@ -5,22 +5,27 @@ from copy import copy
 from math import isclose
 
 import numpy as np
+from msgspec import field
 
 from fanmill.domain.allocation import CONTROL
+from fanmill.domain.batches import Rows
 from fanmill.domain.findings import Comparison, EarlyComparison, GuardrailState, MetricFindings
 from fanmill.domain.metrics import Metric
+from fanmill.domain.values import MAX_MAGNITUDE
 from fanmill.inference import checks
 from fanmill.inference.aggregates import Totals
-from fanmill.inference.arrays import Flags, Floats, Indices, Packed, pack, unpack
+from fanmill.inference.arrays import Flags, Floats, Packed, pack, unpack
 from fanmill.inference.cuped import Moments, regress
 from fanmill.inference.deadline_gambler import DeadlineGambler, Horizon, StoredGambler
 from fanmill.inference.figures import compare, figures
 from fanmill.inference.kinds import HoldsEvidence, evidence_for
 from fanmill.inference.numeric_evidence import NumericEvidence
+from fanmill.inference.outliers import Fence, OutcomeCap
 from fanmill.inference.scale import Scale
 from fanmill.inference.scaled_evidence import ScaledEvidence
 from fanmill.inference.sides import log_alphas
-from fanmill.inference.totals import Batch, EpochTotals, PendingEpoch
+from fanmill.inference.totals import Batch, EpochTotals, PendingEpoch, Sample
+from fanmill.inference.watch import StoredWatch, Watch
 
 
 class StoredMetricEvidence(HoldsEvidence, frozen=True, kw_only=True):
@@ -28,6 +33,10 @@ class StoredMetricEvidence(HoldsEvidence, frozen=True, kw_only=True):
     scatter: tuple[float, float]
     moments: Moments | None = None
     gambler: StoredGambler | None = None
+    watch: StoredWatch | None = None
+    is_mismatched: bool = False
+    cap: OutcomeCap | None = None
+    covariate_fences: list[Fence] = field(default_factory=list)
 
 
 class MetricEvidence:
@@ -42,6 +51,17 @@ class MetricEvidence:
         self.scatter = (0.0, 0.0)
         # The CUPED fit of all outcomes so far, if the metric has covariates.
         self.moments: Moments | None = None
+        self.watch = self._new_watch()
+        # Once shown, a mismatch stays: the outcomes that it has biased stay in the evidence too.
+        self.is_mismatched = False
+        self.cap = OutcomeCap() if metric.type == "numeric" else None
+        self._covariate_fences = [Fence() for _ in metric.covariates]
+
+    def _new_watch(self) -> Watch | None:
+        margin = self.metric.margin
+        if margin is None or not isinstance(self.evidence, ScaledEvidence):
+            return None
+        return Watch.start(margin / self.scale.span, self.evidence)
 
     def restore(self, stored: StoredMetricEvidence) -> None:
         self.evidence = stored.restored() or self.evidence
@@ -49,19 +69,43 @@ class MetricEvidence:
         self.split = checks.SampleRatioTest(unpack(stored.split), self.evidence.count.copy())
         self.scatter, self.moments = stored.scatter, stored.moments
         self.evidence.gambler = DeadlineGambler.restore(stored.gambler) if stored.gambler else None
+        self.is_mismatched = stored.is_mismatched
+        self._covariate_fences = stored.covariate_fences or self._covariate_fences
+        if self.watch and stored.watch:
+            self.watch.restore(stored.watch)
+        else:
+            self.watch = self._new_watch()
+        self.cap = stored.cap or self._cap_from_sums()
+
+    def _cap_from_sums(self) -> OutcomeCap | None:
+        """Earlier releases kept no fence. Theirs begins from the sums that they did keep."""
+        if not isinstance(evidence := self.evidence, NumericEvidence):
+            return None
+        events, default = float(evidence.divisor.sum()), self.metric.default or 0.0
+        total = self.scale.unit * float(evidence.total.sum()) - default * events
+        squares = float(evidence.residuals.plain_squares.sum()) + total**2 / max(events, 1)
+        large = float(evidence.seen.large[evidence.sides.slot.diagonal()].sum())
+        return OutcomeCap(fence=Fence.resumed(events, total, squares, large=large))
 
     def store(self) -> StoredMetricEvidence:
         split = pack(self.split.wealth(self.evidence.count))
         gambler = self.evidence.gambler.store() if self.evidence.gambler else None
         stored = StoredMetricEvidence(
-            split=split, scatter=self.scatter, moments=self.moments, gambler=gambler
+            split=split,
+            scatter=self.scatter,
+            moments=self.moments,
+            gambler=gambler,
+            watch=self.watch.store() if self.watch else None,
+            is_mismatched=self.is_mismatched,
+            cap=self.cap,
+            covariate_fences=self._covariate_fences,
         )
         return stored.holding(self.evidence)
 
     def split_capital(self) -> None:
         """Give half of the capital to the second gambler. Call this before the first step."""
         evidence = self.evidence
-        evidence.gambler = DeadlineGambler.start(arms=evidence.arms, sides=len(evidence.sides.own))
+        evidence.gambler = DeadlineGambler.start(sides=len(evidence.sides.own))
 
     @property
     def log_alphas(self) -> Floats:
@@ -75,18 +119,35 @@ class MetricEvidence:
             self.add(step, active, horizon)
         if batch.moments:
             self.moments = self.moments + batch.moments if self.moments else batch.moments
-        if gambler and batch.large:
-            gambler.large[: len(batch.large)] += batch.large
 
     def add(self, step: EpochTotals, active: Sequence[int], horizon: Horizon | None = None) -> None:
         """Fold one step. Arms that are not active take no part, whatever the step holds."""
         probability, totals = self._among(active, step.probability, step.totals)
         self.split.expect(probability, self.evidence.count)
+        if self.watch and isinstance(self.evidence, ScaledEvidence):
+            self.watch.add(self.evidence, probability, totals, centred_on=self.evidence.totals)
         self.evidence.add(step.epoch, probability, totals, horizon)
         self.folded += round(sum(totals.decisions.tolist()))
         if self.metric.type == "sub_gaussian":
             deviations, freedom = checks.scatter(totals)
             self.scatter = (self.scatter[0] + deviations, self.scatter[1] + freedom)
+
+    def clip(self, rows: Rows, among: Flags) -> tuple[Floats, bool]:
+        """The next batch's outcomes, with absurd values clipped. Only the rows `among` take part.
+
+        Also gives whether the evidence has begun again, because one of its first values was absurd.
+        """
+        outcomes = self.metric.outcomes(rows.value, rows.rewards)
+        if not (self.cap and isinstance(self.evidence, NumericEvidence)):
+            return outcomes, False
+        outcomes, first = self.cap.clip(self.metric, rows, outcomes, among)
+        if first is not None:
+            default = self.metric.default or 0.0
+            total = default * self.evidence.count
+            for one in first:
+                total[one.arm] += one.counted - default
+            self.evidence, self.moments = self.evidence.begun_again(self.scale.scaled(total)), None
+        return outcomes, first is not None
 
     def explain(
         self, outcomes: Floats, covariates: Floats, among: Flags
@@ -100,23 +161,44 @@ class MetricEvidence:
             return None, None
         explained, ready = np.zeros(len(rows)), self.evidence.stake_unit > 0
         scaled = self.scale.scaled(outcomes[rows])
-        explained[rows], moments = regress(self.moments, covariates[rows], scaled, predict=ready)
+        known = covariates[rows]
+        for fence, column in zip(self._covariate_fences, known.T, strict=True):
+            present = abs(column) <= MAX_MAGNITUDE
+            column[present], _, is_spoiled = fence.judge(column[present])
+            self.moments = None if is_spoiled else self.moments
+        explained[rows], moments = regress(self.moments, known, scaled, predict=ready)
         return explained, moments
 
-    def has_rewards(self, step: EpochTotals) -> bool:
-        """Whether any of the step's outcomes differs from the default."""
+    def has_rewards(self, step: EpochTotals | Totals) -> bool:
+        """Whether any of these outcomes differs from the default."""
         count, default = sum(step.count), self.metric.default
         if default is None:
-            return count > 0
+            return bool(count > 0)
         return not isclose(sum(step.total), count * self.scale.of_one(default), abs_tol=1e-12)
 
-    def count_large(self, outcomes: Floats, explained: Floats | None, arms: Indices) -> list[int]:
-        """By arm, the next batch's large outcomes, where the second gambler needs to know."""
-        if not (self.evidence.gambler and isinstance(self.evidence, NumericEvidence)):
-            return []
-        adjusted = self.scale.scaled(outcomes) - (0 if explained is None else explained)
-        counts: list[int] = np.bincount(arms[self.evidence.are_large(adjusted)]).tolist()
-        return counts
+    def are_large(self, sample: Sample) -> Flags | None:
+        evidence = self.evidence
+        return evidence.are_large(sample) if isinstance(evidence, NumericEvidence) else None
+
+    def check_split(self, pending: Iterable[PendingEpoch] = (), active: Sequence[int] = ()) -> bool:
+        """Whether the arms' counts have ever been shown to stray from their probabilities.
+
+        Where every decision will have an outcome, the `pending` ones count at once.
+        """
+        split, count = copy(self.split), self.evidence.count
+        for one in pending if self.metric.default is not None else ():
+            probability, totals = self._among(active, one.probability, one.rewarded)
+            split.expect(probability, count)
+            count = count + totals.decisions
+        evidence = split.log_e_value(count, first_arms=self.first_arms)
+        self.is_mismatched |= evidence >= checks.LOG_MISMATCH
+        return self.is_mismatched
+
+    @property
+    def excess_sigma(self) -> float | None:
+        """The outcomes' standard deviation, where it is clearly above the declared `sigma`."""
+        excess = checks.excess_spread(*self.scatter)
+        return None if excess is None else excess * self.metric.spread
 
     def with_pending(
         self, pending: Iterable[PendingEpoch], active: Sequence[int], *, bet: bool
@@ -130,13 +212,17 @@ class MetricEvidence:
             return None
         provisional = copy(self)
         provisional.evidence = evidence = self.evidence.copy()
+        provisional.watch = watch = self.watch.copy() if self.watch else None
         for one in pending:
             probability, totals = self._among(active, one.probability, self._ended(one.rewarded))
             if bet:
                 # All pending decisions may form one step, with no earlier mean to centre on. A bet
                 # centred on 0 would need many times the data, so include the step's own mean. That
                 # would void a proof, but provisional evidence is not one.
-                evidence.bet(probability, totals, centred_on=evidence.totals + totals)
+                both = evidence.totals + totals
+                evidence.bet(probability, totals, centred_on=both)
+                if watch:
+                    watch.add(evidence, probability, totals, centred_on=both)
             evidence.tally(one.epoch, probability, totals)
         return provisional
 
@@ -179,19 +265,23 @@ class MetricEvidence:
         return probability, totals
 
     def compare(self, arm: int, base: int) -> Comparison:
-        (comparison,) = compare(self.evidence, self.scale, self.log_alphas, np.array([arm]), base)
+        """A further metric compares arms only with the control."""
+        comparison = None
+        if self.evidence.all_pairs or base == CONTROL:
+            (comparison,) = compare(
+                self.evidence, self.scale, self.log_alphas, np.array([arm]), base
+            )
         return comparison or Comparison(
             difference=None, interval=None, lift=None, lift_interval=None
         )
 
     def findings(self, guardrail: tuple[GuardrailState, ...] | None = None) -> MetricFindings:
-        excess = checks.excess_spread(*self.scatter)
-        split = self.split.log_e_value(self.evidence.count, first_arms=self.first_arms)
         return MetricFindings(
             arms=tuple(figures(self.evidence, self.scale, self.log_alphas, delta=self.delta)),
             guardrail=guardrail,
-            sample_ratio_mismatch=split >= checks.LOG_MISMATCH,
-            excess_sigma=None if excess is None else excess * self.metric.spread,
+            sample_ratio_mismatch=self.check_split(),
+            excess_sigma=self.excess_sigma,
+            clipped=tuple(self.cap.clipped) if self.cap else (),
             variance_reduction=self.moments.variance_reduction if self.moments else None,
         )
 

@@ -10,8 +10,10 @@ Where arms differ, A estimates the variance of S. So with V = max(A, (A + 2P)/3)
 
     E(d) = Σ_k π_k·exp(θ_k·(S − W·d) − θ_k²·V/2),    θ_k = λ_k/(4σ₀)
 
-is exact in an A/A test, and otherwise approximate. It fails where an arm's mean rests on huge
-values that have not been seen yet.
+is exact in an A/A test, and otherwise approximate. It would fail where an arm's mean rests on large
+values that have not been seen yet, so two safeguards lower it. A pair has no evidence until each
+arm has shown 50 large values, and E(d + k·b/W) takes the place of E(d). That allows for k more
+values of the typical large size b, where k = 2 + 400/(the large values seen).
 """
 
 from collections.abc import Sequence
@@ -22,13 +24,21 @@ from fanmill.domain.values import Strict
 from fanmill.inference.aggregates import Aggregate, NumericTotals, Sum, Totals
 from fanmill.inference.arrays import Flags, Floats, Indices, Packed, pack, ratio, unpack
 from fanmill.inference.betting import STAKES, lower_bound
-from fanmill.inference.deadline_gambler import DeadlineGambler, Horizon
+from fanmill.inference.deadline_gambler import DeadlineBets, DeadlineGambler, Horizon
 from fanmill.inference.estimates import Estimates, StoredEstimates
 from fanmill.inference.evidence import Arms, Evidence
 from fanmill.inference.sides import Served, served
+from fanmill.inference.totals import Sample
 
 # There is no evidence until this many outcomes differ from the default. They fix σ₀ for good.
 WARM_UP_OUTCOMES = 200
+# An arm has been seen once it has this many large outcomes. One that has next to none is credited
+# with this share of those that it would have had at its rival's rate.
+LARGE_OUTCOMES, RIVALS_SHARE = 50, 0.1
+# The two numbers in k. With a fixed k of 2, an arm of few, large orders lost in 7% of timed tests.
+UNSEEN_VALUES, EARLY_CAUTION = 2, 400
+# Earlier releases counted no large outcomes. At least about this share of the informative ones are.
+_LARGE_SHARE = 0.25
 # The stakes are sized for this many σ₀.
 STAKE_SIGMAS = 4
 # A spread below this share of the mean may be rounding error.
@@ -68,6 +78,20 @@ class Residuals(Aggregate):
     plain_squares = Sum()
 
 
+class Seen(Aggregate):
+    """By side: the own arm's outcomes that were bet on, their Σr², and how many were large."""
+
+    __slots__ = ()
+    count = Sum()
+    squares = Sum()
+    large = Sum()
+
+    @property
+    def large_size(self) -> Floats:
+        """b, the size of a typical large residual."""
+        return np.sqrt(self.squares / np.maximum(self.large, 1))
+
+
 class StoredNumericEvidence(Strict, frozen=True, kw_only=True):
     per_event: bool
     all_pairs: bool
@@ -76,6 +100,7 @@ class StoredNumericEvidence(Strict, frozen=True, kw_only=True):
     residuals: Packed
     sigma: Packed
     estimates: StoredEstimates
+    seen: Packed | None = None
 
 
 class NumericEvidence(Evidence):
@@ -87,6 +112,7 @@ class NumericEvidence(Evidence):
         super().__init__(arms, all_pairs=all_pairs, groups=groups)
         self.per_event = per_event
         self.bets = Bets.zeros(*self.estimates.closed.rows.shape[1:])
+        self.seen = Seen.zeros(*self.bets.rows.shape[1:])
         self.residuals = Residuals.zeros(*self.count.shape)
         # σ₀, or 0 until it is fixed. Its last axis has length 1, like that of any sum over arms.
         self.sigma: Floats = _pooled(self.count)
@@ -100,6 +126,9 @@ class NumericEvidence(Evidence):
         evidence.residuals = Residuals(unpack(stored.residuals))
         evidence.sigma = unpack(stored.sigma)
         evidence.estimates = Estimates.restore(stored.estimates)
+        own = evidence.residuals.at(evidence.sides.own)
+        guessed = Seen.of(own.count, own.squares, _LARGE_SHARE * own.informative)
+        evidence.seen = Seen(unpack(stored.seen)) if stored.seen else guessed
         return evidence
 
     def store(self) -> StoredNumericEvidence:
@@ -111,7 +140,27 @@ class NumericEvidence(Evidence):
             residuals=pack(self.residuals.rows),
             sigma=pack(self.sigma),
             estimates=self.estimates.store(),
+            seen=pack(self.seen.rows),
         )
+
+    def begun_again(self, total: Floats | None = None) -> "NumericEvidence":
+        """Evidence with no bets or estimates, for when an absurd first value has spoiled these.
+
+        The outcomes so far stay in the arms' means if their true `total` is given.
+        """
+        groups = len(self.count) if self.count.ndim > 1 else None
+        fresh = NumericEvidence(
+            self.arms, per_event=self.per_event, all_pairs=self.all_pairs, groups=groups
+        )
+        fresh.totals.decisions[:] = self.totals.decisions
+        if total is not None:
+            fresh.count[:], fresh.divisor[:] = self.count, self.divisor
+            fresh.total[:] = fresh.residuals.adjusted_total[:] = total
+        if self.gambler:
+            fresh.gambler = DeadlineGambler(
+                DeadlineBets.zeros(len(self.sides.own)), self.gambler.joined
+            )
+        return fresh
 
     @property
     def divisor(self) -> Floats:
@@ -125,11 +174,13 @@ class NumericEvidence(Evidence):
         if arms > self.arms:
             super().grow(arms)
             self.bets = self.bets.padded(len(self.sides.own))
+            self.seen = self.seen.padded(len(self.sides.own))
             self.residuals = self.residuals.padded(arms)
 
     def regroup(self, targets: Indices, *, groups: int) -> None:
         super().regroup(targets, groups=groups)
         self.bets = self.bets.regrouped(targets, groups=groups)
+        self.seen = self.seen.regrouped(targets, groups=groups)
         self.residuals = self.residuals.regrouped(targets, groups=groups)
         sigma = np.zeros((groups, 1))
         sigma[targets] = self.sigma
@@ -162,6 +213,7 @@ class NumericEvidence(Evidence):
         self.bets.add_at(live.slots, bets)
         if horizon and self.gambler and self.sigma.all():
             self._bet_by_deadline(self.gambler, live, horizon, bets)
+        self.seen.add_at(live.slots, Seen.of(bet_on.count, squares, bet_on.large).at(live.own))
         self.residuals += Residuals.of(
             step.events,
             step.adjusted_total,
@@ -201,8 +253,8 @@ class NumericEvidence(Evidence):
     ) -> None:
         """The stake is at most 1/(2b), b being the typical size of either arm's large residuals."""
         earlier = self.residuals.at(live.own) + self.residuals.at(live.other)
-        size = np.sqrt(self.residuals.squares / np.maximum(gambler.large, 1))
-        most = 0.5 / np.maximum(np.maximum(size[live.own], size[live.other]), _SMALLEST_SIGMA)
+        size = self.seen.large_size if live.slots is None else self.seen.large_size[live.slots]
+        most = 0.5 / np.maximum(np.maximum(size, size[live.mirror]), _SMALLEST_SIGMA)
         variance = ratio(earlier.squares, earlier.count)
         stakes = gambler.stakes(live, horizon, outcomes=earlier.count, variance=variance, most=most)
         other = own.at(live.mirror)
@@ -215,11 +267,15 @@ class NumericEvidence(Evidence):
             stakes**2 * both.predictable,
         )
 
-    def are_large(self, adjusted: Floats) -> Flags:
-        """Which outcomes have a residual above the root mean square of the earlier residuals."""
-        earlier = Residuals(_pooled(self.residuals.rows))
-        residuals = adjusted - ratio(_pooled(self.total), earlier.events)
-        return (residuals**2 > ratio(earlier.squares, earlier.count)) & (earlier.count > 0)
+    def are_large(self, sample: Sample, groups: Indices | int = 0) -> Flags:
+        """Which outcomes' residuals exceed the root mean square of their group's earlier ones.
+
+        Covariates are left aside here. Once they are in use, good ones would leave no residual as
+        large as those of the warm-up.
+        """
+        earlier = Residuals(_pooled(self.residuals.rows).reshape(Residuals.width, -1)).at(groups)
+        residuals = sample.residuals(ratio(_pooled(self.total).ravel()[groups], earlier.events))
+        return (residuals**2 > ratio(earlier.plain_squares, earlier.count)) & (earlier.count > 0)
 
     def _fix_sigma(self, mean: Floats) -> None:
         pooled = Residuals(_pooled(self.residuals.rows))
@@ -230,6 +286,30 @@ class NumericEvidence(Evidence):
 
     def all_log_e_values(self) -> Floats:
         return self.log_e_value(self.sides.own, self.sides.other)
+
+    def unguarded_log_e_values(self) -> Floats:
+        """`all_log_e_values` without the safeguards, which therefore proves nothing."""
+        return super().log_e_value(self.sides.own, self.sides.other)
+
+    def log_e_value(self, better: Arms, worse: Arms, margin: Floats | float = 0.0) -> Floats:
+        is_seen, allowance = self._safeguards(better, worse)
+        return super().log_e_value(better, worse, margin + allowance) * is_seen
+
+    def lower_bound(self, better: Arms, worse: Arms, log_alpha: Floats) -> Floats:
+        is_seen, allowance = self._safeguards(better, worse)
+        return np.where(is_seen, super().lower_bound(better, worse, log_alpha) - allowance, -np.inf)
+
+    def _safeguards(self, one: Arms, other: Arms) -> tuple[Flags, Floats]:
+        """Whether both arms have been seen, and k·b/W for the arm where that is greater."""
+        up, down = self.sides.slot[one, other], self.sides.slot[other, one]
+        large = self.seen.large
+        if not self.per_event:
+            rivals_rate = ratio(large, self.seen.count).take(self.sides.mirror, -1)
+            large = np.maximum(large, RIVALS_SHARE * self.seen.count * rivals_rate)
+        unseen = unseen_values(large) * self.seen.large_size
+        is_seen = np.minimum(large.take(up, -1), large.take(down, -1)) >= LARGE_OUTCOMES
+        allowance = np.maximum(unseen.take(up, -1), unseen.take(down, -1)) * is_seen
+        return is_seen, ratio(allowance, self.pair_weight(one, other))
 
     def mean_interval(self, own: Arms, other: Arms, log_alpha: Floats) -> Floats:
         slot = self.sides.slot[own, other]
@@ -260,7 +340,10 @@ class NumericEvidence(Evidence):
         return max(float(ratio(scatter, own.count.sum())), (_ROUNDING * self.stake_unit) ** 2)
 
     def informative(self, among: Sequence[int]) -> float:
-        return float(self.residuals.informative[list(among)].sum()) if self.sigma.all() else 0.0
+        first, *others = among
+        if not (self.sigma.all() and self._safeguards(first, np.array(others, int))[0].all()):
+            return 0.0
+        return float(self.residuals.informative[list(among)].sum())
 
     def _pair(self, better: Arms, worse: Arms) -> tuple[Floats, Floats, Floats]:
         slot = self.sides.slot[better, worse]
@@ -274,6 +357,11 @@ class NumericEvidence(Evidence):
         """θ/λ, in the shape of these sides' sums. Until σ₀ is fixed it is 0: nothing is staked."""
         per_unit = ratio((self.sigma > 0) / STAKE_SIGMAS, self.sigma)
         return per_unit.take(np.zeros_like(slot), -1)
+
+
+def unseen_values(large: Floats) -> Floats:
+    """k, for arms that have shown this many large outcomes."""
+    return UNSEEN_VALUES + EARLY_CAUTION / np.maximum(large, 1)
 
 
 def _pooled(by_arm: Floats) -> Floats:

@@ -21,7 +21,7 @@ from fanmill.inference.betting import STAKES, log_e_value, log_wealth, lower_bou
 from fanmill.inference.deadline_gambler import LOG_HALF, Horizon
 from fanmill.inference.estimates import Estimates, StoredEstimates
 from fanmill.inference.evidence import Arms, Evidence
-from fanmill.inference.sides import Served, served
+from fanmill.inference.sides import Served, paired, served
 
 _GAUSSIAN_COST = -(STAKES**2) / 8
 # A variance below this share of the mean square is rounding error.
@@ -129,20 +129,36 @@ class ScaledEvidence(Evidence):
     ) -> None:
         """Bet on one step. The e-values are valid only if `centred_on` was known before it."""
         live = served(probability, self.all_pairs)
-        earlier = centred_on.at(live.own) + centred_on.at(live.other)
-        if self.bounded:
-            wealth, weight, centre = self._bet(live, step, earlier, horizon)
-        else:
-            wealth, weight, centre = self._bet_gaussian(live, step, earlier, horizon)
+        wealth, weight, centre = self._bets(live, step, centred_on, horizon)
         self.wealth.add_at(live.slots, wealth)
         self.weights.add_at(live.slots, Weights.of(weight, weight * centre))
+
+    def bet_on_pairs(
+        self, chance: Floats, step: Totals, *, centred_on: Totals, margin: float
+    ) -> Floats:
+        """One step's log-wealth, by pair and stake, that the first beats the second by the margin.
+
+        The arguments list the first of each pair, and then the second of each. Nothing is kept.
+        """
+        pairs = len(chance) // 2
+        wealth, weight, centre = self._bets(paired(chance), step, centred_on, None)
+        lead = weight[:pairs] * (centre[:pairs] - centre[pairs:] - margin)
+        return wealth.above[:pairs] + wealth.below[pairs:] + lead[:, None] * STAKES
 
     def tally(self, epoch: int, probability: tuple[float, ...], step: Totals) -> None:
         """Add a step to the totals and the estimates."""
         self.totals += step
         self._add_to_estimates(epoch, probability, step.count, step.total)
 
-    def _bet(
+    def _bets(
+        self, live: Served, step: Totals, centred_on: Totals, horizon: Horizon | None
+    ) -> tuple[Wealth, Floats, Floats]:
+        """By served side: the log-wealth, the weight and the centre."""
+        earlier = centred_on.at(live.own) + centred_on.at(live.other)
+        bet = self._bet_bounded if self.bounded else self._bet_gaussian
+        return bet(live, step, earlier, horizon)
+
+    def _bet_bounded(
         self, live: Served, step: Totals, earlier: Totals, horizon: Horizon | None
     ) -> tuple[Wealth, Floats, Floats]:
         centre = ratio(earlier.total, earlier.count)

@@ -3,17 +3,20 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from copy import deepcopy
+from math import log
 
 import msgspec
 import numpy as np
 
 from fanmill.domain import documents
+from fanmill.domain.allocation import CONTROL
 from fanmill.domain.findings import SegmentFindings, SegmentValue
 from fanmill.domain.metrics import Metric
 from fanmill.inference.evidence import Evidence
 from fanmill.inference.figures import figures
 from fanmill.inference.kinds import AnyEvidence, HoldsEvidence, evidence_for
 from fanmill.inference.metric_evidence import only
+from fanmill.inference.numeric_evidence import NumericEvidence
 from fanmill.inference.scale import Scale
 from fanmill.inference.sides import log_alphas
 from fanmill.inference.totals import Integers, Sample
@@ -92,14 +95,39 @@ class SegmentEvidence:
         width = evidence.arms
         self._admit(evidence, Counter(value for value in values if value is not None))
         groups = self._groups(self._tracked)
-        cells = np.array([groups.get(value, OTHER) for value in values], dtype=np.int64)
-        cells = cells * width + arms
+        places = np.array([groups.get(value, OTHER) for value in values], dtype=np.int64)
+        cells = places * width + arms
+        large = (
+            evidence.are_large(sample, places) if isinstance(evidence, NumericEvidence) else None
+        )
         for epoch in steps:
             rows = (epochs == epoch) & np.isin(arms, active)
-            totals = sample.totals(cells, rows, size=(len(groups) + 1) * width)
+            totals = sample.totals(cells, rows, size=(len(groups) + 1) * width, large=large)
             probability = only([*allocations[epoch], *[0.0] * width][:width], active)
             by_group = type(totals)(totals.rows.reshape(totals.width, -1, width))
             evidence.add(epoch, probability, by_group)
+
+    def begin_again(self) -> None:
+        """Drop the outcomes so far, which an absurd first value has spoiled."""
+        if isinstance(self._evidence, NumericEvidence):
+            self._evidence = self._evidence.begun_again()
+
+    def worse_than_control(self, *, delta: float) -> list[tuple[str, int]]:
+        """Each shown value, with an arm on which it is shown to do worse than on the control.
+
+        With m values and K arms, each claim gets α = δ/(m·K·(K − 1)).
+        """
+        evidence = self._evidence
+        if evidence is None or evidence.arms < 2 or not (shown := self._shown(evidence)):
+            return []
+        needed = log(len(shown) * evidence.arms * (evidence.arms - 1) / delta)
+        is_worse = evidence.log_e_value(CONTROL, np.arange(1, evidence.arms)) >= needed
+        groups = self._groups(self._tracked)
+        return [
+            (value, arm + 1)
+            for value in shown
+            for arm in np.flatnonzero(is_worse[groups[value]]).tolist()
+        ]
 
     def forget(self, value: str) -> None:
         """Count one of the value's decisions as erased.
@@ -133,9 +161,7 @@ class SegmentEvidence:
         evidence = deepcopy(self._evidence)
         evidence.grow(arms)
         width = evidence.arms
-        decisions = evidence.totals.decisions[OTHER + 1 :].sum(axis=1).tolist()
-        sizes = dict(zip(self._tracked, decisions, strict=True))
-        shown = sorted(sizes, key=lambda value: (-sizes[value], value))[:SHOWN]
+        shown = self._shown(evidence)
         self._regroup(evidence, shown)
         found = figures(evidence, Scale.of(metric), log_alphas(width, width, delta), delta=delta)
         rows = []
@@ -144,6 +170,11 @@ class SegmentEvidence:
             rows.append(SegmentValue(value=value, decisions=sum(a.folded for a in own), arms=own))
         other, *common = rows
         return SegmentFindings(values=tuple(common), other=other if other.decisions else None)
+
+    def _shown(self, evidence: Evidence) -> list[str]:
+        decisions = evidence.totals.decisions[OTHER + 1 :].sum(axis=1).tolist()
+        sizes = dict(zip(self._tracked, decisions, strict=True))
+        return sorted(sizes, key=lambda value: (-sizes[value], value))[:SHOWN]
 
     def _admit(self, evidence: Evidence, arrivals: Counter[str]) -> None:
         credit = dict(self._tracked)

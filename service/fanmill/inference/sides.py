@@ -59,17 +59,29 @@ def served(probability: tuple[float, ...], all_pairs: bool) -> Served:
     every = sides(len(probability), all_pairs)
     chance = np.array(probability)
     slots = np.flatnonzero((chance[every.own] > 0) & (chance[every.other] > 0))
-    own, other = every.own[slots], every.other[slots]
+    mirror = np.searchsorted(slots, every.mirror[slots])
+    found = _served(chance, every.own[slots], every.other[slots], mirror)
+    return found if len(slots) == len(every.own) else found._replace(slots=slots)
+
+
+def paired(chance: Floats) -> Served:
+    """Each arm of the first half against the arm in the same place of the second half."""
+    own = np.arange(len(chance))
+    other = (own + len(own) // 2) % len(own)
+    return _served(chance, own, other, mirror=other)
+
+
+def _served(chance: Floats, own: Indices, other: Indices, mirror: Indices) -> Served:
     both = chance[own] + chance[other]
     alone = own == other
     return Served(
-        slots=None if len(slots) == len(every.own) else slots,
+        slots=None,
         own=own,
         other=other,
         share=np.where(alone, 1, chance[other] / both),
         weight=np.where(alone, 0.5, (chance[own] / both) * (chance[other] / both)),
         rate=np.where(alone, 0, chance[own] * chance[other] / both),
-        mirror=np.searchsorted(slots, every.mirror[slots]),
+        mirror=mirror,
     )
 
 

@@ -60,8 +60,6 @@ class Batch(Struct, frozen=True, kw_only=True, omit_defaults=True):
     steps: list[EpochTotals]
     # What this batch adds to the CUPED fit, if the metric has covariates.
     moments: Moments | None = None
-    # By arm, the large outcomes of a `numeric` reward that has a second gambler.
-    large: list[int] = []
 
 
 class PendingEpoch(Struct, frozen=True):
@@ -101,8 +99,14 @@ class Sample:
         self._events = events if metric.aggregation == "per_event" else None
         self._explained = explained
 
-    def totals(self, cells: Integers, rows: Flags, *, size: int) -> Totals:
-        """The totals of each cell, over these rows."""
+    def residuals(self, centres: Floats) -> Floats:
+        """Each scaled outcome less its centre or, under `per_event`, one centre for each event."""
+        return self._scaled - (centres if self._events is None else centres * self._events)
+
+    def totals(
+        self, cells: Integers, rows: Flags, *, size: int, large: Flags | None = None
+    ) -> Totals:
+        """The totals of each cell, over these rows. A `numeric` metric also counts the `large`."""
         totals = sum_by(cells[rows], self._scaled[rows], size=size)
         if self.metric.type != "numeric":
             return totals
@@ -129,7 +133,8 @@ class Sample:
             explained = summed(self._explained[rows])
             deviations -= self._explained[rows] - ratio(explained, events)[cells]
             total, adjusted_scatter = total - explained, summed(deviations * deviations)
-        further = (events, event_squares, scatter, cross, total, adjusted_scatter, informative)
+        counts = (informative, np.zeros(size) if large is None else summed(large[rows]))
+        further = (events, event_squares, scatter, cross, total, adjusted_scatter, *counts)
         return NumericTotals(np.concatenate((totals.rows, further)))
 
 
@@ -141,19 +146,12 @@ def total_batch(
     times: Integers,
     allocations: Mapping[int, Sequence[float]],
     moments: Moments | None = None,
-    large: Sequence[int] = (),
+    large: Flags | None = None,
 ) -> Batch:
     """Total one or more decisions into a batch, with a step for each epoch."""
     steps = []
     for epoch in np.unique(epochs).tolist():
-        totals = sample.totals(arms, epochs == epoch, size=len(allocations[epoch]))
+        totals = sample.totals(arms, epochs == epoch, size=len(allocations[epoch]), large=large)
         steps.append(EpochTotals.of(epoch, allocations[epoch], totals))
     first, last = int(times.min()), int(times.max())
-    return Batch(
-        decisions=len(arms),
-        first_at=first,
-        last_at=last,
-        steps=steps,
-        moments=moments,
-        large=list(large),
-    )
+    return Batch(decisions=len(arms), first_at=first, last_at=last, steps=steps, moments=moments)

@@ -1,6 +1,7 @@
 """The distribution of a `numeric` reward, which plans and simulations need to be told."""
 
 from math import exp, log, sqrt
+from statistics import NormalDist
 from typing import Annotated
 
 from msgspec import Meta
@@ -35,6 +36,15 @@ class NumericShape(Input, frozen=True, kw_only=True):
     def warm_up(self) -> float:
         """The decisions before there is any evidence."""
         return WARM_UP_OUTCOMES / (self.buyers or 1) if self.numeric else 0
+
+    def large_share(self, control: float) -> float:
+        """About how many of the outcomes lie over a standard deviation from their mean."""
+        if not self.buyers or self.buyers > 1 / 2:
+            return 1 / 3
+        skew, least = self.skew(control), control + self.deviation(control, control)
+        if not skew:
+            return self.buyers
+        return self.buyers * NormalDist().cdf(log(control / self.buyers / least) / skew - skew / 2)
 
     def check_shape(self, control: float, *others: float) -> None:
         """Raise Invalid unless arms of this shape can have these means."""

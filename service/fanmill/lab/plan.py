@@ -14,8 +14,13 @@ from fanmill.domain.timeline import LAUNCH_DECISIONS
 from fanmill.domain.values import MAX_MAGNITUDE
 from fanmill.inference.arrays import Floats
 from fanmill.inference.betting import STAKES
-from fanmill.inference.numeric_evidence import STAKE_SIGMAS, WARM_UP_OUTCOMES
-from fanmill.inference.projection import outcomes_needed
+from fanmill.inference.numeric_evidence import (
+    LARGE_OUTCOMES,
+    STAKE_SIGMAS,
+    WARM_UP_OUTCOMES,
+    unseen_values,
+)
+from fanmill.inference.projection import outcomes_needed, radius
 from fanmill.lab.futures import MOST_OUTCOMES, TOO_SMALL, Futures
 from fanmill.lab.plan_request import PlanRequest
 from fanmill.lab.timed_futures import Runs, Schedule, run_to_the_end
@@ -183,7 +188,7 @@ class _Model:
         own = shares[-1] / (shares[0] + shares[-1])
         self._span, variance = _spread(request, request.baseline * (1 + lift * (1 - own)))
         self._gap = gap = min(max(abs(request.baseline * lift) / self._span, 1e-100), MAX_MAGNITUDE)
-        self._variance = _after_warm_up(request, gap, variance)
+        self._variance = _with_safeguards(request, gap, _after_warm_up(request, gap, variance))
         normal = NormalDist()
         z = normal.inv_cdf(POWER) - normal.inv_cdf(request.delta / 2 / (request.arms - 1))
         self.fixed_horizon = float(variance * (z / gap) * (z / gap) / (own * shares[0]))
@@ -202,7 +207,7 @@ class _Model:
         most_stake = STAKES[0]
         if request.numeric:
             # The cap is 1/(2b), and a large residual b is about sd/√(the share that are large).
-            most_stake = STAKE_SIGMAS * sqrt(min(request.buyers or 1, 1 / 3)) / 2
+            most_stake = STAKE_SIGMAS * sqrt(request.large_share(request.baseline)) / 2
         return run_to_the_end(
             self._calendar.schedule,
             self._shares,
@@ -250,6 +255,17 @@ def _after_warm_up(request: PlanRequest, gap: float, variance: float) -> float:
         return variance
     length = request.arms * outcomes_needed(gap, variance, log(request.delta / request.arms))
     return variance * (1 + removed / (1 - removed) * request.warm_up / (request.warm_up + length))
+
+
+def _with_safeguards(request: PlanRequest, gap: float, variance: float) -> float:
+    """The variance that lengthens a run by as much as a `numeric` reward's safeguards do."""
+    if not request.numeric:
+        return variance
+    sizes, share = np.geomspace(1e13, 1, 200), request.large_share(request.baseline)
+    plain = radius(sizes / 2, variance, np.array(log(request.delta / request.arms)))
+    allowance = unseen_values(share * sizes) * sqrt(variance / share) / (sizes / 2)
+    needed = [np.interp(log(gap), np.log(r), np.log(sizes)) for r in (plain + allowance, plain)]
+    return variance * float(np.exp(max(needed[0], log(LARGE_OUTCOMES / share)) - needed[1]))
 
 
 def _shares(request: PlanRequest) -> Floats:

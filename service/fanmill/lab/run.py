@@ -13,6 +13,7 @@ from fanmill.domain.values import Millis
 from fanmill.engine.analysis import Analysis
 from fanmill.engine.design import Design
 from fanmill.engine.folding import Folding
+from fanmill.engine.provisional import OpenDecisions
 from fanmill.inference.aggregates import Totals
 from fanmill.inference.arrays import Indices
 from fanmill.inference.scale import Scale
@@ -129,7 +130,8 @@ class Run:
         """Make decisions up to the next point at which a batch closes or is folded."""
         if self._open is None:
             active = len(self.analysis.allocation.active)
-            size = full_batch(self._design.reward, folded=self.decisions, active_arms=active)
+            metrics = self._design.reward, *self._design.metrics
+            size = min(full_batch(m, folded=self.decisions, active_arms=active) for m in metrics)
             closes = self._cut(self.decisions + max(size, self._smallest_batch))
             self._open = _Unfolded(self.decisions, closes)
         due = self._waiting[0].closes + self._delay if self._waiting else until
@@ -199,7 +201,13 @@ class Run:
                 for epoch, totals in one.totals[REWARD].items():
                     self._arrivals.remove(epoch, totals)
             folding.look_ahead(replace(self._arrivals.pending(now=self.decisions), span=(0, now)))
+        elif self._design.steer_early and self._design.reward.type == "numeric":
+            # Its holds rest on the settled outcomes alone.
+            folding.look_ahead(OpenDecisions(epochs=[[]], decisions=self.decisions))
         folding.check_time(began=0, watermark=now)
+        if doubted := self.analysis.doubted:
+            # One sound run in a thousand shows a sample ratio mismatch, and would wait for ever.
+            self.analysis.conclude(doubted.winner, now=now)
         self.analysis.publish(decisions=self.decisions)
         arms = self.analysis.allocation.arms
         if self._arrivals and not self.first_hold and any(arm.held_back for arm in arms):

@@ -61,6 +61,7 @@ def test_a_better_arm_wins_only_once_it_is_cleared(quick_api):
     assert "waiting for the guardrail error" in report["summary"]
     assert [arm["cleared"] for arm in report["arms"]] == [True, False]
     assert quick_api.http.delete("/admin/experiments/test/arms/a").status_code == 409
+    quick_api.track("error", "someone-else")
     quick_api.analyse(after=3600)
     assert quick_api.status()["winner"] == "b"
 

@@ -19,8 +19,9 @@ NUMERIC = {"type": "numeric", "event": "buy", "window_seconds": 60}
 def test_revenue_needs_no_cap_and_a_covariate_removes_most_of_its_variance(commanded):
     api, chance = commanded, random.Random(1)
     usual = {unit: chance.uniform(0, 1e6) for unit in range(1200)}
-    api.batch("reward", [{"event": "buy", "unit": u, "value": v} for u, v in usual.items()])
-    api.clock.advance(DAY)
+    # Past orders are uploaded, and the test starts at once.
+    past = {"event": "buy", "at": api.seconds - DAY}
+    api.batch("reward", [past | {"unit": u, "value": v} for u, v in usual.items()])
     known = [{"event": "buy", "days": 30}, {"attribute": "age"}]
     api.create(
         reward=NUMERIC | {"covariates": known},
@@ -75,7 +76,7 @@ def test_a_gap_that_a_covariate_explains_is_not_blamed_on_the_split(quick_api):
     assert "different shares" not in summary
 
 
-def test_a_covariate_counts_only_what_had_arrived_under_ids_joined_an_hour_before(api):
+def test_a_covariate_counts_what_had_arrived_and_was_an_hour_old_under_ids_joined_by_then(api):
     api.track("buy", "u", value=1, at=api.seconds - 31 * DAY)
     for unit in ("u", "joined-early"):
         api.track("buy", unit, value=20, idempotency_key="one-order")
@@ -86,12 +87,15 @@ def test_a_covariate_counts_only_what_had_arrived_under_ids_joined_an_hour_befor
     api.alias("u", "joined-early")
     api.clock.advance(DAY)
     api.alias("u", "joined-late")
-    api.track("buy", "u", value=600_000, at=api.seconds - 7200)
+    api.track("buy", "u", value=600_000)
     api.clock.advance(3599)
+    api.track("buy", "u", value=7_000_000, at=api.seconds - 3600)
     known = [{"event": "buy", "days": 30}, {"event": "visit", "days": 30}, {"attribute": "n"}]
     api.create(reward=NUMERIC | {"covariates": known})
     api.choose("u", attributes={"n": 7})
     api.choose("new", attributes={"n": "many"})
+    api.clock.advance(1)
+    api.track("buy", "u", value=80_000_000, at=api.seconds - DAY)
 
     def read(connection):
         metric = api.as_admin.stored(connection, "test").definition.reward
@@ -99,7 +103,52 @@ def test_a_covariate_counts_only_what_had_arrived_under_ids_joined_an_hour_befor
         found = covariate_values.attach(connection, metric, rows, scopes={0}, exchange=Exchange())
         return found.covariates
 
-    np.testing.assert_equal(api.service.database.read(read), [[320, 1, 7], [0, 0, np.nan]])
+    np.testing.assert_equal(api.service.database.read(read), [[7_000_320, 1, 7], [0, 0, np.nan]])
+
+
+def test_an_absurd_value_is_clipped_alike_in_the_report_the_export_and_a_reanalysis(api):
+    api.create(policy={"type": "fixed"}, reward=NUMERIC)
+    arm = api.choose("tester")["arm"]
+    api.track("buy", "tester", value=1e15)
+    api.analyse(after=62)
+    api.visit(range(40), lambda choice: 10 + int(choice["unit"]))
+    api.analyse(after=62)
+
+    report = api.status()
+    (clipped,) = report["clipped"]
+    assert (clipped["arm"], clipped["value"]) == (arm, 1e15)
+    assert f"1e+15 in {arm} counts as {clipped['counted_as']:g}" in report["warnings"][0]["message"]
+    figures = arms_by_key(report)[arm]
+    assert figures["observed_mean"] == pytest.approx(figures["mean"], abs=0.1)
+    assert (10 < figures["mean"] < 50, 10 < clipped["counted_as"] < 50) == (True, True)
+    decision = api.unit("tester")["enrolments"][0]["decision"]
+    assert (decision["reward"], decision["outcome"]) == (1e15, clipped["counted_as"])
+    assert api.reanalyse()["report"]["clipped"] == [clipped]
+    assert api.reanalyse(reward={"max": 1e15})["report"]["clipped"] == []
+
+
+def test_a_covariate_may_not_look_back_further_than_the_log_keeps(quick_api):
+    far = NUMERIC | {"covariates": [{"attribute": "age"}, {"event": "buy", "days": 90}]}
+    spec = {"key": "test", "arms": ["a", "b"], "metrics": [far]}
+    quick_api.create("plain")
+    for path, body in (
+        ("/admin/experiments", spec),
+        ("/admin/experiments/plain/restart", {"run": 1, "metrics": [far]}),
+        ("/admin/experiments/plain/analyses", {"metrics": [far]}),
+    ):
+        status, _, detail = quick_api.refused("POST", path, body)
+        assert (status, "`metrics[0].covariates[1].days`: the event log keeps 90" in detail) == (
+            422,
+            True,
+        )
+
+
+@pytest.mark.parametrize("aggregation", ["first", "last", "mean"])
+@pytest.mark.parametrize("kind", [{"type": "numeric"}, {"type": "bounded", "min": 0, "max": 1}])
+def test_a_missing_score_is_not_taken_for_a_score_of_zero(quick_api, kind, aggregation):
+    spec = {"key": "test", "arms": ["a", "b"], "reward": kind | {"aggregation": aggregation}}
+    status, _, detail = quick_api.refused("POST", "/admin/experiments", spec)
+    assert (status, detail.startswith("`reward.default`")) == (422, True)
 
 
 def test_a_mean_is_each_units_and_a_value_per_event_is_over_all_events(api):

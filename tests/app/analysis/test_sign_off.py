@@ -66,17 +66,37 @@ def test_every_way_of_ending_proposes_instead(quick_api, fields, basis):
     assert quick_api.status()["conclusion"]["basis"] == basis
 
 
-def test_a_proposal_and_its_split_stand_when_later_evidence_is_against_it(quick_api):
+def test_a_proposal_and_its_split_stand_until_its_winner_is_shown_to_be_worse(quick_api):
     create(quick_api, policy={"type": "thompson", "floor": 0.5}, stop={"max_decisions": 300})
     settle(quick_api, 200, B_WINS)
     settle(quick_api, 200, B_WINS)
     frozen = shares(quick_api)
     assert frozen[1] > 0.7
 
-    report = settle(quick_api, 1500, {"a": 0.9, "b": 0.1})
+    report = settle(quick_api, 400, {"a": 0.9, "b": 0.3})
 
     assert (report["proposal"]["winner"], shares(quick_api)) == ("b", frozen)
-    assert "Later evidence is against it: a now leads." in report["summary"]
+    assert (report["verdict"]["caveat"], report["verdict"]["proven"]) == ("narrowed", False)
+    assert settle(quick_api, 1500, {"a": 0.9, "b": 0.1})["proposal"]["winner"] == "a"
+
+
+@pytest.mark.parametrize("paused", [False, True])
+def test_a_winner_that_falls_behind_is_no_longer_proposed_and_never_wins(quick_api, paused):
+    create(quick_api)
+    assert settle(quick_api, 400, B_WINS)["proposal"]["winner"] == "b"
+    visit(quick_api, 2500, {"a": 0.6, "b": 0.1}, after=0)
+    if paused:
+        quick_api.steer("pause")
+    quick_api.analyse(after=30)
+
+    proposal = quick_api.status()["proposal"]
+    assert (proposal and (proposal["winner"], proposal["result"])) == (
+        None if paused else ("a", "lost")
+    )
+    assert "proposal_withdrawn" in types(quick_api)
+    quick_api.steer("conclude", winner="b")
+    report = quick_api.status()
+    assert (report["result"], report["conclusion"]["basis"]) == ("chosen", "manual")
 
 
 def test_a_guardrail_still_eliminates_and_the_last_arm_then_wins(quick_api):

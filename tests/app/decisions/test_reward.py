@@ -60,7 +60,7 @@ def test_a_reward_sent_twice_with_its_key_counts_once(api):
     ],
 )
 def test_rewards_are_aggregated_and_only_the_total_is_clipped(api, aggregation, values, outcome):
-    api.create(reward=REVENUE | {"aggregation": aggregation})
+    api.create(reward=REVENUE | {"aggregation": aggregation, "default": 0})
     api.choose("u")
     for value in values:
         api.reward("u", value=value)

@@ -3,7 +3,7 @@ import pytest
 from fanmill.domain.values import to_datetime
 from testbed.api import arms_by_key
 
-AMOUNT = {"type": "bounded", "min": 0, "max": 100, "window_seconds": 60}
+AMOUNT = {"type": "bounded", "min": 0, "max": 100, "default": 0, "window_seconds": 60}
 HOUR = 3600
 
 

@@ -29,7 +29,7 @@ def play(api, seed):
         metrics=[
             AMOUNT | {"key": "sum", "aggregation": "sum", "window_seconds": 30},
             AMOUNT | {"key": "last", "aggregation": "last", "default": None},
-            AMOUNT | {"key": "first", "aggregation": "first", "grace_seconds": 5},
+            AMOUNT | {"key": "first", "aggregation": "first", "default": 0, "grace_seconds": 5},
         ],
         segments=["plan"],
     )

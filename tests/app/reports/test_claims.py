@@ -339,7 +339,7 @@ def test_rounding_is_no_gain(api):
 
 
 def test_a_gain_waits_for_every_arm_to_have_enough_settled_outcomes(api, page):
-    score = {"type": "bounded", "min": 0, "max": 1, "aggregation": "last"}
+    score = {"type": "bounded", "min": 0, "max": 1, "aggregation": "last", "default": 0}
     api.create(policy=FIXED | {"weights": {"a": 9, "b": 1}}, reward=score)
     api.visit(range(60), lambda choice: 0.5 if choice["arm"] == "a" else 0.4)
     api.analyse(after=HOUR)

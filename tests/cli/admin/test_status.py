@@ -47,7 +47,7 @@ def test_a_verdict_is_shown_with_its_evidence(local):
 
 def test_metrics_guardrails_segments_forecast_and_warnings_are_shown(local):
     local.create(
-        reward={"type": "bounded", "min": 0, "max": 10, "aggregation": "first"},
+        reward={"type": "bounded", "min": 0, "max": 10, "aggregation": "first", "default": 0},
         metrics=[
             {"event": "error", "goal": "minimize", "guardrail": {"margin": 0.005}},
             {"event": "signup"},

@@ -24,11 +24,11 @@ def median(*arguments):
 
 def test_revenue_is_planned_from_its_buyers_or_its_standard_deviation():
     planned = answer(*REVENUE, "--buyers", 0.03)
-    # Full runs of this test take about 88,000 decisions at the median.
-    assert planned["duration"]["median"]["decisions"] == pytest.approx(88_000, rel=0.1)
+    # Full runs of this test take about 98,000 decisions at the median.
+    assert planned["duration"]["median"]["decisions"] == pytest.approx(98_000, rel=0.1)
     assert "a standard deviation of 25.7" in planned["notes"][0]
     plain = median(*REVENUE, "--sd", 27)
-    assert plain == pytest.approx(88_000, rel=0.1)
+    assert plain == pytest.approx(98_000, rel=0.1)
     assert median(*REVENUE, "--sd", 27, "--variance-reduction", 0.5) == pytest.approx(
         plain / 2, rel=0.1
     )

@@ -25,11 +25,19 @@ EVERYTHING = {
         "event": "order",
         "max": 900,
         "aggregation": "mean",
+        "default": 0,
         "covariates": [{"attribute": "a, b"}, {"event": "order", "days": 0.5}, {"attribute": "n"}],
     },
     "metrics": [
         {"event": "order", "type": "numeric", "min": 1, "aggregation": "per_event"},
-        {"event": "wait", "type": "bounded", "min": 0, "max": 9, "aggregation": "mean"},
+        {
+            "event": "wait",
+            "type": "bounded",
+            "min": 0,
+            "max": 9,
+            "aggregation": "mean",
+            "default": 9,
+        },
         {"event": "view", "type": "numeric", "default": None, "covariates": [{"attribute": "n"}]},
     ],
 }
@@ -264,7 +272,7 @@ def test_a_numeric_reward_shows_what_its_covariates_removed(quick_api, admin):
     for tab in ("", "/settings"):
         assert removed in admin.open(PAGE + tab).text
     assert "Mean per event" in admin.open(PAGE).text
-    assert "prefer a cap" in admin.open(f"{PAGE}/segments").text
+    assert "An absurd value is clipped" in admin.open(f"{PAGE}/segments").text
     assert admin.http.get(f"{PAGE}/charts").json()["lines"][1]["mean"]["low"][-1] > 1
     admin.send(f"{PAGE}/reanalyses", "/reanalyses")
     assert quick_api.events()[-1]["detail"]["changes"] == {}

@@ -127,7 +127,7 @@ def test_of_a_hundred_arms_a_few_are_shown_and_any_can_be_charted(quick_api, adm
 
 
 def test_of_many_arms_the_leaders_closest_rivals_are_shown_and_charted(quick_api, admin):
-    reward = {"type": "bounded", "min": 0, "max": 1000, "aggregation": "first"}
+    reward = {"type": "bounded", "min": 0, "max": 1000, "aggregation": "first", "default": 0}
     quick_api.create(arms=[str(n) for n in range(12)], reward=reward, policy={"type": "fixed"})
     quick_api.visit(range(400), lambda choice: 500 + int(choice["arm"]))
     quick_api.analyse(after=3700)

@@ -54,7 +54,7 @@ def test_concluding_says_which_arms_the_guardrails_have_not_cleared(quick_api, a
     quick_api.analyse(after=3700)
     assert "Waiting for the guardrails" in admin.open(PAGE).text
     text = admin.open(f"{PAGE}/conclude").text
-    assert "b leading, not cleared by the guardrails" in text
+    assert "b leading, not cleared on error" in text
     assert "c failed a guardrail" in text
 
 

@@ -180,13 +180,14 @@ class Conclusion(Struct, frozen=True, kw_only=True):
 
 
 class Proposal(Struct, frozen=True, kw_only=True):
-    """A conclusion that awaits sign-off, under `stop.sign_off`."""
+    """A conclusion that awaits sign-off, under `stop.sign_off` or because it is in doubt."""
 
     winner: str
     result: str
     basis: str
     at: datetime
     decisions: int
+    doubts: list[str]
 
 
 class Confidence(Struct, frozen=True, kw_only=True):
@@ -230,6 +231,15 @@ class Forecast(Struct, frozen=True, kw_only=True):
     decisions: tuple[int, int] | None
     seconds: tuple[int, int] | None
     tolerance: float | None
+
+
+class ClippedValue(Struct, frozen=True, kw_only=True):
+    """An absurd outcome of a `numeric` metric that has no `max` or `min` on that side."""
+
+    arm: str
+    decision: int
+    value: float
+    counted_as: float
 
 
 class Comparison(Struct, frozen=True, kw_only=True):
@@ -307,6 +317,7 @@ class MetricArm(SettledArm, frozen=True, kw_only=True):
     observed_mean: float | None
     early: EarlyFigures | None
     guardrail: str | None
+    at_risk: bool
 
 
 class MetricReport(Struct, frozen=True, kw_only=True):
@@ -319,6 +330,8 @@ class MetricReport(Struct, frozen=True, kw_only=True):
     approximate: bool
     variance_reduction: float | None
     currency: str | None
+    clipped: list[ClippedValue]
+    awaits_event: bool
     arms: list[MetricArm]
 
 
@@ -380,6 +393,7 @@ class Report(Struct, frozen=True, kw_only=True):
     approximate: bool
     variance_reduction: float | None
     currency: str | None
+    clipped: list[ClippedValue]
     arms: list[ArmReport]
     metrics: list[MetricReport]
     segment: SegmentReport | None

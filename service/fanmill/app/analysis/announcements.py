@@ -72,6 +72,7 @@ def _readiness(before: AllocationState, after: Experiment, findings: Findings) -
         basis=proposal.basis if proposal else None,
         decisions=proposal.decisions if proposal else findings.folded,
         confidence=findings.confidence,
+        doubts=findings.doubts,
         waiting_for=tuple(
             metric.key
             for metric, found in metrics

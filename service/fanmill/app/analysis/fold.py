@@ -10,6 +10,7 @@ from sqlalchemy import Connection
 
 from fanmill.app.analysis.backlog import AT_ONCE, Backlog
 from fanmill.app.analysis.clock import read_clock
+from fanmill.app.analysis.hearing import LISTEN_MILLIS, heard
 from fanmill.app.analysis.revision import revise, store
 from fanmill.app.service import Service
 from fanmill.domain.errors import Unreadable
@@ -19,7 +20,7 @@ from fanmill.engine.experiment import UnreadableExperiment
 from fanmill.engine.folding import Folding
 from fanmill.storage.sql.dialect import snapshot, transaction
 from fanmill.storage.state import evidence, experiments
-from fanmill.storage.traffic import pending
+from fanmill.storage.traffic import counts, pending
 
 
 class FoldResult(Struct, frozen=True, kw_only=True):
@@ -50,6 +51,12 @@ def fold(
     folding = Folding(analysis, now=now, steer=experiment.state == "running", history=True)
     numbers = range(1 + len(experiment.definition.metrics))
     scopes = service.catalog.sync(connection).scopes_reaching(experiment.key)
+    if analysis.unheard:
+        live = counts.live(connection, experiment_id)
+        analysis.hear(
+            heard(connection, analysis.design, analysis.unheard, live=live, scopes=scopes)
+        )
+    folding.heed(pending.read(connection, experiment))
     backlogs = [Backlog(connection, experiment, number, scopes=scopes) for number in numbers]
     folding.fold(lambda number: backlogs[number].batches(folding, watermark))
     change = pending.PendingTotals(experiment)
@@ -63,6 +70,8 @@ def fold(
     folding.look_ahead(still_open, steer=AT_ONCE not in wakes)
     if AT_ONCE not in wakes:
         wakes.append(folding.check_time(began=experiment.started_at, watermark=watermark))
+    if analysis.unheard and still_open.decisions and not analysis.allocation.conclusion:
+        wakes.append(watermark + LISTEN_MILLIS)
     wake_at = min((wake for wake in wakes if wake is not None), default=None)
 
     revision = revise(experiment, experiment, analysis, decisions=still_open.decisions, now=now)

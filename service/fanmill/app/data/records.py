@@ -10,13 +10,13 @@ from sqlalchemy import Connection
 
 from fanmill.app.call import Call
 from fanmill.domain.errors import Conflict
-from fanmill.domain.metrics import Metric
+from fanmill.domain.metrics import REWARD, Metric
 from fanmill.domain.rewards import RewardStatus
 from fanmill.domain.values import to_datetime
 from fanmill.engine.experiment import Definition, Experiment
 from fanmill.storage.sql.json_text import load
 from fanmill.storage.sql.tables import LEFT_OUT
-from fanmill.storage.state import experiments
+from fanmill.storage.state import evidence, experiments
 from fanmill.storage.traffic import records
 from fanmill.storage.traffic.event_log import Logged
 from fanmill.storage.traffic.records import StoredDecision, StoredOutcome, StoredReward
@@ -157,10 +157,13 @@ def decision_records(
     definition, ended = experiment.definition, experiment.ended
     shares = experiments.allocations(connection, {(d.experiment_id, d.epoch) for d in stored})
     further: defaultdict[int, dict[str, OutcomeRecord]] = defaultdict(dict)
+    clipped = _clipped(connection, experiment)
     if definition.metrics:
         for one in records.outcomes_of(connection, [decision.id for decision in stored]):
             metric = definition.metrics[one.metric - 1]
-            further[one.id][metric.key] = OutcomeRecord(**_outcome(metric, one, ended))
+            further[one.id][metric.key] = OutcomeRecord(
+                **_outcome(metric, one, ended, clipped[one.metric])
+            )
     return [
         DecisionRecord(
             decision=one.id,
@@ -171,7 +174,7 @@ def decision_records(
             decided_at=to_datetime(one.at),
             attributes=load(one.attributes, dict[str, Any]) if one.attributes else {},
             metrics=further[one.id],
-            **_outcome(definition.reward, one, ended),
+            **_outcome(definition.reward, one, ended, clipped[REWARD]),
         )
         for one in stored
     ]
@@ -197,10 +200,25 @@ def reward_records(
     ]
 
 
-def _outcome(metric: Metric, stored: StoredDecision | StoredOutcome, ended: bool) -> dict[str, Any]:
+def _clipped(connection: Connection, experiment: Experiment) -> defaultdict[int, dict[int, float]]:
+    """What each absurd value counts as, by metric and decision."""
+    definition = experiment.definition
+    counted: defaultdict[int, dict[int, float]] = defaultdict(dict)
+    if any(metric.type == "numeric" for metric in (definition.reward, *definition.metrics)):
+        for number, found in enumerate(evidence.findings(connection, experiment.id).metrics):
+            counted[number] = {one.decision: one.counted for one in found.clipped}
+    return counted
+
+
+def _outcome(
+    metric: Metric,
+    stored: StoredDecision | StoredOutcome,
+    ended: bool,
+    clipped: Mapping[int, float],
+) -> dict[str, Any]:
     outcome, is_mean = None, metric.aggregation == "mean"
     if stored.batch not in (None, LEFT_OUT):
-        outcome = metric.outcome(stored.value, stored.rewards)
+        outcome = clipped.get(stored.id, metric.outcome(stored.value, stored.rewards))
     waiting = "pending" if stored.batch is None and not ended else "left_out"
     return {
         "rewards": stored.rewards,

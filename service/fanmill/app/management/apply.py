@@ -12,6 +12,7 @@ from fanmill.app.management.patches import with_sticky_fields
 from fanmill.app.management.plan import Plan, in_words, plan
 from fanmill.app.management.versions import Conditional
 from fanmill.domain.errors import Conflict, Invalid
+from fanmill.engine.design import check_history
 from fanmill.engine.experiment import Experiment, Spec
 from fanmill.storage.state import experiments
 
@@ -34,7 +35,9 @@ def apply(call: Call, key: str, spec: Spec, *, remove_arms: bool, dry_run: bool)
         # A caller who names a version means an experiment that exists, so none is created.
         if not (experiments.is_taken(connection, key) or isinstance(call, Conditional)):
             draft = bool(spec.get("draft"))
-            if not dry_run:
+            if dry_run:
+                check_history(anew.definition, kept_days=call.service.settings.event_days)
+            else:
                 experiments.raise_revision(connection)
                 registration.add(call, call.audit_trail(connection), anew, draft=draft)
             arms = ", ".join(arm.key for arm in anew.definition.arms)

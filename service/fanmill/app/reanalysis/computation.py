@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from sqlalchemy import Connection
 
 from fanmill.app.analysis.analyser import IN_FLIGHT_MILLIS
+from fanmill.app.analysis.hearing import heard
 from fanmill.app.data.records import require_whole
 from fanmill.app.reanalysis.batches import Batches, LiveBatch, LiveBatches, NewBatches, exits
 from fanmill.app.reanalysis.from_log import LoggedRewards
@@ -116,7 +117,7 @@ class Recomputation:
         observed = Observation(
             now=self._now,
             experiment=self._analysed,
-            findings=self._refold.findings(still_open),
+            findings=self._refold.findings(still_open, heard=self._database.read(self._heard)),
             live=self._counts,
             lag=0,
             exchange=self._exchange,
@@ -128,6 +129,10 @@ class Recomputation:
         segments = self._refold.segments.items()
         breakdowns = [segment_report(definition, name, evidence) for name, evidence in segments]
         return Result(report=report, sources=self._sources), Breakdowns(breakdowns)
+
+    def _heard(self, connection: Connection) -> list[int]:
+        design, unheard = self._analysed.definition, self._refold.unheard
+        return heard(connection, design, unheard, live=self._counts, scopes=self._scopes)
 
     def _prepare(self) -> Iterator[float]:
         live = self._experiment

@@ -23,6 +23,7 @@ from fanmill.domain.documents import REANALYSIS, REANALYSIS_RESULT
 from fanmill.domain.errors import Conflict, Invalid, NotFound
 from fanmill.domain.stop import StopRules
 from fanmill.domain.values import to_datetime, to_millis
+from fanmill.engine.design import check_history
 from fanmill.engine.experiment import Experiment
 from fanmill.policies import Fixed
 from fanmill.storage.state import reanalyses
@@ -39,6 +40,8 @@ def start(call: Call, key: str, request: ReanalysisRequest) -> Reanalysis:
     def write(connection: Connection) -> Reanalysis:
         experiment = call.stored(connection, key)
         question, changed = _question(experiment, request)
+        if changed.keys() & {"reward", "metrics"}:
+            check_history(question.definition, kept_days=call.service.settings.event_days)
         _require_possible(connection, experiment, question)
         audit_trail = call.audit_trail(connection)
         stored = reanalyses.add(

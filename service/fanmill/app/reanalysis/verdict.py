@@ -4,8 +4,9 @@ from collections.abc import Iterator, Sequence
 
 from fanmill.app.figures import Units
 from fanmill.app.reanalysis.questions import Source
+from fanmill.app.reports import claims
 from fanmill.app.reports.answers import MeasuredArm, Report
-from fanmill.app.wording import counted, duration, listed, named
+from fanmill.app.wording import counted, duration, guardrails, listed, named
 from fanmill.domain.verdict import Verdict
 from fanmill.engine.experiment import Definition
 
@@ -23,7 +24,12 @@ def explored(report: Report, definition: Definition, sources: Sequence[Source]) 
         kind="exploratory",
         arm=report.ahead,
         headline=EXPLORATORY,
-        sentences=(*_lead(report, definition), *_unheard(report, definition), *_dropped(sources)),
+        sentences=(
+            *_lead(report, definition),
+            *_harms(report),
+            *_unheard(report, definition),
+            *_dropped(sources),
+        ),
         caveat=None if caveat in ("tie", "overruled") else caveat,
         proven=False,
     )
@@ -38,13 +44,22 @@ def _lead(report: Report, definition: Definition) -> Iterator[str]:
             yield f"It has {counted(waiting, 'decision')} still pending, as outcomes wait {wait}."
         return
     proven = report.confidence.status == "confident" and report.verdict.caveat != "narrowed"
-    standing = "is the best arm" if proven else "leads, but is not shown to be the best"
-    yield f"On it, {named(ahead)} {standing}."
+    if but := claims.despite_guardrails(report, ahead):
+        yield f"On it, {named(ahead)} {'is best' if proven else 'leads'}{but}."
+    else:
+        standing = "is the best arm" if proven else "leads, but is not shown to be the best"
+        yield f"On it, {named(ahead)} {standing}."
     if margin and margin.arm == ahead:
         size = Units(definition.reward).estimate(margin.difference, margin.interval)
         yield f"Its margin over {named(margin.over)} is {size}."
     if report.winner not in (None, ahead):
         yield f"The experiment ended on {named(report.winner)}."
+
+
+def _harms(report: Report) -> Iterator[str]:
+    for arm in report.arms:
+        if arm.key != report.ahead and (keys := claims.guardrails_of(report, [arm.key], "harmful")):
+            yield f"{named(arm.key)} harms {guardrails(keys)}."
 
 
 def _unheard(report: Report, definition: Definition) -> Iterator[str]:

@@ -10,6 +10,7 @@ from fanmill.domain.declarations import FixedBecause
 from fanmill.domain.findings import (
     Comparison,
     Confidence,
+    Doubt,
     EarlyComparison,
     GuardrailState,
     Progress,
@@ -27,6 +28,7 @@ WarningCode = Literal[
     "unmatched_rewards",
     "sample_ratio_mismatch",
     "sigma_too_small",
+    "segments_disagree",
     "analyser_behind",
     "guardrail_at_risk",
     "placeholder_unit",
@@ -110,7 +112,7 @@ class ConclusionReport(Answer, frozen=True, kw_only=True):
 
 
 class ProposalReport(Answer, frozen=True, kw_only=True):
-    """A conclusion that awaits sign-off, under `stop.sign_off`."""
+    """A conclusion that awaits sign-off, under `stop.sign_off` or because it is in doubt."""
 
     winner: str
     result: Result
@@ -118,6 +120,8 @@ class ProposalReport(Answer, frozen=True, kw_only=True):
     basis: Basis
     at: datetime
     decisions: int
+    doubts: tuple[Doubt, ...] = ()
+    """The codes of the warnings that put the proposal in doubt."""
 
 
 class HoldReport(Answer, frozen=True, kw_only=True):
@@ -219,7 +223,7 @@ class ArmReport(MeasuredArm, frozen=True, kw_only=True):
     p_value_best: float | None
     """The p-value of the claim that this arm is the best."""
     cleared: bool | None
-    """Whether the arm is within every guardrail's margin. Null without guardrails."""
+    """Whether the arm is within every guardrail's margin and not at risk. Null if there is none."""
     elimination: EliminationReport | None
     """When and why the arm was eliminated."""
     held_back: HoldReport | None = None
@@ -229,6 +233,19 @@ class ArmReport(MeasuredArm, frozen=True, kw_only=True):
 class MetricArm(MeasuredArm, frozen=True, kw_only=True):
     guardrail: GuardrailState | None
     """Where the arm stands on this guardrail. Null if the metric is not a guardrail."""
+    at_risk: bool = False
+    """Whether the early figures show the arm to be harmful. It is `pending` meanwhile."""
+
+
+class ClippedValue(Answer, frozen=True, kw_only=True):
+    """An absurd outcome of a `numeric` metric that has no `max` or `min` on that side."""
+
+    arm: str
+    decision: int
+    """The decision's number, as in an export."""
+    value: float
+    counted_as: float
+    """The furthest outcome from the default that had been accepted by then."""
 
 
 class MetricReport(Answer, frozen=True, kw_only=True):
@@ -245,6 +262,10 @@ class MetricReport(Answer, frozen=True, kw_only=True):
     """The share of the metric's variance that covariates have removed."""
     currency: str | None = None
     """The currency of the figures. Null unless the metric's event has been sent with one."""
+    clipped: list[ClippedValue] = []
+    """The metric's absurd values."""
+    awaits_event: bool = False
+    """Whether this guardrail clears no arm, because its event has never arrived."""
     arms: list[MetricArm]
 
 
@@ -322,7 +343,7 @@ class SegmentReport(Answer, frozen=True, kw_only=True):
 
     attribute: str
     exploratory: bool = True
-    """Always true: among many slices some differ by chance, and no slice steers traffic."""
+    """Always true: among many slices, some differ by chance."""
     values: list[SegmentRow]
     """The commonest values."""
     other: SegmentRow | None
@@ -396,6 +417,8 @@ class Report(Answer, frozen=True, kw_only=True):
     """The share of the reward's variance that covariates have removed."""
     currency: str | None = None
     """The currency of the figures. Null unless the reward's event has been sent with one."""
+    clipped: list[ClippedValue] = []
+    """The reward's absurd values."""
     arms: list[ArmReport]
     metrics: list[MetricReport]
     """The further metrics, by arm."""

@@ -123,11 +123,21 @@ def with_verdict(report: answers.Report, verdict: Verdict) -> answers.Report:
 
 
 def _method(observed: Observation, number: int) -> dict[str, Any]:
-    metric = observed.experiment.definition.metric(number)
+    definition, found = observed.experiment.definition, observed.findings.metrics[number]
+    metric = definition.metric(number)
     return {
         "currency": None if metric.type == "binary" else observed.exchange.shown(metric.event),
         "approximate": metric.type == "numeric",
-        "variance_reduction": observed.findings.metrics[number].variance_reduction,
+        "variance_reduction": found.variance_reduction,
+        "clipped": [
+            answers.ClippedValue(
+                arm=definition.arms[one.arm].key,
+                decision=one.decision,
+                value=one.value,
+                counted_as=one.counted,
+            )
+            for one in found.clipped
+        ],
     }
 
 
@@ -154,6 +164,7 @@ def _proposal(found: Experiment, findings: Findings) -> answers.ProposalReport |
     return answers.ProposalReport(
         **_named(proposal, winner=found.arm_key(proposal.winner)),
         result=result_of(accepted, findings, found.definition.reward),
+        doubts=findings.doubts,
     )
 
 
@@ -252,8 +263,13 @@ def _metric(observed: Observation, number: int) -> answers.MetricReport:
         goal=metric.goal,
         margin=metric.guardrail.margin if metric.guardrail else None,
         **_method(observed, number),
+        awaits_event=findings.unheard and observed.decisions > 0,
         arms=[
-            answers.MetricArm(**_measured(observed, number, arm), guardrail=state)
+            answers.MetricArm(
+                **_measured(observed, number, arm),
+                guardrail=state,
+                at_risk=state == "pending" and arm in findings.at_risk,
+            )
             for arm, state in enumerate(states)
         ],
     )

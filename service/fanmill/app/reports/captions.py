@@ -38,8 +38,9 @@ def confidence(report: Report) -> Caption:
     if caveat == "whole_weeks" and not found.reached:
         return Caption("Not yet", "until the week's verdict")
     whom = "the winner" if report.result == "won" else "the leader"
-    if report.winner not in (None, report.ahead):
-        note = f"in {named(report.ahead)}, not in {named(report.winner)}; {target}"
+    chosen = report.proposal.winner if report.proposal else report.winner
+    if chosen not in (None, report.ahead):
+        note = f"in {named(report.ahead)}, not in {named(chosen)}; {target}"
     elif caveat == "whole_weeks":
         note = f"in {whom}, until the week's verdict; {target}"
     elif caveat == "uncleared":

@@ -1,10 +1,12 @@
 """What is safe to say of a report's figures. The verdict and the tables of arms ask here."""
 
 from collections.abc import Sequence
+from typing import get_args
 
 from msgspec import structs
 
 from fanmill.app.reports.answers import (
+    Alert,
     ArmReport,
     BestCase,
     EarlyFigures,
@@ -14,10 +16,12 @@ from fanmill.app.reports.answers import (
     Report,
     ShownArm,
 )
+from fanmill.app.wording import guardrails
 from fanmill.domain.allocation import CONTROL, AllocationState
 from fanmill.domain.findings import (
     Comparison,
     Confidence,
+    Doubt,
     Figures,
     Findings,
     GuardrailState,
@@ -90,6 +94,10 @@ def favours(interval: Interval | None, goal: Goal) -> bool:
     return interval is not None and (interval[0] > 0 if goal == "maximize" else interval[1] < 0)
 
 
+def disfavours(interval: Interval | None, goal: Goal) -> bool:
+    return favours(interval, "minimize" if goal == "maximize" else "maximize")
+
+
 def better_than_control(report: Report, goal: Goal) -> dict[str, tuple[float, Interval]]:
     """The variants whose intervals put them above the control, each with its difference."""
     return {
@@ -108,6 +116,35 @@ def guardrails_of(report: Report, arms: Sequence[str | None], *states: Guardrail
         for metric in report.metrics
         if any(arm.key in arms and arm.guardrail in states for arm in metric.arms)
     ]
+
+
+def guardrail_fault(report: Report, key: str | None) -> tuple[str, list[str]] | None:
+    """The gravest way in which the guardrails stand against an arm, and which of them do."""
+    rows = [(metric.key, arm) for metric in report.metrics for arm in metric.arms if arm.key == key]
+    faults = {
+        "harmful": [metric for metric, arm in rows if arm.guardrail == "harmful"],
+        "at risk": [metric for metric, arm in rows if arm.at_risk],
+        "not cleared": [metric for metric, arm in rows if arm.guardrail == "pending"],
+    }
+    return next(((fault, keys) for fault, keys in faults.items() if keys), None)
+
+
+def despite_guardrails(report: Report, key: str | None, *, past: bool = False) -> str:
+    """A clause to follow what is said of an arm's reward, if the guardrails stand against it."""
+    if (found := guardrail_fault(report, key)) is None:
+        return ""
+    now, then = {
+        "harmful": ("harms", "harmed"),
+        "at risk": ("is at risk on", "was at risk on"),
+        "not cleared": ("has not cleared", "had not cleared"),
+    }[found[0]]
+    return f" on the reward, but {then if past else now} {guardrails(found[1])}"
+
+
+def doubts(report: Report) -> list[Alert]:
+    """The warnings that put the result in doubt. A metric that decides nothing has none."""
+    deciding = {None, *(metric.key for metric in report.metrics if metric.margin)}
+    return [a for a in report.warnings if a.code in get_args(Doubt) and a.metric in deciding]
 
 
 def comparison(arm: ShownArm, control: ShownArm) -> Comparison | None:
@@ -278,5 +315,5 @@ def why_rates_mislead(variance_reduction: float | None = None) -> str:
 
 APPROXIMATE = (
     "For a number with no range, the guarantee is exact while the arms make no difference, and"
-    " approximate once they do: prefer a cap if one arm's mean may rest on a few huge values."
+    " approximate once they do. An absurd value is clipped, and reported."
 )

@@ -89,7 +89,9 @@ class Ending:
             yield f"{self._name} is proposed with no proof that it is better, and awaits sign-off."
         else:
             yield f"{self._name} was chosen{how} {self._after}, with no proof that it is better."
-        if not how:
+        # A rival that was in to the end was never ruled out, whatever was proposed at the time.
+        is_outlived = self._basis == "last_arm" and any(a.state == "retired" for a in self._rivals)
+        if not (how or is_outlived):
             yield CAUSES[self._basis]
 
     def _keep(self) -> str:
@@ -123,12 +125,8 @@ class Ending:
         left = [arm for arm in self._rivals if arm.state in claims.STILL_IN]
         better = claims.better_than_control(report, goal)
         if uncleared := [arm.key for arm in left if arm.key in better and arm.cleared is False]:
-            keys = claims.guardrails_of(report, uncleared, "pending", "harmful")
-            has = "has" if len(uncleared) == 1 else "have"
-            did = has if self._is_proposed else "had"
-            return (
-                f"{_are(uncleared)} better on the reward, but {did} not cleared {guardrails(keys)}"
-            )
+            but = claims.despite_guardrails(report, uncleared[0], past=not self._is_proposed)
+            return f"{named(uncleared[0])} is better{but}"
         if (best.difference > 0) != (goal == "maximize"):
             return f"{_are([arm.key for arm in left])} no better"
         most = self._size(best.difference, best.lift)

@@ -65,7 +65,9 @@ class Observation(Struct, frozen=True, kw_only=True):
         metric, live = self.experiment.definition.metric(number), self.live[number, arm]
         decisions = self.made(number, arm)
         count = live.answered if metric.default is None else decisions
-        return count, live.total + (metric.default or 0) * (decisions - live.answered)
+        clipped = self.findings.metrics[number].clipped
+        total = live.total - sum(one.value - one.counted for one in clipped if one.arm == arm)
+        return count, total + (metric.default or 0) * (decisions - live.answered)
 
     def mean_so_far(self, number: int, arm: int) -> float | None:
         metric, (count, total) = self.experiment.definition.metric(number), self.so_far(number, arm)

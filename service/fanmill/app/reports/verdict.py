@@ -12,8 +12,6 @@ from fanmill.domain.batches import smallest_batch
 from fanmill.domain.values import to_datetime
 from fanmill.domain.verdict import Caveat, Kind, Verdict
 
-# The warnings that put the whole result in doubt.
-_VOIDING = ("sample_ratio_mismatch", "sigma_too_small")
 MOST_ELIMINATIONS = 3
 # The results of a test that kept its default arm for want of proof, and not over a better arm.
 _BY_DEFAULT = ("flat", "too_little_data")
@@ -57,6 +55,7 @@ class _Judge:
         kind, headline, *reasons = self._standing()
         # Two variants may tie with each other, and still have beaten the control.
         is_disputed = caveat not in (None, "tie") or report.ahead not in (None, arm)
+        is_disputed |= bool(claims.doubts(report) or claims.guardrail_fault(report, arm))
         return Verdict(
             kind=kind,
             arm=arm if self._result else report.ahead,
@@ -95,13 +94,16 @@ class _Judge:
             return "tie"
         if self._narrowed:
             return "narrowed"
-        is_passed_over = report.winner and report.ahead not in (None, report.winner)
+        chosen = report.proposal.winner if report.proposal else report.winner
+        is_passed_over = chosen and report.ahead not in (None, chosen)
         if is_passed_over and self._result not in _BY_DEFAULT:
             return "overruled"
         control = report.arms[self._allocation.control].key
         if self._awaits_week and report.ahead not in (None, control):
             return "whole_weeks"
-        if report.confidence.status != "collecting" and self._unless(report.leader, "has"):
+        if report.confidence.status != "collecting" and claims.guardrail_fault(
+            report, report.leader
+        ):
             return "uncleared"
         return None
 
@@ -121,8 +123,9 @@ class _Judge:
             yield "The reward has no range, so this guarantee is approximate."
         if report.state in ("paused", "archived"):
             yield f"The experiment is {report.state}."
-        if any(alert.code in _VOIDING for alert in report.warnings):
-            yield "A warning puts this result in doubt."
+        if claims.doubts(report):
+            waits = ", so the reward eliminates no arm and the ending needs sign-off"
+            yield f"A warning puts this result in doubt{waits if self._is_open else ''}."
 
     def _doubts(self, chosen: str | None) -> Sentences:
         """Where the evidence is not behind the arm that the test ended on, or that is proposed."""
@@ -139,7 +142,7 @@ class _Judge:
         elif ahead not in (None, chosen):
             # A leader that no guardrail has cleared was passed over for that reason.
             leads = f"{named(ahead)} {'leads' if report.proposal else 'was leading'}"
-            unless = self._unless(ahead, "has" if report.proposal else "had")
+            unless = claims.despite_guardrails(report, ahead, past=not report.proposal)
             is_better = ahead in claims.better_than_control(report, self._reward.goal)
             if unless:
                 # A flat ending's headline has said so of a variant that is better on the reward.
@@ -169,7 +172,7 @@ class _Judge:
             return f"{named(ahead)} reached the confidence target, but its lead has since narrowed."
         if not self._confident:
             return f"{named(ahead)} leads{' on the settled outcomes' if self._early else ''}."
-        if unless := self._unless(ahead, "has"):
+        if unless := claims.despite_guardrails(report, ahead):
             return f"{named(ahead)} is best{unless}."
         whole = len(self._allocation.candidates) == len(report.arms)
         return f"{named(ahead)} is the best {'arm' if whole else 'of the arms that are left'}."
@@ -240,11 +243,6 @@ class _Judge:
         bias = "runs high" if found.difference > 0 else "overstates the drop"
         yield f"A winner's estimate {bias}, so quote {quoted}."
 
-    def _unless(self, key: str | None, verb: str) -> str:
-        """A clause that names the guardrails that have not cleared the arm, if there are any."""
-        keys = claims.guardrails_of(self._report, [key], "pending", "harmful")
-        return f" on the reward, but {verb} not cleared {guardrails(keys)}" if keys else ""
-
     def _harms(self) -> Sentences:
         """A harmful arm is still served while the experiment is paused, or if a person chose it."""
         for arm in self._report.arms:
@@ -262,6 +260,10 @@ class _Judge:
             were = f"{listed(keys)} {'was' if len(keys) == 1 else 'were'} eliminated"
             if metric:
                 yield f"{were} for harming the guardrail {metric}."
+                goal = next(one.goal for one in self._report.metrics if one.key == metric)
+                for key, found in own:
+                    if not claims.disfavours(found.comparison.interval, goal):
+                        yield f"{named(key)} turned harmful late, which its overall figure hides."
             elif len(own) > MOST_ELIMINATIONS:
                 yield f"{were}."
             else:
@@ -301,6 +303,12 @@ class _Judge:
             yield f"{listed(rivals)} {'is' if len(rivals) == 1 else 'are'} still in contention."
         if findings.waiting_for:
             yield f"The experiment is waiting for {guardrails(findings.waiting_for)}."
+        if events := sorted({metric.event for metric in report.metrics if metric.awaits_event}):
+            has, one = ("has", "one") if len(events) == 1 else ("have", "one of each")
+            yield (
+                f"No variant can be cleared, because {listed(events)} {has} never arrived:"
+                f" send {one} to /reward."
+            )
         least = self._observed.experiment.definition.stop.min_seconds
         if findings.before_min_seconds and least:
             yield f"Eliminations wait until the settled outcomes cover {duration(least)}."

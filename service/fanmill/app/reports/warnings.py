@@ -1,6 +1,6 @@
 """Signs that an experiment is not measuring what its owners think, each with what to do."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from math import inf
 
 from fanmill.app.reports import empty_audience
@@ -9,6 +9,7 @@ from fanmill.app.reports.observation import Observation
 from fanmill.app.service import jump_warning
 from fanmill.app.wording import counted, duration, listed, named
 from fanmill.domain.allocation import CONTROL
+from fanmill.domain.findings import Clipped
 from fanmill.domain.metrics import REWARD
 from fanmill.storage.sql.tables import MISSPELT, NO_ARM
 
@@ -62,6 +63,8 @@ def _of_experiment(observed: Observation) -> Found:
     yield from _mismatched(observed)
     if message := empty_audience.warning(observed.experiment, observed.calls):
         yield "empty_audience", message
+    if observed.findings.disagreements:
+        yield "segments_disagree", _disagreement(observed)
     if observed.placeholders:
         yield (
             "placeholder_unit",
@@ -101,6 +104,8 @@ def _of_metric(observed: Observation, number: int) -> Found:
             " with a longer `window_seconds` or, if they were only sent late, with their `at` and"
             " a longer `grace_seconds`.",
         )
+    if findings.clipped:
+        yield "clipped_rewards", _absurd(observed, findings.clipped)
     if clipped > CLIPPED_SHARE * answered:
         low, high = metric.bounds
         ends = {-inf: f"above {high:g}", inf: f"below {low:g}"}
@@ -117,7 +122,15 @@ def _of_metric(observed: Observation, number: int) -> Found:
     overdue = folded >= SILENT_DECISIONS_LATER and age > max(2 * metric.window_millis, 600_000)
     # Rewards that come late, with no rate or for another id have their own warning.
     arriving = rewards or late or unrated or (number == REWARD and any(_mismatched(observed)))
-    if not arriving and (folded >= SILENT_DECISIONS or overdue):
+    is_silent = not arriving and (folded >= SILENT_DECISIONS or overdue)
+    if is_silent and findings.unheard:
+        yield (
+            "no_rewards",
+            f"The event `{metric.event}` has never arrived, so this guardrail clears no arm. Send"
+            " one to /reward from your app, for any unit. If it was not wired up until now,"
+            " restart the experiment too, since any harm so far has gone unseen.",
+        )
+    elif is_silent:
         yield (
             "no_rewards",
             f"No reward has been recorded, though the {window} window has ended for"
@@ -170,9 +183,34 @@ def _at_risk(observed: Observation, number: int) -> str:
 
     one = len(at_risk) == 1
     held = all(arms[arm].held_back for arm in at_risk)
+    is_in = arms[CONTROL].state == "active"
     meanwhile = "It is held back meanwhile." if one else "They are held back meanwhile."
     return (
         f"{listed([so_far(arm) for arm in at_risk])} {'looks' if one else 'look'} worse than"
-        f" {so_far(CONTROL)} so far. That is no proof until the windows have ended."
+        f" {so_far(CONTROL) if is_in else 'the other arms'}, lately or over the whole run. That is"
+        " no proof until the windows have ended."
         f" {meanwhile if held else 'If the harm is real, do not wait: remove the arm.'}"
+    )
+
+
+def _absurd(observed: Observation, clipped: Sequence[Clipped]) -> str:
+    def described(one: Clipped) -> str:
+        arm = named(observed.experiment.arm_key(one.arm))
+        return f"{one.value:,.10g} in {arm} counts as {one.counted:,.6g}"
+
+    return (
+        f"{counted(len(clipped), 'value')} lay far beyond all the others, and"
+        f" {'was' if len(clipped) == 1 else 'were'} clipped:"
+        f" {listed([described(one) for one in clipped])}. If such values are real, re-analyse or"
+        " restart with a `max` (or a `min`) that lets them in."
+    )
+
+
+def _disagreement(observed: Observation) -> str:
+    found, key = observed.findings.disagreements, observed.experiment.arm_key
+    segments = listed([f"{named(one.attribute)} is {named(one.value)}" for one in found])
+    return (
+        f"Where {segments}, {named(key(found[0].arm))} is shown to be worse than"
+        f" {named(key(CONTROL))}, so it should not go to everyone unseen. Look at the segments. To"
+        " ship it only to the others, narrow the `audience`."
     )

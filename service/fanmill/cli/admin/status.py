@@ -89,7 +89,7 @@ def _print_arms(report: Report, units: Units) -> None:
         (
             (
                 named(arm.key),
-                _state(arm),
+                _state(report, arm),
                 figures.share(arm.share or 0),
                 f"{arm.decisions:,}",
                 f"{arm.rewards:,}",
@@ -116,9 +116,10 @@ def _print_arms(report: Report, units: Units) -> None:
         print_table(("Arm", "Lift over control"), lifts)
 
 
-def _state(arm: ArmReport) -> str:
+def _state(report: Report, arm: ArmReport) -> str:
     state = "held back" if arm.held_back else arm.state
-    return f"{state}, not cleared" if arm.cleared is False else state
+    fault = claims.guardrail_fault(report, arm.key)
+    return f"{state}, {fault[0]}" if fault else state
 
 
 def _settled(arms: Sequence[ShownArm], units: Units) -> Iterator[tuple[str | None, ...]]:

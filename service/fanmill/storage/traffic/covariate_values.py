@@ -19,8 +19,8 @@ from fanmill.storage.sql.tables import decisions
 from fanmill.storage.traffic import aliases, event_log
 from fanmill.storage.traffic.event_log import BY_EVENT, Logged
 
-# Only events that arrived this long before the decision count. That is longer than a ticket lasts,
-# so the unit cannot have seen its arm by then.
+# Only events that happened, and ids that were joined, this long before the decision count. That is
+# longer than a ticket lasts, so the unit cannot have seen its arm by then.
 BEFORE_MILLIS = 3_600_000
 
 
@@ -100,7 +100,8 @@ class _History:
             values = {
                 row.token: _worth(row, exchange)
                 for row in rows
-                if row.event == covariate.event and row.at >= since and row.arrived_at <= until
+                if row.event == covariate.event and since <= row.at <= until
+                if row.arrived_at <= times[n]
                 if self._joins.were_one(self._units[n] or "", row.unit, until)
             }
             totals[n] = covariate_value(sum(values.values()))

@@ -1,9 +1,9 @@
 """How many events of each name have arrived lately. They are counted from the log, by the hour."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import BigInteger, Connection, case, func, literal_column, select, tuple_
+from sqlalchemy import BigInteger, Connection, case, func, literal_column, select, tuple_, union
 
 from fanmill.domain.values import DAY_MILLIS, Millis
 from fanmill.storage.sql.dialect import insert_rows
@@ -72,6 +72,17 @@ def stored(connection: Connection, *, now: Millis) -> list[Hour]:
         rows.event, rows.scope, func.max(rows.hour), _recent(now), func.max(rows.last_at)
     )
     return [Hour(*row) for row in connection.execute(found.group_by(rows.event, rows.scope))]
+
+
+def ever_seen(
+    connection: Connection, events: Collection[str], *, scopes: Collection[int]
+) -> set[str]:
+    """Which of these events have come from any of the `scopes`, as far back as counts are kept."""
+    log, counted = event_log.c, event_counts.c
+    after = select(installation.c.log_counted).scalar_subquery()
+    lately = select(log.event).where(log.id > after, log.event.in_(events), log.scope.in_(scopes))
+    earlier = select(counted.event).where(counted.event.in_(events), counted.scope.in_(scopes))
+    return set(connection.scalars(union(lately, earlier)))
 
 
 def _recent(now: Millis) -> Any:

@@ -64,11 +64,12 @@ RESULTS = {
 }
 WARNINGS = {
     "late_rewards": "Rewards arrive late",
-    "clipped_rewards": "Rewards fall outside the range",
+    "clipped_rewards": "Rewards were clipped",
     "no_rewards": "No rewards are arriving",
     "unmatched_rewards": "Rewards find no decision",
     "sample_ratio_mismatch": "Sample ratio mismatch",
     "sigma_too_small": "Sigma is too small",
+    "segments_disagree": "A segment does worse",
     "analyser_behind": "The analyser is behind",
     "empty_audience": "The audience admits nobody",
     "unknown_currency": "A currency has no rate",
@@ -236,6 +237,11 @@ def no_arm_is_best(report: Report) -> bool:
     return report.confidence.status != "confident" or report.verdict.caveat == "narrowed"
 
 
+def guardrail_note(report: Report, key: str) -> str:
+    fault, keys = claims.guardrail_fault(report, key) or ("cleared", [])
+    return f"{fault} on {listed(keys)}"
+
+
 def arm_facts(arm: ArmReport, report: Report, control: str) -> str:
     """What to know of an arm before making it the winner."""
     harm = arm.elimination and arm.elimination.metric
@@ -249,7 +255,7 @@ def arm_facts(arm: ArmReport, report: Report, control: str) -> str:
         "held back": arm.held_back,
         "eliminated": arm.state == "eliminated" and not harm,
         "failed a guardrail": harm,
-        "not cleared by the guardrails": arm.cleared is False and arm.state in claims.STILL_IN,
+        guardrail_note(report, arm.key): arm.cleared is False and arm.state in claims.STILL_IN,
         "its figure covers other times than the control's": uneven and not is_adjusted,
         "its figure does not allow for the covariates": uneven and is_adjusted,
     }
