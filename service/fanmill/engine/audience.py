@@ -35,6 +35,7 @@ _DESCRIPTION = (
     "By attribute: a value that it must equal, a list that it must be in, or an object of"
     f" operators ({', '.join(OPERATORS)}). All must hold. A list of such objects means any of them."
     " Where an attribute is a list, a condition holds if any item passes, and `not` if none does."
+    ' `not` takes values, tests of text such as `{"suffix": "@example.com"}`, or a list of both.'
 )
 Group = Annotated[dict[str, Any], Meta(description=_DESCRIPTION)]
 Rules = Group | list[Group]
@@ -98,46 +99,58 @@ class Audience:
             rule, at = group[name], f"{place}.{name[:LONGEST_TEXT]}"
             if self._condition_count > MAX_CONDITIONS:
                 return
-            self._condition_count += max(len(rule), 1) if isinstance(rule, dict) else 1
-            if self._condition_count > MAX_CONDITIONS:
-                raise _wrong(at, f"at most {MAX_CONDITIONS} conditions in the whole audience")
+            self._count(max(len(rule), 1) if isinstance(rule, dict) else 1, at)
             if not 1 <= len(name) <= LONGEST_NAME or "\0" in name:
                 words = f"expected a name of 1 to {LONGEST_NAME} characters, with no NUL."
                 raise Invalid.of([FieldError(at, words, in_name=True)])
             if not isinstance(rule, dict):
-                found.append(Condition(name, "is", rule, self._among(rule, at)))
+                found.append(Condition(name, "is", rule, _among(self._items(rule, at))))
             elif not rule:
                 raise _wrong(at, "at least one operator")
             else:
-                check_each(rule, lambda op: found.append(self._condition(name, op, rule[op], at)))
+                check_each(rule, lambda op: found.extend(self._conditions(name, op, rule[op], at)))
 
         check_each(islice(group, MAX_CONDITIONS + 1), add)
         return found
 
-    def _condition(self, attribute: str, name: str, operand: Any, place: str) -> Condition:
-        test = self._test(name, operand, f"{place}.{name[:50]}")
-        negated = name == "not" or (name == "exists" and not operand)
-        return Condition(attribute, name, operand, test, negated)
+    def _count(self, conditions: int, place: str) -> None:
+        self._condition_count += conditions
+        if self._condition_count > MAX_CONDITIONS:
+            raise _wrong(place, f"at most {MAX_CONDITIONS} conditions in the whole audience")
 
-    def _among(self, rule: Any, place: str) -> Test:
-        listed = isinstance(rule, list)
+    def _conditions(self, attribute: str, name: str, operand: Any, place: str) -> list[Condition]:
+        place = f"{place}.{name[:50]}"
+        if name != "not":
+            test = self._test(name, operand, place)
+            return [Condition(attribute, name, operand, test, name == "exists" and not operand)]
+        # `not` makes one condition of all its plain values, and one of each test that it wraps.
+        items = self._items(operand, place)
+        values = {at: one for at, one in items.items() if not isinstance(one, dict)}
+        tests = [(one, self._wrapped(one, at)) for at, one in items.items() if at not in values]
+        if values:
+            tests.insert(0, ([*values.values()] if tests else operand, _among(values)))
+        self._count(len(tests) - 1, place)
+        return [Condition(attribute, name, *pair, negated=True) for pair in tests]
+
+    def _items(self, rule: Any, place: str) -> dict[str, Any]:
+        """A lone value, or a list's values, by their paths."""
         if rule == []:
             raise _wrong(place, "at least one value")
-        values = rule if listed else [rule]
-        self._value_count += len(values)
+        self._value_count += len(rule) if isinstance(rule, list) else 1
         if self._value_count > MAX_VALUES:
             raise _wrong(place, f"at most {MAX_VALUES:,} values in the whole audience")
-        for n, value in enumerate(values):
-            if not (isinstance(value, int | float) or _is_text(value)):
-                words = f"a number, true, false or text of up to {LONGEST_TEXT} characters"
-                missing = '. For a missing attribute, write {"exists": false}' * (value is None)
-                raise _wrong(f"{place}[{n}]" if listed else place, words + missing)
-        labels = frozenset(map(label, values))
-        return lambda value: label(value) in labels
+        if isinstance(rule, list):
+            return {f"{place}[{n}]": value for n, value in enumerate(rule)}
+        return {place: rule}
+
+    def _wrapped(self, rule: Group, place: str) -> Test:
+        if len(rule) != 1 or not rule.keys() <= _PARTS.keys():
+            words = "a value, or one of `prefix`, `suffix` and `contains`. List them for several"
+            raise _wrong(place, words)
+        ((name, operand),) = rule.items()
+        return self._test(name, operand, f"{place}.{name}")
 
     def _test(self, name: str, operand: Any, place: str) -> Test:
-        if name == "not":
-            return self._among(operand, place)
         if order := _ORDERS.get(name):
             if not (_is_number(operand) and abs(operand) <= MAX_MAGNITUDE):
                 raise _wrong(place, f"a number within ±{MAX_MAGNITUDE:g}")
@@ -155,6 +168,17 @@ class Audience:
                 raise _wrong(place, "true or false")
             return lambda value: value is not None
         raise _wrong(place, f"one of the operators {', '.join(f'`{one}`' for one in OPERATORS)}")
+
+
+def _among(values: Mapping[str, Any]) -> Test:
+    """`values` are given by their paths."""
+    for place, value in values.items():
+        if not (isinstance(value, int | float) or _is_text(value)):
+            words = f"a number, true, false or text of up to {LONGEST_TEXT} characters"
+            missing = '. For a missing attribute, write {"exists": false}' * (value is None)
+            raise _wrong(place, words + missing)
+    labels = frozenset(map(label, values.values()))
+    return lambda value: label(value) in labels
 
 
 def _wrong(place: str, expected: str) -> Invalid:

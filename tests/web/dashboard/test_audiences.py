@@ -19,6 +19,7 @@ ODD = [
     [{"v": {"version_gte": "2.10", "version_lt": "3"}}, {"n": {"gte": 1e-9, "lt": 2}}, {"p": 1}],
     [{"n": {"exists": False}, "v": {"exists": True, "not": "example"}}],
     {"p": {"prefix": "1", "contains": "2", "suffix": "a"}, "v": {"suffix": ", D.C."}},
+    {"p": {"not": {"suffix": "a"}}, "v": {"not": [{"prefix": "1"}, "x", 7, {"prefix": "2."}]}},
 ]
 VALUES = [None, "", " x", "x", "Washington", "007", 7, "2.10", 2.1, "2.5", 1, "1", True, "12a", 12]
 
@@ -75,6 +76,8 @@ def row(operator, value, attribute="a", join="and"):
         ([row("gt", "1e20")], "[0].value", "a number within"),
         ([row("version_lt", "new")], "[0].value", "such as 2.10"),
         ([row("prefix", "a, b")], "[0].value", "one value"),
+        ([row("not", "a, b"), row("not_suffix", '""')], "[1].value", "text of 1 to"),
+        ([row("not", " , "), row("not_suffix", "a")], "[0].value", "a number, true"),
         ([row("regex", "a")], "[0].value", "one of the operators"),
         ([row("is", "x"), row("is", "y")], "[1].attribute", "in one row"),
         ([row("gt", "1"), row("gt", "2")], "[1].attribute", "in one row"),

@@ -10,7 +10,8 @@ from fanmill.engine.audience import Attributes, Audience, Group, Rules
 from fanmill.web.dashboard.forms import fields, lists
 from fanmill.web.dashboard.forms.submission import Compound, Entry, Submission
 
-# `is` stands for the API's plain value or list, and `missing` for `exists: false`.
+# `is` stands for the API's plain value or list, `missing` for `exists: false`, and `not_prefix` for
+# a `prefix` inside `not`.
 OPERATORS = {
     "is": "is one of",
     "not": "is none of",
@@ -23,6 +24,9 @@ OPERATORS = {
     "prefix": "starts with",
     "suffix": "ends with",
     "contains": "contains",
+    "not_prefix": "does not start with",
+    "not_suffix": "does not end with",
+    "not_contains": "does not contain",
     "exists": "is given",
     "missing": "is not given",
 }
@@ -59,7 +63,7 @@ class Condition(Struct, frozen=True, kw_only=True):
         body = Submission({"audience": rules_of([self])}).body
         return Audience(body["audience"]).admits(attributes)
 
-    def rule(self, row: str) -> Entry | dict[str, Entry]:
+    def rule(self, row: str) -> Any:
         """The attribute's rule as the API has it. `row` is the path of this row's controls."""
         operator = self.operator
         if operator in ("exists", "missing"):
@@ -73,6 +77,8 @@ class Condition(Struct, frozen=True, kw_only=True):
         # These tests show no control for a value.
         control = "attribute" if operator == "exists" else "value"
         operand = operand.at(f"{row}.{control}", f"{row}.attribute")
+        if operator.startswith("not_"):
+            return {"not": {operator.removeprefix("not_"): operand}}
         return operand if operator == "is" else {operator: operand}
 
 
@@ -113,15 +119,25 @@ def rules_of(rows: Sequence[Condition]) -> Compound:
         earlier, rule = groups[-1].get(name.value, {}), row.rule(path)
         if name.fault:
             faults[f"{path}.attribute"] = name.fault
+        are_tests = isinstance(earlier, dict) and isinstance(rule, dict)
         if not earlier:
             groups[-1][name.value] = rule
-        elif isinstance(earlier, dict) and isinstance(rule, dict) and not earlier.keys() & rule:
+        elif are_tests and not earlier.keys() & rule:
             earlier |= rule
+        elif are_tests and "not" in rule:
+            earlier["not"] = [*_excluded(earlier["not"]), *_excluded(rule["not"])]
         else:
             # The API has one rule for an attribute: its values, or each operator once.
             words = "this group tests that attribute already. List all its values in one row."
             faults.setdefault(f"{path}.attribute", words)
     return Compound(groups[0] if len(groups) == 1 else groups, faults)
+
+
+def _excluded(operand: Any) -> list[Any]:
+    """The items of a `not`, with an entry for each value that one control lists."""
+    if isinstance(operand, Entry) and operand.value:
+        return [structs.replace(operand, value=one) for one in _listed(operand.value)]
+    return _listed(operand)
 
 
 def sentence(rules: Rules | None) -> str:
@@ -151,8 +167,7 @@ def _candidates(rule: Any) -> Iterator[Any]:
         yield from (bound + step for step in (0, 1, -1) for bound in bounds)
         yield (min(bounds) + max(bounds)) / 2
     yield from (tests[operator] for operator in ("version_gte", *PARTS) if operator in tests)
-    if isinstance(unwanted := tests.get("not"), bool):
-        yield not unwanted
+    yield from (not one for one in tests.get("not", ()) if isinstance(one, bool))
     start, middle, end = (tests.get(operator, "") for operator in PARTS)
     yield from (f"{start}example{middle}{end}", "1.0", "0.0", None)
 
@@ -162,7 +177,19 @@ def _groups(rules: Rules | None) -> list[Group]:
 
 
 def _tests(rule: Any) -> list[tuple[str, Any]]:
-    return list(rule.items()) if isinstance(rule, dict) else [("is", rule)]
+    """The form's operator and the operand, for each row that the rule takes."""
+    if not isinstance(rule, dict):
+        return [("is", rule)]
+    found = []
+    for operator, operand in rule.items():
+        if operator != "not":
+            found.append((operator, operand))
+            continue
+        if values := [one for one in _listed(operand) if not isinstance(one, dict)]:
+            found.append(("not", values))
+        wrapped = (one for one in _listed(operand) if isinstance(one, dict))
+        found += [(f"not_{name}", text) for one in wrapped for name, text in one.items()]
+    return found
 
 
 def _listed(value: Any) -> list[Any]:
