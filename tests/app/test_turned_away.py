@@ -74,10 +74,13 @@ def test_an_audience_that_admits_nobody_is_announced_with_its_condition(api):
     (message,) = warnings(api)
     assert "None of 100 calls" in message
     assert 'They fail `{"age": {"gte": 18}}`. Compare' in message
-    assert api.events()[-1]["detail"]["message"] == message
     assert api.status()["summary"].startswith(
         "There are no decisions yet: 100 calls enrolled nobody"
     )
+    # An audience of 1% refuses its first 100 calls one time in three, so nobody is notified yet.
+    assert api.events()[-1]["type"] == "created"
+    api.choose_many(range(900), attributes=CHILD)
+    assert warnings(api) == [api.events()[-1]["detail"]["message"]]
     api.choose("grown", attributes=ADULT)
     assert warnings(api) == []
 

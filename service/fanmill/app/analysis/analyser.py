@@ -11,7 +11,7 @@ from fanmill.app.analysis.backlog import AT_ONCE
 from fanmill.app.analysis.fold import fold
 from fanmill.app.decisions.rematch import rematch
 from fanmill.app.decisions.spool_drain import drain
-from fanmill.app.reports import warnings
+from fanmill.app.reports import empty_audience, warnings
 from fanmill.app.reports.observation import Observation, observe
 from fanmill.app.service import Service
 from fanmill.domain.audit import Warned
@@ -105,6 +105,8 @@ def _announce_warnings(
         observed = observe(connection, found[0], now=now)
         again_at = now + EARLY_MILLIS if _leave_out_recent_misses(connection, observed) else None
         alerts = warnings.find(observed)
+        if observed.calls.refused < empty_audience.ANNOUNCED_CALLS:
+            alerts = [alert for alert in alerts if alert.code != "empty_audience"]
         named = {f"{alert.code} {alert.metric or ''}".strip(): alert for alert in alerts}
         if not named or named.keys() <= schedule.warned(connection, experiment_id):
             return again_at

@@ -11,6 +11,9 @@ from fanmill.storage.traffic.turned_away import Calls
 
 # An audience of 5% of the calls refuses so many in a row with a chance under 1%.
 REFUSED_CALLS = 100
+# The same for an audience of 0.5%. A page's warning goes by itself, but a notification cannot be
+# taken back, so it waits for more calls.
+ANNOUNCED_CALLS = 1000
 _LONGEST_CONDITION = 160
 
 
@@ -30,7 +33,8 @@ def warning(experiment: Experiment, calls: Calls) -> str | None:
     )
     return (
         f"None of {calls.refused:,} calls has passed the audience, so they all got the control."
-        f" They fail {listed(list(conditions))}. {cure}"
+        f" They fail {listed(list(conditions))}. {cure} If the audience is only rare, this warning"
+        " goes with its first visitor."
     )
 
 
