@@ -1,5 +1,6 @@
 """What the folded batches show. Figures are in the metric's own units and sign, never NaN."""
 
+from collections.abc import Collection
 from typing import Literal
 
 from msgspec import field, structs
@@ -54,6 +55,11 @@ class Disagreement(Strict, frozen=True, kw_only=True):
     attribute: str
     value: str
     arm: int
+
+    def without(self, attribute: str, values: Collection[str]) -> "Disagreement":
+        """With a stand-in for the value, if it is one of these erased values."""
+        is_erased = self.attribute == attribute and self.value in values
+        return structs.replace(self, value="(erased)") if is_erased else self
 
 
 Doubt = Literal["sample_ratio_mismatch", "sigma_too_small", "segments_disagree"]

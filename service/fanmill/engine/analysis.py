@@ -142,8 +142,12 @@ class Analysis:
     def findings(self, *, forecast: bool = True) -> Findings:
         return report(self._state, self._provisional, with_forecast=forecast)
 
+    @property
+    def disagreements(self) -> list[Disagreement]:
+        return self._checkpoint.disagreements
+
     def note_disagreements(self, attribute: str, segment: SegmentEvidence) -> None:
-        known = self._checkpoint.disagreements
+        known = self.disagreements
         for value, arm in segment.worse_than_control(delta=self.design.delta):
             if (found := Disagreement(attribute=attribute, value=value, arm=arm)) not in known:
                 known.append(found)

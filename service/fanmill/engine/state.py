@@ -45,8 +45,8 @@ class Checkpoint(Struct, kw_only=True, forbid_unknown_fields=True):
     timeline: Timeline = Timeline()
     pace: Pace = field(default_factory=Pace)
     days: list[DayStart] = []
-    # A segment that was once shown to do worse stays listed, like any other proof. That takes
-    # dozens of units, so its value is nobody's own.
+    # A segment that was once shown to do worse stays listed, like any other proof. If all its
+    # units are erased, it stays listed without its value.
     disagreements: list[Disagreement] = []
     # Whether the proposal was made only because of doubts.
     is_doubted: bool = False

@@ -93,16 +93,17 @@ def test_erasing_leaves_no_trace_of_the_unit_and_changes_no_report(api):
     assert (event["type"], event["actor"]) == ("unit_erased", "admin")
 
 
-def test_an_erased_unit_is_gone_from_the_bytes_of_sqlites_files(quick_api, sqlite_url):
-    def stored():
-        file = Path(sqlite_url.removeprefix("sqlite:///"))
-        parts = file.parent.glob(f"{file.name}*")
-        return re.findall(b"secret[-@]", b"".join(part.read_bytes() for part in parts))
+def secrets_in_files(sqlite_url):
+    file = Path(sqlite_url.removeprefix("sqlite:///"))
+    parts = file.parent.glob(f"{file.name}*")
+    return re.findall(b"secret[-@]", b"".join(part.read_bytes() for part in parts))
 
+
+def test_an_erased_unit_is_gone_from_the_bytes_of_sqlites_files(quick_api, sqlite_url):
     shop(quick_api)
-    assert stored()
+    assert secrets_in_files(sqlite_url)
     erase(quick_api, "secret-anon")
-    assert not stored()
+    assert not secrets_in_files(sqlite_url)
 
 
 def test_an_open_outcome_still_counts_and_the_unit_returns_as_a_new_one(api):
@@ -235,6 +236,37 @@ def test_a_segments_name_goes_with_the_last_unit_that_had_it(api):
         lambda connection: connection.scalar(select(tables.breakdowns.c.evidence))
     )
     assert api.status() == report
+
+
+def test_a_segment_that_does_worse_loses_its_name_and_keeps_the_result_in_doubt(api, database_url):
+    def visit(units, company, converting):
+        choices = api.choose_many(units, attributes={"company": company})
+        paid = [one["unit"] for one in choices if one["arm"] == converting]
+        api.batch("reward", [{"event": "test", "unit": unit} for unit in paid])
+
+    def warned():
+        return [one["message"] for one in api.status()["warnings"]]
+
+    api.create(segments=["company"], policy={"type": "fixed"})
+    staff = [f"staff-{n}" for n in range(60)]
+    visit(range(150), "others", "b")
+    visit(staff, "secret-corp", "a")
+    api.analyse(after=3700)
+    for unit in staff[2:]:
+        api.alias(unit, staff[1])
+
+    erase(api, staff[0])
+    assert warned()[0].startswith("Where company is secret-corp, b is shown to be worse")
+    assert "secret-corp" in str(api.events())
+    erase(api, staff[1])
+
+    assert "secret-" not in everything(api)
+    assert not (database_url.startswith("sqlite") and secrets_in_files(database_url))
+    before = warned()
+    visit(["later"], "others", "b")
+    api.analyse(after=3700)
+    assert warned() == before
+    assert before[0].startswith("Where company is (erased), b is shown to be worse")
 
 
 def test_a_segments_name_goes_though_more_values_came_than_are_tracked(quick_api):

@@ -26,6 +26,7 @@ class Revision(Struct, frozen=True, kw_only=True):
     findings: Findings
     points: list[Point]
     decisions: int
+    names_values: bool
 
 
 def revise(
@@ -49,6 +50,7 @@ def revise(
         analysis=analysis.dump(),
         findings=findings,
         decisions=decisions,
+        names_values=bool(analysis.disagreements),
         points=[point(allocation, findings, at=now, pinned=pinned)] if pinned or learnt else [],
     )
 
@@ -60,7 +62,13 @@ def _roles(allocation: AllocationState) -> list[tuple[ArmState, bool]]:
 def store(audit_trail: AuditTrail, revision: Revision) -> None:
     """The caller has claimed the experiment's analysis, in the audit trail's transaction."""
     connection, before, after = audit_trail.connection, revision.before, revision.after
-    evidence.save(connection, after.id, revision.analysis, revision.findings)
+    evidence.save(
+        connection,
+        after.id,
+        revision.analysis,
+        revision.findings,
+        names_values=revision.names_values,
+    )
     evidence.add_points(connection, after.id, revision.points)
     redefined = after.definition is not before.definition
     if redefined or after != before:

@@ -6,18 +6,25 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+from msgspec import structs
 from sqlalchemy import Connection
 
 from fanmill.domain.errors import Unreadable
+from fanmill.engine.analysis import Analysis
+from fanmill.engine.experiment import Definition
 from fanmill.inference.segments import SegmentEvidence, label
 from fanmill.storage.sql.database import Database
 from fanmill.storage.sql.json_text import load
 from fanmill.storage.sql.tables import LEFT_OUT
-from fanmill.storage.state import evidence, experiments, reanalyses
+from fanmill.storage.state import audit, evidence, experiments, reanalyses
 from fanmill.storage.traffic import units
 
 # A value with fewer decisions than this may be one person's.
 FEW_DECISIONS = 10
+_NAMELESS_WARNING = (
+    "In a segment, a variant was shown to be worse than the control. The segment's name was taken"
+    " out of this event when its units were erased."
+)
 
 
 def forget(connection: Connection, made: Collection[int]) -> set[int]:
@@ -27,15 +34,15 @@ def forget(connection: Connection, made: Collection[int]) -> set[int]:
     """
     described = {one.experiment_id for one in units.read(connection, made) if one.attributes}
     found = experiments.with_ids(connection, described)
-    named = {one.id: one.definition.segments for one in found if one.definition.segments}
+    named = {one.id: one.definition for one in found if one.definition.segments}
     evidence.outdate(connection, named)
     values: defaultdict[tuple[int, int], list[str]] = defaultdict(list)
     # Read the decisions again: while `outdate` waited for its locks, an analyser may have folded
     # some, or another eraser taken them.
     for one in units.read(connection, made):
-        if one.attributes and one.batch not in (None, LEFT_OUT):
+        if one.attributes and one.experiment_id in named and one.batch not in (None, LEFT_OUT):
             attributes = load(one.attributes, dict[str, Any])
-            for number, name in enumerate(named.get(one.experiment_id, ())):
+            for number, name in enumerate(named[one.experiment_id].segments):
                 if (value := label(attributes.get(name))) is not None:
                     values[one.experiment_id, number].append(value)
     for place, erased in values.items():
@@ -45,7 +52,25 @@ def forget(connection: Connection, made: Collection[int]) -> set[int]:
             for value in erased:
                 segment.forget(value)
             evidence.save_segment(connection, *place, segment.dump())
+            if gone := set(erased).difference(segment.tracked):
+                _forget_disagreements(connection, named[place[0]], *place, gone)
     return described
+
+
+def _forget_disagreements(
+    connection: Connection, definition: Definition, experiment_id: int, number: int, gone: set[str]
+) -> None:
+    """Drop the names of segments that were shown to do worse. The doubt about the result stays."""
+    stored, attribute = evidence.load(connection, experiment_id), definition.segments[number]
+    analysis = Analysis.load(definition, stored.dumped)
+    nameless = [one.without(attribute, gone) for one in analysis.disagreements]
+    if nameless == analysis.disagreements:
+        return
+    analysis.disagreements[:] = nameless
+    shown = tuple(one.without(attribute, gone) for one in stored.findings.disagreements)
+    findings = structs.replace(stored.findings, disagreements=shown)
+    evidence.save(connection, experiment_id, analysis.dump(), findings, names_values=True)
+    audit.reword_warnings(connection, experiment_id, "segments_disagree", _NAMELESS_WARNING)
 
 
 def anonymise_purged(database: Database) -> Iterator[None]:

@@ -83,6 +83,15 @@ def pauses(connection: Connection, experiment_id: int) -> tuple[tuple[Millis, Mi
     return tuple(zip_longest(times[::2], times[1::2]))
 
 
+def reword_warnings(connection: Connection, experiment_id: int, code: str, message: str) -> None:
+    """Replace the message of the experiment's warnings that have this code."""
+    found = select(events.c.id, events.c.detail).filter_by(experiment_id=experiment_id)
+    for event_id, text in connection.execute(found.filter_by(type="warning")).all():
+        if (detail := load(text, dict[str, Any]))["code"] == code:
+            reworded = dump(detail | {"message": message})
+            connection.execute(events.update().filter_by(id=event_id).values(detail=reworded))
+
+
 def from_row(row: Row[Any]) -> Event:
     return Event(
         id=row.id,

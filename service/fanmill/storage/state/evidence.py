@@ -1,6 +1,7 @@
 """An experiment's stored evidence and policy state, its findings, and their history."""
 
 from collections.abc import Collection, Sequence
+from contextlib import nullcontext
 
 from msgspec import Struct
 from sqlalchemy import Connection, select
@@ -51,14 +52,22 @@ def outdate(connection: Connection, experiment_ids: Collection[int]) -> None:
 
 
 def save(
-    connection: Connection, experiment_id: int, analysis: bytes | None, findings: Findings
+    connection: Connection,
+    experiment_id: int,
+    analysis: bytes | None,
+    findings: Findings,
+    *,
+    names_values: bool = False,
 ) -> None:
-    """Store the findings, and the analysis unless that is None."""
+    """Store the findings, and the analysis unless that is None.
+
+    `names_values` says that they hold values of attributes, which may have to be erased.
+    """
     changes: dict[str, object] = {"findings": FINDINGS.text(findings)}
     changes |= {} if analysis is None else {"course": analysis}
-    # The old analysis need not be wiped, as it holds only sums by arm. With many arms it is
-    # megabytes long, and requests would wait for the wiping.
-    with without_wiping(connection):
+    # An old analysis that holds only sums by arm need not be wiped. With many arms it is megabytes
+    # long, and requests would wait for the wiping.
+    with nullcontext() if names_values else without_wiping(connection):
         connection.execute(
             evidence.update()
             .filter_by(experiment_id=experiment_id)
