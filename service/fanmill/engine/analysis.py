@@ -8,8 +8,6 @@ from msgspec.structs import replace
 from fanmill.domain.allocation import (
     AllocationState,
     ArmStatus,
-    Basis,
-    Conclusion,
     Milestone,
     Proposal,
 )
@@ -23,19 +21,16 @@ from fanmill.engine.arm_changes import (
     change,
     check_addition,
     check_removal,
-    eliminate,
-    eliminate_harmful,
     set_arm,
     take_out,
     withdraw_proposal,
 )
-from fanmill.engine.conclusion import concluded, freeze_leader
 from fanmill.engine.design import Design
-from fanmill.engine.doubts import doubts, likely_winner
 from fanmill.engine.endings import Ending
 from fanmill.engine.findings import confident, report
+from fanmill.engine.judge import Judge
 from fanmill.engine.provisional import OpenDecisions, Provisional, heed
-from fanmill.engine.sign_off import is_outdated, is_refuted, propose
+from fanmill.engine.sign_off import is_outdated
 from fanmill.engine.state import AnalysisState
 from fanmill.engine.weights import next_probabilities
 from fanmill.inference.daily import DayStart
@@ -43,7 +38,6 @@ from fanmill.inference.metric_evidence import MetricEvidence
 from fanmill.inference.segments import SegmentEvidence
 from fanmill.inference.totals import Batch
 from fanmill.policies import Policy
-from fanmill.policies.policy import Phase
 
 EPOCH_DECISIONS_PER_ARM = 50
 # Each epoch with pending decisions adds a step to every look, so epochs are kept few. An arm is
@@ -66,10 +60,7 @@ class Analysis:
         # Recompute fixed weights once after loading: a PATCH may have changed them.
         self._weighed = False
         self._provisional: Provisional | None = None
-        # A proposal that is withdrawn and then made again at once is reused.
-        self._loaded_proposal = self.allocation.proposal
-        # The cleared arms and the proposal at the last look. A change in either calls for another.
-        self._standing = state.cleared, self.allocation.proposal
+        self._judge = Judge(state)
         keys = [arm.key for arm in self.allocation.arms]
         self._policy.check(keys, first_arms=self._checkpoint.first_arms)
 
@@ -172,27 +163,9 @@ class Analysis:
         """
         if self.allocation.conclusion:
             return
-        state, most = self._state, self.design.stop.max_decisions
-        is_spent = most is not None and state.reward.folded >= most
         if self._policy.adaptive or not self._weighed:
             self._checkpoint.due = self._checkpoint.due or "look"
-        state.at_verdict |= is_spent
-        state.record_peaks()
-        eliminate_harmful(state, now=now)
-        self._review_proposal()
-        if len(state.active) > 1 and not (state.before_min_seconds or self.allocation.proposal):
-            ending = self._apply_policy(now)
-            if not (ending or state.control_is_spared) and len(state.active) > 1:
-                until = until or (self._checkpoint.span or (0, 0))[1]
-                ending = endings.by_tolerance(state) or endings.early(state, until=until)
-            if len(state.active) > 1:
-                self._end(ending, now)
-        if len(state.active) == 1 and not self.allocation.conclusion:
-            self._conclude(Ending(state.active[0], "last_arm"), now)
-        elif is_spent or self.timeline.is_over:
-            self._end_at_limit("budget" if is_spent else "duration", state.reward, now)
-        state.at_verdict = False
-        self._standing = state.cleared, self.allocation.proposal
+        self._judge.look(now=now, until=until)
 
     def set_clock(self, timeline: Timeline) -> None:
         """Take the times of the first decisions and of the pauses, which the caller has read."""
@@ -223,15 +196,12 @@ class Analysis:
 
         Call this before folding too, since a fold may conclude.
         """
-        state = self._state
         if self.allocation.conclusion:
             return
-        heed(state, pending, self._provisional)
-        self._review_proposal()
-        standing = state.cleared, self.allocation.proposal
-        if steer and standing != self._standing:
+        heed(self._state, pending, self._provisional)
+        self._judge.review_proposal()
+        if steer and self._judge.has_news:
             self.look(now=now)
-        state.at_verdict = False
 
     def look_ahead(self, pending: OpenDecisions, *, now: Millis, steer: bool = True) -> None:
         """Work out the provisional evidence, and use it to hold arms back or release them.
@@ -271,7 +241,7 @@ class Analysis:
             self._state.at_verdict = True
             self.look(now=now)
         early = self._provisional if self.design.steer_early else None
-        self._end_at_limit("budget", (early or self._state).reward, now)
+        self._judge.end_at_limit("budget", (early or self._state).reward, now)
 
     def reconsider(self, before: StopRules, *, now: Millis) -> None:
         """Follow a change of the stop rules, and withdraw a proposal that it has made outdated."""
@@ -282,8 +252,7 @@ class Analysis:
             self._checkpoint.timeline = replace(timeline, is_over=is_over)
         if (proposal := self.allocation.proposal) and is_outdated(self._state, proposal, before):
             withdraw_proposal(self._state)
-            # A verdict that waited only for sign-off need not wait for another week.
-            self._state.at_verdict = bool(before.sign_off and not stop.sign_off)
+            self._checkpoint.is_verdict_owed = bool(before.sign_off and not stop.sign_off)
 
     def record_target(self, *, now: Millis) -> None:
         """Record the first time that an experiment is confident without having concluded."""
@@ -330,7 +299,7 @@ class Analysis:
         check_removal(self._state, arm)
         take_out(self._state, arm, replace(self.allocation.arms[arm], state="removed"))
         if len(active := self._state.active) == 1:
-            self._conclude(Ending(active[0], "manual"), now)
+            self._judge.conclude(Ending(active[0], "manual"), now)
 
     def conclude(self, arm: int, *, now: Millis, note: str | None = None) -> None:
         """Conclude on the arm that a person picked, even an eliminated one or after a conclusion.
@@ -349,70 +318,4 @@ class Analysis:
             ending = Ending(arm, "manual")
             if accepted:
                 ending = Ending(arm, accepted.basis, too_little_data=accepted.too_little_data)
-            self._conclude(ending, now, note=note, signed_off=accepted is not None)
-
-    def _apply_policy(self, now: Millis) -> Ending | None:
-        state = self._state
-        context = state.context()
-        verdict = self._policy.judge(context)
-        is_doubted = bool(verdict.drops and doubts(state, likely_winner(state)))
-        for dropped, (arm, by) in enumerate(verdict.drops, 1):
-            # A policy may drop an arm on a guarantee of its own. Record that as an e-value that has
-            # just reached its threshold.
-            state.peak_log_e[by, arm] = max(
-                state.peak_log_e[by, arm], -state.reward.log_alphas[by, arm]
-            )
-            is_last = dropped == len(context.active) - 1
-            if is_last and (state.design.stop.sign_off or doubts(state, by) or is_doubted):
-                return Ending(by, "last_arm")
-            if not is_doubted:
-                strength = max(float(context.strength[by, arm]), 0)
-                eliminate(state, arm, by=by, strength=strength, now=now)
-        if verdict.next_phase:
-            totals = state.reward.evidence.totals
-            count, total = totals.count.tolist(), totals.total.tolist()
-            self._checkpoint.phase = Phase(context.phase.number + 1, tuple(count), tuple(total))
-        return endings.by_policy(state, *verdict.winner) if verdict.winner else None
-
-    def _review_proposal(self) -> None:
-        """Withdraw a proposal that the evidence has refuted, or that doubts no longer call for."""
-        state, proposal = self._state, self.allocation.proposal
-        if proposal is None:
-            return
-        if is_refuted(state, proposal):
-            withdraw_proposal(state)
-        elif self._checkpoint.is_doubted and not doubts(state, proposal.winner):
-            withdraw_proposal(state)
-            state.at_verdict = True
-
-    def _end_at_limit(self, basis: Basis, reward: MetricEvidence, now: Millis) -> None:
-        if not (self.allocation.conclusion or self.allocation.proposal):
-            self._end(endings.at_limit(self._state, basis, reward), now)
-
-    def _end(self, ending: Ending | None, now: Millis) -> None:
-        """Conclude or, where a person must accept the ending, propose it."""
-        state = self._state
-        if ending is None or ending.winner not in state.cleared:
-            return
-        needs_person = self.design.stop.sign_off or ending.needs_person
-        self._checkpoint.is_doubted = not needs_person and bool(doubts(state, ending.winner))
-        if needs_person or self._checkpoint.is_doubted:
-            proposal = propose(state, ending, now=now, earlier=self._loaded_proposal)
-            change(state, replace(self.allocation, proposal=proposal))
-        else:
-            self._conclude(ending, now)
-
-    def _conclude(
-        self, ending: Ending, now: Millis, *, note: str | None = None, signed_off: bool = False
-    ) -> None:
-        conclusion = Conclusion(
-            basis=ending.basis,
-            at=now,
-            decisions=self._state.reward.folded,
-            note=note,
-            signed_off=signed_off,
-            too_little_data=ending.too_little_data,
-        )
-        if self.allocation.conclusion is None:
-            freeze_leader(self._state, conclusion)
-        change(self._state, concluded(self.allocation, ending.winner, conclusion))
+            self._judge.conclude(ending, now, note=note, signed_off=accepted is not None)

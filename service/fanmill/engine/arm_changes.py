@@ -10,7 +10,7 @@ from fanmill.engine.state import AnalysisState
 
 
 def check_addition(state: AnalysisState, key: str, *, now: Millis) -> None:
-    allocation = state.checkpoint.allocation
+    allocation = state.allocation
     _require_open(allocation, "added")
     if any(arm.key == key for arm in allocation.arms):
         raise Conflict(
@@ -41,7 +41,7 @@ def check_addition(state: AnalysisState, key: str, *, now: Millis) -> None:
 
 
 def check_removal(state: AnalysisState, arm: int) -> None:
-    allocation = state.checkpoint.allocation
+    allocation = state.allocation
     _require_open(allocation, "removed")
     if arm == CONTROL and (uncleared := state.uncleared(state.active)):
         keys = ", ".join(repr(allocation.arms[other].key) for other in sorted(uncleared))
@@ -66,23 +66,23 @@ def change(state: AnalysisState, allocation: AllocationState) -> None:
 
 
 def set_arm(state: AnalysisState, position: int, arm: ArmStatus) -> None:
-    allocation = state.checkpoint.allocation
+    allocation = state.allocation
     arms = (*allocation.arms[:position], arm, *allocation.arms[position + 1 :])
     change(state, replace(allocation, arms=arms))
 
 
 def withdraw_proposal(state: AnalysisState) -> None:
-    if state.checkpoint.allocation.proposal:
-        change(state, replace(state.checkpoint.allocation, proposal=None))
+    if state.allocation.proposal:
+        change(state, replace(state.allocation, proposal=None))
 
 
 def take_out(state: AnalysisState, arm: int, out: ArmStatus) -> None:
     set_arm(state, arm, replace(out, held_back=None))
     state.reward.evidence.forget(arm)
-    if (proposal := state.checkpoint.allocation.proposal) and proposal.winner == arm:
+    if (proposal := state.allocation.proposal) and proposal.winner == arm:
         withdraw_proposal(state)
     # A hold must not outlast the arm that caused it.
-    for position, other in enumerate(state.checkpoint.allocation.arms):
+    for position, other in enumerate(state.allocation.arms):
         if other.held_back and other.held_back.by == arm:
             set_arm(state, position, replace(other, held_back=None, hold_changed=0))
 
@@ -105,7 +105,7 @@ def eliminate(
         p_value=p_value(strength, delta=state.design.delta),
         comparison=measured.compare(arm, by),
     )
-    status = state.checkpoint.allocation.arms[arm]
+    status = state.allocation.arms[arm]
     take_out(state, arm, replace(status, state="eliminated", elimination=elimination))
 
 

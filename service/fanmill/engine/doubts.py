@@ -26,7 +26,7 @@ def disagreements(state: AnalysisState, winner: int | None) -> tuple[Disagreemen
 
 def likely_winner(state: AnalysisState) -> int | None:
     """The arm that has won or is proposed, or else the leader."""
-    allocation = state.checkpoint.allocation
+    allocation = state.allocation
     if allocation.proposal:
         return allocation.proposal.winner
     return ranking.leader(state.reward.evidence, state.active)

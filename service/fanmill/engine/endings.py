@@ -42,7 +42,7 @@ def at_limit(state: AnalysisState, basis: Basis, reward: MetricEvidence) -> Endi
     winner = default if default is not None else candidates[0] if leader is None else leader
     others = (arm for arm in state.active if arm != winner)
     if not any(can_compare(state, evidence, other, winner) for other in others):
-        control = state.checkpoint.allocation.control
+        control = state.allocation.control
         if default not in (None, control) and control in state.active:
             return Ending(control, basis, too_little_data=True, needs_person=True)
         return Ending(winner, basis, too_little_data=True)
@@ -112,7 +112,7 @@ def _looks_beaten(state: AnalysisState, arm: int) -> bool:
 
 def _on_default(state: AnalysisState, default: int, reward: MetricEvidence) -> Ending:
     """A default arm other than the control must be cleared, and under one standard error behind."""
-    control = state.checkpoint.allocation.control
+    control = state.allocation.control
     if default == control or control not in state.active:
         return Ending(default, "no_winner")
     if default in state.cleared and reward.evidence.standard_score(default, control) > -1:

@@ -20,7 +20,7 @@ from fanmill.policies.policy import Policy, PolicyContext
 def report(
     state: AnalysisState, provisional: Provisional | None, *, with_forecast: bool
 ) -> Findings:
-    checkpoint, allocation, design = state.checkpoint, state.checkpoint.allocation, state.design
+    checkpoint, allocation, design = state.checkpoint, state.allocation, state.design
     leader, close = checkpoint.leader, checkpoint.within_tolerance
     progress: Progress = {}
     waiting_for: tuple[str, ...] = ()
@@ -36,7 +36,7 @@ def report(
     if context and not allocation.proposal:
         progress = design.policy.progress(weighing_context(state, provisional))
         waiting_for = _waiting_for(state, context, leader, close=close or confident(state))
-    candidates = state.checkpoint.allocation.candidates
+    candidates = state.allocation.candidates
     p_values = _p_values(state, candidates)
     rivals = (p_values[arm] for arm in candidates if arm != leader)
     doubt = 1.0 if leader is None else max(rivals, default=0.0)
@@ -85,10 +85,10 @@ def _of_metric(
 ) -> MetricFindings:
     guardrail = state.guardrails.get(number)
     found = state.metrics[number].findings(
-        guardrail.states(state.checkpoint.allocation) if guardrail else None
+        guardrail.states(state.allocation) if guardrail else None
     )
     if guardrail:
-        arms = state.checkpoint.allocation.arms
+        arms = state.allocation.arms
         at_risk = tuple(n for n in guardrail.at_risk if arms[n].state in ("active", "retired"))
         found = replace(found, at_risk=at_risk, unheard=not guardrail.is_heard)
     return replace(found, early=provisional.comparisons(number)) if provisional else found
@@ -96,13 +96,13 @@ def _of_metric(
 
 def confident(state: AnalysisState) -> bool:
     """Whether the report's status would be `confident`, for a fraction of its cost."""
-    candidates = state.checkpoint.allocation.candidates
+    candidates = state.allocation.candidates
     p_values = _p_values(state, candidates)
     unbeaten = [arm for arm in candidates if p_values[arm] > state.design.delta]
     if len(unbeaten) > 1:
         return False
     leader = state.checkpoint.leader
-    if state.checkpoint.allocation.conclusion is None:
+    if state.allocation.conclusion is None:
         leader = ranking.leader(state.reward.evidence, state.active)
     return leader is not None and unbeaten in ([], [leader])
 
@@ -145,7 +145,7 @@ def _margin(state: AnalysisState, front: int | None) -> Margin | None:
 
     An eliminated arm's bets are forgotten, so its only margin is in the record of its elimination.
     """
-    arms, reward = state.checkpoint.allocation.arms, state.reward
+    arms, reward = state.allocation.arms, state.reward
     rivals = np.array(
         [
             n

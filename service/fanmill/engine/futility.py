@@ -54,7 +54,7 @@ def all_out_of_reach(state: AnalysisState, default: int, *, until: Millis) -> bo
     elapsed = state.checkpoint.timeline.running_time(until)
     if duration is None or elapsed < EARLIEST_END * duration or not state.reward.folded:
         return False
-    allocation = state.checkpoint.allocation
+    allocation = state.allocation
     held = np.array([HELD_SHARE if arm.held_back else 1 for arm in allocation.arms])
     unheld = np.array(allocation.probabilities) / held
     outcomes = state.expected(duration, at=until) * evidence.count.sum() / state.reward.folded

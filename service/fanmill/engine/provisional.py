@@ -41,7 +41,7 @@ class Provisional:
     def __init__(self, state: AnalysisState, pending: OpenDecisions) -> None:
         self._state = state
         self._pending = pending
-        design, allocation = state.design, state.checkpoint.allocation
+        design, allocation = state.design, state.allocation
         # After a conclusion, include the arms that were active until then.
         arms = [n for n, arm in enumerate(allocation.arms) if arm.state in ("active", "retired")]
         self._arms = arms

@@ -50,6 +50,9 @@ class Checkpoint(Struct, kw_only=True, forbid_unknown_fields=True):
     disagreements: list[Disagreement] = []
     # Whether the proposal was made only because of doubts.
     is_doubted: bool = False
+    # Whether a proposal has been withdrawn because it no longer needs a person. The next look then
+    # counts as a verdict, even after a pause, so that the ending does not wait for another week.
+    is_verdict_owed: bool = False
 
 
 class _Stored(Strict, frozen=True, kw_only=True):
@@ -138,6 +141,10 @@ class AnalysisState:
                 extra_outcomes=pack(self.extra_outcomes),
             )
         )
+
+    @property
+    def allocation(self) -> AllocationState:
+        return self.checkpoint.allocation
 
     def set_allocation(self, allocation: AllocationState) -> None:
         """Take a new allocation, and note which pairs of arms are still compared."""

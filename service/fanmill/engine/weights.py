@@ -15,7 +15,7 @@ LEAST_WEIGHT = 1e-12
 
 
 def next_probabilities(state: AnalysisState, provisional: Provisional | None) -> tuple[float, ...]:
-    allocation, active, policy = state.checkpoint.allocation, state.active, state.design.policy
+    allocation, active, policy = state.allocation, state.active, state.design.policy
     weights: Sequence[float] = [1.0] * len(active)
     kept = [HELD_SHARE if allocation.arms[arm].held_back else 1 for arm in active]
     # Favouring one arm would starve the comparisons that a guardrail is waiting for.

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.app.analysis.test_steering import ERRORS, shares, types, visit
+from tests.app.analysis.test_steering import ERRORS, WEEK, shares, types, visit
 from tests.support.command import fanmill
 
 B_WINS = {"a": 0.1, "b": 0.6}
@@ -112,6 +112,15 @@ def test_switching_sign_off_off_lets_the_policy_conclude(quick_api):
     changed = quick_api.patch(stop={"sign_off": False})
     assert (changed["winner"], changed["stop"]["sign_off"]) == ("b", False)
     assert quick_api.status()["conclusion"]["signed_off"] is False
+
+
+def test_switching_sign_off_off_in_a_pause_costs_the_winner_no_further_week(quick_api):
+    quick_api.create(stop={"sign_off": True})
+    visit(quick_api, 200, B_WINS, after=WEEK + 3700)
+    quick_api.steer("pause")
+    assert quick_api.patch(stop={"sign_off": False})["winner"] is None
+    quick_api.analyse(after=60)
+    assert quick_api.steer("resume")["winner"] == "b"
 
 
 def test_apply_does_not_ship_a_proposal_by_leaving_sign_off_out(commanded, tmp_path):
