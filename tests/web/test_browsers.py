@@ -14,8 +14,12 @@ def page(quick_api):
     return quick_api.holding("browser", experiments=["test*"], events=["click"])
 
 
-def test_a_browser_key_needs_experiments_and_only_it_has_events(quick_api):
-    for fields in ({"role": "browser"}, {"role": "client", "events": ["click"]}):
+def test_a_browser_key_needs_experiments_and_events_are_refused_where_they_limit_nothing(quick_api):
+    for fields in (
+        {"role": "browser"},
+        {"role": "editor", "events": ["click"]},
+        {"role": "client", "experiments": ["test"], "events": ["click"]},
+    ):
         assert quick_api.refused("POST", "/admin/keys", {"name": "k", **fields})[0] == 422
 
 

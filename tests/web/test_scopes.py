@@ -35,7 +35,7 @@ SAMPLES = {
     "erase_unit": UNIT,
     "export_experiment": {"rows": "events"},
     "replace_defaults": {},
-    **dict.fromkeys(["get_defaults", "list_currencies"]),
+    **dict.fromkeys(["get_defaults", "list_currencies", "get_script"]),
     "discard_set_aside_rewards": {"id": "1-1"},
     **dict.fromkeys(["get_experiment", "delete_experiment", "start", "pause", "resume", "archive"]),
     **dict.fromkeys(["remove_arm", "get_status", "get_history", "list_experiment_events"]),
@@ -202,6 +202,47 @@ def test_listening_to_an_event_shows_it_only_for_units_that_take_part(api):
         [e["value"] for e in scoped.unit(u)["events"]] for u in ("visitor", "stranger", "mistyped")
     ]
     assert seen == [[2], [], [0]]
+
+
+@pytest.mark.parametrize(
+    ("fields", "path"),
+    [
+        ({"reward": {"event": "salary"}}, "reward.event"),
+        ({"metrics": [{"event": "ours-click"}, {"event": "salary"}]}, "metrics[1].event"),
+        (
+            {"reward": {"type": "numeric", "covariates": [{"event": "salary", "days": 9}]}},
+            "reward.covariates[0].event",
+        ),
+    ],
+)
+def test_a_key_that_lists_its_events_can_measure_no_other_by_any_route(quick_api, fields, path):
+    team = quick_api.holding("editor", **SCOPE, events=["buy"])
+    team.create("ours-1", reward={"event": "buy"})
+    team.create("ours-draft", draft=True)
+    spec = {"arms": ["a", "b"], **fields}
+    attempts = [
+        ("POST", "", {"key": "ours-2", **spec}),
+        ("PATCH", "/ours-draft", fields),
+        ("POST", "/ours-1/restart", {"run": 1, **fields}),
+        ("POST", "/ours-1/analyses", fields),
+    ]
+    applying = [one for one in routes(team.app, api=True) if one[0].endswith("_spec")]
+    attempts += [
+        (method, route.removeprefix("/admin/experiments").replace("KEY", key), {"key": key, **spec})
+        for _, method, route in applying
+        for key in ("ours-2", "ours-draft")
+    ]
+
+    for method, route, body in attempts:
+        status, code, detail = team.refused(method, f"/admin/experiments{route}", body)
+        assert (status, code, detail.split(":")[0]) == (403, "event_not_allowed", f"`{path}`")
+
+
+def test_a_team_may_go_on_with_an_event_that_an_admin_gave_its_test(quick_api):
+    quick_api.create("ours-1", reward={"event": "refund"})
+    team = quick_api.holding("editor", **SCOPE, events=["buy"])
+    assert team.reanalyse("ours-1", reward={"window_seconds": 5})["state"] == "done"
+    assert team.restart(key="ours-1", metrics=[{"event": "buy"}])["reward"]["event"] == "refund"
 
 
 def test_a_unit_in_none_of_its_experiments_looks_like_one_that_is_unknown(company):

@@ -56,6 +56,10 @@ def check_design(design: "Design") -> None:
     check_all(check_policy, check_steering, lambda: check_clock(design.policy, design.stop))
 
 
+def metrics_by_path(design: "Design") -> dict[str, Metric]:
+    return {"reward": design.reward} | {f"metrics[{n}]": m for n, m in enumerate(design.metrics)}
+
+
 def check_history(design: "Design", *, kept_days: float) -> None:
     """An event covariate is read when its outcome settles, so the log must last until then."""
 
@@ -67,11 +71,10 @@ def check_history(design: "Design", *, kept_days: float) -> None:
                 " these days, the window and the grace. Look back less far, or keep more.",
             )
 
-    tables = {"reward": design.reward} | {f"metrics[{n}]": m for n, m in enumerate(design.metrics)}
     check_all(
         *(
             partial(check, f"{name}.covariates[{n}].days", metric, one.days)
-            for name, metric in tables.items()
+            for name, metric in metrics_by_path(design).items()
             for n, one in enumerate(metric.covariates)
         )
     )

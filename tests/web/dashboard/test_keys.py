@@ -14,7 +14,7 @@ def test_a_key_is_shown_once_works_and_is_revoked(quick_api, admin):
     assert not maria.signed_in
 
 
-def test_a_browser_key_needs_experiments_and_only_it_has_events(quick_api, admin):
+def test_a_browser_key_needs_experiments_and_a_viewer_has_no_events(quick_api, admin):
     form = admin.open("/keys").form("/keys")
     wrong = admin.submit(form, {"name": "my page", "role": "browser", "events": "a/b"})
     assert list(wrong.faults) == ["name", "experiments", "events"]
@@ -22,8 +22,8 @@ def test_a_browser_key_needs_experiments_and_only_it_has_events(quick_api, admin
     assert list(admin.submit(form, commas).faults) == ["experiments"]
 
     typed = {"experiments": "home-*, shop", "events": "click view"}
-    for role in ("browser", "viewer"):
+    for role in ("browser", "editor", "viewer"):
         admin.submit(form, typed | {"name": role, "role": role})
     keys = quick_api.call("GET", "/admin/keys")["keys"]
-    assert [one["events"] for one in keys] == [["click", "view"], []]
+    assert [one["events"] for one in keys] == [["click", "view"], ["click", "view"], []]
     assert all(one["experiments"] == ["home-*", "shop"] for one in keys)

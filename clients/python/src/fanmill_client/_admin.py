@@ -267,7 +267,7 @@ class AdminClient:
     ) -> NewApiKey:
         """`experiments` limits the key to patterns such as `home-*`.
 
-        `events` are the events that a browser key may send.
+        `events` are the events that a browser key may send, or that a team's editor may measure.
         """
         fields = given(name=name, role=role, experiments=experiments, events=events)
         return self._http.call("POST", _KEYS, NewApiKey, fields)

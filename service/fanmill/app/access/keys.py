@@ -20,6 +20,7 @@ from fanmill.storage.state import experiments
 
 # The names under which the keys from the environment appear in the audit trail.
 _CONFIGURED = {"admin": "FANMILL_ADMIN_KEY", "client": "FANMILL_CLIENT_KEY"}
+ROLES_WITH_EVENTS = ("browser", "editor", "admin")
 
 
 class KeySpec(Input, frozen=True, kw_only=True):
@@ -32,7 +33,11 @@ class KeySpec(Input, frozen=True, kw_only=True):
     experiments: Annotated[tuple[KeyPattern, ...], Meta(min_length=1, max_length=50)] | None = None
     """Limits the key to experiments that match these patterns, where `*` is anything."""
     events: Annotated[tuple[Key, ...], Meta(max_length=100)] = ()
-    """The events that a `browser` key may send, besides those named by its experiments' keys."""
+    """The events that a `browser` key may send, besides those named by its experiments' keys.
+
+    For an `editor` or `admin` with `experiments`, the only other events that it may have them
+    measure. If none is listed, it may have them measure any.
+    """
 
     def __post_init__(self) -> None:
         if self.role == "browser" and self.experiments is None:
@@ -40,8 +45,9 @@ class KeySpec(Input, frozen=True, kw_only=True):
                 "experiments",
                 'anyone can read a browser key, so name what it is for (such as ["home-*"]).',
             )
-        if self.events and self.role != "browser":
-            raise wrong("events", "these are only for the role `browser`: other keys may send any.")
+        if self.events and not (self.experiments and self.role in ROLES_WITH_EVENTS):
+            words = "these are only for a `browser`, `editor` or `admin` key with `experiments`."
+            raise wrong("events", words)
 
 
 class KeyView(Struct, frozen=True, kw_only=True):
@@ -52,7 +58,7 @@ class KeyView(Struct, frozen=True, kw_only=True):
     experiments: tuple[str, ...] | None = None
     """The patterns of the experiments that the key is limited to. Null for all experiments."""
     events: tuple[str, ...] = ()
-    """The events that a `browser` key may send, besides those named by its experiments' keys."""
+    """The events that a `browser` key may send, or that another key is limited to measuring."""
     created_at: datetime
     revoked_at: datetime | None
     """Null while the key works."""

@@ -8,11 +8,11 @@ from sqlalchemy import Connection
 from fanmill.app.call import Call
 from fanmill.app.management import registration
 from fanmill.app.management.edits import Edit, claim
+from fanmill.app.management.measured_events import check_events
 from fanmill.app.management.patches import with_sticky_fields
 from fanmill.app.management.plan import Plan, in_words, plan
 from fanmill.app.management.versions import Conditional
 from fanmill.domain.errors import Conflict, Invalid
-from fanmill.engine.design import check_history
 from fanmill.engine.experiment import Experiment, Spec
 from fanmill.storage.state import experiments
 
@@ -36,7 +36,7 @@ def apply(call: Call, key: str, spec: Spec, *, remove_arms: bool, dry_run: bool)
         if not (experiments.is_taken(connection, key) or isinstance(call, Conditional)):
             draft = bool(spec.get("draft"))
             if dry_run:
-                check_history(anew.definition, kept_days=call.service.settings.event_days)
+                check_events(call, anew.definition, before=None)
             else:
                 experiments.raise_revision(connection)
                 registration.add(call, call.audit_trail(connection), anew, draft=draft)
@@ -46,7 +46,9 @@ def apply(call: Call, key: str, spec: Spec, *, remove_arms: bool, dry_run: bool)
         wanted = with_sticky_fields(spec, found.spec)
         if found.state == "draft":
             planned, start = plan(wanted, found), spec.get("draft") is False
-            if not dry_run:
+            if dry_run:
+                check_events(call, planned.definition, before=found.definition)
+            else:
                 registration.redraft(call, connection, found, planned, start=start)
             changed = [f"change the draft's {', '.join(planned.changes)}"] * bool(planned.changes)
             return Applied(changed + ["start"] * start, [])

@@ -9,13 +9,13 @@ from msgspec import structs
 from sqlalchemy import Connection
 
 from fanmill.app.call import Call
+from fanmill.app.management.measured_events import check_events
 from fanmill.app.management.plan import Plan
 from fanmill.domain import audit, layers
 from fanmill.domain.errors import Conflict, Forbidden, Invalid
 from fanmill.domain.layers import Part
 from fanmill.domain.values import Millis, to_millis
 from fanmill.engine.analysis import Analysis
-from fanmill.engine.design import check_history
 from fanmill.engine.experiment import Definition, Experiment
 from fanmill.engine.history import point
 from fanmill.storage.state import evidence, experiments, schedule
@@ -42,7 +42,7 @@ def add(
 ) -> Experiment:
     """A new experiment or, `after` a run that has just been archived, the next."""
     connection, now, definition = audit_trail.connection, audit_trail.now, planned.definition
-    check_history(definition, kept_days=call.service.settings.event_days)
+    check_events(call, definition, before=after.definition if after else None)
     analysis = Analysis.start(definition, [arm.key for arm in definition.arms])
     _require_free(call, connection, definition.key)
     if not (after and after.definition.holdout == definition.holdout):
@@ -81,7 +81,7 @@ def redraft(
     changed, definition = planned.changes, planned.definition
     if not start and planned.spec == draft.spec and not changed:
         return draft
-    check_history(definition, kept_days=call.service.settings.event_days)
+    check_events(call, definition, before=draft.definition)
     analysis = Analysis.start(definition, [arm.key for arm in definition.arms])
     experiments.raise_revision(connection)
     if "key" in changed:

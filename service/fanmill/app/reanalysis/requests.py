@@ -6,6 +6,7 @@ from sqlalchemy import Connection
 
 from fanmill.app.call import Call
 from fanmill.app.data.records import require_whole
+from fanmill.app.management.measured_events import check_events
 from fanmill.app.management.patches import merged
 from fanmill.app.management.plan import differences
 from fanmill.app.management.specs import plain, resolve
@@ -23,7 +24,6 @@ from fanmill.domain.documents import REANALYSIS, REANALYSIS_RESULT
 from fanmill.domain.errors import Conflict, Invalid, NotFound
 from fanmill.domain.stop import StopRules
 from fanmill.domain.values import to_datetime, to_millis
-from fanmill.engine.design import check_history
 from fanmill.engine.experiment import Experiment
 from fanmill.policies import Fixed
 from fanmill.storage.state import reanalyses
@@ -41,7 +41,7 @@ def start(call: Call, key: str, request: ReanalysisRequest) -> Reanalysis:
         experiment = call.stored(connection, key)
         question, changed = _question(experiment, request)
         if changed.keys() & {"reward", "metrics"}:
-            check_history(question.definition, kept_days=call.service.settings.event_days)
+            check_events(call, question.definition, before=experiment.definition)
         _require_possible(connection, experiment, question)
         audit_trail = call.audit_trail(connection)
         stored = reanalyses.add(

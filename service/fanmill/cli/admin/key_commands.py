@@ -37,7 +37,7 @@ def command() -> None:
     "events",
     multiple=True,
     metavar="NAME",
-    help="An event that a browser key may send. May be repeated.",
+    help="An event that a browser key may send, or a team's editor measure. May be repeated.",
 )
 @url_option
 @json_option

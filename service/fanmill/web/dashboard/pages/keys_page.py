@@ -28,7 +28,7 @@ class KeyFields(Struct, frozen=True, kw_only=True):
             "name": fields.text(self.name),
             "role": fields.required(fields.text(self.role), "choose one."),
             "experiments": _names(self.experiments),
-            "events": _names(self.events if self.role == "browser" else ""),
+            "events": _names(self.events if self.role in keys.ROLES_WITH_EVENTS else ""),
         }
         return Submission(entries).checked(KeySpec)
 
