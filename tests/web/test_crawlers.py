@@ -12,11 +12,16 @@ CRAWLERS = [
     f"Mozilla/5.0 {WEBKIT} (compatible; bingbot/2.0) Chrome/116.0.1938.76 Safari/537.36",
     f"Mozilla/5.0 (X11; Linux x86_64) {WEBKIT} HeadlessChrome/140.0.0.0 Safari/537.36",
     f"{ANDROID} Chrome-Lighthouse",
+    "Sogou web spider/4.0(+http://www.sogou.com/docs/help/webmasters.htm#07)",
+    f"Mozilla/5.0 (Windows NT 6.1; WOW64) {WEBKIT} BingPreview/1.0b",
 ]
 PEOPLE = [
     "",
     ANDROID,
     ANDROID.replace("Pixel 8", "CUBOT X30"),
+    ANDROID.replace("Pixel 8", "RMX3944 Build/AP3A.240617.008; wv"),
+    ANDROID.replace("Pixel 8", "ViewSonic A8+"),
+    f"{ANDROID} SogouMSE,SogouMobileBrowser/5.28.12",
     f"{ANDROID} [FB_IAB/FB4A;FBAV/450.0.0.0;] MetaIAB Facebook",
     "Mozilla/5.0 (Windows NT 10.0; Win64; x64; rv:140.0) Gecko/20100101 Firefox/140.0",
     "okhttp/4.12.0",

@@ -6,9 +6,11 @@ from itertools import groupby
 
 from crawleruseragents import CRAWLER_USER_AGENTS_DATA
 
-# The list also has names that people's requests carry: the HTTP libraries of phone apps, such as
-# okhttp, and social apps, whose link previews share a name with their built-in browsers.
-_ALSO_PEOPLE = {"http-library", "social-preview"}
+# These patterns also match people: Sogou's browser, a build of Android 15, some models of phone,
+# and the ids in some apps' user agents. So do social apps' names, through their built-in browsers.
+_ALSO_PEOPLE = {"Sogou", r"AP3A\.240617\.008", "Butterfly", "Expanse", "Fever", "Sonic", r"008\/"}
+# A crawler with such a name says what it is, or gives its owner's address.
+_SAYS_SO = re.compile("[Ss]pider|Preview|https?://")
 # A crawler's name comes within this many characters. Reading no further bounds time and memory.
 _LONGEST = 400
 
@@ -20,15 +22,19 @@ def is_crawler(user_agent: str) -> bool:
 # A site's visitors share few user agents, so nearly every request costs only this look-up.
 @lru_cache(maxsize=10_000)
 def _is_listed(user_agent: str) -> bool:
-    return any(pattern.search(user_agent) for pattern in _patterns())
+    patterns = _patterns(with_doubtful=bool(_SAYS_SO.search(user_agent)))
+    return any(pattern.search(user_agent) for pattern in patterns)
 
 
 @cache
-def _patterns() -> list[re.Pattern[str]]:
+def _patterns(*, with_doubtful: bool) -> list[re.Pattern[str]]:
     """One expression for each first character, since `re` skips quickly to a shared prefix."""
     listed = sorted(
         entry["pattern"]
         for entry in CRAWLER_USER_AGENTS_DATA
-        if not _ALSO_PEOPLE.issuperset(entry["tags"])
+        # People's phone apps send the names of HTTP libraries, such as okhttp.
+        if entry["tags"] != ["http-library"]
+        if with_doubtful
+        or not (entry["pattern"] in _ALSO_PEOPLE or "social-preview" in entry["tags"])
     )
     return [re.compile("|".join(group)) for _, group in groupby(listed, key=lambda text: text[0])]
