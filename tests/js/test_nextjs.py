@@ -1,4 +1,7 @@
-"""The Next.js example, installed from the registry and built for production."""
+"""The Next.js example, installed from the registry and built for production.
+
+There is one test, because each of pytest's workers that was given one would build the app again.
+"""
 
 import json
 import os
@@ -7,6 +10,7 @@ import shutil
 from pathlib import Path
 
 import httpx
+import playwright
 import pytest
 from playwright.sync_api import expect
 
@@ -17,7 +21,8 @@ from tests.js.browsing import PATIENCE_MILLIS, TWO_FRAMES, counts
 pytestmark = pytest.mark.drill
 
 EXAMPLE = Path(__file__).parents[2] / "examples/nextjs"
-NEXT = "node_modules/next/dist/bin/next"
+# Next.js needs a later Node than Debian's, and Playwright comes with one.
+NEXT = [Path(playwright.__file__).with_name("driver") / "node", "node_modules/next/dist/bin/next"]
 # Two more pages, which read no cookie, so that Next.js would like to cache them.
 CACHEABLE = """
 import { Client } from "fanmill-client";
@@ -32,7 +37,7 @@ export default async function Page() {
 PAGES = {"prerendered": ("auto", "undefined"), "cached": ("default-cache", '"maria"')}
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def shop(app, service, browser_key, tmp_path_factory):
     for key in ("buy-button", "js-cached"):
         policy = {"type": "fixed", "weights": {"plain": 1e-9, "urgent": 1}}
@@ -54,10 +59,10 @@ def shop(app, service, browser_key, tmp_path_factory):
     env = os.environ | {f"FANMILL_{name}": value for name, value in settings.items()}
     options = {"cwd": folder, "env": env | {"NEXT_TELEMETRY_DISABLED": "1"}}
     app.run("npm", "install", "--prefer-offline", "--no-audit", "--no-fund", timeout=600, **options)
-    app.run(app.node, NEXT, "build", timeout=600, **options)
+    app.run(*NEXT, "build", timeout=600, **options)
 
     server, port = Process(), free_port()
-    command = [app.node, NEXT, "start", "--hostname", "127.0.0.1", "--port", str(port)]
+    command = [*NEXT, "start", "--hostname", "127.0.0.1", "--port", str(port)]
     server.spawn(command, folder / "log", **options)
     try:
         with httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=60, trust_env=False) as http:
@@ -68,9 +73,12 @@ def shop(app, service, browser_key, tmp_path_factory):
         shutil.rmtree(folder)
 
 
-def test_a_visitor_is_nobody_until_consent_and_then_one_unit_however_often_the_page_refreshes(
-    shop, page, context, service
-):
+def test_a_visitor_is_one_unit_and_no_choice_is_cached(shop, page, context, service):
+    check_one_unit_from_consent_on(shop, page, context, service)
+    check_nothing_is_prerendered_or_cached(shop, service)
+
+
+def check_one_unit_from_consent_on(shop, page, context, service):
     link = page.locator("a")
 
     def refresh(times):
@@ -103,8 +111,11 @@ def test_a_visitor_is_nobody_until_consent_and_then_one_unit_however_often_the_p
     wait_for(lambda: counts(service, "buy-button", "rewards") == {"plain": 0, "urgent": 1})
     assert counts(service, "buy-button", "decisions") == {"plain": 0, "urgent": 1}
 
+    service.api.steer("conclude", "buy-button", winner="urgent")
+    assert "while stocks last" in shop.get("/").text
 
-def test_next_neither_prerenders_a_page_that_chooses_nor_caches_a_choice(shop, service):
+
+def check_nothing_is_prerendered_or_cached(shop, service):
     def shown(path):
         return re.search(r"arm=(\w+);unit=(\w+);", shop.get(path).text).groups()
 
