@@ -37,7 +37,8 @@ def test_without_consent_nobody_is_counted_and_with_it_two_pages_are_one_unit(
         ("blue", "not_enrolled", "no_id")
     }
     assert ["setConsent(true)" in line for line in warnings] == [True]
-    assert (sent, cookies(context), page.evaluate("client.stats.pending")) == ([], [], 0)
+    assert [body.get("unit") for body in sent] == [None, None]
+    assert (cookies(context), page.evaluate("client.stats.pending")) == ([], 0)
     assert page.evaluate("localStorage.length + sessionStorage.length") == 0
 
     page.evaluate("client.setConsent(true)")
@@ -70,6 +71,23 @@ def test_a_page_that_awaits_consent_leaves_the_earlier_id_alone_until_log_out(vi
 
     visit("plain", options={"consent": False})
     assert page.evaluate(f"client.reset(), client.setConsent(true), {ID}") not in (None, earlier)
+
+
+def test_a_servers_choice_is_not_counted_while_consent_is_refused(
+    visit, page, context, service, experiment, rendered
+):
+    cookie = {"name": "fanmill_id", "value": experiment, "domain": "www.shop.test", "path": "/"}
+    context.add_cookies([cookie])
+    visit("react", options={"consent": False}, **rendered)
+    page.evaluate("scrollTo(0, 1e6)")
+    expect(page.locator("button")).to_have_text(["blue", "blue"])
+    assert page.evaluate("client.stats.pending + client.stats.delivered") == 0
+
+
+def test_consent_that_is_given_twice_queues_nothing_twice(visit, page):
+    visit("plain")
+    calls = "client.track('click'), client.setConsent(true), client.stats.pending"
+    assert page.evaluate(calls) == 1
 
 
 def test_where_cookies_are_refused_nobody_is_counted(app, visit, page, experiment):
@@ -171,4 +189,4 @@ def test_each_new_visitor_gets_a_choice_of_their_own_and_not_the_servers(
     assert rewarded(service, experiment) == dict.fromkeys([experiment, "next-user", *anonymous], 1)
     assert anonymous[0] != anonymous[1]
     page.evaluate("client.setConsent(false)")
-    expect(page.locator("[data-state=not_enrolled]")).to_have_text(["blue", "blue"])
+    expect(page.locator("[data-state=preview]")).to_have_text(["blue", "blue"])

@@ -92,7 +92,7 @@ def test_with_consent_what_was_done_offline_is_sent_by_the_next_page(
         later = context.new_page()
         later.goto(address)
         assert later.evaluate("client.flush(60_000)")
-        assert later.evaluate("localStorage.length") == 1
+        assert later.evaluate("localStorage.length") == int(consent)
 
     expected = {"blue": 0, "green": int(consent)}
     assert counts(service, experiment, "decisions") == expected

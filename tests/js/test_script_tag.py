@@ -93,6 +93,27 @@ def test_the_control_is_shown_uncounted_until_the_banner_is_accepted(
     expect(arm(page, "blue")).to_be_visible()
 
 
+def test_a_visitor_who_has_not_consented_sees_only_the_winner_and_nothing_is_stored(
+    open_page, page, context, service, experiment
+):
+    service.api.steer("conclude", experiment, winner="green")
+    open_page(consent=False)
+    expect(arm(page, "green")).to_be_visible()
+    assert (painted(page), context.cookies()) == (["green"], [])
+
+
+def test_the_script_breaks_no_strict_policy_and_says_if_the_style_is_missing(
+    open_page, page, service
+):
+    policy = f"default-src 'none'; script-src {service.url}; connect-src {service.url}"
+    warnings = warnings_of(page)
+    meta = f'<meta http-equiv="Content-Security-Policy" content="{policy}">'
+    # The console's report of a violation would fail the test.
+    open_page(changes={"<style>": f"{meta}<!--", "</style>": "-->"})
+    expect(arm(page, "green")).to_be_visible()
+    assert [line.endswith("(no_style)") for line in warnings] == [True]
+
+
 @pytest.mark.parametrize("broken", ["**/fanmill.js", "**/choose?*"])
 def test_the_control_is_shown_if_the_script_or_the_service_fails(open_page, page, broken):
     page.route(broken, lambda route: route.abort())

@@ -23,9 +23,5 @@ def test_anyone_gets_the_script_and_need_not_fetch_it_twice(quick_api, accepted,
     assert again.status_code == 304
 
 
-def test_the_code_tab_the_manual_and_the_script_have_the_same_style(quick_api):
+def test_the_code_tab_and_the_manual_have_the_same_style():
     assert STYLE in (Path(__file__).parents[2] / "docs/script-tag.md").read_text("utf-8")
-    assert (
-        STYLE.removeprefix("<style>").removesuffix("\n</style>")
-        in quick_api.http.get("/fanmill.js").text
-    )

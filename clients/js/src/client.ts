@@ -1,5 +1,6 @@
 import { Breaker } from "./breaker.js";
 import { Cache } from "./cache.js";
+import { readCookie } from "./cookie.js";
 import { asFailure, Failure, quietly, type Warn } from "./failure.js";
 import { Identity } from "./identity.js";
 import { FLUSH_MS, Outbox } from "./outbox.js";
@@ -11,7 +12,7 @@ import { transport, type Json, type Send } from "./transport.js";
 import type * as Public from "./types.js";
 import type { Choice, ChooseOptions, RewardOptions, Unit } from "./types.js";
 import { identifier, makeChoice, readChoice, rewardBody } from "./wire.js";
-import { soundAttributes, warnOfNoEffect, withoutId, type Target } from "./wire.js";
+import { soundAttributes, warnOfNoEffect, type Target } from "./wire.js";
 
 function setting(name: string, value: number): number {
   if (typeof value === "number" && value >= 0) return value;
@@ -57,9 +58,10 @@ export class Client {
 
   /** With true the visitor gets an anonymous id, in a cookie. False removes all that was stored. */
   setConsent(given: boolean): void {
+    const had = this.identity.consents;
     this.identity.setConsent(given);
-    if (given) this.#restore();
-    else removeAllSaved();
+    if (!given) removeAllSaved();
+    else if (!had) this.#restore();
   }
 
   /** Starts a new anonymous id. Call it at log-out, so that the next person is another unit. */
@@ -79,11 +81,9 @@ export class Client {
       }
       const known = options.unit ?? this.identity.unit;
       // A server's preview is for a page, where an id that we made up would last for one render.
-      if (known == null && (inPage() || options.preview)) {
-        this.#warnOfNoId();
-        return withoutId(experiment, options);
+      if (known != null || !(inPage() || options.preview)) {
+        unit = identifier("unit", known ?? randomId());
       }
-      unit = identifier("unit", known ?? randomId());
       if (this.#outbox.closed) throw new Failure("closed", "the client is closed");
       const counts = !options.preview && options.force == null;
       const cached = counts && this.#cache.repeat(experiment, unit);
@@ -173,7 +173,9 @@ export class Client {
       const joining = this.#outbox.queue.aliasOf(unit);
       if (joining) await within(timeoutMs / 2, joining.done);
       const accept = this.#accepting(experiment, unit);
-      const body = JSON.stringify({ ...question, unit: this.#standIn(unit) });
+      // A visitor with no id is never enrolled, but may be due a winner.
+      const who = unit ? { unit: this.#standIn(unit) } : { no_id: true };
+      const body = JSON.stringify({ ...question, ...who });
       const answer = await this.#send("/choose", { body, timeoutMs: deadline - now() });
       const { ticket } = answer;
       warnOfNoEffect(answer, this.warn);
@@ -191,8 +193,10 @@ export class Client {
     return this.#outbox.add(entry, redraws);
   }
 
+  /** Sends what earlier pages saved, or removes it if consent has been withdrawn on any host. */
   #restore(): void {
     if (this.identity.consents) loadSaved(this.#owner, (entry) => void this.#outbox.add(entry));
+    else if (!readCookie()) removeAllSaved();
   }
 
   /** Until an alias is delivered, only the id from before it has the visitor's arm. */
@@ -233,7 +237,7 @@ export class Client {
   #report(target: Target, name: string, options?: RewardOptions): void {
     this.identity.withUnit(options?.unit, (unit) => {
       // A choice for a visitor with no id has an empty unit, which may be passed on to here.
-      if (inPage() && (unit ?? "") === "") return this.#warnOfNoId();
+      if (inPage() && (unit ?? "") === "") return warnOfNoEffect({ why: "no_id" }, this.warn);
       try {
         const body = rewardBody(target, name, { ...options, unit });
         body.idempotency_key ??= randomId();
@@ -242,10 +246,5 @@ export class Client {
         this.#outbox.lose("reward", "refused", error);
       }
     });
-  }
-
-  #warnOfNoId(): void {
-    const cure = "the visitor has no id: give a `unit`, or consent with `setConsent(true)`";
-    this.warn("not counted", new Failure("no_id", cure), Infinity);
   }
 }

@@ -36,9 +36,10 @@ export class Identity {
     // Another tab has consented, logged out or withdrawn, and this tab follows it.
     if (cookie !== this.#cookie) this.#given = undefined;
     this.#cookie = cookie;
-    const id = this.#refused ? undefined : (this.#given ?? cookie);
+    const id = this.#given ?? cookie;
+    // Also while consent is refused, so that a server's choice for this id is not counted.
     if (id) this.history.add(id);
-    return id;
+    return this.#refused ? undefined : id;
   }
 
   /** Whether the visitor lets us store things in this browser. */

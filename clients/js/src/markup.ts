@@ -1,7 +1,8 @@
 // Running the experiments that a page marks with `data-fanmill-` attributes.
 //
 // The page is written with its controls showing and the other arms `hidden`, so it is right if this
-// script never runs. A style hides each experiment's place until it has its arm, for 1.5 s at most.
+// script never runs. The page's style, from the Code tab, hides each place until it has its arm.
+// This script adds no style: that would come too late, and a Content-Security-Policy may forbid it.
 
 import type { Client } from "./client.js";
 import { Failure } from "./failure.js";
@@ -13,17 +14,11 @@ import { watchVisitor } from "./visitor.js";
 const PLACE = "[data-fanmill-experiment]";
 const SHOWN = "data-fanmill-shown";
 const WAIT = "fanmill-wait";
-// The Code tab gives pages the same rules, so that they act before this script has loaded.
-const STYLE = `
-  [data-fanmill-experiment]:not([data-fanmill-shown]) { animation: fanmill-wait 1.5s !important }
-  @keyframes fanmill-wait { from, to { visibility: hidden } }
-  [data-fanmill-arm][hidden] { display: none !important }`;
+
+const hasStyle = (place: HTMLElement) => getComputedStyle(place).animationName === WAIT;
 
 /** Whether the style has stopped waiting, so that the visitor may have seen the control. */
-const waitIsOver = (place: HTMLElement) =>
-  !place.hasAttribute(SHOWN) &&
-  getComputedStyle(place).animationName === WAIT &&
-  boxesOf(place).some(isVisible);
+const waitIsOver = (place: HTMLElement) => hasStyle(place) && boxesOf(place).some(isVisible);
 
 const armsIn = (place: HTMLElement) =>
   [...place.querySelectorAll<HTMLElement>("[data-fanmill-arm]")].filter(
@@ -91,6 +86,10 @@ class Places {
         : new Failure("no_element", `no element has data-fanmill-arm="${choice.arm}"`);
       warn(`\`${choice.experiment}\` shows its control and counts nobody`, failure, Infinity);
     }
+    if (!place.hasAttribute(SHOWN) && !hasStyle(place)) {
+      const failure = new Failure("no_style", "the page lacks the style from the Code tab");
+      warn("the control may be seen before a variant", failure, Infinity);
+    }
     for (const arm of arms) {
       if (!this.#writtenHidden.has(arm)) this.#writtenHidden.set(arm, arm.hidden);
       arm.hidden = shows ? !isChosen(arm) : this.#writtenHidden.get(arm)!;
@@ -118,11 +117,10 @@ function act(client: Client, { type, target, button }: Event & { button?: number
 }
 
 export function runMarkup(client: Client): void {
-  // The page should have the style already. Without it, a place would stay in view while we ask.
-  // It goes first, so that a page's own copy may wait for another time.
-  document.head.prepend(Object.assign(document.createElement("style"), { textContent: STYLE }));
   const { update } = new Places(client);
-  new MutationObserver(update).observe(document, { childList: true, subtree: true });
+  const attributeFilter = ["data-fanmill-experiment", "data-fanmill-arm"];
+  const changes = { childList: true, subtree: true, attributeFilter };
+  new MutationObserver(update).observe(document, changes);
   document.addEventListener("readystatechange", update);
   watchVisitor(client.identity, update);
   update();

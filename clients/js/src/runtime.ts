@@ -8,7 +8,7 @@ interface NodeProcess {
 }
 
 /** Whether this is a real browser. A server's DOM shim has a `document` too, but not a native one. */
-export const inPage = () => /^[^{]*{\s*\[native code]/.test(String(globalThis.Document));
+export const inPage = () => /Document\(\) {\s*\[native/.test(String(globalThis.Document));
 
 /** Gives nothing outside a page, or where cookies and storage throw, as in a sandboxed frame. */
 export function withStorage<T>(use: () => T): T | undefined {

@@ -1,7 +1,7 @@
 import { Client } from "./client.js";
 import { randomId } from "./runtime.js";
 import type { Attributes, Choice, ChooseOptions, RewardOptions, Unit } from "./types.js";
-import { identifier, makeChoice, rewardBody, withoutId, type Target } from "./wire.js";
+import { identifier, makeChoice, rewardBody, type Target } from "./wire.js";
 
 export interface SentChoose {
   experiment: string;
@@ -54,8 +54,12 @@ export class FakeClient extends Client {
   override async choose<Payload>(experiment: string, options: ChooseOptions<Payload>) {
     const { attributes, force, preview } = options;
     const known = options.unit ?? this.identity.unit;
+    const control = { arm: options.default, payload: options.defaultPayload };
     // The visitor of a pretend page has no id once the test has withdrawn consent.
-    if (known == null && typeof document !== "undefined") return withoutId(experiment, options);
+    if (known == null && typeof document !== "undefined") {
+      const outside = { ...control, reason: "not_enrolled", why: "no_id" };
+      return makeChoice({ experiment, unit: "", ...outside }) as Choice<Payload>;
+    }
     const unit = identifier("unit", known ?? randomId());
     this.chooses.push(given({ experiment, unit, attributes, force, preview }));
     const set = this.#armOf(experiment, unit);
@@ -63,7 +67,7 @@ export class FakeClient extends Client {
     if (force) {
       fields = { arm: force, payload: force === set?.arm ? set.payload : null, reason: "forced" };
     } else if (!set) {
-      fields = { arm: options.default, payload: options.defaultPayload, reason: "fallback" };
+      fields = { ...control, reason: "fallback" };
     } else if (preview) {
       fields = { ...set, reason: "preview", ticket: "fake" };
     } else {

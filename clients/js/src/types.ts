@@ -30,7 +30,7 @@ export interface Choice<Payload = unknown> {
   /** Null unless the reason is `assigned` or `sticky`, as is `epoch`. */
   probability: number | null;
   epoch: number | null;
-  /** What kept out a unit that is `not_enrolled`, or a preview's. `no_id` is the client's own. */
+  /** What kept out a unit that is `not_enrolled`, or a preview's. */
   why: string | null;
   /** Set on a preview that would store a decision. `redeem` stores that decision. */
   ticket: string | null;
@@ -67,7 +67,7 @@ export interface ChooseOptions<Payload = unknown> {
   defaultPayload?: Payload;
   /**
    * The default is the React provider's unit, or the anonymous id. With neither, a page or a
-   * preview gives `default` and counts nobody, and any other call makes up a new id.
+   * preview counts nobody and gives the control or the winner. Any other call makes up a new id.
    */
   unit?: Unit;
   attributes?: Attributes;

@@ -2,7 +2,7 @@
 
 import { badAnswer, Failure, invalid, type Warn } from "./failure.js";
 import type { Json } from "./transport.js";
-import type { Attributes, Choice, ChooseOptions, RewardOptions } from "./types.js";
+import type { Attributes, Choice, RewardOptions } from "./types.js";
 
 const MAX_ATTRIBUTES = 50;
 const MAX_LIST_ITEMS = 100;
@@ -68,21 +68,12 @@ export const makeChoice = (fields: Pick<Choice, "experiment" | "unit"> & Json) =
     ticket: fields.ticket ?? null,
   }) as Choice;
 
-/** The choice for a visitor who has no id. */
-export const withoutId = <Payload>(experiment: string, options: ChooseOptions<Payload>) =>
-  makeChoice({
-    experiment,
-    unit: "",
-    arm: options.default,
-    payload: options.defaultPayload,
-    reason: "not_enrolled",
-    why: "no_id",
-  }) as Choice<Payload>;
-
 /** Logs what the service accepted, and yet did not count. */
 export function warnOfNoEffect({ why, joined, results }: Json, warn: Warn): void {
-  const say = (code: string, detail: string) => warn("not counted", new Failure(code, detail));
-  if (why === "crawler") say(why, "this user agent is a known crawler's");
+  const say = (code: string, detail: string, quietMs?: number) =>
+    warn("not counted", new Failure(code, detail), quietMs);
+  if (why === "no_id") say(why, "give a `unit`, or consent with `setConsent(true)`", Infinity);
+  if (why === "crawler") say(why, "this user agent is a crawler's or a headless browser's");
   if (joined === false) say("not_joined", "an alias's `unit` belongs to someone else");
   if (Array.isArray(results) && results.some((one) => one?.status === "conflict")) {
     say("conflict", "a reward's `idempotencyKey` was sent before with another value");

@@ -7,8 +7,8 @@ import { BuyButton, Consent, Experiments } from "./experiments";
 let fanmill;
 
 export default async function Page() {
-  // The cookie exists once the visitor has consented. Without it they get the default, and are not
-  // counted. Never make up an id here: every render, even a refresh, would be a new visitor.
+  // The cookie exists once the visitor has consented. Without it they get the control or the
+  // winner, uncounted. Never make up an id here: every render, even a refresh, would be a new unit.
   const unit = (await cookies()).get("fanmill_id")?.value;
   const { FANMILL_URL: url, FANMILL_BROWSER_KEY: key } = process.env;
   fanmill ??= new Client({ url, key: process.env.FANMILL_CLIENT_KEY });

@@ -27,7 +27,7 @@ Reason = Literal[
 ]
 # The reasons for leaving a unit out, in the order in which they are checked. A `not_enrolled`
 # answer gives the reason as `why`.
-Why = Literal["not_started", "holdout", "audience", "layer", "traffic", "ended", "crawler"]
+Why = Literal["no_id", "not_started", "holdout", "audience", "layer", "traffic", "ended", "crawler"]
 Step = Literal["force", "override", "decision", "paused", "winner", "ticket", "draw"] | Why
 
 
@@ -55,7 +55,10 @@ class Previewed(Struct, frozen=True, array_like=True):
 
 
 class Visitor(Struct, frozen=True):
-    """What a request says about its unit. `previewed` holds the decisions of its ticket, if any."""
+    """What a request says about its unit. `previewed` holds the decisions of its ticket, if any.
+
+    `id` is empty for a visitor who has none.
+    """
 
     id: str
     attributes: Attributes = {}
@@ -87,7 +90,7 @@ def needs_look_up(
     experiment: Experiment, holdout: Experiment | None, visitor: Visitor, *, now: Millis
 ) -> bool:
     """Whether a unit's decisions or other ids can change its placement."""
-    if visitor.force is not None or visitor.id in experiment.definition.overrides:
+    if not visitor.id or visitor.force is not None or visitor.id in experiment.definition.overrides:
         return False
     if not experiment.ended:
         return experiment.has_begun(now)
@@ -109,6 +112,8 @@ def place(
         return Placement(_forced(experiment, visitor.force), "forced", "force")
     if (pinned := experiment.definition.overrides.get(visitor.id)) is not None:
         return Placement(_forced(experiment, pinned), "forced", "override")
+    if not visitor.id:
+        return _without_id(experiment, unit, visitor)
     if not experiment.has_begun(now):
         return _outside(experiment, "not_started")
     if holdout is None:
@@ -119,6 +124,13 @@ def place(
     if held.epoch is not None and held.arm == CONTROL:
         return structs.replace(_outside(experiment, "holdout"), in_holdout=held)
     return structs.replace(_not_held_out(experiment, unit, visitor, now), in_holdout=held)
+
+
+def _without_id(experiment: Experiment, unit: Unit, visitor: Visitor) -> Placement:
+    """Nothing can be drawn without an id, so a winner is given only once it has all the traffic."""
+    own = _by_definition(experiment, unit, visitor.attributes)
+    has_shipped = own.reason == "winner" and experiment.definition.traffic == 1
+    return own if has_shipped else _outside(experiment, "no_id")
 
 
 def _not_held_out(experiment: Experiment, unit: Unit, visitor: Visitor, now: Millis) -> Placement:

@@ -80,14 +80,15 @@ test("on a server, calls with no unit never share one", async (t) => {
   assert.equal(client.anonymousId, undefined);
 });
 
-test("a server's preview for a visitor with no id is the default, and has no ticket", async (t) => {
-  const { choose, requests } = world(t);
-  const { arm, why, ticket } = await choose(null, { preview: true });
-  assert.deepEqual([arm, why, ticket, requests], ["blue", "no_id", null, []]);
+test("a server's preview makes up no id", async (t) => {
+  const { choose, sent } = world(t);
+  assert.equal((await choose(null, { preview: true })).unit, "");
+  assert.deepEqual(sent("/choose"), [{ experiment: "exp", preview: true, no_id: true }]);
 });
 
 test("under a DOM shim a server is still a server", async (t) => {
-  globalThis.Document = class Document {};
+  // A class behind a proxy is printed as native code.
+  globalThis.Document = new Proxy(class Document {}, {});
   globalThis.document = { cookie: "fanmill_id=shared" };
   t.after(() => delete globalThis.Document && delete globalThis.document);
   const { client, choose, requests } = world(t, { consent: true });

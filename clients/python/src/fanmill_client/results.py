@@ -149,6 +149,7 @@ class TurnedAway(Struct, frozen=True, kw_only=True):
     paused: int
     traffic: int
     crawler: int
+    no_id: int
 
 
 class Verdict(Struct, frozen=True, kw_only=True):

@@ -19,7 +19,9 @@ from fanmill_client._values import Unit
 
 __all__ = ["AsyncFakeClient", "FakeClient", "SentChoose", "SentReward"]
 
-_Why = Literal["not_started", "holdout", "audience", "layer", "traffic", "ended", "crawler"]
+_Why = Literal[
+    "no_id", "not_started", "holdout", "audience", "layer", "traffic", "ended", "crawler"
+]
 
 
 class SentChoose(Struct, frozen=True, kw_only=True):

@@ -37,7 +37,7 @@ class Choice(Struct):
 
     experiment: str
     unit: str
-    """The id that was sent, or the one that the service made up."""
+    """The id that was sent, or the one that the service made up. Empty under `no_id`."""
     arm: str
     """The key of the arm to show."""
     payload: Any
@@ -130,7 +130,8 @@ def _question(call: Call, view: View, request: ChooseRequest, now: Millis) -> _Q
     if request.force is not None and call.is_browser:
         raise Forbidden("A browser key cannot `force` an arm. Add the unit to `overrides` instead.")
     experiment = call.cached(view, request.experiment)
-    unit = secrets.token_hex(16) if request.unit is None else str(request.unit)
+    unit = "" if request.no_id else request.unit
+    unit = secrets.token_hex(16) if unit is None else str(unit)
     is_crawler = call.caller is not None and call.caller.is_crawler
     ticket = None
     if request.ticket is None:

@@ -38,6 +38,10 @@ class ChooseRequest(Input, frozen=True, kw_only=True):
     """The experiment's key."""
     unit: Unit | None = None
     """The id of the user, session or other unit. Leave it out to have one made up."""
+    no_id: bool = False
+    """In place of `unit`, for a visitor who has no id, as before consent. Nobody is enrolled. The
+    arm is the control, or the winner once that has all the traffic.
+    """
     force: ArmKey | None = None
     """An arm to give regardless, with no decision stored. A browser key cannot send it."""
     preview: bool = False
@@ -61,6 +65,8 @@ class ChooseRequest(Input, frozen=True, kw_only=True):
         if self.ticket is not None and (not self.stores or self.force is not None):
             words = "it stores a decision, so it cannot go with `preview`, `defer` or `force`."
             raise Invalid.at("ticket", words)
+        if self.no_id and (self.unit is not None or self.ticket is not None):
+            raise Invalid.at("no_id", "it cannot go with a `unit` or a `ticket`.")
         _check_length("unit", self.unit)
         if self.attributes:
             for name, value in self.attributes.items():

@@ -279,6 +279,7 @@ class TurnedAway(Answer, frozen=True, kw_only=True):
     paused: int = 0
     traffic: int = 0
     crawler: int = 0
+    no_id: int = 0
 
     @property
     def since_the_start(self) -> int:
@@ -294,6 +295,7 @@ class TurnedAway(Answer, frozen=True, kw_only=True):
             "during a pause": self.paused,
             "outside the traffic": self.traffic,
             "from crawlers": self.crawler,
+            "without consent or an id": self.no_id,
         }
         return [(cause, calls) for cause, calls in causes.items() if calls]
 
@@ -361,8 +363,8 @@ class Report(Answer, frozen=True, kw_only=True):
     """All the decisions that have been made."""
     turned_away: TurnedAway = TurnedAway()
     """The calls that enrolled nobody before the end, by step: `not_started`, `holdout`, `audience`,
-    `layer`, `paused`, `traffic` and `crawler`. Repeats and previews count too. A re-analysis gives
-    zeros."""
+    `layer`, `paused`, `traffic`, `crawler` and `no_id`. Repeats and previews count too. A
+    re-analysis gives zeros."""
     verdict: Verdict
     """The verdict so far, in parts."""
     summary: str

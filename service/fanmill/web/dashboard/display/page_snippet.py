@@ -6,7 +6,7 @@ from fanmill.domain.metrics import Metric
 from fanmill.domain.values import MAX_KEY_LENGTH
 from fanmill.engine.experiment import Experiment
 
-# The script has the same rules. They are in the page too, to act before the script has loaded.
+# This hides each place until the script has shown its arm. The script knows the animation's name.
 STYLE = """<style>
   [data-fanmill-experiment]:not([data-fanmill-shown]) { animation: fanmill-wait 1.5s !important }
   @keyframes fanmill-wait { from, to { visibility: hidden } }
