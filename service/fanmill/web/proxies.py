@@ -36,7 +36,7 @@ def trust(application: WSGIApplication, proxies: int) -> WSGIApplication:
 
 
 def with_plain_etags(application: WSGIApplication) -> WSGIApplication:
-    """Caddy and Apache turn the ETag "x" into "x-gzip" as they compress, and never back."""
+    """Caddy and Apache turn the ETag "x" into "x-gzip" as they compress. Clients send it back."""
 
     def restored(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
         for header in ("HTTP_IF_MATCH", "HTTP_IF_NONE_MATCH"):
