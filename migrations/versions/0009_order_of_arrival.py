@@ -21,6 +21,8 @@ def upgrade() -> None:
         sa.Column("found", sa.Integer(), nullable=False, server_default=sa.text("0")),
         sa.Column("at", sa.BigInteger(), nullable=False),
         sa.Column("until", sa.BigInteger(), nullable=False),
+        sa.Column("reward", sa.Text()),
+        sa.Column("read_through", sa.BigInteger(), nullable=False),
         sa.PrimaryKeyConstraint("id", name="rematches_pk"),
         sqlite_autoincrement=True,
     )

@@ -41,6 +41,11 @@ class View(Struct, frozen=True):
     latest_erasure: int = 0
     rates: Rates = {}
 
+    @property
+    def listening(self) -> dict[int, Experiment]:
+        """The running and paused experiments, by id."""
+        return {one.id: one for listeners in self.listeners.values() for one, _ in listeners}
+
     def holdout_of(self, experiment: Experiment) -> Experiment | None:
         """The holdout that an experiment names, for as long as that holdout keeps units out."""
         key = experiment.definition.holdout

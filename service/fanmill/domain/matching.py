@@ -1,6 +1,7 @@
 """Which decision a logged reward is for, in whatever order it, the decision and an alias came."""
 
 from collections.abc import Sequence
+from math import inf
 from typing import NamedTuple
 
 from fanmill.domain.identity import Joins
@@ -45,8 +46,12 @@ def match(
     ]
     if len(reached) < 2:
         return reached[0] if reached else None
+    moments = sorted({one.reached_at for one in reached})
+    # A placeholder id may have a thousand decisions, so skip the moments at which none can fit.
+    fitting = (one.reached_at for one in reached if falls_within(metric, one.decision, at))
+    earliest = min(fitting, default=inf)
     outside = []
-    for moment in sorted({one.reached_at for one in reached}):
+    for moment in [moments[0], *(one for one in moments[1:] if one >= earliest)]:
         known = [one.decision for one in reached if one.reached_at <= moment]
         found = Match(rewarded(reward, known, at), moment)
         if falls_within(metric, found.decision, at):

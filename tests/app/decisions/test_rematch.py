@@ -8,7 +8,7 @@ from sqlalchemy import func, select
 
 from fanmill.app.analysis.analyser import analyse
 from fanmill.app.data import retention
-from fanmill.app.decisions import rematch, reward_records
+from fanmill.app.decisions import logged_rewards, rematch, reward_records
 from fanmill.storage.sql import tables
 from fanmill.storage.traffic import counts, rematches
 from testbed.api import FakeClock, units_on
@@ -204,7 +204,7 @@ def test_a_reanalysis_agrees_on_which_reward_was_first(quick_api, looks, total):
 def test_a_short_window_waits_for_an_analyser_with_much_to_match(quick_api, monkeypatch):
     api = quick_api
     monkeypatch.setattr(rematch, "PAGE_ROWS", 4)
-    monkeypatch.setattr(rematch, "UNITS_AT_ONCE", 3)
+    monkeypatch.setattr(rematch, "REWARDS_AT_ONCE", 3)
     monkeypatch.setattr(rematch, "PASS_SECONDS", 0)
     api.create(policy=FIXED, reward=SPEND | {"window_seconds": 1})
     api.batch("reward", [{"event": "buy", "unit": n, "value": 1} for n in range(10)])
@@ -213,16 +213,125 @@ def test_a_short_window_waits_for_an_analyser_with_much_to_match(quick_api, monk
     assert figures(settled(api)) == [(10, 10)]
 
 
-def test_a_unit_with_pages_of_waiting_rewards_is_matched_once(api, monkeypatch):
-    monkeypatch.setattr(rematch, "PAGE_ROWS", rematch.BUSY_ROWS)
-    monkeypatch.setattr(rematch, "CLAIMS_AT_ONCE", 30)
+def counted(api, key="test"):
+    """The experiment's counted rewards, and its settled decisions."""
+    return [sum(arm[name] for arm in api.status(key)["arms"]) for name in ("rewards", "settled")]
+
+
+def test_a_decision_has_only_the_rewards_that_wait_for_it_matched(quick_api):
+    api = quick_api
     api.create(reward=SPEND)
-    api.batch("reward", [{"event": "buy", "unit": "u", "value": 1}] * 70)
+    api.batch("reward", [{"event": "buy", "unit": "u", "value": 1}] * 30)
+    api.analyse(after=60)
+    api.track("buy", "u", value=2)
     api.choose("u")
-    with patch.object(rematch, "_match_units", wraps=rematch._match_units) as matching:
+    with patch.object(rematch, "match_again", wraps=rematch.match_again) as matching:
         report = settled(api)
 
-    assert (figures(report), matching.call_count) == ([(70, 70)], 1)
+    assert figures(report) == [(1, 2)]
+    assert [len(call.args[2]) for call in matching.call_args_list] == [1]
+
+
+def test_a_huge_unit_is_matched_in_pages_and_holds_only_its_own_tests_for_a_while(api, monkeypatch):
+    monkeypatch.setattr(rematch, "REWARDS_AT_ONCE", 10)
+    for key in ("test", "other"):
+        api.create(key, policy=FIXED, reward=SPEND)
+    api.batch("reward", [{"event": "buy", "unit": "undefined", "value": 1}] * 55)
+    api.choose("anon-1")
+    api.choose("someone", "other")
+    api.analyse(after=20)
+    for anonymous in ("anon-1", "anon-2"):
+        api.alias(anonymous, "undefined")
+    api.clock.advance(200)
+
+    assert analyse(api.service)
+    assert (counted(api), counted(api, "other")) == ([10, 0], [0, 1])
+    api.analyse()
+    assert figures(settled(api)) == [(55, 55)]
+
+    api.choose("newcomer")
+    api.alias("anon-3", "undefined")
+    api.analyse(after=400)
+    assert (counted(api), rows(api, tables.rematches)) == ([55, 2], 1)
+
+
+def test_a_flood_of_rewards_holds_only_the_tests_that_it_reaches(quick_api, monkeypatch):
+    api = quick_api
+    monkeypatch.setattr(rematch, "PAGE_ROWS", 4)
+    monkeypatch.setattr(rematch, "PASS_SECONDS", 0)
+    page = api.holding("browser", experiments=["home"], events=["buy"])
+    for key in ("home", "test"):
+        api.create(key, policy=FIXED, reward=SPEND)
+        api.choose("someone", key)
+    page.batch("reward", [{"event": "buy", "unit": n, "value": 1} for n in range(20)])
+    api.clock.advance(200)
+
+    assert analyse(api.service)
+    assert (counted(api, "home"), counted(api)) == ([0, 0], [0, 1])
+
+
+@pytest.mark.parametrize("first", [{"event": "buy"}, {"experiment": "test"}], ids=str)
+def test_a_second_amount_under_a_key_is_a_conflict_in_every_order(api, first):
+    api.create(policy=FIXED, reward=SPEND)
+    orders = [one for one in permutations(range(4)) if one.index(0) < one.index(1)]
+    for number, order in enumerate(orders):
+        anonymous, user = f"anon-{number}", f"user-{number}"
+        sale = {"unit": user, "idempotency_key": "order", "value": 8}
+        # Once it can, the second send goes by event and under the unit's other id.
+        other_way = {"event": "buy", "unit": anonymous} if order[-1] == 1 else first
+        calls = [
+            ("/reward", sale | first),
+            ("/reward", sale | other_way | {"value": 3}),
+            ("/choose", {"experiment": "test", "unit": anonymous}),
+            ("/alias", {"unit": anonymous, "alias": user}),
+        ]
+        answers = {step: api.call("POST", *calls[step]) for step in order}
+        assert [one["status"] for one in answers[1]["results"]] == ["conflict"], order
+
+    assert figures(settled(api)) == [(12, 96)]
+
+
+def test_two_amounts_in_one_batch_conflict_though_their_unit_is_in_no_test(quick_api):
+    quick_api.create(reward=SPEND, metrics=[{"event": "buy", "key": "any"}])
+    page = quick_api.holding("browser", experiments=["test"], events=["buy"])
+    sent = [{"event": "buy", "unit": "u", "idempotency_key": 1, "value": v} for v in (8, 8, 3)]
+
+    assert [one["results"] for one in page.batch("reward", sent)] == [
+        [],
+        [],
+        [{"experiment": None, "arm": None, "status": "conflict"}],
+    ]
+
+
+@pytest.mark.parametrize("order", ["choose, resend", "resend, choose"])
+@pytest.mark.parametrize("first", ["too early", "no amount", "for another test", "for a past run"])
+def test_a_resend_counts_where_its_first_send_could_not(quick_api, first, order):
+    api = quick_api
+    for key in ("test", "other"):
+        api.create(key, policy=FIXED, reward=SPEND)
+    if first.startswith("for"):
+        api.choose("u", "other" if first == "for another test" else "test")
+    value = {"no amount": None, "for a past run": 9}.get(first, 5)
+    api.track("buy", "u", idempotency_key=1, value=value)
+    api.analyse(after=1 if first == "no amount" else 60)
+    if first == "for a past run":
+        api.restart()
+    for call in order.split(", "):
+        api.choose("u") if call == "choose" else api.track("buy", "u", idempotency_key=1, value=5)
+
+    assert figures(settled(api)) == [(1, 5)]
+
+
+def test_a_resend_after_the_window_does_not_displace_a_first_send_that_waits(quick_api):
+    api = quick_api
+    api.create(reward=SPEND | {"grace_seconds": 50})
+    api.choose("anon")
+    api.reward("user", idempotency_key=1, value=5)
+    api.analyse(after=110)
+    api.alias("anon", "user")
+
+    assert api.reward("user", idempotency_key=1, value=5)["status"] == "duplicate"
+    assert figures(settled(api)) == [(1, 5)]
 
 
 def test_an_analyser_that_dies_after_matching_counts_nothing_twice(quick_api):
@@ -240,24 +349,21 @@ def test_an_analyser_that_dies_after_matching_counts_nothing_twice(quick_api):
 def test_a_unit_whose_matching_fails_holds_windows_for_a_while_and_no_other_unit(
     quick_api, monkeypatch
 ):
-    api, match_units = quick_api, rematch._match_units
+    api, match_again = quick_api, rematch.match_again
 
-    def failing(service, units, connection):
-        assert "bad" not in units
-        match_units(service, units, connection)
+    def failing(service, connection, logged):
+        assert "bad" not in [row.unit for row in logged]
+        match_again(service, connection, logged)
 
-    monkeypatch.setattr(rematch, "_match_units", failing)
+    monkeypatch.setattr(rematch, "match_again", failing)
     api.create(reward=SPEND)
     api.batch("reward", [{"event": "buy", "unit": unit, "value": 1} for unit in ("bad", "good")])
     api.choose_many(["bad", "good"])
 
-    def counted():
-        return [sum(arm[name] for arm in api.status()["arms"]) for name in ("rewards", "settled")]
-
     api.analyse(after=200)
-    assert counted() == [1, 0]
+    assert counted(api) == [1, 0]
     api.analyse(after=200)
-    assert counted() == [1, 2]
+    assert counted(api) == [1, 2]
 
 
 def test_rewards_from_before_a_restart_do_not_count_in_the_next_run(quick_api):
@@ -356,13 +462,13 @@ def test_an_erasure_during_matching_counts_no_reward_a_second_time(quick_api, mo
     api.choose("anon")
     api.reward("anon", value=5, idempotency_key="order")
     api.alias("anon", "user")
-    stored = rematch._stored
+    stored = logged_rewards._stored
 
     def erased_meanwhile(*given):
         api.call("DELETE", "/admin/units", unit="user")
         return stored(*given)
 
-    monkeypatch.setattr(rematch, "_stored", erased_meanwhile)
+    monkeypatch.setattr(logged_rewards, "_stored", erased_meanwhile)
     api.analyse(after=200)
 
     assert figures(api.status()) == [(1, 5)]

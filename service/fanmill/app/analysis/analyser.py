@@ -39,7 +39,7 @@ def analyse(service: Service) -> bool:
     unstored = drain(service)
     in_flight = SPOOL_IN_FLIGHT_MILLIS if service.spool else IN_FLIGHT_MILLIS
     unmatched = rematch(service, now=now)
-    stored_until = min(now, unstored.queued or now, unmatched.since or now)
+    stored_until = min(now, unstored.queued or now)
     more = unstored.more or unmatched.more
     if database.run(counts.oldest_delta) is not None:
         more |= database.write(lambda connection: counts.compact(connection, now=now))
@@ -47,7 +47,9 @@ def analyse(service: Service) -> bool:
     # Analysers that each take their own order mostly work on different experiments.
     random.shuffle(waiting)
     for due in waiting:
-        watermark = min(stored_until, unstored.set_aside.get(due.experiment_id, now)) - in_flight
+        set_aside = unstored.set_aside.get(due.experiment_id, now)
+        matched_until = unmatched.matched_until(due.experiment_id, now)
+        watermark = min(stored_until, set_aside, matched_until) - in_flight
         try:
             more |= database.run(partial(_look_at, service, due, watermark, in_flight))
         except Raced:

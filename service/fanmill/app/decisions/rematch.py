@@ -1,242 +1,160 @@
 """Counting the rewards that arrived before their decision or their alias.
 
-A reward that finds no open window leaves a row in `rematches`, in its own commit, and so does an
-alias. The analyser watches those rows, and puts a unit's logged rewards through the code of
-/reward again whenever the unit gains a decision or an id. Storing a reward twice is harmless, so a
-row goes only after its work is committed, and any number of analysers may do this at once.
+A reward that finds no open window leaves a copy in `rematches`, in its own commit. The analyser
+puts the copy through the code of /reward again whenever the unit gains a decision or an id. An
+alias leaves a row too, for which all of the unit's logged rewards go through, a page at a time.
+Storing a reward twice is harmless, so a row goes only after its work is committed, and any number
+of analysers may do this at once.
 """
 
 import logging
 import time
-from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import suppress
-from functools import cache, partial
-from math import inf
+from collections import deque
+from collections.abc import Iterable, Sequence
+from functools import partial
+from math import ceil
+from operator import attrgetter
 
 from msgspec import Struct
 from sqlalchemy import Connection
 
-from fanmill.app.call import Call
-from fanmill.app.catalog import View
-from fanmill.app.decisions.reward_records import Arrival, Claim, apply, claims_on, convert
+from fanmill.app.decisions.logged_rewards import match_again
 from fanmill.app.decisions.spool_drain import HOLD_MILLIS
 from fanmill.app.service import Service
-from fanmill.domain.errors import Invalid, Overloaded, Unavailable
-from fanmill.domain.identity import Joins
-from fanmill.domain.matching import falls_within, match
-from fanmill.domain.metrics import REWARD
-from fanmill.domain.rewards import EARLY_MILLIS, Decision, Reward
+from fanmill.domain.errors import Overloaded, Unavailable
 from fanmill.domain.values import Millis
-from fanmill.storage.sql.dialect import transaction
-from fanmill.storage.sql.tables import MISSPELT, NO_ARM
-from fanmill.storage.state import erasures
+from fanmill.storage.sql.json_text import load
 from fanmill.storage.traffic import (
-    aliases,
-    counts,
-    currencies,
     decisions,
     event_log,
-    misses,
     rematches,
-    rewards,
 )
-from fanmill.storage.traffic.event_log import BY_EVENT, Logged
-from fanmill.storage.traffic.misses import Miss
+from fanmill.storage.traffic.event_log import Logged
+from fanmill.storage.traffic.rematches import EVERY, Due, Rematch
 
 log = logging.getLogger(__name__)
 
 PAGE_ROWS = 2000
-BUSY_ROWS = 20
 # How long a pass goes on before folding gets its turn.
 PASS_SECONDS = 1.0
-# These keep each read and each transaction short.
-UNITS_AT_ONCE = 100
-CLAIMS_AT_ONCE = 500
-
-# Claims, each with all its unit's decisions in the experiment.
-_Matched = list[tuple[Claim, list[Decision]]]
-# By metric and token, the ids of the decisions that have such a reward.
-_Stored = Mapping[rewards.Token, Collection[int]]
+REWARDS_AT_ONCE = 500
+# A reward of a unit with this many ids is as much work again, since each id may have a decision.
+IDS_PER_REWARD = 20
 
 
-class Unfinished(Struct, frozen=True):
-    # The arrival time of the oldest reward or alias still to be matched, which windows wait for.
-    since: Millis | None = None
+class Unfinished(Struct):
+    """The rewards and aliases that are still to be matched, which windows must wait for."""
+
+    # By experiment id, or EVERY: when the oldest arrived.
+    since: dict[int, Millis] = {}
     # Whether there is more to do at once.
     more: bool = False
+
+    def add(self, awaited: str, at: Millis) -> None:
+        for experiment_id in load(awaited, list[int]):
+            self.since[experiment_id] = min(at, self.since.get(experiment_id, at))
+
+    def matched_until(self, experiment_id: int, now: Millis) -> Millis:
+        return min(self.since.get(experiment_id, now), self.since.get(EVERY, now))
 
 
 def rematch(service: Service, *, now: Millis) -> Unfinished:
     """Count the logged rewards whose decisions or aliases have been stored by now."""
     database, deadline = service.database, time.monotonic() + PASS_SECONDS
-    waiting: list[Millis] = []
-    after, more = 0, False
+    unfinished, after = Unfinished(), 0
     while page := database.run(partial(rematches.due, now=now, after=after, limit=PAGE_ROWS)):
-        after, is_full = page[-1].id, len(page) == PAGE_ROWS
-        rows = Counter(one.unit for one in page if one.changed)
-        if is_full and (busy := [unit for unit, count in rows.items() if count >= BUSY_ROWS]):
-            # Take all of a busy unit's rows now, or each later page would match its rewards again.
-            page += database.run(partial(rematches.due, now=now, after=after, units=busy))
-        failed, skipped = _work_through(service, list(rows), deadline)
-        left = failed | skipped
-        database.write(partial(rematches.finish, done=[r for r in page if r.unit not in left]))
-        waiting += [one.at for one in page if one.unit in skipped]
+        todo, rest, failed = _to_match(page), list[Rematch](), list[Due]()
+        while todo:
+            _attempt(service, todo, rest, failed, now)
+            if time.monotonic() > deadline:
+                break
+        reached = [one for one in page if not todo or one.id < todo[0].id]
+        done = [one for one in reached if one not in failed]
+        database.write(partial(rematches.finish, done=done, rest=rest))
         # A row that keeps failing is tried for ever, but must not switch off guardrails for ever.
-        waiting += [one.at for one in page if one.unit in failed and one.at > now - HOLD_MILLIS]
-        if not (is_full or skipped):
+        for one in failed:
+            if one.at > now - HOLD_MILLIS:
+                unfinished.add(one.awaited, one.at)
+        for alias in rest:
+            unfinished.add(alias.awaited, alias.at)
+            # No window waits for an older alias, so that goes on at one page for each look.
+            unfinished.more |= alias.at > now - HOLD_MILLIS
+        after = reached[-1].id
+        if not todo and len(page) < PAGE_ROWS:
             break
-        if more := time.monotonic() > deadline:
-            waiting.append(database.run(partial(rematches.oldest, after=after)) or now)
+        if time.monotonic() > deadline:
+            for awaited, at in database.run(partial(rematches.oldest, after=after)):
+                unfinished.add(awaited, at)
+            unfinished.more = True
             break
-    return Unfinished(min(waiting, default=None), more)
+    return unfinished
 
 
-def _work_through(service: Service, units: list[str], deadline: float) -> tuple[set[str], set[str]]:
-    """Match the units' rewards. Gives the units that failed, and those there was no time for."""
-    failed: set[str] = set()
-    for start in range(0, len(units), UNITS_AT_ONCE):
-        if start and time.monotonic() > deadline:
-            return failed, set(units[start:])
-        failed |= _failing(service, set(units[start : start + UNITS_AT_ONCE]))
-    return failed, set()
+def _to_match(page: Sequence[Due]) -> deque[Due]:
+    """The rows whose units have changed. One reading of a unit's log serves all of its aliases."""
+    joined: dict[str, Due] = {}
+    for one in (one for one in page if one.reward is None):
+        other = joined.get(one.root, one)
+        behind = min(other, one, key=attrgetter("read_through"))
+        joined[one.root] = behind._replace(at=min(one.at, other.at))
+    return deque(sorted([*joined.values(), *(one for one in page if one.reward and one.changed)]))
 
 
-def _failing(service: Service, units: set[str]) -> set[str]:
-    """Match the units' rewards, and give the units for which that failed."""
+def _attempt(
+    service: Service, todo: deque[Due], rest: list[Rematch], failed: list[Due], now: Millis
+) -> None:
+    """Take some rows from `todo` and match them. A row that fails must not fail the others."""
+    taken: list[Due] = []
     try:
-        service.database.run(partial(_match_units, service, units))
+        rest += service.database.run(partial(_match_next, service, todo, taken, now))
     except (Unavailable, Overloaded):
         raise
     except Exception:
-        if len(units) > 1:
-            return {unit for unit in units if _failing(service, {unit})}
-        log.exception("Matching a unit's logged rewards failed, and will be tried again.")
-        return units
-    return set()
+        if len(taken) > 1:
+            for one in taken:
+                _attempt(service, deque([one]), rest, failed, now)
+        else:
+            log.exception("Matching a logged reward failed, and will be tried again.")
+            failed += taken
+    for _ in taken:
+        todo.popleft()
 
 
-def _match_units(service: Service, units: Collection[str], connection: Connection) -> None:
-    view, joins = service.catalog.sync(connection), aliases.joins(connection, units)
-    # An id that returns during its erasure is a new unit, and must not get the old one's rewards.
-    ids = {*units, *joins.ids}.difference(*(one.ids for one in erasures.under_way(connection)))
-    logged = event_log.of_units(connection, ids, list(view.listeners))
-    claims = list(_claims(Call(service, None), view, logged))
-    wanted = list({(claim.experiment.id, joins.root(claim.reward.unit)) for claim in claims})
-    found = dict(zip(wanted, decisions.find(connection, wanted), strict=True)) if wanted else {}
-    matched = [
-        (claim, made)
-        for claim in claims
-        for made in [found[claim.experiment.id, joins.root(claim.reward.unit)].decisions]
-        if _give_decision(claim, made, joins)
-    ]
-    for start in range(0, len(matched), CLAIMS_AT_ONCE):
-        began, some = time.monotonic(), matched[start : start + CLAIMS_AT_ONCE]
-        stored = _stored(connection, some)
-        _withdraw(service, connection, some, stored)
-        _store(service, connection, view, some, stored)
-        if len(some) == CLAIMS_AT_ONCE:
-            # Rest for as long again, which leaves SQLite's lock to the requests.
-            time.sleep(time.monotonic() - began)
+def _match_next(
+    service: Service, todo: Iterable[Due], taken: list[Due], now: Millis, connection: Connection
+) -> list[Rematch]:
+    """Match the first rows, and note them in `taken`. Gives what is left of their aliases' work."""
+    taken.clear()
+    events = service.catalog.sync(connection).listeners
+    logged: list[Logged] = []
+    rest: list[Rematch] = []
+    work = 0
+    for one in todo:
+        taken.append(one)
+        weight = 1 + one.ids // IDS_PER_REWARD
+        if one.reward:
+            rows = [load(one.reward, Logged)]
+        else:
+            limit = ceil(REWARDS_AT_ONCE / weight)
+            page = event_log.page_of(connection, one.root, events, one.read_through, limit)
+            rows = list(page.values())
+            if len(page) == limit:
+                rest += _rest_of(service, connection, one, max(page), now)
+        logged += rows
+        if (work := work + weight * (len(rows) or 1)) >= REWARDS_AT_ONCE:
+            break
+    if logged:
+        match_again(service, connection, sorted(logged, key=attrgetter("arrived_at")))
+    return rest
 
 
-def _claims(call: Call, view: View, logged: Sequence[Logged]) -> Iterator[Claim]:
-    """The rows' claims on the experiments that were listening when each row arrived."""
-    live = {one.id: one for listeners in view.listeners.values() for one, _ in listeners}
-    heard_since = cache(lambda experiment_id: view.heard_since(live[experiment_id]))
-    for row in logged:
-        addressed = live.get(row.experiment_id)
-        if addressed is None and row.experiment_id != BY_EVENT:
-            continue
-        reward = Reward(
-            unit=row.unit,
-            arrived_at=row.arrived_at,
-            happened_at=row.at,
-            token=row.token,
-            keyed=row.keyed,
-            experiment=addressed.key if addressed else None,
-            event=None if addressed else row.event,
-            value=row.sent,
-            currency=row.currency,
-            scope=row.scope,
-        )
-        # A reward that was sent to a draft may not suit the metric that the draft started with.
-        with suppress(Invalid):
-            for claim in claims_on(call, view, Arrival(reward, [])):
-                if row.arrived_at >= heard_since(claim.experiment.id).get(row.scope, inf):
-                    yield claim
-
-
-def _give_decision(claim: Claim, made: Sequence[Decision], joins: Joins) -> bool:
-    """Set the claim's `match`. False if the unit has no decision that the reward can be for."""
-    one, definition = claim.reward, claim.experiment.definition
-    # A decision in an arm that is newer than our view makes its row due again.
-    known = [decision for decision in made if decision.arm < len(definition.arms)]
-    metric = definition.metric(claim.metric)
-    claim.match = match(
-        definition.reward, metric, known, joins, unit=one.unit, at=one.at, arrived_at=one.arrived_at
-    )
-    return claim.match is not None and one.at >= claim.match.decision.at - EARLY_MILLIS
-
-
-def _stored(connection: Connection, matched: _Matched) -> _Stored:
-    tokens: defaultdict[rewards.Token, set[int]] = defaultdict(set)
-    for claim, made in matched:
-        tokens[claim.metric, claim.reward.token].update(one.id for one in made)
-    return rewards.seen(connection, {token: list(ids) for token, ids in tokens.items()})
-
-
-def _withdraw(service: Service, connection: Connection, matched: _Matched, stored: _Stored) -> None:
-    """Take uncounted rewards from the decisions whose windows they missed, if another has room.
-
-    A customer's purchase may be `late` for last month's decision, until an alias brings today's.
-    """
-    misplaced = [
-        (claim, one)
-        for claim, made in matched
-        for metric in [claim.experiment.definition.metric(claim.metric)]
-        if claim.match and falls_within(metric, claim.match.decision, claim.reward.at)
-        for one in made
-        if one.id in stored[claim.metric, claim.reward.token]
-        and not falls_within(metric, one, claim.reward.at)
-    ]
-    if not misplaced:
-        return
-    counted_in = {
-        (claim.metric, one.id): (claim.experiment.id, claim.metric, one.arm, one.epoch)
-        for claim, one in misplaced
-    }
-    keys = [(one.id, claim.metric, claim.reward.token, claim.reward.at) for claim, one in misplaced]
-    changes: counts.Deltas = defaultdict(counts.Delta)
-    with transaction(connection):
-        rewards.lock_outcomes(connection, counted_in)
-        were_late = rewards.withdraw(connection, keys)
-        for slot in were_late - rewards.with_a_late_one(connection, were_late):
-            changes[counted_in[slot]].late -= 1
-        counts.add(connection, changes, now=service.clock.now())
-
-
-def _store(
-    service: Service, connection: Connection, view: View, matched: _Matched, stored: _Stored
-) -> None:
-    """Store the claims that their decisions do not have yet. None of them is unmatched any more."""
-    new = [
-        (claim, made)
-        for claim, made in matched
-        if claim.match and claim.match.decision.id not in stored[claim.metric, claim.reward.token]
-    ]
-    claims = [claim for claim, _ in new]
-    changes: counts.Deltas = defaultdict(counts.Delta)
-    unrated = convert(service, connection, view, [one.arrival for one in claims], claims, changes)
-    found = [
-        Miss(*claim.arrival.key, claim.experiment.id, arm)
-        for claim, _ in matched
-        if claim.metric == REWARD
-        for arm in (NO_ARM, MISSPELT)
-    ]
-    with transaction(connection):
-        apply(connection, new, changes)
-        misses.mark_matched(connection, {one.arrival.key for one in claims if one.arrival.matched})
-        misses.take_back(connection, found, changes)
-        counts.add(connection, changes, now=service.clock.now())
-        currencies.note_missed(connection, unrated)
+def _rest_of(
+    service: Service, connection: Connection, alias: Due, read_through: int, now: Millis
+) -> list[Rematch]:
+    """The row for the next page of an alias's rewards, unless its unit is in no experiment."""
+    live = list(service.catalog.view.listening)
+    found = decisions.find(connection, [(one, alias.root) for one in live])
+    entered = [one for one, unit in zip(live, found, strict=True) if unit.decisions]
+    # One huge unit, such as a placeholder id, must not hold its experiments' windows for ever.
+    held = entered if alias.at > now - HOLD_MILLIS else []
+    return [Rematch.of_alias(alias.root, alias.at, held, read_through)] if entered else []

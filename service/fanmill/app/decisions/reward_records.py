@@ -3,6 +3,7 @@
 import secrets
 from collections import Counter, defaultdict
 from functools import partial
+from operator import attrgetter
 from typing import Literal
 
 from msgspec import Struct, structs
@@ -61,9 +62,11 @@ class RewardResult(Struct, omit_defaults=True, gc=False):
     """What became of a reward on one metric of one experiment."""
 
     experiment: str | None
-    """The experiment's key. Null for an event that is `queued`."""
+    """The experiment's key. Null for an event that is `queued`, or is a `conflict` with no
+    decision.
+    """
     arm: str | None
-    """The arm of the unit's decision. Null for `queued` and `not_enrolled`."""
+    """The arm of the unit's decision. Null for `queued`, and if there is no decision."""
     status: RewardStatus
     """Only `recorded` is counted. A `queued` reward waits in Redis, and is judged later."""
     metric: str | None = None
@@ -97,19 +100,15 @@ class Arrival(Struct):
     outside: bool = False
 
     @property
-    def name(self) -> event_log.Name:
-        return self.reward.unit, self.event or self.reward.event or "", self.reward.token
+    def key(self) -> misses.LogKey:
+        one = self.reward
+        return one.unit, self.event or one.event or "", self.experiment_id, one.token, one.scope
 
-    def logged(self, event: str) -> Logged:
+    def logged(self) -> Logged:
         one, value = self.reward, self.reward.value
         sent = None if value is None else float(value), isinstance(value, bool)
-        whose = one.unit, event, self.experiment_id, one.token, one.scope, one.keyed
-        return Logged(*whose, *sent, one.at, one.arrived_at, self.matched, one.currency)
-
-    @property
-    def key(self) -> misses.LogKey:
-        unit, event, token = self.name
-        return unit, event, self.experiment_id, token, self.reward.scope
+        times = one.at, one.arrived_at
+        return Logged(*self.key, one.keyed, *sent, *times, self.matched, one.currency)
 
 
 class Claim(Struct):
@@ -122,6 +121,8 @@ class Claim(Struct):
     has_rate: bool = True
     # The decision of a reward that is being matched again, from the log.
     match: Match | None = None
+    # The earlier send of the reward's idempotency key, counted or not.
+    first: Logged | None = None
 
     @property
     def reward(self) -> Reward:
@@ -130,6 +131,16 @@ class Claim(Struct):
     @property
     def event(self) -> str:
         return self.experiment.definition.metric(self.metric).event
+
+    @property
+    def sent(self) -> Sent:
+        one = self.reward
+        return Sent(None if one.value is None else float(one.value), one.currency)
+
+    @property
+    def conflicts(self) -> bool:
+        first = self.first
+        return bool(first and self.value is not None and self.sent.contradicts(first.amount))
 
 
 def record(
@@ -150,12 +161,13 @@ def record(
         else:
             receipts.append(Receipt(arrival.results))
             accepted.append(arrival)
-    _date_repeats(connection, [one for one in accepted if one.reward.undated])
     wanted = [(claim.experiment.id, claim.reward.unit) for claim in claims]
     weighing = partial(_weigh, connection, arrived, claims)
     found = decisions.find(connection, wanted, weighing) if claims else []
     changes: counts.Deltas = defaultdict(counts.Delta)
-    matched, missed = _match(connection, view, list(zip(claims, found, strict=True)))
+    looked_up = list(zip(claims, found, strict=True))
+    _find_repeats(connection, view, looked_up)
+    matched, missed = _match(connection, view, looked_up)
     unrated = convert(service, connection, view, accepted, [claim for claim, _ in matched], changes)
     logs = bool(service.settings.event_days and accepted)
     if matched or missed or logs:
@@ -171,7 +183,7 @@ def record(
         if arrival.reward.scope and arrival.reward.event:
             # The event may have reached a holdout, of which a scoped key must learn nothing.
             scope, results = view.scopes.get(arrival.reward.scope, ()), arrival.results
-            results[:] = [one for one in results if covers(scope, one.experiment or "")]
+            results[:] = [r for r in results if not r.experiment or covers(scope, r.experiment)]
     return receipts
 
 
@@ -188,18 +200,58 @@ def _skip_erased(connection: Connection, view: View, queued: list[Arrival]) -> N
 
 def _log(connection: Connection, accepted: list[Arrival]) -> None:
     """Log the rewards, and have the analyser watch the units of those that may yet count."""
-    event_log.append(connection, [one.logged(one.event) for one in accepted if one.event])
-    waiting = [one for one in accepted if (one.awaited or one.outside) and one.event]
-    rematches.add(connection, [Rematch.of_reward(w.reward, w.ids, w.awaited) for w in waiting])
+    rows = [(one, one.logged()) for one in accepted if one.event]
+    event_log.append(connection, [row for _, row in rows])
+    waiting = [(one, row) for one, row in rows if one.awaited or one.outside]
+    rematches.add(connection, [Rematch.of_reward(row, w.ids, w.awaited) for w, row in waiting])
 
 
-def _date_repeats(connection: Connection, undated: list[Arrival]) -> None:
-    """Give each undated reward the time at which it was first logged, if it was."""
-    if not undated:
+def _find_repeats(connection: Connection, view: View, claims: list[tuple[Claim, Unit]]) -> None:
+    """Set `first` on the claims whose idempotency key was sent before, and date the undated.
+
+    An earlier send may still wait for its decision or its alias, so only the log shows them all.
+    """
+    keyed: defaultdict[int, list[tuple[Claim, Unit]]] = defaultdict(list)
+    for claim, unit in claims:
+        if claim.reward.keyed:
+            keyed[id(claim.arrival)].append((claim, unit))
+    if not keyed:
         return
-    times = event_log.first_times(connection, [one.name for one in undated])
-    for one in undated:
-        one.reward = structs.replace(one.reward, happened_at=times.get(one.name))
+    groups = list(keyed.values())
+    wanted = [send for n, own in enumerate(groups) for send in _sends(view, n, own)]
+    logged: defaultdict[int, list[Logged]] = defaultdict(list)
+    for n, row in event_log.earlier_sends(connection, wanted):
+        logged[n].append(row)
+    in_group: dict[misses.LogKey, Arrival] = {}
+    for n, own in enumerate(groups):
+        arrival, rows = own[0][0].arrival, sorted(logged[n], key=attrgetter("arrived_at"))
+        if (before := in_group.setdefault(arrival.key, arrival)) is not arrival:
+            rows.append(before.logged())
+        if rows and arrival.reward.undated:
+            arrival.reward = structs.replace(arrival.reward, happened_at=min(r.at for r in rows))
+        for claim, _ in own if rows else ():
+            claim.first = next((row for row in rows if _is_for(view, claim, row)), None)
+
+
+def _sends(view: View, position: int, own: list[tuple[Claim, Unit]]) -> list[event_log.Send]:
+    """Where the log may have an earlier send of the reward that makes these claims."""
+    arrival = own[0][0].arrival
+    unit, event, addressed, token, _ = arrival.key
+    ids = {BY_EVENT, addressed, *(claim.experiment.id for claim, its in own if its.decisions)}
+    if arrival.reward.undated and (key := arrival.reward.experiment):
+        ids.update(run.id for run in view.entries.values() if run.key.startswith(f"{key}."))
+    return [(position, unit, event, experiment_id, token) for experiment_id in ids]
+
+
+def _is_for(view: View, claim: Claim, row: Logged) -> bool:
+    """Whether a logged reward gives the claim's metric a value, if it finds a decision."""
+    experiment = claim.experiment
+    return (
+        row.experiment_id in (BY_EVENT, experiment.id if claim.metric == REWARD else BY_EVENT)
+        and row.arrived_at >= experiment.started_at
+        and (not row.scope or view.reaches(row.scope, experiment.key))
+        and event_value(experiment.definition.metric(claim.metric), row.sent) is not None
+    )
 
 
 def convert(
@@ -289,6 +341,10 @@ def _match(
         if made := [d for d in unit.decisions if d.arm < arms and d.at <= latest]:
             matched.append((claim, made))
             continue
+        if claim.conflicts:
+            result = RewardResult(claim.reward.experiment, None, "conflict")
+            arrival.results += [] if result in arrival.results else [result]
+            continue
         arrival.awaited.add(experiment.id)
         if claim.reward.experiment is not None:
             arrival.results.append(RewardResult(experiment.key, None, "not_enrolled"))
@@ -366,7 +422,12 @@ def apply(
         elif claim.value is not None:
             stored = seen[number, one.token]
             earlier = next((stored[d.id] for d in made if d.id in stored), None) if stored else None
-            sent = Sent(None if one.value is None else float(one.value), one.currency)
+            if earlier is None and claim.first and _goes_before(claim.first, claim, decision):
+                # This repeat is not `matched`, or it would take the first send's place in the log.
+                earlier = claim.first.amount
+            else:
+                claim.arrival.matched |= one.at >= decision.at - EARLY_MILLIS
+            sent = claim.sent
             status = judge(
                 metric,
                 decision,
@@ -377,7 +438,6 @@ def apply(
                 closed=experiment.ended
                 or experiment.allocation.arms[decision.arm].state != "active",
             )
-            claim.arrival.matched |= status != "ignored"
             if status != "recorded" and not falls_within(metric, decision, one.at):
                 claim.arrival.outside = True
             if status not in ("duplicate", "ignored"):
@@ -402,6 +462,12 @@ def apply(
     for slot in late.keys() - rewards.with_a_late_one(connection, late):
         changes[late[slot]].late += 1
     rewards.add(connection, new, changed)
+
+
+def _goes_before(first: Logged, claim: Claim, decision: Decision) -> bool:
+    """Whether an earlier send must stand, though the analyser has not counted it yet."""
+    is_inside = partial(falls_within, claim.experiment.definition.metric(claim.metric), decision)
+    return claim.conflicts or (is_inside(first.at) and not is_inside(claim.reward.at))
 
 
 def _tally(metric: Metric, outcome: Outcome, change: counts.Delta, sign: int) -> None:

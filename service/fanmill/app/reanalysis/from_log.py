@@ -13,6 +13,7 @@ from fanmill.domain.errors import Invalid
 from fanmill.domain.matching import Match, match
 from fanmill.domain.metrics import REWARD, ExtraMetric, Metric
 from fanmill.domain.rewards import (
+    EARLY_MILLIS,
     Decision,
     Outcome,
     addressed_value,
@@ -24,7 +25,7 @@ from fanmill.domain.values import Millis
 from fanmill.engine.experiment import Experiment
 from fanmill.storage.traffic import aliases, decisions, event_log, records
 from fanmill.storage.traffic.event_log import BY_EVENT, Logged
-from fanmill.storage.traffic.records import StoredDecision
+from fanmill.storage.traffic.records import StoredDecision, StoredReward
 
 
 class LoggedRewards:
@@ -97,20 +98,22 @@ class LoggedRewards:
         """
         number, rows = self._live_number(metric), self._of_event(metric.event)
         live = self._experiment.definition.metric(number)
-        counted = self._counted(number, rows) if live.event == metric.event else set()
+        counted = self._counted(number, rows) if live.event == metric.event else {}
         both_first = live.type == metric.type and live.aggregation == metric.aggregation == "first"
-        taken = {decision_id for decision_id, _, _ in counted} if both_first else set()
+        taken = {decision_id for decision_id, _ in counted} if both_first else set()
         turns = []
         for row in rows:
             made = self._decisions_of(row.unit)
             found = self._match(metric, row, made)
             turn: float = found.reached_at if found else row.arrived_at
-            if took := [one for one in made if (one.id, row.token, row.at) in counted]:
-                found = Match(took[0], row.arrived_at)
+            sent = row
+            if took := [one for one in made if (one.id, row.token) in counted]:
+                sent = _as_counted(row, counted[took[0].id, row.token])
+                found = Match(took[0], sent.arrived_at)
             elif found and found.decision.id in taken and _is_in_time(live, found, row.at):
                 turn = inf
             if found:
-                turns.append((turn, (row, made, found)))
+                turns.append((turn, (sent, made, found)))
         return [matched for _, matched in sorted(turns, key=itemgetter(0))]
 
     def _match(self, metric: Metric, row: Logged, made: Sequence[Decision]) -> Match | None:
@@ -121,17 +124,20 @@ class LoggedRewards:
             reward, metric, made, joins, unit=row.unit, at=row.at, arrived_at=row.arrived_at
         )
 
-    def _counted(self, number: int, rows: Sequence[Logged]) -> set[tuple[int, str, Millis]]:
-        """The decision, token and time of the counted rewards, where a race can have mattered."""
+    def _counted(self, number: int, rows: Sequence[Logged]) -> dict[tuple[int, str], StoredReward]:
+        """The counted rewards by decision and token, where a race or a resend can have mattered."""
         each = Counter(row.unit for row in rows)
         doubtful = {
             row.unit
             for row in rows
-            if each[row.unit] > 1 or row.unit in self._joins.ids or not self._was_heard(row)
+            if each[row.unit] > 1
+            or row.unit in self._joins.ids
+            or not self._was_heard(row)
+            or (row.keyed and row.at < self._own[row.unit].at - EARLY_MILLIS)
         }
         ids = {one.id for unit in doubtful for one in self._decisions_of(unit)}
         return {
-            (one.decision_id, one.token, one.at)
+            (one.decision_id, one.token): one
             for one in (records.rewards_of(self._connection, ids) if ids else ())
             if one.metric == number and one.status == "recorded"
         }
@@ -166,6 +172,15 @@ class LoggedRewards:
             with suppress(Invalid):
                 return addressed_value(metric, row.sent)
         return event_value(metric, row.sent)
+
+
+def _as_counted(row: Logged, live: StoredReward) -> Logged:
+    """The send of an idempotency key that was counted, since the log may have kept another."""
+    if (live.at, live.value, live.currency) == (row.at, row.value, row.currency):
+        return row
+    is_boolean = row.is_boolean and live.value == row.value
+    amount = row._replace(value=live.value, is_boolean=is_boolean, currency=live.currency)
+    return amount._replace(at=live.at, arrived_at=live.at)
 
 
 def _is_in_time(metric: Metric, found: Match, at: Millis) -> bool:

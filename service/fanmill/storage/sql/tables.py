@@ -260,13 +260,13 @@ missed_currencies = Table(
     _part("currency", Exact),
 )
 
-# A unit whose logged rewards are to be matched again if it changes. See `app/decisions/rematch.py`.
+# A reward that waits for its unit to change, or a new alias. See `app/decisions/rematch.py`.
 rematches = Table(
     "rematches",
     metadata,
     Column("id", Id, primary_key=True),
     _required("unit", Exact),
-    # How many ids the unit had when its rewards were last matched.
+    # How many ids the unit had when the reward was last matched.
     _required("ids", Integer),
     # The ids of the experiments in which the reward found no decision, and how many have one since.
     _required("awaited", Text),
@@ -274,6 +274,10 @@ rematches = Table(
     # When the reward or the alias arrived, and when no decision can come for it any more.
     _required("at", BigInteger),
     _required("until", BigInteger),
+    # The reward as it was sent, since the log keeps only one send of a key. Null for an alias.
+    Column("reward", Text),
+    # For an alias: the id up to which its unit's rows of the log have been matched.
+    _required("read_through", BigInteger),
     # An analyser that finishes a row late must not drop a newer one that has taken its id.
     sqlite_autoincrement=True,
 )

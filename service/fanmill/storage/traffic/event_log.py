@@ -3,21 +3,36 @@
 from collections.abc import Collection, Sequence
 from functools import cache
 from operator import attrgetter, itemgetter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, Executable, Text, func, select
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    Executable,
+    Integer,
+    Label,
+    Subquery,
+    Text,
+    bindparam,
+    case,
+    func,
+    literal_column,
+    select,
+)
 
+from fanmill.domain.rewards import Sent
 from fanmill.domain.values import Millis
 from fanmill.engine.experiment import Experiment
-from fanmill.storage.sql.dialect import among, given, insert_rows, pack
-from fanmill.storage.sql.tables import event_log, installation, misses
+from fanmill.storage.sql.dialect import among, given, insert_rows, pack, update_rows
+from fanmill.storage.sql.tables import aliases, event_log, installation, misses
+from fanmill.storage.traffic.decisions import FEW_IDS
 
 # The `experiment_id` of a reward that was sent by its event.
 BY_EVENT = 0
 STEP_ROWS = 500
 
-# A reward's unit, event and token.
-Name = tuple[str, str, str]
+# A position, and the unit, event, `experiment_id` and token under which a reward may be logged.
+Send = tuple[int, str, str, int, str]
 
 
 class Logged(NamedTuple):
@@ -37,11 +52,17 @@ class Logged(NamedTuple):
     currency: str | None
 
     @property
+    def amount(self) -> Sent:
+        return Sent(self.value, self.currency)
+
+    @property
     def sent(self) -> bool | float | None:
         return bool(self.value) if self.is_boolean else self.value
 
 
 _UNIQUE = 5
+# The columns that tell rows apart, with their types.
+KEY = {name: event_log.c[name].type for name in Logged._fields[:_UNIQUE]}
 # A reward that found no decision counts if it is sent again after the decision, so the repeat
 # replaces the logged row.
 _ONCE = (
@@ -76,17 +97,74 @@ def of_units(
     return sorted(heard, key=attrgetter("arrived_at"))
 
 
-def first_times(connection: Connection, rewards: Collection[Name]) -> dict[Name, Millis]:
-    """When each of these rewards happened, if it was logged before, for whatever experiment."""
-    rows = connection.execute(_first_times(connection.dialect.name), pack(list(rewards)))
-    return {(unit, event, token): at for unit, event, token, at in rows if at is not None}
+def page_of(
+    connection: Connection, root: str, events: Collection[str], after: int, limit: int
+) -> dict[int, Logged]:
+    """By id, the next rows for these events, under any id of the unit that `root` stands for."""
+    asked = {"root": root, "events": list(events), "after": after, "limit": limit}
+    return {row[0]: Logged(*row[1:]) for row in connection.execute(_paging(), asked)}
 
 
 @cache
-def _first_times(dialect: str) -> Executable:
-    wanted = given(dialect, unit=Text(), event=Text(), token=Text())
-    earliest = select(func.min(event_log.c.at)).filter_by(**wanted.c).correlate(wanted)
-    return select(wanted, earliest.scalar_subquery())
+def _paging() -> Executable:
+    log, ids = event_log.c, select(aliases.c.unit).filter_by(root=bindparam("root"))
+    # Adding 0 keeps the database from walking the whole log in the order of its ids.
+    position = log.id + literal_column("0")
+    theirs = log.unit.in_(ids) & log.event.in_(bindparam("events", expanding=True))
+    later = _ROWS.where(theirs, position > bindparam("after"))
+    return later.order_by(position).limit(bindparam("limit"))
+
+
+def earlier_sends(connection: Connection, wanted: Sequence[Send]) -> list[tuple[int, Logged]]:
+    """The rows that are logged for each send, under any of its unit's ids, with its position."""
+    rows = connection.execute(_finding_sends(connection.dialect.name), pack(wanted))
+    return [(position, Logged(*row)) for position, *row in rows]
+
+
+@cache
+def _finding_sends(dialect: str) -> Executable:
+    wanted = given(
+        dialect, position=Integer(), unit=Text(), event=Text(), experiment=Integer(), token=Text()
+    )
+    own, other, log = aliases.alias("own"), aliases.alias("other"), event_log.c
+    # A wide unit is looked up only under the id that was sent.
+    narrow = case((own.c.size <= literal_column(str(FEW_IDS)), own.c.root))
+    same = (
+        (log.unit == func.coalesce(other.c.unit, wanted.c.unit))
+        & (log.event == wanted.c.event)
+        & (log.experiment_id == wanted.c.experiment)
+        & (log.token == wanted.c.token)
+    )
+    joined = (
+        wanted.outerjoin(own, own.c.unit == wanted.c.unit)
+        .outerjoin(other, other.c.root == narrow)
+        .outerjoin(event_log, same)
+    )
+    # A plain IS NOT NULL would make this an inner join, which may start from the log.
+    is_found = func.coalesce(log.id, 0) > 0
+    return select(wanted.c.position, *log[Logged._fields]).select_from(joined).where(is_found)
+
+
+def mark_matched(connection: Connection, rows: Sequence[Logged]) -> None:
+    """As `append` for rows that have found a decision, but an erased row does not come back."""
+    first = list({row[:_UNIQUE]: row for row in reversed(rows)}.values())
+    keys = [(position, *row[:_UNIQUE]) for position, row in enumerate(first)]
+    found = connection.execute(_finding_unmatched(connection.dialect.name), pack(keys)).all()
+    marked = [(*first[n][_UNIQUE:], row_id) for row_id, n in sorted(r for r in found if r[0])]
+    update_rows(connection, event_log, Logged._fields[_UNIQUE:], marked)
+
+
+@cache
+def _finding_unmatched(dialect: str) -> Executable:
+    wanted = given(dialect, position=Integer(), **KEY)
+    return select(id_of(wanted, matched=False), wanted.c.position)
+
+
+def id_of(wanted: Subquery, **conditions: bool) -> Label[Any]:
+    """The id of the row with the columns of `KEY` that are given in `wanted`."""
+    own = event_log.alias("own")
+    logged = select(own.c.id).filter_by(**{name: wanted.c[name] for name in KEY}, **conditions)
+    return logged.correlate(wanted).scalar_subquery().label("log_id")
 
 
 def latest_of(

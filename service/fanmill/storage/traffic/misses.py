@@ -2,28 +2,22 @@
 
 from collections.abc import Collection
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from sqlalchemy import Connection, Executable, Integer, Label, Subquery, Text, func, select, tuple_
+from sqlalchemy import Connection, Executable, Integer, Subquery, func, select, tuple_
 
 from fanmill.domain.metrics import REWARD
 from fanmill.domain.values import Millis
 from fanmill.storage.sql.dialect import given, pack, upsert
 from fanmill.storage.sql.tables import NO_ARM, event_log, misses
 from fanmill.storage.traffic.counts import Deltas
+from fanmill.storage.traffic.event_log import KEY, id_of
 
 # Only this many of the latest misses are searched for recent ones.
 LATEST_MISSES = 10_000
 
-# A row of the log, by the columns below.
+# A row of the log, by the columns of `event_log.KEY`.
 LogKey = tuple[str, str, int, str, int]
-_LOGGED: dict[str, Any] = {
-    "unit": Text(),
-    "event": Text(),
-    "experiment_id": Integer(),
-    "token": Text(),
-    "scope": Integer(),
-}
 
 
 class Miss(NamedTuple):
@@ -54,12 +48,6 @@ def take_back(connection: Connection, matched: Collection[Miss], changes: Deltas
     _change(connection, _removing(connection.dialect.name), matched, changes, -1)
 
 
-def mark_matched(connection: Connection, matched: Collection[LogKey]) -> None:
-    """Note in the log that these rewards have found a decision."""
-    if matched:
-        connection.execute(_marking(connection.dialect.name), pack(sorted(matched)))
-
-
 def recent(connection: Connection, experiment_id: int, *, since: Millis) -> int:
     """How many of the experiment's unmatched rewards have arrived since then."""
     latest = select(misses).order_by(misses.c.log_id.desc()).limit(LATEST_MISSES).subquery()
@@ -84,14 +72,8 @@ def _change(
 
 def _given_misses(dialect: str) -> Subquery:
     """The given misses, with the id of each one's row in the log in place of its other columns."""
-    wanted = given(dialect, **_LOGGED, missed_in=Integer(), arm=Integer())
-    return select(_log_id(wanted), wanted.c.missed_in, wanted.c.arm).subquery()
-
-
-def _log_id(wanted: Subquery) -> Label[Any]:
-    own = event_log.alias("own")
-    logged = select(own.c.id).filter_by(**{name: wanted.c[name] for name in _LOGGED})
-    return logged.correlate(wanted).scalar_subquery().label("log_id")
+    wanted = given(dialect, **KEY, missed_in=Integer(), arm=Integer())
+    return select(id_of(wanted), wanted.c.missed_in, wanted.c.arm).subquery()
 
 
 @cache
@@ -103,13 +85,6 @@ def _adding(dialect: str) -> Executable:
         .on_conflict_do_nothing()
         .returning(misses.c.experiment_id, misses.c.arm)
     )
-
-
-@cache
-def _marking(dialect: str) -> Executable:
-    wanted = given(dialect, **_LOGGED)
-    theirs = event_log.c.id.in_(select(_log_id(wanted)).select_from(wanted))
-    return event_log.update().where(theirs, ~event_log.c.matched).values(matched=True)
 
 
 @cache
