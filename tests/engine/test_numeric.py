@@ -32,12 +32,17 @@ def test_a_policy_that_concludes_picks_the_best_arm(policy, basis):
 def test_a_policy_that_learns_moves_traffic_to_the_best_arm_and_gains_by_it(policy):
     bench = RowBench(3, policy, numeric(goal="minimize")).serve([100, 99.4, 101])
     assert bench.allocation.probabilities[1] > 0.9
-    assert bench.findings.gain == pytest.approx(1600 * 0.68, rel=0.3)
+    # About half of the 2,000 decisions come after the warm-up, and each gains 0.68.
+    assert bench.findings.gain == pytest.approx(1000 * 0.68, rel=0.3)
 
 
-def test_thompson_splits_evenly_until_the_spread_is_known():
-    bench = RowBench(policy=Thompson()).serve([0, 5], batches=3, size=50)
-    assert bench.allocation.probabilities == (0.5, 0.5)
+@pytest.mark.parametrize("policy", [Thompson(), EpsilonGreedy()])
+def test_a_policy_that_learns_splits_evenly_until_the_arms_can_be_compared(policy):
+    bench = RowBench(policy=policy)
+    while not (bench.rival and bench.rival.interval):
+        assert bench.allocation.probabilities == (0.5, 0.5)
+        bench.serve([0, 1], batches=1, size=50)
+    assert bench.allocation.probabilities[1] > 0.9
 
 
 @pytest.mark.parametrize(

@@ -288,7 +288,7 @@ class MetricSpec(Input, frozen=True, kw_only=True):
             raise wrong(
                 "aggregation",
                 "choose one (this type's `aggregation` is `first`, `last`, `sum` or `mean`)."
-                " Revenue is usually added up.",
+                " Revenue is usually added up, and a score averaged.",
             )
         return self.aggregation
 

@@ -112,7 +112,8 @@ def eliminate(
 def eliminate_harmful(state: AnalysisState, *, now: Millis) -> None:
     """The most harmful arm goes first, and the last arm has nothing left to be worse than."""
     for guardrail in state.guardrails.values():
-        for arm, strength in sorted(guardrail.harmful(state.active), key=lambda pair: -pair[1]):
+        harmful = guardrail.harmful(state.active)
+        for arm, strength in sorted(harmful.items(), key=lambda pair: -pair[1]):
             if len(state.active) > 1:
                 by = reference(arm, state.active)
                 eliminate(state, arm, by=by, strength=strength, guardrail=guardrail, now=now)

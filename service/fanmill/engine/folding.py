@@ -49,6 +49,8 @@ class Folding:
                 analysis.fold(number, batch, now=now, steer=self._steer)
                 # When an arm goes out, the caller records a pinned point instead.
                 steady = self._history and analysis.allocation.active == active
+                # One of a numeric reward's first values may yet turn out to be absurd.
+                steady &= not analysis.measured(REWARD).has_unjudged_values
                 if steady and deserves_point(before, analysis.folded(REWARD)):
                     findings = analysis.findings(forecast=False)
                     self.points.append(point(analysis.allocation, findings, at=now))

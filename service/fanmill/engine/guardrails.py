@@ -1,6 +1,6 @@
 """Guardrails: an arm must be shown harmless enough before it may beat another, and stay so."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from copy import copy
 from math import exp, log
 
@@ -13,6 +13,9 @@ from fanmill.inference.metric_evidence import MetricEvidence
 
 # The watch's share of the α for calling an arm harmful. The test of the whole run has the rest.
 WATCH_SHARE = 0.1
+# An arm stays at risk until the evidence falls to this share of the threshold. Otherwise it would
+# come and go with each event, and a proposal would be withdrawn and announced again each time.
+RELEASE_SHARE = 0.1
 
 
 class GuardrailTest:
@@ -45,33 +48,28 @@ class GuardrailTest:
                 arms[strength + self.measured.log_alphas[arms, CONTROL] >= 0].tolist()
             )
 
-    def harmful(self, active: Sequence[int]) -> Iterator[tuple[int, float]]:
-        """The arms that are shown to be harmful, with ln(α·E) for each.
-
-        Any harm counts until an arm is shown to be within the margin, and after that only more.
-        """
-        measured, watch = self.measured, self.measured.watch
-        assert watch is not None
-        evidence = {arm: watch.log_e_value(arm) + log(WATCH_SHARE) for arm in active}
-        if len(arms := self._unproven(active)):
-            whole_run = measured.evidence.log_e_value(CONTROL, arms) + log(1 - WATCH_SHARE)
-            for arm, found in zip(arms.tolist(), whole_run.tolist(), strict=True):
-                evidence[arm] = max(evidence[arm], found)
-        for arm, found in evidence.items():
-            if (strength := found + float(measured.log_alphas[CONTROL, arm])) >= 0:
-                yield arm, strength
+    def harmful(self, active: Sequence[int]) -> dict[int, float]:
+        """The arms that are shown to be harmful, with ln(α·E) for each."""
+        return {arm: strength for arm, strength in self._harm(active).items() if strength >= 0}
 
     def look_ahead(self, provisional: MetricEvidence, active: Sequence[int]) -> None:
         """Put at risk the arms that the provisional evidence would eliminate."""
         trial = copy(self)
         trial.measured, trial.within_margin = provisional, set(self.within_margin)
         trial.clear(active)
-        self.at_risk = [arm for arm, _ in trial.harmful(active)]
+        # Settled evidence may stay near the threshold for good, and must not keep an arm at risk.
+        release = {
+            arm: min(max(log(RELEASE_SHARE), settled / 2), 0)
+            for arm, settled in self._harm(self.at_risk).items()
+        }
+        self.at_risk = [
+            arm for arm, strength in trial._harm(active).items() if strength >= release.get(arm, 0)
+        ]
 
     def states(self, allocation: AllocationState) -> tuple[GuardrailState, ...]:
         # A harmful arm stays in while an experiment is paused, and in a re-analysis.
         arms = allocation.arms
-        shown = dict(self.harmful([n for n, arm in enumerate(arms) if arm.elimination is None]))
+        shown = self.harmful([n for n, arm in enumerate(arms) if arm.elimination is None])
         uncleared = self.uncleared(range(len(arms)))
         return tuple(
             "harmful"
@@ -79,6 +77,20 @@ class GuardrailTest:
             else ("pending" if position in uncleared else "cleared")
             for position, arm in enumerate(arms)
         )
+
+    def _harm(self, arms: Sequence[int]) -> dict[int, float]:
+        """ln(α·E) that each arm is harmful.
+
+        Any harm counts until an arm is shown to be within the margin, and after that only more.
+        """
+        measured, watch = self.measured, self.measured.watch
+        assert watch is not None
+        log_e = {arm: watch.log_e_value(arm) + log(WATCH_SHARE) for arm in arms}
+        if len(unproven := self._unproven(arms)):
+            whole_run = measured.evidence.log_e_value(CONTROL, unproven) + log(1 - WATCH_SHARE)
+            for arm, found in zip(unproven.tolist(), whole_run.tolist(), strict=True):
+                log_e[arm] = max(log_e[arm], found)
+        return {arm: log_e[arm] + float(measured.log_alphas[CONTROL, arm]) for arm in arms}
 
     def _unproven(self, active: Sequence[int]) -> Indices:
         return np.array([arm for arm in active if arm not in self.within_margin], dtype=np.int64)

@@ -30,11 +30,8 @@ class Judge:
 
     def look(self, *, now: Millis, until: Millis | None) -> None:
         """Apply the guardrails, then the policy, then the stop rules."""
-        state, checkpoint, most = (
-            self._state,
-            self._checkpoint,
-            self._state.design.stop.max_decisions,
-        )
+        state, checkpoint = self._state, self._checkpoint
+        most = state.design.stop.max_decisions
         is_spent = most is not None and state.reward.folded >= most
         state.at_verdict |= is_spent
         state.record_peaks()
@@ -90,7 +87,8 @@ class Judge:
             self._checkpoint.is_verdict_owed = True
 
     def end_at_limit(self, basis: Basis, reward: MetricEvidence, now: Millis) -> None:
-        if not (self._state.allocation.conclusion or self._state.allocation.proposal):
+        allocation = self._state.allocation
+        if not (allocation.conclusion or allocation.proposal):
             self._end(endings.at_limit(self._state, basis, reward), now)
 
     def _end(self, ending: Ending | None, now: Millis) -> None:

@@ -83,7 +83,7 @@ class Refold:
         if self._live.conclusion is None:
             heed(state, pending, provisional)
         kept = [n for n, arm in enumerate(arms) if arm.state != "removed"]
-        harmful = {arm for one in state.guardrails.values() for arm, _ in one.harmful(kept)}
+        harmful = {arm for one in state.guardrails.values() for arm in one.harmful(kept)}
         banned = {n for n in harmful if (why := arms[n].elimination) and why.metric}
         self._only([arm for arm in kept if arm not in banned] or kept)
         return report(state, provisional, with_forecast=False)

@@ -18,8 +18,11 @@ def next_probabilities(state: AnalysisState, provisional: Provisional | None) ->
     allocation, active, policy = state.allocation, state.active, state.design.policy
     weights: Sequence[float] = [1.0] * len(active)
     kept = [HELD_SHARE if allocation.arms[arm].held_back else 1 for arm in active]
-    # Favouring one arm would starve the comparisons that a guardrail is waiting for.
-    if len(active) > 1 and not (policy.adaptive and state.uncleared(active)):
+    # Favouring one arm would starve the comparisons that a guardrail or a warm-up is waiting for.
+    waits = policy.adaptive and (
+        state.uncleared(active) or state.reward.evidence.is_warming_up(active)
+    )
+    if len(active) > 1 and not waits:
         if policy.adaptive and allocation.proposal:
             # Freeze the split while a proposal waits. Only adaptive weights would move.
             weights, kept = [allocation.probabilities[arm] for arm in active], [1] * len(active)

@@ -102,6 +102,10 @@ class Evidence(ABC):
         """The amount of outcome that the stakes are sized for."""
         return 1.0
 
+    def is_warming_up(self, among: Sequence[int]) -> bool:
+        """Whether too little has been seen of one of these arms for there to be any evidence."""
+        return False
+
     def grow(self, arms: int) -> None:
         self.sides = sides(arms, self.all_pairs)
         self.totals = self.totals.padded(arms)

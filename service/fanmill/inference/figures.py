@@ -30,13 +30,16 @@ def compare(
     low = evidence.lower_bound(arms, base, log_alphas[arms, base])
     high = -evidence.lower_bound(base, arms, log_alphas[base, arms])
     difference, level, weight = evidence.estimate(arms, base)
+    # The second gambler weighs the days in its own way. If the gap has changed, the bounds can miss
+    # the estimate, or even cross. A wider interval is always valid.
+    ends = np.stack((low, high, np.where(weight > 0, difference, low)), axis=-1)
     answered = (evidence.count[..., arms] > 0) & (evidence.count[..., [base]] > 0)
     columns = (
         (answered & (evidence.pair_weight(arms, base) > 0) & (arms != base)).ravel().tolist(),
         (weight > 0).ravel().tolist(),
         (scale.unit * difference + 0.0).ravel().tolist(),
         (scale.origin + scale.unit * level).ravel().tolist(),
-        scale.differences(np.stack((low, high), axis=-1)).reshape(-1, 2).tolist(),
+        scale.differences(np.sort(ends)[..., [0, -1]]).reshape(-1, 2).tolist(),
         baselines(evidence, scale, log_alphas, arms, base).reshape(-1, 2).tolist(),
     )
     # A metric that cannot be negative has a lift of −100% at the lowest.

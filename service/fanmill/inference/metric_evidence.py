@@ -149,6 +149,10 @@ class MetricEvidence:
             self.evidence, self.moments = self.evidence.begun_again(self.scale.scaled(total)), None
         return outcomes, first is not None
 
+    @property
+    def has_unjudged_values(self) -> bool:
+        return bool(self.cap and self.cap.opening)
+
     def explain(
         self, outcomes: Floats, covariates: Floats, among: Flags
     ) -> tuple[Floats | None, Moments | None]:

@@ -339,9 +339,12 @@ class NumericEvidence(Evidence):
         # Set a floor, for outcomes that never vary within an arm.
         return max(float(ratio(scatter, own.count.sum())), (_ROUNDING * self.stake_unit) ** 2)
 
-    def informative(self, among: Sequence[int]) -> float:
+    def is_warming_up(self, among: Sequence[int]) -> bool:
         first, *others = among
-        if not (self.sigma.all() and self._safeguards(first, np.array(others, int))[0].all()):
+        return not (self.sigma.all() and self._safeguards(first, np.array(others, int))[0].all())
+
+    def informative(self, among: Sequence[int]) -> float:
+        if self.is_warming_up(among):
             return 0.0
         return float(self.residuals.informative[list(among)].sum())
 

@@ -6,6 +6,7 @@ import pytest
 
 from testbed.api import only, units_on
 from tests.app.analysis.test_steering import new_units, shares, visit
+from tests.web.dashboard.conftest import signed_in
 
 QUICK = {"window_seconds": 10}
 
@@ -33,7 +34,11 @@ def test_invented_units_in_one_arm_decide_nothing(quick_api, rate):
     report = quick_api.status()
     assert (report["state"], report["eliminated"], shares(quick_api)) == ("running", [], [0.5, 0.5])
     assert report["proposal"]["doubts"] == ["sample_ratio_mismatch"]
-    assert not report["verdict"]["proven"]
+    assert (report["verdict"]["proven"], report["shrunk_effect"]) == (False, None)
+    assert report["summary"].startswith("b is proposed despite a doubt, and awaits sign-off.")
+    assert "do not match their probabilities" in report["summary"]
+    dialog = signed_in(quick_api).open("/experiments/test/conclude")
+    assert "winner" not in dialog.form("/conclude").fields
     (ready,) = (event for event in quick_api.events() if event["type"] == "ready")
     assert ready["detail"]["doubts"] == ["sample_ratio_mismatch"]
 
@@ -96,6 +101,8 @@ def test_a_winner_that_a_segment_does_worse_on_is_only_proposed(api, desktop, wi
     )
     said = [alert["message"].split(", so")[0] for alert in report["warnings"]]
     assert said == ["Where device is desktop, b is shown to be worse than a"] * (not winner)
+    segments = signed_in(api).open("/experiments/test/segments")
+    assert ("Where device is desktop" in segments.text) == (not winner)
 
 
 def test_a_variant_that_is_worse_in_every_segment_simply_loses(quick_api):

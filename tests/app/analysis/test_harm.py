@@ -2,9 +2,10 @@
 
 import pytest
 
+from fanmill.app.analysis import backlog
 from fanmill.app.data.event_names import count_events
 from testbed.api import ANY_DAY, arms_by_key
-from tests.app.analysis.test_steering import shares, types, visit
+from tests.app.analysis.test_steering import WEEK, shares, types, visit
 
 HEALTHY, EVEN = {"a": 0.005, "b": 0.005}, {"a": 0.1, "b": 0.1}
 B_WINS = {"a": 0.1, "b": 0.7}
@@ -112,3 +113,40 @@ def test_a_reanalysis_with_a_failing_guardrail_does_not_call_that_arm_the_best(q
     assert on_errors(report) == ("harmful", False)
     unwired = quick_api.reanalyse(metrics=[errors(event="eror")])["report"]
     assert on_errors(unwired) == ("pending", False)
+
+
+def test_an_alarm_near_its_threshold_does_not_come_and_go_with_each_error(quick_api):
+    create(quick_api, errors(window=600), sign_off=True)
+    visit(quick_api, 1500, B_WINS, HEALTHY, after=700)
+    quiet = visit(quick_api, 300)
+    units = {arm: [one["unit"] for one in quiet if one["arm"] == arm] for arm in "ab"}
+
+    def fail(arm, times=1):
+        for _ in range(times):
+            quick_api.track("error", units[arm].pop())
+        quick_api.analyse(after=2)
+
+    fail("b", 15)
+    while quick_api.status()["proposal"]:
+        fail("b")
+    for arm in "abab":
+        fail(arm, 2)
+    assert types(quick_api).count("ready") == 1
+    quick_api.batch("reward", [{"event": "error", "unit": unit} for unit in units["a"][:30]])
+    quick_api.analyse(after=2)
+    assert quick_api.status()["proposal"]["winner"] == "b"
+
+
+def test_a_backlog_gives_no_verdict_before_the_guardrails_have_caught_up(quick_api, monkeypatch):
+    quick_api.create(metrics=[errors(window=3600) | {"guardrail": {"margin": 0.15}}])
+    visit(quick_api, 400, B_WINS, HEALTHY, after=0)
+
+    def batches(self, folding, watermark):
+        """Each pass has time for all of the reward, and for little of the guardrail."""
+        monkeypatch.setattr(backlog, "PASS_ROWS", 100 if self._number else 5000)
+        return unlimited(self, folding, watermark)
+
+    unlimited = backlog.Backlog.batches
+    monkeypatch.setattr(backlog.Backlog, "batches", batches)
+    quick_api.analyse(after=WEEK + 3700)
+    assert quick_api.status()["result"] == "won"

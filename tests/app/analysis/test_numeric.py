@@ -110,6 +110,7 @@ def test_an_absurd_value_is_clipped_alike_in_the_report_the_export_and_a_reanaly
     api.create(policy={"type": "fixed"}, reward=NUMERIC)
     arm = api.choose("tester")["arm"]
     api.track("buy", "tester", value=1e15)
+    api.choose_many([f"browser-{n}" for n in range(12)])
     api.analyse(after=62)
     api.visit(range(40), lambda choice: 10 + int(choice["unit"]))
     api.analyse(after=62)
@@ -121,6 +122,8 @@ def test_an_absurd_value_is_clipped_alike_in_the_report_the_export_and_a_reanaly
     figures = arms_by_key(report)[arm]
     assert figures["observed_mean"] == pytest.approx(figures["mean"], abs=0.1)
     assert (10 < figures["mean"] < 50, 10 < clipped["counted_as"] < 50) == (True, True)
+    points = api.call("GET", "/admin/experiments/test/history")["history"]
+    assert max(one["mean"] or 0 for point in points for one in point["arms"]) < 50
     decision = api.unit("tester")["enrolments"][0]["decision"]
     assert (decision["reward"], decision["outcome"]) == (1e15, clipped["counted_as"])
     assert api.reanalyse()["report"]["clipped"] == [clipped]

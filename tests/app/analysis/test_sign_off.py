@@ -4,6 +4,7 @@ import pytest
 
 from tests.app.analysis.test_steering import ERRORS, WEEK, shares, types, visit
 from tests.support.command import fanmill
+from tests.web.dashboard.conftest import signed_in
 
 B_WINS = {"a": 0.1, "b": 0.6}
 
@@ -97,6 +98,37 @@ def test_a_winner_that_falls_behind_is_no_longer_proposed_and_never_wins(quick_a
     quick_api.steer("conclude", winner="b")
     report = quick_api.status()
     assert (report["result"], report["conclusion"]["basis"]) == ("chosen", "manual")
+
+
+def test_an_interval_holds_its_estimate_after_the_gap_has_turned(quick_api):
+    quick_api.create(stop={"sign_off": True})
+    visit(quick_api, 800, {"a": 0.1, "b": 0.25}, after=WEEK + 3700)
+    visit(quick_api, 600, {"a": 0.35, "b": 0.1}, after=3700)
+    report = quick_api.status()
+    for found in (report["margin"], report["arms"][1]["versus_control"]):
+        assert found["interval"][0] <= found["difference"] <= found["interval"][1]
+
+
+def test_a_proposal_whose_lead_has_faded_says_so_and_is_not_picked_in_advance(quick_api):
+    create(quick_api)
+    settle(quick_api, 200, B_WINS)
+    dialog = "/experiments/test/conclude"
+    assert signed_in(quick_api).open(dialog).form("/conclude").fields["winner"] == ["b"]
+
+    summary = settle(quick_api, 400, {"a": 0.4, "b": 0.2})["summary"]
+
+    assert summary.startswith("b is proposed though its lead has narrowed, and awaits")
+    assert "ruled out" not in summary
+    assert "winner" not in signed_in(quick_api).open(dialog).form("/conclude").fields
+
+
+def test_a_lead_that_was_shown_and_has_faded_is_not_said_to_have_had_no_proof(quick_api):
+    create(quick_api, policy={"type": "fixed"})
+    settle(quick_api, 200, B_WINS)
+    settle(quick_api, 400, {"a": 0.4, "b": 0.2})
+    quick_api.steer("conclude", winner="b")
+    said = "with no proof that it is still better. b was shown to be the best after 200 decisions."
+    assert said in quick_api.status()["summary"]
 
 
 def test_a_guardrail_still_eliminates_and_the_last_arm_then_wins(quick_api):

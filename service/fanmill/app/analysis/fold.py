@@ -5,6 +5,8 @@ nothing has changed, and stores the batches with all that follows from them: exa
 many analysers run and wherever one is killed.
 """
 
+from collections.abc import Iterable
+
 from msgspec import Struct, structs
 from sqlalchemy import Connection
 
@@ -14,10 +16,12 @@ from fanmill.app.analysis.hearing import LISTEN_MILLIS, heard
 from fanmill.app.analysis.revision import revise, store
 from fanmill.app.service import Service
 from fanmill.domain.errors import Unreadable
+from fanmill.domain.metrics import REWARD
 from fanmill.domain.values import Millis
 from fanmill.engine.analysis import Analysis
 from fanmill.engine.experiment import UnreadableExperiment
 from fanmill.engine.folding import Folding
+from fanmill.inference.totals import Batch
 from fanmill.storage.sql.dialect import snapshot, transaction
 from fanmill.storage.state import evidence, experiments
 from fanmill.storage.traffic import counts, pending
@@ -58,7 +62,15 @@ def fold(
         )
     folding.heed(pending.read(connection, experiment))
     backlogs = [Backlog(connection, experiment, number, scopes=scopes) for number in numbers]
-    folding.fold(lambda number: backlogs[number].batches(folding, watermark))
+
+    def ready(number: int) -> Iterable[Batch]:
+        """The reward must not reach a verdict ahead of a guardrail that is still catching up."""
+        guardrails = (backlogs[n] for n in numbers if experiment.definition.metric(n).margin)
+        if number == REWARD and any(one.wake_at == AT_ONCE for one in guardrails):
+            return ()
+        return backlogs[number].batches(folding, watermark)
+
+    folding.fold(ready)
     change = pending.PendingTotals(experiment)
     for backlog in backlogs:
         backlog.subtract_from(change)

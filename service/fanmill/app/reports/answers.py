@@ -404,7 +404,10 @@ class Report(Answer, frozen=True, kw_only=True):
     margin: MarginReport | None = None
     """The lead of the winning or leading arm over the runner-up."""
     shrunk_effect: Effect | None = None
-    """The difference and lift to quote for an arm that has won and is shown to beat the control."""
+    """The difference and lift to quote for an arm that has won and is shown to beat the control.
+
+    It is null under `sample_ratio_mismatch` or `sigma_too_small`.
+    """
     pending: Pending
     progress: Progress
     """The policy's own progress: its phase, the outcomes that it still needs, or its ε."""

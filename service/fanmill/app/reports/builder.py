@@ -77,7 +77,9 @@ def build_report(
     if proposal and allocation.proposal:
         front = allocation.proposal.winner
     effect = None
-    if front is not None and (result == "won" if result else allocation.conclusion or reached):
+    is_shown = result == "won" if result else allocation.conclusion or reached
+    # A segment that disagrees leaves the overall figures sound. The other doubts do not.
+    if front is not None and is_shown and set(findings.doubts) <= {"segments_disagree"}:
         effect = claims.shrunk_effect(arms[front], arms[CONTROL], definition)
     leads = comparable and not level and claims.stands_out(findings, allocation)
     leads_early = (findings.early_standard_score or 0) >= claims.CLEAR_LEAD

@@ -51,6 +51,7 @@ class Ending:
         self._arm = next(arm for arm in report.arms if arm.key == key)
         self._name = named(key)
         self._rivals = [a for a in report.arms if a.key != key and a.state != "removed"]
+        self._has_narrowed = key == report.leader and claims.has_narrowed(report, reward.goal)
         # Only the folded decisions are evidence, but a budget or a person cuts off all of them.
         folded = end.decisions if end.basis not in ("budget", "manual") else 0
         self._after = f"after {counted(folded or report.decisions, 'decision')}"
@@ -76,21 +77,29 @@ class Ending:
                 yield from self._chosen()
 
     def _won(self) -> Iterator[str]:
-        if self._is_proposed:
-            yield f"{self._name} is proposed as the winner, and awaits sign-off."
-        else:
+        if not self._is_proposed:
             yield f"{self._name} won {self._after}."
-        if self._is_proposed or self._basis not in ("last_arm", "no_winner"):
+            if self._basis not in ("last_arm", "no_winner"):
+                yield CAUSES[self._basis]
+        elif claims.doubts(self._report):
+            yield f"{self._name} is proposed despite a doubt, and awaits sign-off."
+        elif self._has_narrowed:
+            yield f"{self._name} is proposed though its lead has narrowed, and awaits sign-off."
+        else:
+            yield f"{self._name} is proposed as the winner, and awaits sign-off."
             yield CAUSES[self._basis]
 
     def _chosen(self) -> Iterator[str]:
         how = " by hand" if self._basis == "manual" else ""
+        unproven = f"with no proof that it is {'still ' if self._has_narrowed else ''}better"
         if self._is_proposed:
-            yield f"{self._name} is proposed with no proof that it is better, and awaits sign-off."
+            yield f"{self._name} is proposed {unproven}, and awaits sign-off."
         else:
-            yield f"{self._name} was chosen{how} {self._after}, with no proof that it is better."
+            yield f"{self._name} was chosen{how} {self._after}, {unproven}."
         # A rival that was in to the end was never ruled out, whatever was proposed at the time.
-        is_outlived = self._basis == "last_arm" and any(a.state == "retired" for a in self._rivals)
+        is_outlived = self._basis == "last_arm" and any(
+            arm.state in claims.STILL_IN for arm in self._rivals
+        )
         if not (how or is_outlived):
             yield CAUSES[self._basis]
 

@@ -17,6 +17,11 @@ MOST_ELIMINATIONS = 3
 _BY_DEFAULT = ("flat", "too_little_data")
 # An analyser that is running folds a decision within this long of its window's end.
 FOLDING_MILLIS = 10_000
+_DOUBTS = {
+    "sample_ratio_mismatch": "the arms' shares of the outcomes do not match their probabilities",
+    "sigma_too_small": "the outcomes spread more than the declared sigma",
+    "segments_disagree": "a segment is shown to do better on the control",
+}
 
 Sentences = Iterator[str]
 
@@ -60,7 +65,7 @@ class _Judge:
             kind=kind,
             arm=arm if self._result else report.ahead,
             headline=headline,
-            sentences=(*reasons, *self._doubts(arm), *self._details()),
+            sentences=(*reasons, *self._doubts(), *self._reservations(arm), *self._details()),
             caveat=caveat,
             proven=self._result == "won" and not is_disputed,
             result=self._result,
@@ -123,11 +128,14 @@ class _Judge:
             yield "The reward has no range, so this guarantee is approximate."
         if report.state in ("paused", "archived"):
             yield f"The experiment is {report.state}."
-        if claims.doubts(report):
-            waits = ", so the reward eliminates no arm and the ending needs sign-off"
-            yield f"A warning puts this result in doubt{waits if self._is_open else ''}."
 
-    def _doubts(self, chosen: str | None) -> Sentences:
+    def _doubts(self) -> Sentences:
+        if codes := dict.fromkeys(alert.code for alert in claims.doubts(self._report)):
+            yield f"This result is in doubt: {', and '.join(_DOUBTS[code] for code in codes)}."
+            if self._is_open:
+                yield "So the reward eliminates no arm, and the ending needs sign-off."
+
+    def _reservations(self, chosen: str | None) -> Sentences:
         """Where the evidence is not behind the arm that the test ended on, or that is proposed."""
         report, ahead = self._report, self._report.ahead
         if not self._result:

@@ -211,6 +211,6 @@ def _disagreement(observed: Observation) -> str:
     segments = listed([f"{named(one.attribute)} is {named(one.value)}" for one in found])
     return (
         f"Where {segments}, {named(key(found[0].arm))} is shown to be worse than"
-        f" {named(key(CONTROL))}, so it should not go to everyone unseen. Look at the segments. To"
-        " ship it only to the others, narrow the `audience`."
+        f" {named(key(CONTROL))}, so it should not go to everyone unseen. To ship it only"
+        " to the others, narrow the `audience`."
     )
