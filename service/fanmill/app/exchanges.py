@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from sqlalchemy import Connection
 
 from fanmill.domain.currencies import Exchange, Rates, base_currency
+from fanmill.storage.sql.database import Database
 from fanmill.storage.sql.dialect import transaction
 from fanmill.storage.traffic import currencies
 from fanmill.storage.traffic.currencies import Account
@@ -52,6 +53,10 @@ class Exchanges:
                     fixed |= currencies.of(connection, [account])
             found[account] = Exchange(rates, {event: fixed[account]} if account in fixed else {})
         return found
+
+
+def in_use(database: Database) -> list[str]:
+    return database.run(currencies.first_sent)
 
 
 def _fix(connection: Connection, fixed: dict[Account, str], wanted: Mapping[Account, str]) -> None:

@@ -16,6 +16,7 @@ from fanmill.app.decisions.requests import (
 )
 from fanmill.app.decisions.revisions import Revisions, RevisionsQuery, revisions
 from fanmill.app.decisions.reward_records import Receipt
+from fanmill.app.exchanges import in_use
 from fanmill.app.parsing import parse
 from fanmill.domain.errors import Refusal
 from fanmill.domain.values import Input
@@ -47,6 +48,8 @@ class Results(Struct, Generic[Result], frozen=True):
 class RatedCurrencies(Struct, frozen=True):
     currencies: list[str]
     """The currencies that have a rate in the installation's defaults."""
+    in_use: list[str]
+    """The first currency that each event was sent in."""
 
 
 @endpoint(blueprint, "POST", "/choose", role="browser")
@@ -90,7 +93,8 @@ def get_revisions(call: Call, query: RevisionsQuery) -> Response:
 @endpoint(blueprint, "GET", "/currencies", role="client")
 def list_currencies(call: Call) -> RatedCurrencies:
     """List the currencies that have a rate, so that a sender can check its amounts first."""
-    return RatedCurrencies(list(call.service.catalog.refresh().rates))
+    service = call.service
+    return RatedCurrencies(list(service.catalog.refresh().rates), in_use(service.database))
 
 
 def _each(

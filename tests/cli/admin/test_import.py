@@ -193,6 +193,18 @@ def test_files_in_one_currency_each_are_not_added_together(commanded, run):
     assert revenue(commanded) == 10 + 20 + 5
 
 
+@pytest.mark.parametrize("columns", ["value\na,?,$10", "value,ccy\na,?,10,usd"])
+def test_a_likely_currency_is_assumed_only_while_no_other_is_in_use(commanded, run, columns):
+    at = shop(commanded)
+    dollars, euros = f"unit,at,{columns.replace('?', at)}", f"unit,value,at\na,€10,{at}"
+    assert "taken as USD" in run(dollars, *PURCHASES).stderr
+    assert statuses(run(euros, *PURCHASES, code=3)) == {"unknown_currency": 1}
+    assert revenue(commanded) == 10
+
+    commanded.track("tip", "a", value=1, currency="CAD")
+    assert "Give --currency" in run(dollars, *PURCHASES, code=1).stderr
+
+
 def test_an_event_that_never_has_a_currency_needs_none(wire, run):
     run("unit,event,value,currency\na,buy,5,EUR\na,wait,0.3,\na,buy,,")
     assert [row.get("currency") for row in wire.batches[0]] == ["EUR", None, None]
@@ -301,6 +313,7 @@ STOPPED = {
         "",
         "line 4: '1' in 'idempotency_key' is the key of line 2 too.* --repeated-keys count",
     ),
+    "two signs and no codes": ("unit,event,value,currency\na,e,$5,\na,e,€6,", "", "line 3: "),
     "two signs": ("unit,event,value\na,e,$5\na,e,6 €", "", "line 3: .* --currency"),
     "another sign": ("unit,event,value\na,e,6 €", "--currency usd", "line 2: .* not in USD"),
     "unread currencies": (

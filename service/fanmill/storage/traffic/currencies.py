@@ -48,6 +48,12 @@ def of_definition(connection: Connection, experiment_id: int, definition: Defini
     return exchange(connection, experiment_id, events)
 
 
+def first_sent(connection: Connection) -> list[str]:
+    """The currencies that are the first in which some event was sent."""
+    first = select(currencies.c.currency).filter_by(experiment_id=BY_EVENT).distinct()
+    return sorted(connection.scalars(first))
+
+
 def note_missed(connection: Connection, found: Collection[tuple[int, str, str]]) -> None:
     """Record each (experiment id, event, currency) whose amount was left out for want of a rate."""
     columns = tuple(missed_currencies.c.keys())

@@ -133,7 +133,8 @@ def command(
         if remote and rewards.currencies.need_rates:
             rated = rated_currencies(remote, patience=retry_for)
             with _before_sending(file):
-                rewards.currencies.check_rates(rated)
+                if assumed := rewards.currencies.settle(rated.currencies, rated.in_use):
+                    warn(f"{file.name}: {assumed}")
         with progress(file.name, rewards.rows) as advance:
             tally = Tally(listed=list_bad, advance=advance)
             rows = rewards.rewards(tally.bad, lambda: tally.count("skipped"))

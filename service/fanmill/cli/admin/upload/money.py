@@ -12,8 +12,9 @@ from fanmill.files.sheet import MISSING, quoted
 _CODE = re.compile("[A-Z]{3}")
 GIVE_RATES = "An admin can give rates on the dashboard's Defaults page, or at /admin/defaults."
 _SAY_WHICH = "Give --currency the column that has each amount's currency, or one code for them all."
-# `$` and `¥` each stand for several currencies.
 _SIGNS = {"€": "EUR", "£": "GBP", "₹": "INR"}
+# These each stand for several currencies, of which this is the commonest.
+_UNSURE_SIGNS = {"$": "USD", "¥": "JPY"}
 # These only serve to recognise a column of currencies, whatever it is called.
 _CODES = """
     AED ARS AUD BGN BRL CAD CHF CLP CNY COP CZK DKK EGP EUR GBP HKD HUF IDR ILS INR ISK JPY KES KRW
@@ -61,8 +62,10 @@ class Currencies:
         self._codes: set[str] = set()
         # The events and experiments that have a currency in some row.
         self._priced: set[str | None] = set()
-        # What shows that the amounts are in some currency, without saying surely which.
+        # What shows that the amounts are in some currency, without saying surely which, and the
+        # likeliest.
         self._hint: str | None = None
+        self._likeliest = ""
 
     def see(self, row: Sequence[str], target: str | None) -> None:
         self._rows += 1
@@ -76,7 +79,7 @@ class Currencies:
 
     def finish(self, amounts: str, values: NumberColumn) -> None:
         """Refuse a file whose currencies would be mixed. `amounts` is the name of `values`."""
-        if self._column is not None or (values.is_yes_or_no and not values.signed):
+        if self._codes or (values.is_yes_or_no and not values.signed):
             return
         for number in self._unread:
             own = {mark: rows for (column, mark), rows in self._marks.items() if column == number}
@@ -84,6 +87,8 @@ class Currencies:
                 self._hint = f"has {', '.join(sorted(own))} in {quoted(self._names[number])}"
                 if len(own) > 1:
                     raise Invalid(f"{self._hint}, which nothing reads. {_SAY_WHICH}")
+                (mark,) = own
+                self._likeliest = (_SIGNS | _UNSURE_SIGNS).get(mark, mark)
         check_one_currency(amounts, dict(values.signed.values()), cure=_SAY_WHICH)
         for sign, (text, line) in values.signed.items():
             cell = f"line {line}: {quoted(text)} in {quoted(amounts)}"
@@ -92,6 +97,7 @@ class Currencies:
             if self.of_all is None:
                 self.of_all = _SIGNS.get(sign)
                 self._hint = None if self.of_all else f"{cell} may be in one of several currencies"
+                self._likeliest = self._likeliest or _UNSURE_SIGNS.get(sign, "")
 
     def are_needed_by(self, target: str | None) -> bool:
         """Whether an amount for this event or experiment is incomplete without its currency."""
@@ -101,13 +107,19 @@ class Currencies:
     def need_rates(self) -> bool:
         return len(self._codes) > 1 or self._hint is not None
 
-    def check_rates(self, rated: Collection[str]) -> None:
-        """Refuse the file unless the installation can convert all of it."""
-        # An installation that has rates uses several currencies, so none can be assumed.
-        if self._hint and rated:
-            raise Invalid(f"{self._hint}. {_SAY_WHICH}")
-        if self._column is not None and (missing := sorted(self._codes - set(rated))):
+    def settle(self, rated: Collection[str], in_use: Collection[str]) -> str | None:
+        """Refuse the file unless the installation can convert all of it. Says what was assumed."""
+        if self._hint:
+            # Where other currencies are in use, none can be assumed.
+            if rated or set(in_use) - {self._likeliest}:
+                raise Invalid(f"{self._hint}. {_SAY_WHICH}")
+            # Amounts with no currency would be added to those of any later file.
+            self.of_all = self._likeliest
+            return f"its amounts are taken as {self.of_all}. If they are not, give --currency."
+        if missing := sorted(self._codes - set(rated)):
+            name = self._names[self._column or 0]
             raise Invalid(
-                f"has several currencies in {quoted(self._names[self._column])}, and there is no "
+                f"has several currencies in {quoted(name)}, and there is no "
                 f"rate for {', '.join(missing)}. {GIVE_RATES} Or pick one currency with --where."
             )
+        return None

@@ -37,8 +37,9 @@ class _Answers(Struct, frozen=True):
     results: list[Answer]
 
 
-class _Rated(Struct, frozen=True):
+class Rated(Struct, frozen=True):
     currencies: list[str]
+    in_use: list[str]
 
 
 class _Patience:
@@ -62,11 +63,11 @@ class _Patience:
 Answered = list[tuple[Row, Answer]]
 
 
-def rated_currencies(remote: Remote, *, patience: float) -> list[str]:
+def rated_currencies(remote: Remote, *, patience: float) -> Rated:
     waiting = _Patience(patience)
     while True:
         try:
-            return remote.get("/currencies", _Rated).currencies
+            return remote.get("/currencies", Rated)
         except Refusal as refusal:
             if not _may_pass(refusal):
                 raise
