@@ -11,6 +11,7 @@ from fanmill.app.data import erasure, retention, units
 from fanmill.app.reanalysis import runner
 from fanmill.domain.errors import Unavailable
 from fanmill.storage.sql import tables
+from fanmill.storage.state import evidence
 from fanmill.storage.traffic import decisions, outcomes
 
 ERRORS = [{"event": "error", "goal": "minimize"}]
@@ -103,6 +104,20 @@ def test_an_erased_unit_is_gone_from_the_bytes_of_sqlites_files(quick_api, sqlit
     shop(quick_api)
     assert secrets_in_files(sqlite_url)
     erase(quick_api, "secret-anon")
+    assert not secrets_in_files(sqlite_url)
+
+
+def test_an_analysis_that_names_values_leaves_none_in_sqlites_free_pages(quick_api, sqlite_url):
+    quick_api.create()
+
+    def replace(connection):
+        for analysis in (b"secret-corp" * 5000, b""):
+            evidence.save(
+                connection, 1, analysis, evidence.findings(connection, 1), names_values=True
+            )
+
+    quick_api.service.database.write(replace)
+    erase(quick_api, "anyone")
     assert not secrets_in_files(sqlite_url)
 
 
