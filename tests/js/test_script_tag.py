@@ -143,6 +143,13 @@ def test_an_arm_that_cannot_be_shown_leaves_the_control_and_counts_nobody(
     assert [line.endswith(f"({fault})") for line in warnings] == [True]
 
 
+def test_an_element_that_becomes_a_place_later_gets_its_arm(open_page, page, experiment):
+    open_page(changes={"<div data-fanmill-experiment": "<div title"})
+    page.wait_for_load_state()
+    page.locator("div").evaluate("(div) => { div.dataset.fanmillExperiment = div.title }")
+    expect(arm(page, "green")).to_be_visible()
+
+
 def test_a_place_that_is_added_later_gets_the_same_arm_and_a_form_converts_when_it_is_sent(
     open_page, page, service, experiment
 ):
