@@ -254,8 +254,8 @@ class MetricSpec(Input, frozen=True, kw_only=True):
                 return 0.0
             raise wrong(
                 "default",
-                "expected the outcome of a unit for which nothing comes"
-                " (or null, to leave such decisions out, as for a score or a time).",
+                "expected the outcome of a unit for which nothing comes."
+                " For a score or a time, leave such decisions out instead (with null).",
             )
         if self.default is not None:
             self._check_default(self.default)

@@ -1,6 +1,7 @@
 """All that the statistics need to know of an experiment, apart from its arms."""
 
 from functools import partial
+from math import floor
 from typing import Annotated
 
 from msgspec import UNSET, Meta
@@ -64,11 +65,12 @@ def check_history(design: "Design", *, kept_days: float) -> None:
     """An event covariate is read when its outcome settles, so the log must last until then."""
 
     def check(path: str, metric: Metric, days: float | None) -> None:
-        if days and days + metric.wait_millis / DAY_MILLIS > kept_days:
+        most = max(kept_days - metric.wait_millis / DAY_MILLIS, 0)
+        if days and days > most:
             raise Invalid.at(
                 path,
-                f"the event log keeps {kept_days:g} days (FANMILL_EVENT_DAYS), which must cover"
-                " these days, the window and the grace. Look back less far, or keep more.",
+                f"expected at most {floor(10 * most) / 10:g}, as the event log keeps"
+                f" {kept_days:g} days.",
             )
 
     check_all(

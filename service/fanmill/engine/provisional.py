@@ -20,6 +20,7 @@ from fanmill.engine.doubts import doubts
 from fanmill.engine.guardrails import reference
 from fanmill.engine.state import AnalysisState
 from fanmill.inference import ranking
+from fanmill.inference.figures import early_comparisons
 from fanmill.inference.metric_evidence import MetricEvidence
 from fanmill.inference.totals import PendingEpoch
 
@@ -81,7 +82,7 @@ class Provisional:
     def comparisons(self, number: int) -> tuple[EarlyComparison | None, ...] | None:
         """Each arm against the control. An arm that is out has None: its decisions are left out."""
         found = self.metrics.get(number)
-        return found.early_comparisons(self._arms) if found else None
+        return early_comparisons(found.evidence, found.scale, self._arms) if found else None
 
     def holds(self, *, now: Millis) -> dict[int, Hold]:
         """The arms to hold back: those that the provisional evidence would eliminate.

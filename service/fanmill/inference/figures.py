@@ -1,11 +1,12 @@
 """The evidence as people read it: means, differences and lifts in the metric's own units."""
 
+from collections.abc import Sequence
 from math import isfinite, log
 
 import numpy as np
 
 from fanmill.domain.allocation import CONTROL
-from fanmill.domain.findings import Comparison, Figures
+from fanmill.domain.findings import Comparison, EarlyComparison, Figures
 from fanmill.domain.values import Interval
 from fanmill.inference.arrays import Floats, Indices
 from fanmill.inference.evidence import Arms, Evidence
@@ -81,6 +82,26 @@ def figures(evidence: Evidence, scale: Scale, log_alphas: Floats, *, delta: floa
             folded, count, divisor, total, levels.reshape(-1, 2).tolist(), comparisons, strict=True
         )
     ]
+
+
+def early_comparisons(
+    evidence: Evidence, scale: Scale, among: Sequence[int]
+) -> tuple[EarlyComparison | None, ...]:
+    """Each arm less the control, by the estimates alone, where both are `among` these."""
+    estimates = evidence.estimate(np.arange(evidence.arms), CONTROL)
+    differences, baselines, weights = (column.tolist() for column in estimates)
+    unit, origin = scale.unit, scale.origin
+    return tuple(
+        EarlyComparison(
+            difference=unit * difference + 0.0,
+            lift=unit * difference / base + 0.0 if (base := abs(origin + unit * at)) else None,
+        )
+        if weight > 0 and arm != CONTROL and arm in among and CONTROL in among
+        else None
+        for arm, (difference, at, weight) in enumerate(
+            zip(differences, baselines, weights, strict=True)
+        )
+    )
 
 
 def _finite(interval: list[float]) -> Interval | None:

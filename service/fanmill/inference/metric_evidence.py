@@ -9,7 +9,7 @@ from msgspec import field
 
 from fanmill.domain.allocation import CONTROL
 from fanmill.domain.batches import Rows
-from fanmill.domain.findings import Comparison, EarlyComparison, GuardrailState, MetricFindings
+from fanmill.domain.findings import Comparison, GuardrailState, MetricFindings
 from fanmill.domain.metrics import Metric
 from fanmill.domain.values import MAX_MAGNITUDE
 from fanmill.inference import checks
@@ -229,23 +229,6 @@ class MetricEvidence:
                     watch.add(evidence, probability, totals, centred_on=both)
             evidence.tally(one.epoch, probability, totals)
         return provisional
-
-    def early_comparisons(self, among: Sequence[int]) -> tuple[EarlyComparison | None, ...]:
-        """Each arm less the control, by the estimates alone, where both are `among` these."""
-        estimates = self.evidence.estimate(np.arange(self.evidence.arms), CONTROL)
-        differences, baselines, weights = (column.tolist() for column in estimates)
-        unit, origin = self.scale.unit, self.scale.origin
-        return tuple(
-            EarlyComparison(
-                difference=unit * difference + 0.0,
-                lift=unit * difference / base + 0.0 if (base := abs(origin + unit * at)) else None,
-            )
-            if weight > 0 and arm != CONTROL and arm in among and CONTROL in among
-            else None
-            for arm, (difference, at, weight) in enumerate(
-                zip(differences, baselines, weights, strict=True)
-            )
-        )
 
     def _ended(self, rewarded: Totals) -> Totals:
         """The totals if every window ended now: decisions with no reward get the default."""

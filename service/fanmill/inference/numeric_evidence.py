@@ -10,10 +10,7 @@ Where arms differ, A estimates the variance of S. So with V = max(A, (A + 2P)/3)
 
     E(d) = Σ_k π_k·exp(θ_k·(S − W·d) − θ_k²·V/2),    θ_k = λ_k/(4σ₀)
 
-is exact in an A/A test, and otherwise approximate. It would fail where an arm's mean rests on large
-values that have not been seen yet, so two safeguards lower it. A pair has no evidence until each
-arm has shown 50 large values, and E(d + k·b/W) takes the place of E(d). That allows for k more
-values of the typical large size b, where k = 2 + 400/(the large values seen).
+is exact in an A/A test, and otherwise approximate. The safeguards in `large_values.py` lower it.
 """
 
 from collections.abc import Sequence
@@ -27,18 +24,12 @@ from fanmill.inference.betting import STAKES, lower_bound
 from fanmill.inference.deadline_gambler import DeadlineBets, DeadlineGambler, Horizon
 from fanmill.inference.estimates import Estimates, StoredEstimates
 from fanmill.inference.evidence import Arms, Evidence
+from fanmill.inference.large_values import LARGE_SHARE, Seen
 from fanmill.inference.sides import Served, served
 from fanmill.inference.totals import Sample
 
 # There is no evidence until this many outcomes differ from the default. They fix σ₀ for good.
 WARM_UP_OUTCOMES = 200
-# An arm has been seen once it has this many large outcomes. One that has next to none is credited
-# with this share of those that it would have had at its rival's rate.
-LARGE_OUTCOMES, RIVALS_SHARE = 50, 0.1
-# The two numbers in k. With a fixed k of 2, an arm of few, large orders lost in 7% of timed tests.
-UNSEEN_VALUES, EARLY_CAUTION = 2, 400
-# Earlier releases counted no large outcomes. At least about this share of the informative ones are.
-_LARGE_SHARE = 0.25
 # The stakes are sized for this many σ₀.
 STAKE_SIGMAS = 4
 # A spread below this share of the mean may be rounding error.
@@ -78,20 +69,6 @@ class Residuals(Aggregate):
     plain_squares = Sum()
 
 
-class Seen(Aggregate):
-    """By side: the own arm's outcomes that were bet on, their Σr², and how many were large."""
-
-    __slots__ = ()
-    count = Sum()
-    squares = Sum()
-    large = Sum()
-
-    @property
-    def large_size(self) -> Floats:
-        """b, the size of a typical large residual."""
-        return np.sqrt(self.squares / np.maximum(self.large, 1))
-
-
 class StoredNumericEvidence(Strict, frozen=True, kw_only=True):
     per_event: bool
     all_pairs: bool
@@ -127,7 +104,7 @@ class NumericEvidence(Evidence):
         evidence.sigma = unpack(stored.sigma)
         evidence.estimates = Estimates.restore(stored.estimates)
         own = evidence.residuals.at(evidence.sides.own)
-        guessed = Seen.of(own.count, own.squares, _LARGE_SHARE * own.informative)
+        guessed = Seen.of(own.count, own.squares, LARGE_SHARE * own.informative)
         evidence.seen = Seen(unpack(stored.seen)) if stored.seen else guessed
         return evidence
 
@@ -301,15 +278,8 @@ class NumericEvidence(Evidence):
 
     def _safeguards(self, one: Arms, other: Arms) -> tuple[Flags, Floats]:
         """Whether both arms have been seen, and k·b/W for the arm where that is greater."""
-        up, down = self.sides.slot[one, other], self.sides.slot[other, one]
-        large = self.seen.large
-        if not self.per_event:
-            rivals_rate = ratio(large, self.seen.count).take(self.sides.mirror, -1)
-            large = np.maximum(large, RIVALS_SHARE * self.seen.count * rivals_rate)
-        unseen = unseen_values(large) * self.seen.large_size
-        is_seen = np.minimum(large.take(up, -1), large.take(down, -1)) >= LARGE_OUTCOMES
-        allowance = np.maximum(unseen.take(up, -1), unseen.take(down, -1)) * is_seen
-        return is_seen, ratio(allowance, self.pair_weight(one, other))
+        is_seen, unseen = self.seen.unseen(self.sides, one, other, per_event=self.per_event)
+        return is_seen, ratio(unseen, self.pair_weight(one, other))
 
     def mean_interval(self, own: Arms, other: Arms, log_alpha: Floats) -> Floats:
         slot = self.sides.slot[own, other]
@@ -360,11 +330,6 @@ class NumericEvidence(Evidence):
         """θ/λ, in the shape of these sides' sums. Until σ₀ is fixed it is 0: nothing is staked."""
         per_unit = ratio((self.sigma > 0) / STAKE_SIGMAS, self.sigma)
         return per_unit.take(np.zeros_like(slot), -1)
-
-
-def unseen_values(large: Floats) -> Floats:
-    """k, for arms that have shown this many large outcomes."""
-    return UNSEEN_VALUES + EARLY_CAUTION / np.maximum(large, 1)
 
 
 def _pooled(by_arm: Floats) -> Floats:

@@ -14,12 +14,8 @@ from fanmill.domain.timeline import LAUNCH_DECISIONS
 from fanmill.domain.values import MAX_MAGNITUDE
 from fanmill.inference.arrays import Floats
 from fanmill.inference.betting import STAKES
-from fanmill.inference.numeric_evidence import (
-    LARGE_OUTCOMES,
-    STAKE_SIGMAS,
-    WARM_UP_OUTCOMES,
-    unseen_values,
-)
+from fanmill.inference.large_values import LARGE_OUTCOMES, unseen_values
+from fanmill.inference.numeric_evidence import STAKE_SIGMAS, WARM_UP_OUTCOMES
 from fanmill.inference.projection import outcomes_needed, radius
 from fanmill.lab.futures import MOST_OUTCOMES, TOO_SMALL, Futures
 from fanmill.lab.plan_request import PlanRequest

@@ -6,6 +6,7 @@ from fanmill.app.analysis import backlog
 from fanmill.app.data.event_names import count_events
 from testbed.api import ANY_DAY, arms_by_key
 from tests.app.analysis.test_steering import WEEK, shares, types, visit
+from tests.web.dashboard.conftest import signed_in
 
 HEALTHY, EVEN = {"a": 0.005, "b": 0.005}, {"a": 0.1, "b": 0.1}
 B_WINS = {"a": 0.1, "b": 0.7}
@@ -80,6 +81,19 @@ def test_harm_that_a_long_healthy_past_hides_is_explained(quick_api):
     visit(quick_api, 3000, EVEN, {"a": 0.1, "b": 0.02}, after=30)
     visit(quick_api, 250, EVEN, {"b": 0.9}, after=30)
     assert "b turned harmful late" in quick_api.status()["summary"]
+    assert "Harmful lately" in signed_in(quick_api).open("/experiments/test").text
+
+
+def test_harm_that_is_proven_during_a_pause_is_not_also_called_unproven(quick_api):
+    create(quick_api)
+    visit(quick_api, 200, EVEN, {"b": 0.6})
+    quick_api.steer("pause")
+    quick_api.analyse(after=30)
+    report = quick_api.status()
+    (warning,) = report["warnings"]
+    assert warning["message"].startswith("On error: The settled outcomes show harm from b")
+    assert "b harms the guardrail error. The " in report["summary"]
+    assert quick_api.steer("resume")["result"] == "lost"
 
 
 @pytest.mark.parametrize("counted", [False, True])

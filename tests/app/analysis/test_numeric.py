@@ -140,10 +140,8 @@ def test_a_covariate_may_not_look_back_further_than_the_log_keeps(quick_api):
         ("/admin/experiments/plain/analyses", {"metrics": [far]}),
     ):
         status, _, detail = quick_api.refused("POST", path, body)
-        assert (status, "`metrics[0].covariates[1].days`: the event log keeps 90" in detail) == (
-            422,
-            True,
-        )
+        assert status == 422
+        assert "`metrics[0].covariates[1].days`: expected at most 89.9, as the event log" in detail
 
 
 @pytest.mark.parametrize("aggregation", ["first", "last", "mean"])

@@ -271,7 +271,8 @@ class _Judge:
                 goal = next(one.goal for one in self._report.metrics if one.key == metric)
                 for key, found in own:
                     if not claims.disfavours(found.comparison.interval, goal):
-                        yield f"{named(key)} turned harmful late, which its overall figure hides."
+                        hides = "which its difference from the control does not show"
+                        yield f"{named(key)} turned harmful late, {hides}."
             elif len(own) > MOST_ELIMINATIONS:
                 yield f"{were}."
             else:
@@ -289,7 +290,12 @@ class _Judge:
             yield f"Only the early figures count the {outcomes} that never settled."
 
     def _holds(self) -> Sentences:
-        holds = {arm.key: arm.held_back.metric for arm in self._report.arms if arm.held_back}
+        """`_harms` has spoken of the arms whose harm is proven."""
+        holds = {
+            arm.key: arm.held_back.metric
+            for arm in self._report.arms
+            if arm.held_back and not claims.guardrails_of(self._report, [arm.key], "harmful")
+        }
         for metric in dict.fromkeys(holds.values()):
             held = [key for key in holds if holds[key] == metric]
             verb, looks = ("is", "it looks") if len(held) == 1 else ("are", "they look")

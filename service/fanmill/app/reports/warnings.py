@@ -137,8 +137,17 @@ def _of_metric(observed: Observation, number: int) -> Found:
             f" {counted(folded, 'decision')}. Check that your app sends the event"
             f" `{metric.event}` to /reward, with the unit that it gave to /choose.",
         )
-    if findings.at_risk and not observed.experiment.ended:
-        yield "guardrail_at_risk", _at_risk(observed, number)
+    if findings.at_risk and findings.guardrail and not observed.experiment.ended:
+        # A harmful arm stays in during a pause, and in a re-analysis.
+        harmful = [arm for arm in findings.at_risk if findings.guardrail[arm] == "harmful"]
+        if keys := [observed.experiment.allocation.arms[arm].key for arm in harmful]:
+            yield (
+                "guardrail_at_risk",
+                f"The settled outcomes show harm from {listed(keys)}, which units still get."
+                f" Remove {'it' if len(keys) == 1 else 'them'}.",
+            )
+        if unproven := [arm for arm in findings.at_risk if arm not in harmful]:
+            yield "guardrail_at_risk", _at_risk(observed, number, unproven)
     if findings.sample_ratio_mismatch:
         yield (
             "sample_ratio_mismatch",
@@ -173,8 +182,8 @@ def _unknown_currencies(observed: Observation, number: int) -> Found:
         )
 
 
-def _at_risk(observed: Observation, number: int) -> str:
-    arms, at_risk = observed.experiment.allocation.arms, observed.findings.metrics[number].at_risk
+def _at_risk(observed: Observation, number: int, at_risk: Sequence[int]) -> str:
+    arms = observed.experiment.allocation.arms
     is_rate = observed.experiment.definition.metric(number).type == "binary"
 
     def so_far(arm: int) -> str:

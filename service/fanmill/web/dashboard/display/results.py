@@ -8,7 +8,7 @@ from typing import Literal
 from msgspec import Struct
 
 from fanmill.app.reports import claims
-from fanmill.app.reports.answers import ArmReport, EarlyFigures, Report, ShownArm
+from fanmill.app.reports.answers import ArmReport, EarlyFigures, MetricArm, Report, ShownArm
 from fanmill.domain.findings import Comparison
 from fanmill.domain.metrics import Goal
 
@@ -94,6 +94,9 @@ class ArmLine(Struct, frozen=True, kw_only=True):
         return "open" if self.beaten and bar.shows == "better" else bar.shows
 
     def word(self, bar: Bar) -> str:
+        is_harmful = isinstance(self.arm, MetricArm) and self.arm.guardrail == "harmful"
+        if is_harmful and bar.shows != "worse":
+            return "Harmful lately"
         if bar.shows == "open":
             return "Cut short" if self.cut_short else "Inconclusive"
         return "Better, but lost" if self.tone(bar) == "open" else bar.shows.capitalize()
