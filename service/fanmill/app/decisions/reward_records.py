@@ -2,7 +2,8 @@
 
 import secrets
 from collections import Counter, defaultdict
-from functools import partial
+from collections.abc import Callable
+from functools import cache, partial
 from operator import attrgetter
 from typing import Literal
 
@@ -13,7 +14,7 @@ from fanmill.app.call import Call
 from fanmill.app.catalog import View
 from fanmill.app.decisions.placement import Case
 from fanmill.app.service import Service
-from fanmill.domain.access import covers
+from fanmill.domain.access import covers, present_key
 from fanmill.domain.errors import Refusal
 from fanmill.domain.matching import Match, falls_within
 from fanmill.domain.metrics import REWARD, Metric
@@ -218,7 +219,8 @@ def _find_repeats(connection: Connection, view: View, claims: list[tuple[Claim, 
     if not keyed:
         return
     groups = list(keyed.values())
-    wanted = [send for n, own in enumerate(groups) for send in _sends(view, n, own)]
+    runs_of = cache(lambda key: [e.id for e in view.entries.values() if present_key(e.key) == key])
+    wanted = [send for n, own in enumerate(groups) for send in _sends(n, own, runs_of)]
     logged: defaultdict[int, list[Logged]] = defaultdict(list)
     for n, row in event_log.earlier_sends(connection, wanted):
         logged[n].append(row)
@@ -233,21 +235,24 @@ def _find_repeats(connection: Connection, view: View, claims: list[tuple[Claim, 
             claim.first = next((row for row in rows if _is_for(view, claim, row)), None)
 
 
-def _sends(view: View, position: int, own: list[tuple[Claim, Unit]]) -> list[event_log.Send]:
+def _sends(
+    position: int, own: list[tuple[Claim, Unit]], runs_of: Callable[[str], list[int]]
+) -> list[event_log.Send]:
     """Where the log may have an earlier send of the reward that makes these claims."""
     arrival = own[0][0].arrival
     unit, event, addressed, token, _ = arrival.key
     ids = {BY_EVENT, addressed, *(claim.experiment.id for claim, its in own if its.decisions)}
     if arrival.reward.undated and (key := arrival.reward.experiment):
-        ids.update(run.id for run in view.entries.values() if run.key.startswith(f"{key}."))
+        ids.update(runs_of(key))
     return [(position, unit, event, experiment_id, token) for experiment_id in ids]
 
 
 def _is_for(view: View, claim: Claim, row: Logged) -> bool:
     """Whether a logged reward gives the claim's metric a value, if it finds a decision."""
     experiment = claim.experiment
+    is_addressed = row.experiment_id == experiment.id and claim.metric == REWARD
     return (
-        row.experiment_id in (BY_EVENT, experiment.id if claim.metric == REWARD else BY_EVENT)
+        (row.experiment_id == BY_EVENT or is_addressed)
         and row.arrived_at >= experiment.started_at
         and (not row.scope or view.reaches(row.scope, experiment.key))
         and event_value(experiment.definition.metric(claim.metric), row.sent) is not None
