@@ -366,6 +366,24 @@ def test_a_unit_whose_matching_fails_holds_windows_for_a_while_and_no_other_unit
     assert counted(api) == [1, 2]
 
 
+def test_aliases_whose_matching_failed_are_tried_again(quick_api, monkeypatch):
+    api = quick_api
+    monkeypatch.setattr(rematch, "REWARDS_AT_ONCE", 2)
+    api.create(reward=SPEND)
+    api.batch("reward", [{"event": "buy", "unit": "user", "value": 1}] * 3)
+    api.choose("phone")
+    api.analyse(after=20)
+    api.alias("tablet", "user")
+    api.choose("user")
+    analyse(api.service)
+    api.clock.advance(1)
+    api.alias("phone", "user")
+    with patch.object(rematch, "match_again", side_effect=RuntimeError):
+        api.analyse()
+
+    assert figures(settled(api)) == [(3, 3)]
+
+
 def test_rewards_from_before_a_restart_do_not_count_in_the_next_run(quick_api):
     quick_api.create(reward=SPEND)
     quick_api.reward("u", value=1)

@@ -69,7 +69,8 @@ def rematch(service: Service, *, now: Millis) -> Unfinished:
             if time.monotonic() > deadline:
                 break
         reached = [one for one in page if not todo or one.id < todo[0].id]
-        done = [one for one in reached if one not in failed]
+        kept = {one.id for one in failed}
+        done = [one for one in reached if one.id not in kept]
         database.write(partial(rematches.finish, done=done, rest=rest))
         # A row that keeps failing is tried for ever, but must not switch off guardrails for ever.
         for one in failed:
