@@ -153,7 +153,9 @@ def ours(case, horizon, seed, *, timed=False):
     random = np.random.default_rng(seed)
     weights = {"a": 1 - case.split, "b": case.split}
     policy = DEFAULT_POLICY if case.split == 0.5 else Fixed(weights=weights)
-    stop = StopRules(duration_seconds=28 * 86400 if timed else None)
+    # With equal means there is no default arm, so either may be held back: the harder case.
+    default_arm = "a" if horizon == ENDLESS else None
+    stop = StopRules(duration_seconds=28 * 86400 if timed else None, default_arm=default_arm)
     design = Design(
         policy=policy, reward=case.metric, delta=DELTA, stop=stop, steer_early=case.holds
     )
@@ -163,7 +165,7 @@ def ours(case, horizon, seed, *, timed=False):
         [Source(case, random)],
         random,
         traffic=Traffic(HORIZON / 28),
-        smallest_batch=20,
+        smallest_batch=20 if horizon == ENDLESS else 200,
     )
     if case.evens:
         run.advance(horizon // 2)
