@@ -46,7 +46,7 @@ def test_an_interval_allows_for_large_values_that_have_not_been_seen():
     evidence, log_alpha = bench.analysis.measured(0).evidence, np.log([0.025])
     sides = evidence.seen.at([evidence.sides.slot[0, 1], evidence.sides.slot[1, 0]])
     unseen = max(
-        (2 + 400 / n) * sqrt(r / n) for n, r in zip(sides.large, sides.squares, strict=True)
+        (2.5 + 400 / n) * sqrt(r / n) for n, r in zip(sides.large, sides.squares, strict=True)
     )
     (plain,) = Evidence.lower_bound(evidence, np.array([1]), 0, log_alpha)
     assert bench.rival.interval[0] == pytest.approx(plain - unseen / evidence.pair_weight(1, 0))

@@ -2,7 +2,7 @@
 
 An arm whose mean rests on such values looks both worse and steadier than it is. So a pair has no
 evidence until each arm has shown 50 large values, and E(d + k·b/W) takes the place of E(d). That
-allows for k more values of the typical large size b, where k = 2 + 400/(the large values seen).
+allows for k more values of the typical large size b, where k = 2.5 + 400/(the large values seen).
 Both only lower E, so an A/A test stays exact.
 """
 
@@ -17,7 +17,7 @@ from fanmill.inference.sides import Sides
 # with this share of those that it would have had at its rival's rate.
 LARGE_OUTCOMES, RIVALS_SHARE = 50, 0.1
 # The two numbers in k. With a fixed k of 2, an arm of few, large orders lost in 7% of timed tests.
-UNSEEN_VALUES, EARLY_CAUTION = 2, 400
+UNSEEN_VALUES, EARLY_CAUTION = 2.5, 400
 # Earlier releases counted no large outcomes. At least about this share of the informative ones are.
 LARGE_SHARE = 0.25
 

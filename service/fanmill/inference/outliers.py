@@ -5,7 +5,7 @@ exact. A fixed quantile would not do: it would keep cutting an arm of few, large
 grows with the data, and doubles with each value that it stops, so it stops only isolated ones.
 """
 
-from math import inf, sqrt
+from math import copysign, inf, sqrt
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +21,9 @@ OPENING_VALUES, TRUSTED_SHARE = 10, 0.7
 # The fence stands at this many times the typical large value or, if that is further, at this share
 # of the root of all the squared deviations. One value of that size could barely double a test.
 TYPICAL_VALUES, SHARE_OF_SPREAD = 20, 0.75
+# A value within this many times the fence may be a real one, so it counts as the fence. Counting
+# it as less made an arm of few, large orders lose more often than δ allows.
+PLAUSIBLE = 4
 
 
 class Judged(NamedTuple):
@@ -70,7 +73,10 @@ class Fence(Struct, kw_only=True, forbid_unknown_fields=True):
         return reach * 2.0**self.stopped
 
     def judge(self, values: Floats, *, trusted: tuple[float, float] = (0, 0)) -> Judged:
-        """An absurd value counts as the furthest accepted one. None within `trusted` is absurd."""
+        """Clip to the fence or, from far beyond, to the furthest accepted value.
+
+        No value in the `trusted` range is clipped.
+        """
         places = np.flatnonzero(values)
         self.count += len(values) - len(places)
         earlier, counted = self.opening or [], values.copy()
@@ -83,11 +89,13 @@ class Fence(Struct, kw_only=True, forbid_unknown_fields=True):
         within = (abs(sizes) <= reach) | ((trusted[0] <= sizes) & (sizes <= trusted[1]))
         self._accept(sizes[within])
         for place in sorted(np.flatnonzero(~within).tolist(), key=lambda place: abs(sizes[place])):
-            if abs(sizes[place]) <= self.reach:
+            size, reach = float(sizes[place]), self.reach
+            if abs(size) <= reach:
                 self._accept(sizes[[place]])
-            else:
-                sizes[place] = self.highest if sizes[place] > 0 else self.lowest
-                self.stopped += 1
+                continue
+            furthest = self.highest if size > 0 else self.lowest
+            sizes[place] = copysign(reach, size) if abs(size) <= PLAUSIBLE * reach else furthest
+            self.stopped += 1
         opening, counted[places] = np.split(sizes, [len(earlier)])
         return Judged(counted, opening, spoiled=opening.tolist() != earlier)
 

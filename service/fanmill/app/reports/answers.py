@@ -245,7 +245,7 @@ class ClippedValue(Answer, frozen=True, kw_only=True):
     """The decision's number, as in an export."""
     value: float
     counted_as: float
-    """The furthest outcome from the default that had been accepted by then."""
+    """The limit at the time or, from far beyond that, the furthest ordinary outcome."""
 
 
 class MetricReport(Answer, frozen=True, kw_only=True):
