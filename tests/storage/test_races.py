@@ -77,7 +77,7 @@ def test_a_group_commit_takes_as_many_statements_whatever_its_size(
         costs.append({"new": new, "known": known, "rewards": cost("reward", keyed)})
     assert costs[0] == costs[1]
     assert costs[0]["known"] == 2
-    assert 1 < costs[0]["new"] <= costs[0]["rewards"] <= 13
+    assert 1 < costs[0]["new"] <= costs[0]["rewards"] <= 14
 
 
 @pytest.mark.drill

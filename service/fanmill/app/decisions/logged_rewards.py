@@ -11,7 +11,9 @@ from sqlalchemy import Connection
 
 from fanmill.app.call import Call
 from fanmill.app.catalog import View
-from fanmill.app.decisions.reward_records import Arrival, Claim, apply, claims_on, convert
+from fanmill.app.decisions.claims import Arrival, Claim, claims_on
+from fanmill.app.decisions.judging import apply
+from fanmill.app.decisions.reward_records import convert
 from fanmill.app.service import Service
 from fanmill.domain.errors import Invalid
 from fanmill.domain.identity import Joins

@@ -8,8 +8,10 @@ from msgspec import structs
 
 from fanmill.app import telemetry
 from fanmill.app.call import Call, unknown
+from fanmill.app.decisions.claims import RewardResult
+from fanmill.app.decisions.judging import new_token
 from fanmill.app.decisions.requests import RewardRequest
-from fanmill.app.decisions.reward_records import Receipt, RewardResult, new_token, record
+from fanmill.app.decisions.reward_records import Receipt, record
 from fanmill.app.service import Service
 from fanmill.domain.access import Caller
 from fanmill.domain.errors import Forbidden, Overloaded, Refusal, Unavailable
