@@ -235,6 +235,7 @@ def test_the_last_verdict_waits_for_a_slower_guardrail(shop, quick_api):
     quick_api.create(
         metrics=[ERRORS | {"window_seconds": 8 * DAY}], stop={"duration_seconds": WEEK}
     )
+    quick_api.track("error", "outside-the-test")
 
     status = shop.run(BETTER, 10)
 
