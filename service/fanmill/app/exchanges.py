@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 
+from msgspec import Struct
 from sqlalchemy import Connection
 
 from fanmill.domain.currencies import Exchange, Rates, base_currency
@@ -13,6 +14,13 @@ from fanmill.storage.traffic.event_log import BY_EVENT
 
 # Clients choose events' names, so the memory needs a limit.
 MAX_REMEMBERED = 10_000
+
+
+class RatedCurrencies(Struct, frozen=True):
+    currencies: list[str]
+    """The currencies that have a rate in the installation's defaults."""
+    in_use: list[str]
+    """The first currency that each event was sent in."""
 
 
 class Exchanges:

@@ -29,13 +29,12 @@ def at_limit(state: AnalysisState, basis: Basis, reward: MetricEvidence) -> Endi
 
     None while the guardrails leave no arm to end on.
     """
-    default, evidence = state.default_arm, reward.evidence
-    candidates = state.cleared if default is None else better_than(state, default, reward)
     if not state.cleared:
         return None
+    default, evidence = state.default_arm, reward.evidence
+    candidates = state.cleared if default is None else better_than(state, default, reward)
     if default is not None and not candidates and _looks_beaten(state, default):
-        rivals = [arm for arm in state.cleared if arm != default]
-        return Ending(ranking.leader(evidence, rivals) or rivals[0], basis)
+        candidates = [arm for arm in state.cleared if arm != default]
     leader = ranking.leader(evidence, candidates) if candidates else None
     if default is not None and candidates:
         return Ending(candidates[0] if leader is None else leader, basis)

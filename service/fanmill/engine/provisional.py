@@ -145,8 +145,10 @@ def heed(state: AnalysisState, pending: OpenDecisions, provisional: Provisional 
         measured, guardrail = state.metrics[number], state.guardrails.get(number)
         if number == REWARD or guardrail:
             measured.check_split(epochs, state.active)
-        if guardrail and provisional:
-            guardrail.look_ahead(provisional.metrics.get(number, measured), state.active)
-        elif guardrail:
-            found = measured.with_pending(epochs, state.active, bet=True)
+        if guardrail:
+            found = (
+                provisional.metrics.get(number)
+                if provisional
+                else measured.with_pending(epochs, state.active, bet=True)
+            )
             guardrail.look_ahead(found or measured, state.active)

@@ -16,7 +16,7 @@ from fanmill.app.decisions.requests import (
 )
 from fanmill.app.decisions.revisions import Revisions, RevisionsQuery, revisions
 from fanmill.app.decisions.reward_records import Receipt
-from fanmill.app.exchanges import in_use
+from fanmill.app.exchanges import RatedCurrencies, in_use
 from fanmill.app.parsing import parse
 from fanmill.domain.errors import Refusal
 from fanmill.domain.values import Input
@@ -43,13 +43,6 @@ class Failure(Struct, frozen=True):
 class Results(Struct, Generic[Result], frozen=True):
     results: list[Result | Failure]
     """An answer or an error for each request, in the same order."""
-
-
-class RatedCurrencies(Struct, frozen=True):
-    currencies: list[str]
-    """The currencies that have a rate in the installation's defaults."""
-    in_use: list[str]
-    """The first currency that each event was sent in."""
 
 
 @endpoint(blueprint, "POST", "/choose", role="browser")

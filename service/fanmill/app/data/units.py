@@ -1,5 +1,6 @@
 """Looking up a unit: all that is stored about it, up to a size that a page can show."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
@@ -133,9 +134,16 @@ def _enrolments(
 ) -> Iterator[Enrolment]:
     most = max(MOST_REWARDS // max(len(made), 1), FEWEST_REWARDS_EACH)
     looked_up: dict[int, placement.Case] = {}
+    by_experiment: defaultdict[int, list[StoredDecision]] = defaultdict(list)
     for one in made:
-        experiment = own[one.experiment_id]
-        (decision,) = decision_records(connection, experiment, [one])
+        by_experiment[one.experiment_id].append(one)
+    records = {
+        record.decision: record
+        for experiment_id, its in by_experiment.items()
+        for record in decision_records(connection, own[experiment_id], its)
+    }
+    for one in made:
+        experiment, decision = own[one.experiment_id], records[one.id]
         # A unit with many ids is slow to look up, so that is done once for each experiment.
         if (case := looked_up.get(experiment.id)) is None:
             case = placement.Case.of(view, experiment, Visitor(unit, decision.attributes))

@@ -8,6 +8,7 @@ from functools import partial
 from msgspec import Struct
 
 from fanmill.app.decisions.requests import MAX_BATCH_ITEMS
+from fanmill.app.exchanges import RatedCurrencies
 from fanmill.cli.admin.remote import Problem, Remote, Unreachable
 from fanmill.cli.admin.upload.reader import Row
 from fanmill.cli.terminal import warn
@@ -37,11 +38,6 @@ class _Answers(Struct, frozen=True):
     results: list[Answer]
 
 
-class Rated(Struct, frozen=True):
-    currencies: list[str]
-    in_use: list[str]
-
-
 class _Patience:
     """Pauses between tries, for `seconds` from the first failure."""
 
@@ -63,11 +59,11 @@ class _Patience:
 Answered = list[tuple[Row, Answer]]
 
 
-def rated_currencies(remote: Remote, *, patience: float) -> Rated:
+def rated_currencies(remote: Remote, *, patience: float) -> RatedCurrencies:
     waiting = _Patience(patience)
     while True:
         try:
-            return remote.get("/currencies", Rated)
+            return remote.get("/currencies", RatedCurrencies)
         except Refusal as refusal:
             if not _may_pass(refusal):
                 raise
