@@ -10,7 +10,8 @@ from fanmill.app import figures
 from fanmill.cli.lab.options import checked, figure, numeric_options, plot_option
 from fanmill.cli.lab.stop_rules import check_calendar, say_rules, stop_options, take_rules
 from fanmill.cli.terminal import json_option, print_json, print_table, say
-from fanmill.lab.plan import InTime, Length, Plan, plan
+from fanmill.lab.plan import InTime, Plan, plan
+from fanmill.lab.plan_calendar import Length
 from fanmill.lab.plan_request import PlanRequest
 from fanmill.lab.policy_text import parse_policy
 

@@ -10,7 +10,8 @@ from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter, PercentFo
 from msgspec.structs import replace
 
 from fanmill.domain.errors import Invalid
-from fanmill.lab.plan import Length, Plan, plan
+from fanmill.lab.plan import Plan, plan
+from fanmill.lab.plan_calendar import Length
 from fanmill.lab.plan_request import PlanRequest
 from fanmill.lab.simulation.comparison import Simulation
 from fanmill.lab.spread import Z_95
