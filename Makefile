@@ -5,7 +5,8 @@ SERVICE := .venv/.service $(EXTRAS:%=.venv/.extra-%)
 JS := clients/js
 JS_TOOLS := $(JS)/node_modules/.installed
 # Many tests wait for servers, so four at a time pay even on two cores.
-PYTEST := $(BIN)/pytest --numprocesses=4 --dist=worksteal
+# numpy gets one thread in each, as it does in the server.
+PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses=4 --dist=worksteal
 
 .PHONY: run demo test drills lint
 

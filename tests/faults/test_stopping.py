@@ -2,10 +2,13 @@ import json
 import socket
 from http.client import HTTPConnection, HTTPResponse
 
+import pytest
+
 from testbed.api import CLIENT_KEY
 from testbed.faults.audit import Stored
 
 
+@pytest.mark.drill
 def test_sigterm_hangs_up_idle_connections_and_lets_requests_in_flight_finish(
     start_server, sqlite_url
 ):

@@ -147,6 +147,7 @@ def app(environ, start_response):
 
 
 @pytest.mark.parametrize("worker", ["sync", "gevent"])
+@pytest.mark.drill
 def test_a_client_made_before_gunicorn_forks_delivers_each_reward_once(
     server, key, tmp_path, worker
 ):

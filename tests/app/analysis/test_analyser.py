@@ -131,6 +131,7 @@ def test_an_arm_that_merely_converts_sooner_gets_no_head_start(api):
     assert (settled(api), api.status()["eliminated"]) == (400, [])
 
 
+@pytest.mark.drill
 def test_a_verdict_survives_more_data_and_restarts(database_url, open_api):
     api = open_api(database_url)
     api.create(arms=["a", "b", "c"])

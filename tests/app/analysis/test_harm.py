@@ -129,6 +129,7 @@ def test_a_reanalysis_with_a_failing_guardrail_does_not_call_that_arm_the_best(q
     assert on_errors(unwired) == ("pending", False)
 
 
+@pytest.mark.drill
 def test_an_alarm_near_its_threshold_does_not_come_and_go_with_each_error(quick_api):
     create(quick_api, errors(window=600), sign_off=True)
     visit(quick_api, 1500, B_WINS, HEALTHY, after=700)

@@ -16,6 +16,7 @@ DAY = 86400
 NUMERIC = {"type": "numeric", "event": "buy", "window_seconds": 60}
 
 
+@pytest.mark.drill
 def test_revenue_needs_no_cap_and_a_covariate_removes_most_of_its_variance(commanded):
     api, chance = commanded, random.Random(1)
     usual = {unit: chance.uniform(0, 1e6) for unit in range(1200)}

@@ -216,6 +216,7 @@ def lacking(api):
     return api.service.database.read(read)
 
 
+@pytest.mark.drill
 def test_the_pending_totals_equal_a_recount_through_refunds_folds_and_removals(api):
     spend = {"type": "bounded", "min": 0, "max": 10, "aggregation": "sum", "goal": "minimize"}
     create(

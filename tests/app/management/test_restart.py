@@ -118,6 +118,7 @@ def test_a_worker_that_has_not_heard_of_it_enrols_in_the_new_run(database_url, o
     assert (one.status()["decisions"], one.status("test.run-1")["decisions"]) == (2, 1)
 
 
+@pytest.mark.drill
 def test_restarts_from_two_nodes_under_load_lose_no_call(database_url, open_api):
     nodes = open_api(database_url), open_api(database_url)
     nodes[0].create()

@@ -94,6 +94,7 @@ def test_an_excluded_span_drops_the_decisions_made_in_it(quick_api, reward):
     assert "60 decisions made in an excluded span" in found["report"]["summary"]
 
 
+@pytest.mark.drill
 def test_a_longer_window_is_unbiased_for_an_arm_that_was_eliminated(quick_api):
     """Arm b converts at 20%, half of it slowly. Once it is out, its units convert on another."""
     api, chance, due = quick_api, random.Random(1), []

@@ -85,6 +85,7 @@ def test_text_of_any_script_passes_through_paths_and_headers(server):
     assert server.api.http.post("/choose", headers=wrong).status_code == 401
 
 
+@pytest.mark.drill
 def test_a_database_that_cannot_be_opened_stops_the_start_with_one_line(tmp_path):
     server = Server(tmp_path, database_url=f"sqlite:///{tmp_path}/missing/fanmill.db")
     ended = subprocess.run(server.command, env=server.env, capture_output=True, text=True)
