@@ -39,6 +39,16 @@ def pytest_sessionstart():
         compileall.compile_dir(Path(installed.origin).parent, quiet=2)
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A test in `app` that runs on both databases is a drill on PostgreSQL, where it is slow."""
+    folder = Path(__file__).with_name("app")
+    for item in items:
+        params = item.callspec.params if hasattr(item, "callspec") else {}
+        if params.get("database_url") == "postgres" and item.path.is_relative_to(folder):
+            item.add_marker(pytest.mark.drill)
+
+
 def pytest_collection_finish():
     """Spares the collector from walking every imported module again and again."""
     gc.freeze()
