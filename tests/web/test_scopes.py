@@ -181,7 +181,7 @@ def exported(api, key):
 
 
 def test_listening_to_an_event_shows_it_only_for_units_that_take_part(api):
-    scoped = api.holding("editor", **SCOPE)
+    scoped = api.holding("editor", **SCOPE, events=["salary"])
     scoped.create("ours-draft", draft=True, metrics=[{"event": "salary"}])
     scoped.create("ours-1", metrics=[{"event": "salary"}])
     api.alias("visitor", "member")
@@ -215,9 +215,11 @@ def test_listening_to_an_event_shows_it_only_for_units_that_take_part(api):
         ),
     ],
 )
-def test_a_key_that_lists_its_events_can_measure_no_other_by_any_route(quick_api, fields, path):
-    team = quick_api.holding("editor", **SCOPE, events=["buy"])
-    team.create("ours-1", reward={"event": "buy"})
+@pytest.mark.parametrize("listed", [[], ["buy"]])
+def test_a_team_can_measure_no_event_that_it_was_not_given(quick_api, fields, path, listed):
+    quick_api.create("payroll", reward={"event": "salary"})
+    team = quick_api.holding("editor", **SCOPE, events=listed)
+    team.create("ours-1", reward={"event": "buy" if listed else "ours-buy"})
     team.create("ours-draft", draft=True)
     spec = {"arms": ["a", "b"], **fields}
     attempts = [
@@ -241,6 +243,7 @@ def test_a_key_that_lists_its_events_can_measure_no_other_by_any_route(quick_api
 def test_a_team_may_go_on_with_an_event_that_an_admin_gave_its_test(quick_api):
     quick_api.create("ours-1", reward={"event": "refund"})
     team = quick_api.holding("editor", **SCOPE, events=["buy"])
+    assert team.create("ours-2", reward={"event": "refund"})["reward"]["event"] == "refund"
     assert team.reanalyse("ours-1", reward={"window_seconds": 5})["state"] == "done"
     assert team.restart(key="ours-1", metrics=[{"event": "buy"}])["reward"]["event"] == "refund"
 

@@ -40,8 +40,8 @@ class Caller(Struct, frozen=True, kw_only=True):
     experiments: Scope = None
     # The id under which the event log records a key that has `experiments`. 0 for other keys.
     scope_id: int = 0
-    # Beside its experiments' own, the events that a `browser` key may send. If another key has any,
-    # it may set up experiments to measure only these.
+    # Beside its experiments' own, the events that a `browser` key may send, or that another key
+    # with `experiments` may have them measure.
     events: tuple[str, ...] = ()
     # For the role `browser`: whether the present request comes from a known crawler.
     is_crawler: bool = False

@@ -35,8 +35,8 @@ class KeySpec(Input, frozen=True, kw_only=True):
     events: Annotated[tuple[Key, ...], Meta(max_length=100)] = ()
     """The events that a `browser` key may send, besides those named by its experiments' keys.
 
-    For an `editor` or `admin` with `experiments`, the only other events that it may have them
-    measure. If none is listed, it may have them measure any.
+    For an `editor` or `admin` with `experiments`, the events that it may have them measure,
+    besides those that are named like them and those that one of them already measures.
     """
 
     def __post_init__(self) -> None:
@@ -58,7 +58,7 @@ class KeyView(Struct, frozen=True, kw_only=True):
     experiments: tuple[str, ...] | None = None
     """The patterns of the experiments that the key is limited to. Null for all experiments."""
     events: tuple[str, ...] = ()
-    """The events that a `browser` key may send, or that another key is limited to measuring."""
+    """The events that a `browser` key may send, or that a team's key may measure."""
     created_at: datetime
     revoked_at: datetime | None
     """Null while the key works."""

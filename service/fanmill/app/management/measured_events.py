@@ -6,20 +6,27 @@ from fanmill.app.call import Call
 from fanmill.domain.errors import FieldError, Forbidden
 from fanmill.engine.design import Design, check_history, metrics_by_path
 
+_REFUSAL = (
+    "your team has not been given the event `{event}`, which may be another's. Ask an admin for a"
+    " key that lists it in `events`, or name the event like your experiments."
+)
+
 
 def check_events(call: Call, design: Design, *, before: Design | None) -> None:
     """The caller must be allowed to measure the events, and the log must keep them long enough.
 
-    The events that the experiment measured `before` stay allowed, whoever chose them.
+    Whoever measures an event can read its values for any unit that they enrol. So a team gets only
+    the events that it was given: by its key, or by an experiment of its own that measures them.
+    `before` is this experiment's present design, which the catalog may not have seen yet.
     """
     check_history(design, kept_days=call.service.settings.event_days)
-    if call.caller is None or not (listed := call.caller.events):
+    if call.caller is None or not call.is_scoped:
         return
-    allowed = {*listed, *(event for _, event in _events(before))} if before else set(listed)
-    names = ", ".join(f"`{event}`" for event in listed)
-    words = f"your API key may measure only {names}, and events named like its experiments."
+    own: list[Design] = [one.definition for one in call.readable(call.service.catalog.view)]
+    own += [before] if before else []
+    allowed = {*call.caller.events, *(event for one in own for _, event in _events(one))}
     refused = [
-        FieldError(path, words)
+        FieldError(path, _REFUSAL.format(event=event))
         for path, event in _events(design)
         if not (event in allowed or call.sees(event))
     ]
