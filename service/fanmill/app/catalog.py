@@ -153,7 +153,7 @@ def _listeners(live: Iterable[Experiment]) -> dict[str, list[tuple[Experiment, i
     listeners: dict[str, list[tuple[Experiment, int]]] = {}
     for experiment in live:
         definition = experiment.definition
-        for number, metric in enumerate((definition.reward, *definition.metrics)):
+        for number, metric in enumerate(definition.all_metrics):
             listeners.setdefault(metric.event, []).append((experiment, number))
     return listeners
 

@@ -116,6 +116,11 @@ class Design(Strict, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         check_design(self)
 
+    @property
+    def all_metrics(self) -> tuple[Metric, ...]:
+        """The reward and the further metrics, in the order of their numbers."""
+        return (self.reward, *self.metrics)
+
     def metric(self, number: int) -> Metric:
         return self.reward if number == REWARD else self.metrics[number - 1]
 

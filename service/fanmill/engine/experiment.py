@@ -124,7 +124,7 @@ class Definition(Design, frozen=True, dict=True):
     @cached_property
     def attribute_names(self) -> set[str]:
         """The names of the attributes that the experiment reads."""
-        covariates = (one for m in (self.reward, *self.metrics) for one in m.covariates or ())
+        covariates = (one for m in self.all_metrics for one in m.covariates or ())
         tested = self.audience_tests.names if self.audience_tests else ()
         return {*self.segments, *tested, *(one.attribute for one in covariates if one.attribute)}
 

@@ -47,11 +47,11 @@ class Provisional:
         arms = [n for n, arm in enumerate(allocation.arms) if arm.state in ("active", "retired")]
         self._arms = arms
         is_open = allocation.conclusion is None
-        steers = design.steer_early
-        self._judges_reward = is_open and steers and design.policy.eliminates
+        steers = is_open and design.steer_early
+        self._judges_reward = steers and design.policy.eliminates
         # A budget ends on the default arm unless this evidence shows another to be better.
         has_budget = bool(design.stop.max_seconds or design.stop.max_decisions)
-        may_end = is_open and steers and has_budget and state.default_arm is not None
+        may_end = steers and has_budget and state.default_arm is not None
         self.metrics: dict[int, MetricEvidence] = {}
         for number, epochs in enumerate(pending.epochs):
             is_watched = is_open and number in state.guardrails

@@ -130,7 +130,7 @@ class Run:
         """Make decisions up to the next point at which a batch closes or is folded."""
         if self._open is None:
             active = len(self.analysis.allocation.active)
-            metrics = self._design.reward, *self._design.metrics
+            metrics = self._design.all_metrics
             size = min(full_batch(m, folded=self.decisions, active_arms=active) for m in metrics)
             closes = self._cut(self.decisions + max(size, self._smallest_batch))
             self._open = _Unfolded(self.decisions, closes)

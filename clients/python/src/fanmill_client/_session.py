@@ -47,7 +47,6 @@ class Session:
             self._log,
             size=options.queue_size,
             background=background,
-            # Join the ids again on delivery, to cover the answers that came in the meantime.
             memory=memory,
         )
         self.chooser = Chooser(transport, self._outbox, memory, self._log, strict=options.strict)

@@ -7,8 +7,8 @@ an analyser.
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import TypeVar
 
+from more_itertools import sliced
 from msgspec import Struct, structs
 from sqlalchemy import Connection
 
@@ -23,8 +23,6 @@ from fanmill.storage.sql.dialect import Lock, take_lock
 from fanmill.storage.state import erasures, evidence, experiments, overrides, reanalyses
 from fanmill.storage.state.erasures import Progress, Tombstone
 from fanmill.storage.traffic import event_log, rematches, units
-
-T = TypeVar("T")
 
 STEP_IDS = 20
 STEP_DECISIONS = 50
@@ -105,9 +103,9 @@ class _Eraser:
         yield from erased_segments.anonymise_purged(self._database)
 
     def _decisions(self) -> Iterator[None]:
-        for ids in _pieces(self._progress.ids, STEP_IDS):
+        for ids in sliced(self._progress.ids, STEP_IDS):
             made = self._database.run(partial(units.decision_ids, names=ids))
-            for some in _pieces(made, STEP_DECISIONS):
+            for some in sliced(made, STEP_DECISIONS):
                 self._take(partial(self._detach, some))
                 yield
 
@@ -122,7 +120,7 @@ class _Eraser:
     def _events(self) -> Iterator[None]:
         # Later rows are a new unit's. Without this bound, a busy id might never be finished with.
         through = self._database.run(event_log.latest_id)
-        for ids in _pieces(self._progress.ids, STEP_IDS):
+        for ids in sliced(self._progress.ids, STEP_IDS):
             logged = partial(units.logged, names=ids, through=through, limit=STEP_ROWS)
             while rows := self._database.run(logged):
                 self._take(partial(self._drop_events, rows))
@@ -135,7 +133,7 @@ class _Eraser:
     def _idempotency_keys(self) -> Iterator[None]:
         # Read the progress again, for the decisions that another eraser has taken.
         self._take(self._touch)
-        for made in _pieces(self._progress.decisions, STEP_ROWS):
+        for made in sliced(self._progress.decisions, STEP_ROWS):
             keyed = partial(units.keyed_rewards, made=made, limit=STEP_ROWS)
             found = self._database.run(keyed)
             while found:
@@ -204,7 +202,3 @@ def _total(ended: Sequence[Progress]) -> Erasure:
         events=sum(one.events for one in known),
         overrides=sum(one.overrides for one in known),
     )
-
-
-def _pieces(items: Sequence[T], size: int) -> Iterator[Sequence[T]]:
-    return (items[start : start + size] for start in range(0, len(items), size))

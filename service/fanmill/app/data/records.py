@@ -204,7 +204,7 @@ def _clipped(connection: Connection, experiment: Experiment) -> defaultdict[int,
     """What each absurd value counts as, by metric and decision."""
     definition = experiment.definition
     counted: defaultdict[int, dict[int, float]] = defaultdict(dict)
-    if any(metric.type == "numeric" for metric in (definition.reward, *definition.metrics)):
+    if any(metric.type == "numeric" for metric in definition.all_metrics):
         for number, found in enumerate(evidence.findings(connection, experiment.id).metrics):
             counted[number] = {one.decision: one.counted for one in found.clipped}
     return counted

@@ -7,6 +7,7 @@ from contextlib import suppress
 from functools import cache
 from math import inf
 
+from more_itertools import sliced
 from sqlalchemy import Connection
 
 from fanmill.app.call import Call
@@ -59,8 +60,8 @@ def match_again(service: Service, connection: Connection, logged: Sequence[Logge
         for made in [found[claim.experiment.id, joins.root(claim.reward.unit)].decisions]
         if _give_decision(claim, made, joins)
     ]
-    for start in range(0, len(matched), CLAIMS_AT_ONCE):
-        began, some = time.monotonic(), matched[start : start + CLAIMS_AT_ONCE]
+    for some in sliced(matched, CLAIMS_AT_ONCE):
+        began = time.monotonic()
         stored = _stored(connection, some)
         _withdraw(service, connection, some, stored)
         _store(service, connection, view, some, stored)

@@ -89,6 +89,6 @@ def _keep_currencies(connection: Connection) -> None:
             if counted.rewards and metric.type != "binary":
                 events.add(metric.event)
         if counts.decisions(live):
-            events.update(*(one.past_events for one in (definition.reward, *definition.metrics)))
+            events.update(*(one.past_events for one in definition.all_metrics))
         if kept := currencies.exchange(connection, experiment.id, events).counted_in:
             currencies.fix(connection, {(experiment.id, event): kept[event] for event in kept})

@@ -7,6 +7,7 @@ from math import inf
 from typing import Any
 
 import numpy as np
+from more_itertools import sliced
 from msgspec import Struct, structs
 from numpy.typing import NDArray
 from sqlalchemy import Connection
@@ -144,8 +145,7 @@ class Recomputation:
                 continue
             batches: list[LiveBatch] = []
             numbers = range(1, self._batches[own] + 1)
-            for start in range(0, len(numbers), PAGE_BATCHES):
-                some = numbers[start : start + PAGE_BATCHES]
+            for some in sliced(numbers, PAGE_BATCHES):
                 stored = self._database.run(partial(self._tables[own].batches, numbers=some))
                 batches += [LiveBatch.of(*one) for one in stored]
                 yield 0

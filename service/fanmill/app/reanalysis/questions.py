@@ -64,7 +64,7 @@ class Question(Strict, frozen=True, kw_only=True):
         """
         own = [
             number
-            for number, metric in enumerate((live.reward, *live.metrics))
+            for number, metric in enumerate(live.all_metrics)
             if metric.type == "binary" or metric.event not in incomplete
         ]
         found = []

@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import Annotated, Literal
 
+from more_itertools import sliced
 from msgspec import Meta, Struct, structs
 from sqlalchemy import Connection
 
@@ -147,8 +148,8 @@ def record(call: Call, wanted: Filter) -> Export:
         return [_row(connection, one, now=service.clock.now()) for one in found]
 
     def pages() -> Iterator[list[_Row]]:
-        for start in range(0, len(ids), PAGE_ROWS):
-            yield service.database.read(partial(rows, ids[start : start + PAGE_ROWS]))
+        for some in sliced(ids, PAGE_ROWS):
+            yield service.database.read(partial(rows, some))
 
     chunks = throttled(csv_chunks(_Row.__struct_fields__, structs.astuple, pages()))
     return Export(filename="experiments.csv", media_type=MEDIA_TYPES["csv"], chunks=chunks)

@@ -12,7 +12,7 @@ from alembic.script import ScriptDirectory
 from sqlalchemy import Connection, Engine, exc
 
 from fanmill.domain.errors import Conflict, Unavailable
-from fanmill.storage.sql.database import cause, sqlstate
+from fanmill.storage.sql.database import DEADLOCK, cause, sqlstate
 from fanmill.storage.sql.dialect import Lock, is_postgres, take_lock, transaction
 from fanmill.storage.state import experiments
 from fanmill.storage.traffic import pending
@@ -28,7 +28,7 @@ OLDEST_SQLITE = (3, 35)
 # it. So it waits only briefly, lets go of everything, and tries again after a growing pause.
 LOCK_MILLIS = 200
 FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS = 0.5, 15.0
-_LOCK_TIMEOUT, _DEADLOCK = "55P03", "40P01"
+_LOCK_TIMEOUT = "55P03"
 _OTHER_PROGRAMS = """
 SELECT DISTINCT coalesce(nullif(application_name, ''), backend_type, 'a program'), pid
 FROM pg_locks JOIN pg_stat_activity USING (pid) JOIN pg_class ON pg_class.oid = relation
@@ -130,7 +130,7 @@ def _try_upgrade(connection: Connection) -> bool:
         with transaction(connection):
             upgrade(connection, lock_millis=LOCK_MILLIS)
     except exc.DBAPIError as error:
-        if sqlstate(error) not in (_LOCK_TIMEOUT, _DEADLOCK):
+        if sqlstate(error) not in (_LOCK_TIMEOUT, DEADLOCK):
             raise
         return False
     return True

@@ -6,6 +6,7 @@ from operator import methodcaller
 from typing import Any
 
 import msgspec
+from more_itertools import sliced
 from msgspec import Struct, structs
 from redis import Redis
 
@@ -159,8 +160,7 @@ def rehearse(redis: Redis) -> None:
 
 def _pages(arguments: Sequence[Any]) -> Iterator[Sequence[Any]]:
     """Split arguments into pages of even length, so that pairs stay together."""
-    size = 2 * PAGE_ENTRIES
-    return (arguments[start : start + size] for start in range(0, len(arguments), size))
+    return sliced(arguments, 2 * PAGE_ENTRIES)
 
 
 def _next_id(entry_id: str) -> str:

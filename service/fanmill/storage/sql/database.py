@@ -25,7 +25,7 @@ ORDINARY_CONNECTIONS = 4
 PLAN_SECONDS = 2.0
 UNREACHABLE = "The database is unreachable. Try again in a moment."
 
-_DEADLOCK = "40P01"
+DEADLOCK = "40P01"
 _READ_ONLY = "25006"
 
 
@@ -132,7 +132,7 @@ class Database:
         try:
             return self._execute(work, seconds)
         except Exception as error:
-            if sqlstate(error) == _DEADLOCK and retries:
+            if sqlstate(error) == DEADLOCK and retries:
                 return self._attempt(work, seconds, retries - 1)
             if not is_outage(error):
                 raise

@@ -35,7 +35,7 @@ def attach(
     """Add the metric's covariates to the rows, using only events sent from these `scopes`."""
     if not (metric.covariates and rows):
         return rows
-    events, ids = {one.event for one in metric.covariates if one.event}, rows.id.tolist()
+    events, ids = metric.past_events, rows.id.tolist()
     wanted = select(decisions.c.id, _to_look_up(events), decisions.c.attributes)
     found = connection.execute(wanted.where(among(connection, decisions.c.id, ids)))
     stored = {row_id: (unit, text) for row_id, unit, text in found.all()}

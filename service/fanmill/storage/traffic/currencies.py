@@ -43,7 +43,7 @@ def exchange(connection: Connection, experiment_id: int, events: Collection[str]
 
 def of_definition(connection: Connection, experiment_id: int, definition: Definition) -> Exchange:
     """How the experiment converts each amount that the definition reads."""
-    metrics = [one for one in (definition.reward, *definition.metrics) if one.type != "binary"]
+    metrics = [one for one in definition.all_metrics if one.type != "binary"]
     events = {event for metric in metrics for event in (metric.event, *metric.past_events)}
     return exchange(connection, experiment_id, events)
 

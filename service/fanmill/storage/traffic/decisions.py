@@ -7,6 +7,7 @@ from operator import attrgetter
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
+from more_itertools import sliced
 from sqlalchemy import (
     BigInteger,
     Connection,
@@ -101,7 +102,7 @@ def _pieces(wide: set[_WideUnit]) -> Iterator[list[_WideUnit]]:
     """Split the units into lists that are each about as much work as a slice of the writer."""
     listed = list(wide)
     size = max(1, SLICE_WORK * IDS_PER_LOOK_UP // max((one.ids for one in wide), default=1))
-    return (listed[start : start + size] for start in range(0, len(listed), size))
+    return sliced(listed, size)
 
 
 def _read_former(

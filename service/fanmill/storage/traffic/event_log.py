@@ -186,7 +186,7 @@ def earliest_id(connection: Connection) -> int:
 
 def heard_by(listeners: Collection[Experiment], scopes: Collection[int]) -> ColumnElement[bool]:
     """The condition for rows that the experiments listen to, since the oldest was created."""
-    events = {m.event for e in listeners for m in (e.definition.reward, *e.definition.metrics)}
+    events = {m.event for e in listeners for m in e.definition.all_metrics}
     return (
         event_log.c.event.in_(events)
         & event_log.c.experiment_id.in_([BY_EVENT, *(one.id for one in listeners)])

@@ -21,7 +21,7 @@ _CODES = """
     MXN MYR NGN NOK NZD PEN PHP PKR PLN RON RUB SAR SEK SGD THB TRY TWD UAH USD VND ZAR
 """
 _COMMON = frozenset(_CODES.split())
-_MARKS = _COMMON | {code.lower() for code in _COMMON} | set("$€£¥₹")
+_MARKS = _COMMON | {code.lower() for code in _COMMON} | {*_SIGNS, *_UNSURE_SIGNS}
 
 
 def is_code(given: str) -> bool:

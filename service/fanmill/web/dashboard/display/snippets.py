@@ -74,7 +74,7 @@ def sample(view: View, experiment: Experiment, url: str, *, now: Millis) -> Samp
         html=page_snippet.html(experiment, url, value=_value([definition.reward])),
         key_command=page_snippet.key_command(experiment),
         enrols=enrols,
-        reports_no=any(map(_needs_no, (definition.reward, *definition.metrics))),
+        reports_no=any(map(_needs_no, definition.all_metrics)),
     )
 
 
@@ -180,7 +180,7 @@ def _request(url: str, body: dict[str, Any], *, key: str = "FANMILL_CLIENT_KEY")
 
 def _attributes(definition: Definition) -> dict[str, Any]:
     """Attributes for each segment and covariate, and to get a visitor into the audience."""
-    metrics = (definition.reward, *definition.metrics)
+    metrics = definition.all_metrics
     numbers = (one.attribute for m in metrics for one in m.covariates or () if one.attribute)
     found = dict.fromkeys(definition.segments, "example") | dict.fromkeys(numbers, AMOUNT)
     found |= audiences.passing(definition.audience)
