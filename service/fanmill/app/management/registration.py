@@ -42,9 +42,10 @@ def add(
 ) -> Experiment:
     """A new experiment or, `after` a run that has just been archived, the next."""
     connection, now, definition = audit_trail.connection, audit_trail.now, planned.definition
+    require_in_scope(call, definition.key)
     check_events(call, definition, before=after.definition if after else None)
     analysis = Analysis.start(definition, [arm.key for arm in definition.arms])
-    _require_free(call, connection, definition.key)
+    _require_free(connection, definition.key)
     if not (after and after.definition.holdout == definition.holdout):
         _require_holdout(call, connection, definition, may_be_draft=draft)
     if after:
@@ -81,11 +82,12 @@ def redraft(
     changed, definition = planned.changes, planned.definition
     if not start and planned.spec == draft.spec and not changed:
         return draft
+    require_in_scope(call, definition.key)
     check_events(call, definition, before=draft.definition)
     analysis = Analysis.start(definition, [arm.key for arm in definition.arms])
     experiments.raise_revision(connection)
     if "key" in changed:
-        _require_free(call, connection, definition.key)
+        _require_free(connection, definition.key)
         if experiments.is_holdout(connection, draft.key):
             raise Conflict("Other experiments name it as their holdout, so it must keep its `key`.")
     if start or "holdout" in changed:
@@ -134,8 +136,7 @@ def require_in_scope(call: Call, key: str) -> None:
         )
 
 
-def _require_free(call: Call, connection: Connection, key: str) -> None:
-    require_in_scope(call, key)
+def _require_free(connection: Connection, key: str) -> None:
     if experiments.is_taken(connection, key):
         detail = f"There is already an experiment `{key}`. Choose another `key`."
         raise Conflict(detail, code="experiment_exists")
