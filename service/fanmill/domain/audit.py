@@ -171,6 +171,15 @@ class DefaultsChanged(_Entry, frozen=True, tag="defaults_changed"):
     changes: dict[str, FieldChange]
 
 
+class MetricSaved(_Entry, frozen=True, tag="metric_saved"):
+    key: str
+    changes: dict[str, FieldChange]
+
+
+class MetricDeleted(_Entry, frozen=True, tag="metric_deleted"):
+    key: str
+
+
 Entry = (
     Created
     | Started
@@ -196,6 +205,8 @@ Entry = (
     | KeyCreated
     | KeyRevoked
     | DefaultsChanged
+    | MetricSaved
+    | MetricDeleted
 )
 TYPES = [kind.__struct_config__.tag for kind in get_args(Entry)]
 

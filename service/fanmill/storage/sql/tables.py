@@ -123,8 +123,19 @@ experiments = Table(
     Column("holdout", Exact),
     Column("layer", Exact),
     Column("layer_part", Text),
+    # The start of the latest hour in which an app asked for an arm.
+    Column("asked_at", BigInteger),
     Index("experiments_by_key", "key", unique=True),
     sqlite_autoincrement=True,
+)
+
+# The metrics that experiments may name in place of a definition.
+shared_metrics = Table(
+    "shared_metrics",
+    metadata,
+    _part("key", Exact),
+    _required("document", Text),
+    _required("changed_at", BigInteger),
 )
 
 # `course` holds the dumped `Analysis`, and `findings` what it shows. Every write raises `version`.
