@@ -83,6 +83,10 @@ class MetricFindings(Strict, frozen=True, kw_only=True):
     unheard: bool = False
     # The absurd values of a `numeric` metric.
     clipped: tuple[Clipped, ...] = ()
+    # For a `numeric` metric, by arm: how much of the warm-up beside the control is done, up to 1.
+    warm_up: tuple[float, ...] | None = None
+    # Under `per_event`, by arm: the number of folded events.
+    events: tuple[int, ...] | None = None
 
 
 class Confidence(Strict, frozen=True, kw_only=True):
