@@ -81,7 +81,7 @@ class ArmStatus(Strict, frozen=True, kw_only=True):
     hold_changed: int | None = None
 
 
-class AllocationState(Strict, frozen=True, kw_only=True):
+class AllocationState(Strict, frozen=True, kw_only=True, omit_defaults=True):
     """The arms' states and probabilities. An arm never changes position. Epochs count from 1."""
 
     arms: tuple[ArmStatus, ...]
@@ -92,6 +92,8 @@ class AllocationState(Strict, frozen=True, kw_only=True):
     proposal: Proposal | None = None
     # When the confidence first reached its target, if the experiment went on after that.
     target_reached: Milestone | None = None
+    # The arm that has taken the place of a removed control.
+    stand_in: int | None = None
 
     @property
     def active(self) -> list[int]:
@@ -108,5 +110,13 @@ class AllocationState(Strict, frozen=True, kw_only=True):
 
     @property
     def control(self) -> int:
-        """The first arm or, once a person has removed it, the arm that stands in for it."""
-        return self.active[0] if self.arms[CONTROL].state == "removed" else CONTROL
+        """The first arm or, once a person has removed it, the arm that stands in for it.
+
+        Like the first arm, a stand-in stays the control when it loses. One that is removed or
+        harmful gives way to the first arm that is still in.
+        """
+        if self.arms[CONTROL].state != "removed":
+            return CONTROL
+        if self.stand_in is not None and self.stand_in in self.candidates:
+            return self.stand_in
+        return next(n for n, arm in enumerate(self.arms) if arm.state in ("active", "retired"))

@@ -77,7 +77,9 @@ def withdraw_proposal(state: AnalysisState) -> None:
 
 
 def take_out(state: AnalysisState, arm: int, out: ArmStatus) -> None:
+    _record_stand_in(state)
     set_arm(state, arm, replace(out, held_back=None))
+    _record_stand_in(state)
     state.reward.evidence.forget(arm)
     if (proposal := state.allocation.proposal) and proposal.winner == arm:
         withdraw_proposal(state)
@@ -85,6 +87,13 @@ def take_out(state: AnalysisState, arm: int, out: ArmStatus) -> None:
     for position, other in enumerate(state.allocation.arms):
         if other.held_back and other.held_back.by == arm:
             set_arm(state, position, replace(other, held_back=None, hold_changed=0))
+
+
+def _record_stand_in(state: AnalysisState) -> None:
+    """An arm that is left alone by a removal has won by default, and is nobody's control."""
+    allocation = state.allocation
+    if allocation.control != CONTROL and len(state.active) > 1:
+        state.set_allocation(replace(allocation, stand_in=allocation.control))
 
 
 def eliminate(

@@ -79,7 +79,7 @@ class Definition(Design, frozen=True, dict=True):
     traffic: Annotated[float, Written(Share)] = 1.0
     """The share of units that take part."""
     overrides: Annotated[dict[str, str], Written(Overrides)] = field(default_factory=dict)
-    """An arm's key, by unit. These units always get that arm, and are not counted."""
+    """An arm's key, by unit. These units get that arm unless it is removed, and are not counted."""
     start_at: Annotated[datetime | None, Written(Moment | None)] = None
     """When enrolment begins, in RFC 3339 or Unix seconds. It may change until it has come."""
     holdout: Annotated[
@@ -178,8 +178,14 @@ class Experiment(Struct, frozen=True, kw_only=True, dict=True):
     def revision(self) -> str:
         """A digest that changes whenever an enrolled unit may get another answer than before."""
         out = [arm.key for arm in self.allocation.arms if arm.state != "active"]
-        facts = self.id, self.created_at, self.state, out, self.definition.overrides
+        facts = self.id, self.created_at, self.state, out, self.pins
         return sha256(json.encode(facts)).hexdigest()[:12]
+
+    @cached_property
+    def pins(self) -> dict[str, str]:
+        """The overrides that are in force: nobody gets an arm that a person has removed."""
+        removed = {arm.key for arm in self.allocation.arms if arm.state == "removed"}
+        return {unit: arm for unit, arm in self.definition.overrides.items() if arm not in removed}
 
     def with_result(self, findings: Findings) -> "Experiment":
         if not self.ended:

@@ -90,7 +90,7 @@ def needs_look_up(
     experiment: Experiment, holdout: Experiment | None, visitor: Visitor, *, now: Millis
 ) -> bool:
     """Whether a unit's decisions or other ids can change its placement."""
-    if not visitor.id or visitor.force is not None or visitor.id in experiment.definition.overrides:
+    if not visitor.id or visitor.force is not None or visitor.id in experiment.pins:
         return False
     if not experiment.ended:
         return experiment.has_begun(now)
@@ -110,7 +110,7 @@ def place(
     visitor = visitor or Visitor(unit.root)
     if visitor.force is not None:
         return Placement(_forced(experiment, visitor.force), "forced", "force")
-    if (pinned := experiment.definition.overrides.get(visitor.id)) is not None:
+    if (pinned := experiment.pins.get(visitor.id)) is not None:
         return Placement(_forced(experiment, pinned), "forced", "override")
     if not visitor.id:
         return _without_id(experiment, unit, visitor)

@@ -13,7 +13,8 @@ def result_of(allocation: AllocationState, findings: Findings, reward: Metric) -
         return "stopped"
     entered = [n for n, arm in enumerate(allocation.arms) if arm.state != "removed"]
     # If a person removed the first arm, the next one has been the control since.
-    control, *variants = entered
+    control = entered[0] if allocation.stand_in is None else allocation.control
+    variants = [arm for arm in entered if arm != control]
     sign = 1 if reward.goal == "maximize" else -1
 
     def beats(better: int, worse: int) -> bool:

@@ -111,7 +111,7 @@ def evaluate_flags(call: Call, body: EvaluationRequest) -> Response:
         # A refusal means that the attributes are too big, or the experiment has just been deleted.
         if not isinstance(choice, Refusal)
         # A tester who is pinned to an arm gets it before the start.
-        and (call.may_list(experiment, now=now) or unit in experiment.definition.overrides)
+        and (call.may_list(experiment, now=now) or unit in experiment.pins)
     ]
     response = respond(BulkEvaluation(flags))
     tag = hashlib.sha256(response.get_data()).hexdigest()[:32]
