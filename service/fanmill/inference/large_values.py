@@ -35,15 +35,19 @@ class Seen(Aggregate):
         """b, the size of a typical large residual."""
         return np.sqrt(self.squares / np.maximum(self.large, 1))
 
+    def credited(self, sides: Sides, *, per_event: bool) -> Floats:
+        """By side: the large outcomes that the own arm has shown, or is credited with."""
+        if per_event:
+            return self.large
+        rivals_rate = ratio(self.large, self.count).take(sides.mirror, -1)
+        return np.maximum(self.large, RIVALS_SHARE * self.count * rivals_rate)
+
     def unseen(
         self, sides: Sides, one: Arms, other: Arms, *, per_event: bool
     ) -> tuple[Flags, Floats]:
         """Whether both arms have been seen and, if so, k·b for the arm where that is greater."""
         up, down = sides.slot[one, other], sides.slot[other, one]
-        large = self.large
-        if not per_event:
-            rivals_rate = ratio(large, self.count).take(sides.mirror, -1)
-            large = np.maximum(large, RIVALS_SHARE * self.count * rivals_rate)
+        large = self.credited(sides, per_event=per_event)
         unseen = unseen_values(large) * self.large_size
         is_seen = np.minimum(large.take(up, -1), large.take(down, -1)) >= LARGE_OUTCOMES
         return is_seen, np.maximum(unseen.take(up, -1), unseen.take(down, -1)) * is_seen

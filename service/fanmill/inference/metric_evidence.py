@@ -263,7 +263,10 @@ class MetricEvidence:
         )
 
     def findings(self, guardrail: tuple[GuardrailState, ...] | None = None) -> MetricFindings:
+        evidence, per_event = self.evidence, self.metric.aggregation == "per_event"
         return MetricFindings(
+            warm_up=evidence.warm_up() if isinstance(evidence, NumericEvidence) else None,
+            events=tuple(map(round, evidence.divisor.tolist())) if per_event else None,
             arms=tuple(figures(self.evidence, self.scale, self.log_alphas, delta=self.delta)),
             guardrail=guardrail,
             sample_ratio_mismatch=self.check_split(),

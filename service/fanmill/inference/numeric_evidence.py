@@ -17,6 +17,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from fanmill.domain.allocation import CONTROL
 from fanmill.domain.values import Strict
 from fanmill.inference.aggregates import Aggregate, NumericTotals, Sum, Totals
 from fanmill.inference.arrays import Flags, Floats, Indices, Packed, pack, ratio, unpack
@@ -24,7 +25,7 @@ from fanmill.inference.betting import STAKES, lower_bound
 from fanmill.inference.deadline_gambler import DeadlineBets, DeadlineGambler, Horizon
 from fanmill.inference.estimates import Estimates, StoredEstimates
 from fanmill.inference.evidence import Arms, Evidence
-from fanmill.inference.large_values import LARGE_SHARE, Seen
+from fanmill.inference.large_values import LARGE_OUTCOMES, LARGE_SHARE, Seen
 from fanmill.inference.sides import Served, served
 from fanmill.inference.totals import Sample
 
@@ -312,6 +313,15 @@ class NumericEvidence(Evidence):
     def is_warming_up(self, among: Sequence[int]) -> bool:
         first, *others = among
         return not (self.sigma.all() and self._safeguards(first, np.array(others, int))[0].all())
+
+    def warm_up(self) -> tuple[float, ...]:
+        """By arm: how much of the warm-up beside the control is done, up to 1."""
+        large, slot = self.seen.credited(self.sides, per_event=self.per_event), self.sides.slot
+        seen = np.minimum(large[slot[:, CONTROL]], large[slot[CONTROL]]) / LARGE_OUTCOMES
+        # Outcomes that are all alike fix no σ₀, however many they are.
+        informative = min(self.residuals.informative.sum(), WARM_UP_OUTCOMES - 1)
+        spread = 1.0 if self.sigma.all() else informative / WARM_UP_OUTCOMES
+        return tuple(np.minimum(seen, spread).tolist())
 
     def informative(self, among: Sequence[int]) -> float:
         if self.is_warming_up(among):

@@ -104,6 +104,11 @@ class BasePolicy(Input, frozen=True, kw_only=True, tag_field="type"):
     """The base of every policy: it splits traffic evenly and never decides anything."""
 
     @property
+    def kind(self) -> str:
+        """The policy's `type`, as users write it."""
+        return str(self.__struct_config__.tag)
+
+    @property
     def adaptive(self) -> bool:
         return False
 

@@ -36,6 +36,7 @@ class Choice(Struct):
     """The arm for a unit, and why it got that arm."""
 
     experiment: str
+    """The experiment's key."""
     unit: str
     """The id that was sent, or the one that the service made up. Empty under `no_id`."""
     arm: str
