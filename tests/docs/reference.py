@@ -43,11 +43,7 @@ def routes(paths):
 
 
 def fields(schema):
-    """A row for each described field, and a first one for those whose names say it all."""
-    meanings = {f"`{name}`": meaning(field) for name, field in schema["properties"].items()}
-    plain = [name for name, words in meanings.items() if not words]
-    rows = [(", ".join(plain), "As named.")] if plain else []
-    return rows + [(name, words) for name, words in meanings.items() if words]
+    return [(f"`{name}`", meaning(field)) for name, field in schema["properties"].items()]
 
 
 def meaning(field):

@@ -13,10 +13,18 @@ class Comparison(Strict, frozen=True, kw_only=True):
     """One arm less another, over the epochs in which both were served."""
 
     difference: float | None
+    """The estimated difference between the means, in the metric's units."""
     interval: Interval | None
+    """The difference's interval, which holds however often you look. Null until there is
+    evidence."""
     lift: float | None
-    """The difference over the size of the other arm's mean. Null while that mean may be 0."""
+    """The difference over the size of the other arm's mean.
+
+    It is null where it would say nothing: while that mean may be 0, while its interval holds 0 and
+    spans over 200 points, or if it reaches below −100%.
+    """
     lift_interval: Interval | None
+    """The lift's interval. Null where the lift is."""
 
 
 class Figures(Strict, frozen=True, kw_only=True):
@@ -33,7 +41,9 @@ class EarlyComparison(Strict, frozen=True, kw_only=True):
     """One arm less the control, as if every open window ended now. It proves nothing."""
 
     difference: float
+    """The estimated difference between the means, in the metric's units."""
     lift: float | None
+    """The difference over the size of the control's mean. Null while that mean is 0."""
 
 
 class Clipped(Strict, frozen=True, kw_only=True):

@@ -28,16 +28,27 @@ class Metric(Strict, frozen=True, kw_only=True):
     """A definition of reward, with every default filled in."""
 
     type: MetricType = "binary"
+    """The kind of outcome."""
     goal: Goal = "maximize"
+    """Whether higher or lower outcomes are better."""
     event: str = "reward"
+    """The event that feeds the metric."""
     window_seconds: float = DEFAULT_WINDOW_SECONDS
+    """For how long after a decision its rewards count."""
     grace_seconds: float = 0.0
+    """How long after the window to wait for rewards that happened inside it."""
     default: float | None = 0.0
+    """The outcome when no reward comes. Null leaves such decisions out."""
     aggregation: Aggregation = "first"
+    """How several rewards make one outcome."""
     min: float | None = None
+    """A lower outcome counts as this."""
     max: float | None = None
+    """A higher outcome counts as this."""
     sigma: float | None = None
+    """For `sub_gaussian`: its σ."""
     covariates: tuple[Covariate, ...] = ()
+    """What was known of a unit before its decision, and is allowed for (CUPED)."""
 
     @property
     def window_millis(self) -> int:
@@ -121,7 +132,9 @@ class ExtraMetric(Metric, frozen=True, kw_only=True):
     """A metric that is reported beside the reward, and may guard against harm."""
 
     key: str
+    """The metric's name in reports."""
     guardrail: Guardrail | None = None
+    """The harm that an arm may do to this metric. Null if it is not a guardrail."""
 
     @property
     def margin(self) -> float | None:

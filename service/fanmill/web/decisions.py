@@ -38,6 +38,7 @@ class Requests(Input, frozen=True):
 
 class Failure(Struct, frozen=True):
     error: Problem
+    """Why this item of the batch was refused."""
 
 
 class Results(Struct, Generic[Result], frozen=True):

@@ -15,6 +15,7 @@ blueprint = Blueprint("health", __name__)
 
 class Health(Struct, frozen=True):
     status: str = "ok"
+    """Always `ok`."""
     version: str = version("fanmill")
     """The release of Fanmill that this node runs."""
 

@@ -48,11 +48,17 @@ class EvaluationMetadata(Struct, frozen=True, omit_defaults=True):
     """What `/choose` would have said."""
 
     reason: Reason
+    """How the arm was chosen."""
     probability: float | None = None
+    """The chance with which the arm was drawn."""
     epoch: int | None = None
+    """The number of the allocation that the arm was drawn from."""
     why: Why | None = None
+    """What kept out a unit that is not enrolled."""
     ticket: str | None = None
+    """In a preview: send it to /choose to store the decision."""
     revision: str | None = None
+    """The choice holds for as long as /revisions gives this revision."""
 
 
 class Evaluation(Struct, frozen=True):
@@ -65,19 +71,25 @@ class Evaluation(Struct, frozen=True):
     variant: str
     """The arm's key."""
     reason: Literal["SPLIT", "STATIC"]
+    """`STATIC` for a winner, a pause or a unit that is not enrolled, and otherwise `SPLIT`."""
     metadata: EvaluationMetadata
+    """What `/choose` would have said."""
 
 
 class BulkEvaluation(Struct, frozen=True):
     flags: list[Evaluation]
+    """One evaluation for each flag."""
 
 
 class EvaluationFailure(Problem, frozen=True, kw_only=True):
     """A problem like any other, with the fields that OFREP providers read."""
 
     key: str
+    """The flag that was asked for."""
     error_code: ErrorCode = field(name="errorCode")
+    """OpenFeature's name for the kind of error."""
     error_details: str = field(name="errorDetails")
+    """The same as `detail`."""
 
 
 @endpoint(blueprint, "POST", "/flags/<path:key>", role="browser")

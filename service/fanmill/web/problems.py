@@ -32,9 +32,11 @@ class Problem(Struct, frozen=True, kw_only=True):
     """Why a request was refused. A refused request changes nothing."""
 
     type: str = "about:blank"
+    """Always `about:blank`. Go by `code`."""
     title: str
     """The name of the HTTP status."""
     status: int
+    """The HTTP status."""
     code: str
     """A stable name for the kind of refusal, for programs."""
     detail: str

@@ -366,6 +366,8 @@ class Report(Struct, frozen=True, kw_only=True):
 
     experiment: str
     state: str
+    replaced_by: str | None
+    is_holdout: bool
     epoch: int
     decisions: int
     turned_away: TurnedAway
@@ -416,9 +418,7 @@ class Source(Struct, frozen=True, kw_only=True):
 
 
 class Reanalysis(Struct, frozen=True, kw_only=True):
-    """`progress` runs from 0 to 1. `report` is there once it is `done`, and `error` if it
-    `failed`.
-    """
+    """An experiment's report, worked out again for another question."""
 
     id: int
     experiment: str

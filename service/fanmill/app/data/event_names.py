@@ -30,6 +30,7 @@ class EventName(Struct, frozen=True, kw_only=True):
     """An event that apps send, or that an experiment listens to."""
 
     name: str
+    """The event's name."""
     count: int
     """How many of these events came in the last day."""
     last_seen_at: datetime | None

@@ -16,7 +16,7 @@ from msgspec import Struct, structs
 from sqlalchemy import Connection
 
 from fanmill.app.call import Call
-from fanmill.app.data import own_events
+from fanmill.app.data import own_events, runs
 from fanmill.app.data.pacing import throttled
 from fanmill.app.data.records import (
     DecisionRecord,
@@ -31,6 +31,7 @@ from fanmill.app.data.records import (
 from fanmill.domain.values import Input
 from fanmill.engine.experiment import Definition, Experiment
 from fanmill.inference.segments import label
+from fanmill.storage.sql import tables
 from fanmill.storage.sql.json_text import dump
 from fanmill.storage.traffic import event_log, records
 from fanmill.storage.traffic.records import StoredDecision
@@ -62,8 +63,9 @@ class ExportQuery(Input, frozen=True, kw_only=True):
     """One row for each decision, for each reward, or for each logged event.
 
     `rewards` has those that were recorded, late or closed. `events` has all that the log holds for
-    the experiment's metrics since it began, matched or not. A scoped key gets only the events
-    that were sent to the experiment, and those of its units while they took part.
+    the experiment's metrics since it began, matched or not, and for a past run until the restart. A
+    scoped key gets only the events that were sent to the experiment, and those of its units while
+    they took part.
     """
 
 
@@ -136,6 +138,7 @@ class _Reader:
     def events(self) -> Iterator[list[LoggedRecord]]:
         experiment, view = self.experiment, self._call.service.catalog.refresh()
         heard = event_log.heard_by([experiment], view.scopes_reaching(experiment.key))
+        heard &= tables.event_log.c.arrived_at <= runs.replaced_at(view, experiment)
         for first in self._logged[::LOG_ROWS]:
             last = min(first + LOG_ROWS, self._logged.stop) - 1
             found = self._read(partial(event_log.between, first=first, last=last, condition=heard))

@@ -57,6 +57,7 @@ class DecisionRecord(Struct, frozen=True, kw_only=True):
     epoch: int
     """The epoch in which the decision was made."""
     decided_at: datetime
+    """When the unit got its arm."""
     rewards: int
     """How many rewards were recorded."""
     rewarded_at: datetime | None
@@ -89,6 +90,7 @@ class RewardRecord(Struct, frozen=True, kw_only=True):
     metric: str | None
     """The further metric's key, or null for the experiment's reward."""
     event: str
+    """The event that feeds the metric."""
     at: datetime
     """When the reward happened."""
     value: float | None
@@ -105,7 +107,9 @@ class LoggedRecord(Struct, frozen=True, kw_only=True):
     """A row of the event log."""
 
     unit: str
+    """The id that the event was sent with."""
     event: str
+    """The event's name."""
     experiment: str | None
     """The experiment that the event was sent to, if it was sent to one that still exists."""
     value: bool | float | None

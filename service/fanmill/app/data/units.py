@@ -46,6 +46,7 @@ class Enrolment(Struct, frozen=True, kw_only=True):
     current_arm: str
     """What `/choose` gives the unit now: another arm, once its own is out or has lost."""
     decision: DecisionRecord
+    """The decision that enrolled the unit, with its outcomes."""
     rewards: list[RewardRecord]
     """The decision's latest rewards, oldest first. The enrolments share a limit of 1,000, and each
     has at least 10.

@@ -23,7 +23,9 @@ class Alias(Struct, frozen=True):
     """The answer to a request to join two ids."""
 
     unit: str
+    """The id so far, as it was sent."""
     alias: str
+    """The new id, as it was sent."""
     joined: bool
     """Whether the two ids are now one unit. False if `unit` was joined to someone else before, as
     on a shared computer. Nothing is changed then.

@@ -8,6 +8,7 @@ from sqlalchemy import Connection
 from fanmill.app.analysis.clock import read_clock
 from fanmill.app.analysis.revision import revise, store
 from fanmill.app.call import Call
+from fanmill.app.data import runs
 from fanmill.app.management import registration
 from fanmill.app.management.plan import Plan, plan
 from fanmill.domain import audit
@@ -18,6 +19,9 @@ from fanmill.engine.analysis import Analysis
 from fanmill.engine.experiment import Experiment, Spec
 from fanmill.storage.state import evidence, experiments, schedule
 from fanmill.storage.traffic import counts, pending
+
+# The fields that change nothing for any unit, and so may be edited in a past run too.
+NOTES = frozenset(("description", "tags", "hypothesis", "learning"))
 
 
 class WouldEnd(Conflict):
@@ -44,6 +48,9 @@ class Edit:
                 code="wrong_state",
             )
 
+    def require_present_run(self) -> None:
+        runs.require_present(self._audit_trail.connection, self.experiment)
+
     def move(self, state: State, entry: audit.Entry, *, since: tuple[State, ...]) -> None:
         if self.experiment.state != state:
             self.require(*since, to=f"be {entry.__struct_config__.tag}")
@@ -54,6 +61,8 @@ class Edit:
         """Carry out the plan for this spec. Arms that it leaves out are not removed."""
         before = self.experiment
         planned = plan(spec, before, served=lambda arm: self._live[REWARD, arm].decisions > 0)
+        if planned.added or planned.changes.keys() - NOTES:
+            self.require_present_run()
         if planned.changes:
             self._entries.append(audit.Changed(planned.changes))
         for arm in planned.added:
@@ -71,6 +80,7 @@ class Edit:
         return planned
 
     def remove_arm(self, arm: int) -> None:
+        self.require_present_run()
         if (status := self.analysis.allocation.arms[arm]).state != "removed":
             self.require("running", "paused", to="lose an arm")
             self.analysis.remove_arm(arm, now=self.now)

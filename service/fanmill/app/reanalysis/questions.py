@@ -25,7 +25,9 @@ class Span(Input, frozen=True):
     """From one time up to, but not including, another."""
 
     start: Moment = field(name="from")
+    """The span's start, in RFC 3339 or Unix seconds."""
     end: Moment = field(name="to")
+    """The span's end, which it does not include."""
 
     def __post_init__(self) -> None:
         for name, at in (("from", self.start), ("to", self.end)):
@@ -36,15 +38,16 @@ class Span(Input, frozen=True):
 
 
 class ReanalysisRequest(Input, frozen=True, kw_only=True):
-    """What is left out stays as the experiment has it, and `reward` is merged name by name.
-
-    `exclude` drops the decisions that were made in its spans.
-    """
+    """What is left out stays as the experiment has it."""
 
     reward: dict[str, Any] | UnsetType = UNSET
+    """Changes to the reward, which are merged name by name."""
     metrics: Metrics | UnsetType = UNSET
+    """The further metrics, in place of the experiment's."""
     segments: Segments | UnsetType = UNSET
+    """The attributes to break the report down by, in place of the experiment's."""
     exclude: Annotated[tuple[Span, ...], Meta(max_length=100)] = ()
+    """The spans of time whose decisions are dropped."""
 
 
 class Question(Strict, frozen=True, kw_only=True):
@@ -100,17 +103,20 @@ def _written(at: Millis) -> str:
 
 
 class Source(Struct, kw_only=True):
-    """Where one metric's outcomes came from, and how many decisions it dropped for each reason.
-
-    No `metric` is the reward. `cut_short` are those of an arm whose exit, or the experiment's end,
-    came before their window and grace had passed. `erased` units have no rows in the log.
-    """
+    """Where one metric's outcomes came from, and how many decisions it dropped for each reason."""
 
     metric: str | None
+    """The further metric's key, or null for the reward."""
     outcomes: Literal["stored", "log"]
+    """Whether the outcomes are the experiment's `stored` ones, or were worked out from the event
+    `log`."""
     excluded: int = 0
+    """The decisions that were made in an excluded span."""
     cut_short: int = 0
+    """The decisions whose window and grace had not passed when their arm went out, or the
+    experiment ended."""
     erased: int = 0
+    """The decisions of erased units, which have no rows in the log."""
 
     @property
     def dropped(self) -> int:
@@ -128,30 +134,44 @@ class Breakdowns(Struct, frozen=True):
 
 
 class Reanalysis(Answer, frozen=True, kw_only=True):
-    """`progress` runs from 0 to 1. `report` is there once it is `done`, and `error` if it `failed`.
-
-    `dropped` counts the decisions that the reward leaves out. `breakdowns` has one report for each
-    of the `segments`, until a unit that is in one is erased.
-    """
+    """An experiment's report, worked out again for another question."""
 
     id: int
+    """The re-analysis's number."""
     experiment: str
+    """The experiment's key."""
     state: ReanalysisState
+    """`running` until it is `done`, or has `failed`."""
     exploratory: bool = True
+    """Always true: a question that is chosen after seeing the data proves less."""
     progress: float
+    """How much is done, from 0 to 1."""
     created_at: datetime
+    """When it was asked for."""
     actor: str | None
+    """Who asked for it."""
     reward: Metric
+    """The reward that it measures."""
     metrics: tuple[ExtraMetric, ...]
+    """The further metrics that it measures."""
     segments: tuple[str, ...]
+    """The attributes that it breaks the report down by."""
     exclude: list[Span]
+    """The spans of time whose decisions it drops."""
     dropped: int | None
+    """The decisions that the reward leaves out. Null until it is done."""
     sources: list[Source]
+    """For each metric, where its outcomes came from and what it left out."""
     report: Report | None
+    """The report. Null until it is done."""
     breakdowns: list[SegmentReport]
+    """One report for each of the `segments`, until a unit that is in one is erased."""
     error: str | None
+    """Why it failed."""
 
 
 class ReanalysisList(Answer, frozen=True, kw_only=True):
     analyses: list[Reanalysis]
+    """The latest re-analyses, newest first."""
     next_cursor: None = None
+    """Always null: the list has one page."""

@@ -57,11 +57,13 @@ class ExperimentView(Definition, frozen=True, kw_only=True):
     state: Annotated[
         State, FixedBecause(_BY_A_STEP, "Use POST …/pause, /resume, /conclude or /archive.")
     ]
+    """Where the experiment is in its life."""
     winner: Annotated[str | None, FixedBecause(_BY_A_STEP, "Use POST …/conclude.")]
     """The arm that the experiment ended on."""
     result: Annotated[Result | None, _BY_THE_SERVICE]
     """How the experiment ended, in one word. Null until then."""
     created_at: Annotated[datetime, _BY_THE_SERVICE]
+    """When this run was created."""
     started_at: Annotated[datetime | None, _BY_THE_SERVICE]
     """When enrolment began or will begin. It is null for a draft."""
 
@@ -70,24 +72,32 @@ class UnreadableView(Answer, frozen=True, kw_only=True):
     """An experiment that this release cannot read, and why."""
 
     key: str
+    """The experiment's key."""
     detail: str
+    """Why it cannot be read."""
 
 
 class ExperimentList(Answer, frozen=True, kw_only=True):
     experiments: list[ExperimentView]
+    """This page's experiments, oldest first."""
     unreadable: list[UnreadableView] = []
+    """The experiments that this release cannot read, such as a newer node's."""
     next_cursor: str | None
+    """Send it as `cursor` for the next page. Null on the last page."""
 
 
 class EventList(Answer, frozen=True, kw_only=True):
     events: list[Event]
+    """This page's events, oldest first."""
     next_cursor: str | None
+    """Send it as `cursor` for the next page. Null on the last page."""
 
 
 class EliminationReport(Answer, frozen=True, kw_only=True):
     """Why an arm was eliminated, with the evidence as it stood then."""
 
     at: datetime
+    """When the arm was eliminated."""
     by: str
     """The arm that beat this one."""
     decisions: int
@@ -95,6 +105,7 @@ class EliminationReport(Answer, frozen=True, kw_only=True):
     metric: str | None
     """The guardrail that the arm harmed, if that was the cause."""
     p_value: float
+    """The p-value of the evidence against the arm."""
     comparison: Comparison
     """This arm less the arm `by`."""
 
@@ -103,6 +114,7 @@ class ConclusionReport(Answer, frozen=True, kw_only=True):
     basis: Basis
     """What ended the experiment."""
     at: datetime
+    """When the experiment ended."""
     decisions: int
     """The decisions that had been folded."""
     note: str | None = None
@@ -115,11 +127,15 @@ class ProposalReport(Answer, frozen=True, kw_only=True):
     """A conclusion that awaits sign-off, under `stop.sign_off` or because it is in doubt."""
 
     winner: str
+    """The arm that the experiment would end on."""
     result: Result
     """What the `result` will be if the proposal is accepted now."""
     basis: Basis
+    """What would end the experiment."""
     at: datetime
+    """When the proposal was made."""
     decisions: int
+    """The decisions that had been folded."""
     doubts: tuple[Doubt, ...] = ()
     """The codes of the warnings that put the proposal in doubt."""
 
@@ -139,6 +155,7 @@ class SettledArm(Answer, frozen=True, kw_only=True):
     """One arm's settled figures. They freeze when the arm goes out or the experiment concludes."""
 
     key: str
+    """The arm's key."""
     settled: int
     """The number of folded outcomes."""
     total: float | None = None
@@ -160,8 +177,11 @@ class EarlyFigures(Answer, frozen=True, kw_only=True):
     """All of an arm's decisions, as if every open window ended now. They prove nothing."""
 
     outcomes: int
+    """The number of outcomes, settled or not."""
     total: float
+    """The sum of those outcomes."""
     mean: float
+    """The mean of those outcomes or, under `per_event`, of their events."""
     versus_control: EarlyComparison | None
     """Null once the arm or the control has been eliminated or removed."""
 
@@ -183,31 +203,42 @@ class Effect(Answer, frozen=True, kw_only=True):
     """The size of a win over the control, shrunk for having been measured as the test ended."""
 
     arm: str
+    """The arm that won."""
     difference: float
+    """The arm less the control, in the reward's units."""
     lift: float | None
+    """The difference over the control's mean. Null where the arm has no lift."""
 
 
 class BestCase(Answer, frozen=True, kw_only=True):
     """The favourable end of an interval against the control, for the variant where that is best."""
 
     arm: str
+    """The variant that could be better by the most."""
     difference: float
+    """The most favourable difference from the control that its interval allows."""
     lift: float | None
+    """The same, over the control's mean. Null unless every variant has a lift."""
 
 
 class MarginReport(Answer, frozen=True, kw_only=True):
     """The winning or leading `arm` less the runner-up."""
 
     arm: str
+    """The arm that won or leads."""
     over: str
     """The runner-up."""
     difference: float
+    """The lead, in the reward's units."""
     interval: Interval
+    """The lead's interval, which holds however often you look."""
 
 
 class MilestoneReport(Answer, frozen=True, kw_only=True):
     at: datetime
+    """When it happened."""
     decisions: int
+    """The decisions that had been folded."""
 
 
 class ArmReport(MeasuredArm, frozen=True, kw_only=True):
@@ -241,9 +272,11 @@ class ClippedValue(Answer, frozen=True, kw_only=True):
     """An absurd outcome of a `numeric` metric that has no `max` or `min` on that side."""
 
     arm: str
+    """The key of the decision's arm."""
     decision: int
     """The decision's number, as in an export."""
     value: float
+    """The outcome before it was clipped."""
     counted_as: float
     """The limit at the time or, from far beyond that, the furthest ordinary outcome."""
 
@@ -252,8 +285,11 @@ class MetricReport(Answer, frozen=True, kw_only=True):
     """A further metric, by arm."""
 
     key: str
+    """The metric's name."""
     event: str
+    """The event that feeds the metric."""
     goal: Goal
+    """Whether higher or lower outcomes are better."""
     margin: float | None
     """The harm that the guardrail allows. Null if the metric is not a guardrail."""
     approximate: bool = False
@@ -267,19 +303,28 @@ class MetricReport(Answer, frozen=True, kw_only=True):
     awaits_event: bool = False
     """Whether this guardrail clears no arm, because its event has never arrived."""
     arms: list[MetricArm]
+    """Each arm's figures, in the experiment's order."""
 
 
 class TurnedAway(Answer, frozen=True, kw_only=True):
     """The calls that enrolled nobody, by the step that decided. Repeats and previews count too."""
 
     not_started: int = 0
+    """Calls before the experiment's start."""
     holdout: int = 0
+    """Calls for units that its holdout keeps out."""
     audience: int = 0
+    """Calls for units outside the audience."""
     layer: int = 0
+    """Calls for units outside the experiment's part of its layer."""
     paused: int = 0
+    """Calls for new units during a pause."""
     traffic: int = 0
+    """Calls for units outside the traffic."""
     crawler: int = 0
+    """Calls from known crawlers."""
     no_id: int = 0
+    """Calls for visitors who gave no consent, or have no id."""
 
     @property
     def since_the_start(self) -> int:
@@ -311,7 +356,9 @@ class ForecastReport(Answer, frozen=True, kw_only=True):
     """How much longer the experiment will take."""
 
     outlook: Literal["too_early", "separating", "tied"]
+    """Whether it is `too_early` to say, the arms are `separating`, or they look `tied`."""
     message: str
+    """The forecast in words."""
     decisions: tuple[int, int] | None
     """A rough range of further decisions."""
     seconds: tuple[int, int] | None
@@ -326,6 +373,7 @@ class Alert(Answer, frozen=True, kw_only=True):
     """A warning."""
 
     code: WarningCode
+    """A stable name for the kind of warning, for programs."""
     message: str
     """What is wrong, and what to do."""
     metric: str | None = None
@@ -336,14 +384,18 @@ class SegmentRow(Answer, frozen=True, kw_only=True):
     """The folded decisions with one value of an attribute."""
 
     value: str
+    """The attribute's value, as text."""
     decisions: int
+    """The folded decisions that had this value."""
     arms: list[ShownArm]
+    """Each arm's figures among those decisions."""
 
 
 class SegmentReport(Answer, frozen=True, kw_only=True):
     """The arms, broken down by one attribute."""
 
     attribute: str
+    """The attribute's name."""
     exploratory: bool = True
     """Always true: among many slices, some differ by chance."""
     values: list[SegmentRow]
@@ -356,7 +408,13 @@ class Report(Answer, frozen=True, kw_only=True):
     """Where an experiment stands. Figures are in the reward's own units and sign."""
 
     experiment: str
+    """The experiment's key."""
     state: State
+    """Where the experiment is in its life."""
+    replaced_by: str | None = None
+    """For a past run, the key of the present run, which apps get in its place."""
+    is_holdout: bool = False
+    """Whether this is a holdout, whose verdict says what the tests under it added up to."""
     epoch: int
     """The number of the present allocation."""
     decisions: int
@@ -409,6 +467,7 @@ class Report(Answer, frozen=True, kw_only=True):
     It is null under `sample_ratio_mismatch` or `sigma_too_small`.
     """
     pending: Pending
+    """The decisions whose outcomes have yet to settle."""
     progress: Progress
     """The policy's own progress: its phase, the outcomes that it still needs, or its ε."""
     forecast: ForecastReport | None
@@ -425,16 +484,20 @@ class Report(Answer, frozen=True, kw_only=True):
     clipped: list[ClippedValue] = []
     """The reward's absurd values."""
     arms: list[ArmReport]
+    """Each arm's figures on the reward, beginning with the control."""
     metrics: list[MetricReport]
     """The further metrics, by arm."""
     segment: SegmentReport | None
     """The breakdown that the query's `segment` asked for."""
     warnings: list[Alert]
+    """Signs that the experiment is not measuring what you think."""
 
 
 class HistoryArm(SettledArm, frozen=True, kw_only=True):
     state: ArmState
+    """The arm's state at that moment."""
     probability: float
+    """The arm's part of the allocation at that moment."""
     decisions: int
     """The arm's folded decisions."""
 
@@ -443,15 +506,18 @@ class HistoryPoint(Answer, frozen=True, kw_only=True):
     """The experiment at one moment."""
 
     at: datetime
+    """The moment."""
     decisions: int
     """The decisions that had been folded."""
     epoch: int
+    """The number of the allocation at that moment."""
     arms: list[HistoryArm]
     """The arms that had joined by then."""
 
 
 class DayArm(Answer, frozen=True, kw_only=True):
     key: str
+    """The arm's key."""
     difference: float
     """The arm less the control, on this day's folded decisions alone."""
     interval: Interval
@@ -473,3 +539,4 @@ class History(Answer, frozen=True, kw_only=True):
     days: list[HistoryDay]
     """The latest 120 days that have folded decisions, oldest first."""
     next_cursor: None = None
+    """Always null: the list has one page."""

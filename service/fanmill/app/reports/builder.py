@@ -86,6 +86,8 @@ def build_report(
     report = answers.Report(
         experiment=found.key,
         state=found.state,
+        replaced_by=observed.replaced_by,
+        is_holdout=observed.is_holdout,
         epoch=allocation.epoch,
         decisions=observed.decisions,
         turned_away=convert(observed.calls.steps, answers.TurnedAway),

@@ -5,13 +5,15 @@ from collections.abc import Collection, Sequence
 from msgspec import Struct, field
 from sqlalchemy import Connection
 
+from fanmill.app.data import runs
+from fanmill.domain.access import present_key
 from fanmill.domain.currencies import Exchange
 from fanmill.domain.findings import Findings
 from fanmill.domain.metrics import REWARD
 from fanmill.domain.values import Millis
 from fanmill.engine.experiment import Experiment
 from fanmill.storage import clock
-from fanmill.storage.state import evidence, schedule
+from fanmill.storage.state import evidence, experiments, schedule
 from fanmill.storage.traffic import counts, currencies, decisions, outcomes, turned_away
 
 # The present traffic is measured over this many of the latest decisions.
@@ -42,6 +44,9 @@ class Observation(Struct, frozen=True, kw_only=True):
     missed_currencies: Collection[tuple[str, str]] = ()
     # A re-analysis may keep other decisions for each metric, and so counts them under each.
     reanalysed: bool = False
+    is_holdout: bool = False
+    # For a past run, the key of the present one.
+    replaced_by: str | None = None
 
     @property
     def decisions(self) -> int:
@@ -104,7 +109,15 @@ def observe(connection: Connection, experiment: Experiment, *, now: Millis) -> O
         calls=turned_away.read(connection, experiment),
         exchange=currencies.of_definition(connection, experiment.id, experiment.definition),
         missed_currencies=currencies.missed(connection, experiment.id),
+        is_holdout=is_holdout(connection, experiment),
+        replaced_by=runs.replaced_by(connection, experiment),
     )
+
+
+def is_holdout(connection: Connection, experiment: Experiment) -> bool:
+    """Tests name only a holdout's present run, but its past runs were holdouts too."""
+    could_be = not experiment.definition.why_no_holdout
+    return could_be and experiments.is_holdout(connection, present_key(experiment.key))
 
 
 def _placeholders(connection: Connection, experiment: Experiment) -> list[str]:

@@ -8,6 +8,7 @@ from msgspec import Meta, Struct, structs
 from sqlalchemy import Connection
 
 from fanmill.app.call import Call
+from fanmill.app.data import runs
 from fanmill.app.reports import report
 from fanmill.app.reports.answers import ExperimentView, Report
 from fanmill.app.reports.builder import build_report, describe
@@ -56,6 +57,8 @@ class Detail(Struct, frozen=True, kw_only=True):
     report: Report
     control: str
     clock: ClockReading
+    # The keys of the experiment's runs, by their numbers.
+    runs: dict[int, str]
 
 
 def overview(call: Call, search: Search) -> Overview:
@@ -101,11 +104,13 @@ def detail(call: Call, key: str, *, segment: str | None = None) -> Detail:
             has_started=timeline.began(now) is not None,
             seconds=max(timeline.running_time(now), 0) / 1000,
         )
+        every_run = runs.all_runs(call.service.catalog.sync(connection), found)
         return Detail(
             experiment=describe(found),
             report=status,
             control=found.definition.arms[found.allocation.control].key,
             clock=clock,
+            runs={one.run: one.key for one in every_run if call.sees(one.key)},
         )
 
     return call.service.database.read(read)

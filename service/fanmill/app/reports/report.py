@@ -18,6 +18,7 @@ from fanmill.storage.state import audit, evidence
 
 class Page(Input, frozen=True, kw_only=True):
     limit: Annotated[int, Meta(ge=1, le=1000)] = 100
+    """The most items that one page holds."""
     cursor: Annotated[int, Meta(ge=0, le=10**15)] | None = None
     """The `next_cursor` of the page before."""
 

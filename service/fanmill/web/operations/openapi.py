@@ -16,6 +16,7 @@ from fanmill.app.decisions.requests import MAX_BATCH_ITEMS, ChooseRequest, Rewar
 from fanmill.app.decisions.reward_records import Receipt
 from fanmill.app.reports.answers import ExperimentView
 from fanmill.domain.arms import ArmKey
+from fanmill.domain.field_docs import field_docs
 from fanmill.domain.values import Key
 from fanmill.web import ofrep
 from fanmill.web.api import Endpoint
@@ -27,6 +28,12 @@ JSON = "application/json"
 
 _ARGUMENT = re.compile(r"<(?:\w+:)?(\w+)>")
 _ARGUMENT_TYPES = {"key": Key, "name": Key, "arm": ArmKey}
+# What one item of a collection is called, where that is not the collection's name in the singular.
+_ITEMS = {"analyses": "re-analysis", "keys": "API key", "flags": "experiment"}
+_HEADERS = {
+    "If-Match": "An ETag. If the experiment has changed since, nothing is done.",
+    "If-None-Match": "The ETag of an earlier answer. If that still holds, the status is 304.",
+}
 # A batch's items are validated one by one, so the struct of its body does not name their type.
 _BATCH_ITEMS = {Choice: ChooseRequest, Receipt: RewardRequest}
 _ERRORS = {
@@ -133,8 +140,7 @@ def _follow_ofrep(operation: dict[str, Any], declared: Endpoint, schemas: Schema
     del responses["422"]
     responses["400"] = {"description": "The body or its context is wrong.", "content": content}
     if declared.answer is ofrep.BulkEvaluation:
-        header = {"name": "If-None-Match", "in": "header", "schema": {"type": "string"}}
-        operation["parameters"].append(header | {"required": False})
+        operation["parameters"].append(_header("If-None-Match"))
         responses["304"] = {"description": "The answer with that ETag still holds."}
     else:
         responses["404"] = {"description": "There is no such flag.", "content": content}
@@ -143,9 +149,10 @@ def _follow_ofrep(operation: dict[str, Any], declared: Endpoint, schemas: Schema
 def _parameters(rule: Rule, declared: Endpoint, schemas: Schemas) -> Iterator[Schema]:
     for name in _ARGUMENT.findall(rule.rule):
         schema: Schema = msgspec.json.schema(_ARGUMENT_TYPES.get(name, str))
-        yield {"name": name, "in": "path", "required": True, "schema": schema}
+        notes = {"description": _in_path(rule, name)}
+        yield {"name": name, "in": "path", "required": True, "schema": schema} | notes
     if declared.versioned and rule.arguments:
-        yield {"name": "If-Match", "in": "header", "required": False, "schema": {"type": "string"}}
+        yield _header("If-Match")
     if declared.query is not None:
         query = schemas.resolved(schemas.requests[declared.query])
         for name, schema in query["properties"].items():
@@ -157,11 +164,25 @@ def _parameters(rule: Rule, declared: Endpoint, schemas: Schemas) -> Iterator[Sc
             yield {"name": name, "in": "query", "required": required, "schema": schema} | notes
 
 
+def _in_path(rule: Rule, name: str) -> str:
+    """A part of a path names one item of the collection before it."""
+    collection = _ARGUMENT.sub(r"<\1>", rule.rule).partition(f"/<{name}>")[0].rpartition("/")[2]
+    item = _ITEMS.get(collection) or collection.removesuffix("s").replace("-", " ")
+    return f"The {item}'s {'key' if name == 'arm' else name}."
+
+
+def _header(name: str) -> Schema:
+    header = {"name": name, "in": "header", "required": False, "schema": {"type": "string"}}
+    return header | {"description": _HEADERS[name]}
+
+
 def _body(declared: Endpoint, schemas: Schemas) -> Schema:
     if (result := _batched(declared)) is None:
         return schemas.requests[declared.body]
     items = {"items": schemas.requests[_BATCH_ITEMS[result]], "maxItems": MAX_BATCH_ITEMS}
-    return _holding("requests", items) | {"additionalProperties": False}
+    return _holding("requests", "The requests, each as it would be sent alone.", items) | {
+        "additionalProperties": False
+    }
 
 
 def _success(declared: Endpoint, schemas: Schemas) -> dict[str, Any]:
@@ -174,12 +195,13 @@ def _success(declared: Endpoint, schemas: Schemas) -> dict[str, Any]:
         response["headers"] = {"ETag": {"description": words, "schema": {"type": "string"}}}
     schema = schemas.answers[_batched(declared) or declared.answer]
     if _batched(declared):
-        schema = _holding("results", {"items": {"anyOf": [schema, schemas.answers[Failure]]}})
+        items = {"items": {"anyOf": [schema, schemas.answers[Failure]]}}
+        schema = _holding("results", field_docs(Results)["results"], items)
     return response | {"content": {JSON: {"schema": schema}} | texts}
 
 
-def _holding(field: str, array: Schema) -> Schema:
-    properties = {field: {"type": "array", **array}}
+def _holding(field: str, description: str, array: Schema) -> Schema:
+    properties = {field: {"type": "array", "description": description, **array}}
     return {"type": "object", "properties": properties, "required": [field]}
 
 

@@ -46,6 +46,8 @@ def _generate(kinds: Iterable[Any]) -> tuple[dict[Any, Schema], dict[str, Schema
     schemas, components = msgspec.json.schema_components(every, ref_template=_PLACE + "{name}")
     by_type = dict(zip(every, schemas, strict=True))
     for struct, name in _struct_names(by_type):
+        if tag_field := struct.__struct_config__.tag_field:
+            components[name]["properties"][tag_field]["description"] = "Says which kind this is."
         for field in structs.fields(struct):
             schema = components[name]["properties"][field.encode_name]
             if text := field_docs(struct).get(field.name):

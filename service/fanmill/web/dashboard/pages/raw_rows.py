@@ -1,5 +1,9 @@
 """Raw rows: looking up or erasing one unit, and exporting an experiment."""
 
+from codecs import BOM_UTF8
+from collections.abc import Iterable, Iterator
+from typing import Any
+
 from flask import Response, request
 from werkzeug.wrappers import Response as AnyResponse
 
@@ -10,7 +14,7 @@ from fanmill.app.operations.set_aside import erase_unit
 from fanmill.app.parsing import convert
 from fanmill.domain.errors import Invalid
 from fanmill.web.api import download
-from fanmill.web.dashboard.routing import Visit, from_htmx, go_to, page, render
+from fanmill.web.dashboard.routing import Visit, blueprint, from_htmx, go_to, page, render
 
 
 @page("GET", "/units")
@@ -42,6 +46,23 @@ def erase(visit: Visit) -> AnyResponse:
 def export_rows(visit: Visit, key: str) -> Response:
     query = convert(request.args.to_dict(), ExportQuery, from_text=True)
     return download(export.export(visit, key, query))
+
+
+@blueprint.after_request
+def _for_excel(response: AnyResponse) -> AnyResponse:
+    """Excel reads a CSV file as UTF-8 only if it begins with a byte order mark.
+
+    The API's files have none, since most programs would read it into the first column's name.
+    """
+    if response.mimetype == "text/csv":
+        response.response = _marked(response.response)
+        response.headers.remove("Content-Length")
+    return response
+
+
+def _marked(chunks: Iterable[Any]) -> Iterator[bytes]:
+    yield BOM_UTF8
+    yield from chunks
 
 
 def _query(unit: str) -> UnitQuery:

@@ -1,5 +1,6 @@
 """The OpenAPI document as a page."""
 
+from decimal import Decimal
 from typing import Any
 
 from flask import Response, current_app
@@ -61,11 +62,17 @@ def type_of(schema: Schema) -> Markup:
 def notes_on(schema: Schema) -> str:
     """A field's limits and its default."""
     notes = [
-        words.format(f"{option[limit]:,g}")
+        words.format(_in_full(option[limit]))
         for option in schema.get("anyOf", [schema])
         for limit, words in _LIMITS.items()
         if limit in option and "prefixItems" not in option
     ]
     if not isinstance(default := schema.get("default"), dict | list | None):
-        notes.append(f"default {typed_json(default)}")
-    return ", ".join(notes)
+        is_number = type(default) in (int, float)
+        notes.append(f"default {_in_full(default) if is_number else typed_json(default)}")
+    return "; ".join(notes)
+
+
+def _in_full(number: float) -> str:
+    """With every digit, and never an exponent."""
+    return f"{Decimal(repr(number)).normalize():,f}".replace("-", "−")
