@@ -8,7 +8,7 @@ from flask import Blueprint, Response, request
 
 from fanmill.app.call import Call
 from fanmill.app.management import changes, lifecycle, restart
-from fanmill.app.management.apply import Applied, apply
+from fanmill.app.management.apply import Applied, Rehearsal, apply
 from fanmill.app.management.specs import Change, ExperimentSpec, NewArm, Restart, Winner
 from fanmill.app.management.versions import Conditional, version_of
 from fanmill.app.parsing import convert
@@ -63,6 +63,7 @@ def versioned(
 
 class StatusQuery(Input, frozen=True):
     segment: str | None = None
+    """One of the `segments`, by which to break the report down."""
 
 
 class ApplyQuery(Input, frozen=True):
@@ -111,7 +112,7 @@ def apply_spec(call: Call, key: str, body: Spec, query: ApplyQuery) -> Applied:
     return apply(_heeding_if_match(call), key, body, remove_arms=query.remove_arms, dry_run=False)
 
 
-@applies("POST", "/experiments/<key>/dry-run", role="viewer")
+@applies("POST", "/experiments/<key>/dry-run", role="viewer", body=Rehearsal)
 def rehearse_spec(call: Call, key: str, body: Spec, query: ApplyQuery) -> Applied:
     """Say what a PUT of this spec would do. Nothing is stored."""
     return apply(call, key, body, remove_arms=query.remove_arms, dry_run=True)

@@ -21,8 +21,8 @@ class Create(TypedDict, total=False):
     hypothesis: str | None
     learning: str | None
     policy: Mapping[str, Any] | None
-    reward: Mapping[str, Any] | None
-    metrics: Sequence[Mapping[str, Any]] | None
+    reward: str | Mapping[str, Any] | None
+    metrics: Sequence[str | Mapping[str, Any]] | None
     delta: float | None
     stop: results.StopRules | Mapping[str, Any] | None
     steer_early: bool | None
@@ -43,8 +43,8 @@ class _Change(TypedDict, total=False):
     hypothesis: str | None
     learning: str | None
     policy: Mapping[str, Any] | None
-    reward: Mapping[str, Any] | None
-    metrics: Sequence[Mapping[str, Any]] | None
+    reward: Mapping[str, Any] | str | None
+    metrics: Sequence[str | Mapping[str, Any]] | None
     delta: float | None
     stop: results.StopRules | Mapping[str, Any] | None
     steer_early: bool | None

@@ -592,6 +592,21 @@ class Erasure(Struct, frozen=True, kw_only=True):
 
 
 class Defaults(Struct, frozen=True):
-    """What holds for the whole installation."""
+    """The currencies' rates, and the fields that a new experiment gets where it is silent. The
+    `metrics` are added to its own, unless it has `[]`. A holdout takes none of the fields.
+    """
 
     currencies: dict[str, float] = {}
+    description: str | None = None
+    segments: list[str] = []
+    traffic: float | None = None
+    holdout: str | None = None
+    audience: dict[str, Any] | list[dict[str, Any]] | None = None
+    tags: list[str] = []
+    hypothesis: str | None = None
+    policy: dict[str, Any] | None = None
+    reward: dict[str, Any] | str | None = None
+    metrics: list[dict[str, Any] | str] = []
+    delta: float | None = None
+    stop: dict[str, Any] | None = None
+    steer_early: bool | None = None

@@ -1,18 +1,26 @@
 """Bringing an experiment in line with a whole spec, as `fanmill apply` does for each in a file."""
 
 from collections.abc import Iterator
+from typing import Annotated
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 from sqlalchemy import Connection
 
 from fanmill.app.call import Call
-from fanmill.app.management import registration
+from fanmill.app.management import defaults, registration
+from fanmill.app.management.copies import Shared, with_copies
+from fanmill.app.management.defaults import Defaults
 from fanmill.app.management.edits import Edit, claim
 from fanmill.app.management.measured_events import check_events
 from fanmill.app.management.patches import with_sticky_fields
-from fanmill.app.management.plan import Plan, in_words, plan
+from fanmill.app.management.plan import in_words, plan
+from fanmill.app.management.shared import read_shared
+from fanmill.app.management.shared_metrics import MAX_SHARED_METRICS, SharedMetric
+from fanmill.app.management.specs import ExperimentSpec, resolve
 from fanmill.app.management.versions import Conditional
+from fanmill.app.parsing import convert
 from fanmill.domain.errors import Conflict, Invalid
+from fanmill.domain.values import Input
 from fanmill.engine.experiment import Experiment, Spec
 from fanmill.storage.state import experiments
 
@@ -24,17 +32,44 @@ class Applied(Struct, frozen=True):
     """What the spec asks for in vain."""
 
 
+class Assumed(Input, frozen=True, kw_only=True):
+    """The shared metrics and the defaults that are to be saved before the experiment."""
+
+    metrics: Annotated[tuple[SharedMetric, ...], Meta(max_length=MAX_SHARED_METRICS)] = ()
+    """The shared metrics that would be created or replaced."""
+    defaults: Defaults | None = None
+    """The defaults that would replace the installation's."""
+
+    def over(self, stored: Shared, *, is_holdout: bool) -> Shared:
+        named = [one.named() for one in self.metrics]
+        metrics = stored.metrics | {str(one.key): one.document() for one in named}
+        if self.defaults is None:
+            return Shared(metrics, stored.defaults)
+        defaults.check(self.defaults, metrics)
+        return Shared(metrics, {} if is_holdout else defaults.partial_experiment(self.defaults))
+
+
+class Rehearsal(ExperimentSpec, frozen=True, kw_only=True):  # type: ignore[call-arg,misc,valid-type]
+    """An experiment, as for a PUT."""
+
+    assuming: Assumed | None = None
+    """What `fanmill apply` would save first, for a file that holds more than experiments."""
+
+
 def apply(call: Call, key: str, spec: Spec, *, remove_arms: bool, dry_run: bool) -> Applied:
     """All the steps are taken in one commit, or with `dry_run` only rehearsed."""
     if spec["key"] != key:
         raise Invalid.at("key", f"expected `{key}`, as in the path.")
     registration.require_in_scope(call, key)
-    anew = plan(spec)
+    spec = dict(spec)
+    assumed = convert(spec.pop("assuming", None) or {}, Assumed)
 
     def work(connection: Connection) -> Applied:
+        is_holdout = experiments.is_holdout(connection, key)
+        shared = assumed.over(read_shared(connection, key), is_holdout=is_holdout)
         # A caller who names a version means an experiment that exists, so none is created.
         if not (experiments.is_taken(connection, key) or isinstance(call, Conditional)):
-            draft = bool(spec.get("draft"))
+            anew, draft = plan(spec, shared=shared), bool(spec.get("draft"))
             if dry_run:
                 check_events(call, anew.definition, before=None)
             else:
@@ -43,9 +78,10 @@ def apply(call: Call, key: str, spec: Spec, *, remove_arms: bool, dry_run: bool)
             arms = ", ".join(arm.key for arm in anew.definition.arms)
             return Applied([f"create{' as a draft' * draft}, with the arms {arms}"], [])
         found = call.stored(connection, key) if dry_run else claim(call, connection, key)
-        wanted = with_sticky_fields(spec, found.spec)
+        copied = with_copies(spec, shared, found.spec, keep=found.state != "draft")
+        wanted = with_sticky_fields(copied, found.spec)
         if found.state == "draft":
-            planned, start = plan(wanted, found), spec.get("draft") is False
+            planned, start = plan(wanted, found, shared=shared), spec.get("draft") is False
             if dry_run:
                 check_events(call, planned.definition, before=found.definition)
             else:
@@ -56,7 +92,7 @@ def apply(call: Call, key: str, spec: Spec, *, remove_arms: bool, dry_run: bool)
         steps = list(_amend(edit, wanted, remove_arms=remove_arms))
         if not dry_run:
             edit.save()
-        return Applied(steps, list(_warnings(found, anew)))
+        return Applied(steps, list(_warnings(found, wanted)))
 
     if dry_run:
         return call.service.database.read(work)
@@ -88,7 +124,8 @@ def _amend(edit: Edit, spec: Spec, *, remove_arms: bool) -> Iterator[str]:
         yield f"remove the arm {before.arm_key(arm)}"
 
 
-def _warnings(found: Experiment, wanted: Plan) -> Iterator[str]:
+def _warnings(found: Experiment, wanted: Spec) -> Iterator[str]:
+    listed = resolve(wanted)
     for arm in found.allocation.arms:
-        if arm.state == "removed" and wanted.definition.position(arm.key) is not None:
+        if arm.state == "removed" and listed.position(arm.key) is not None:
             yield f"the arm {arm.key} was removed, and the file cannot bring it back."

@@ -6,9 +6,11 @@ from sqlalchemy import Connection
 
 from fanmill.app.call import Call
 from fanmill.app.management import registration
+from fanmill.app.management.copies import in_change
 from fanmill.app.management.edits import Edit, claim, commit
 from fanmill.app.management.patches import patched
-from fanmill.app.management.plan import cannot_change, check_new_arm, plan
+from fanmill.app.management.plan import cannot_change, check_new_arm
+from fanmill.app.management.shared import plan_run, read_shared
 from fanmill.app.management.specs import FIELDS, FIXED, NewArm, plain
 from fanmill.app.reports.builder import describe
 from fanmill.domain.errors import Conflict, NotFound
@@ -19,13 +21,14 @@ def patch(
     call: Call, key: str, body: Spec, *, expire: bool = False, may_end: bool = True
 ) -> Experiment:
     """`body` has been checked against `Change`. See `Edit.save` for the options."""
+    shared = call.service.database.run(read_shared)
 
     def next_spec(found: Experiment) -> Spec:
         present, sent = plain(describe(found)), plain(body)
         for field in sent.keys() & FIXED.keys() - set(FIELDS):
             if sent[field] != present[field]:
                 raise cannot_change(field, f"`{field}`")
-        spec = patched(found, sent)
+        spec = patched(found, in_change(sent, shared, found.spec, keep=found.state != "draft"))
         if found.state != "draft" and _keys(spec) != _keys(present):
             raise cannot_change("arms", "`arms`")
         return spec
@@ -62,7 +65,7 @@ def remove_arm(call: Call, key: str, arm_key: str) -> Experiment:
             raise NotFound(detail, code="unknown_arm")
         if found.state == "draft":
             others = [arm for arm in found.definition.arms if arm.key != arm_key]
-            planned = plan(patched(found, {"arms": others}), found)
+            planned = plan_run(connection, patched(found, {"arms": others}), found)
             return registration.redraft(call, connection, found, planned)
         edit = Edit(call, connection, found)
         edit.remove_arm(position)
@@ -82,7 +85,8 @@ def _change(
     def write(connection: Connection) -> Experiment:
         found = claim(call, connection, key)
         if found.state == "draft":
-            return registration.redraft(call, connection, found, plan(next_spec(found), found))
+            planned = plan_run(connection, next_spec(found), found)
+            return registration.redraft(call, connection, found, planned)
         edit = Edit(call, connection, found)
         edit.bring_to(next_spec(found))
         if expire:

@@ -1,26 +1,41 @@
 """The installation's defaults: reading them, and replacing them."""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import msgspec
-from msgspec import Meta, field, structs
+from msgspec import UNSET, Meta, field, structs
 from sqlalchemy import Connection
 
 from fanmill.app.call import Call
+from fanmill.app.management.copies import Shared, Table
+from fanmill.app.management.plan import plan
+from fanmill.app.management.shared import holds_out
+from fanmill.app.management.specs import (
+    FIELDS,
+    OPTIONAL_FIELDS,
+    ExperimentSpec,
+    body_type,
+    plain,
+)
+from fanmill.app.parsing import convert
 from fanmill.domain.audit import DefaultsChanged, FieldChange
-from fanmill.domain.checks import check_distinct, wrong
+from fanmill.domain.checks import check_all, check_distinct, wrong
 from fanmill.domain.currencies import MAX_CURRENCIES, Currency, Rate, base_currency
-from fanmill.domain.errors import Conflict
-from fanmill.domain.values import Input
-from fanmill.storage.state import defaults, experiments
+from fanmill.domain.errors import Conflict, Invalid
+from fanmill.domain.values import Input, Key
+from fanmill.engine.design import check_history
+from fanmill.engine.experiment import Definition, Spec
+from fanmill.storage.state import defaults, experiments, shared_metrics
 from fanmill.storage.traffic import counts, currencies
 
 RateTable = Annotated[dict[Currency, Rate], Meta(max_length=MAX_CURRENCIES)]
 
+# The fields that belong to one experiment, and so can have no default.
+_OWN = ("key", "arms", "overrides", "start_at", "layer", "learning")
+_SAMPLE = {"key": "sample", "arms": ["control", "variant"]}
 
-class Defaults(Input, frozen=True, kw_only=True):
-    """What holds for the whole installation."""
 
+class _Currencies(Input, frozen=True, kw_only=True):
     currencies: RateTable = field(default_factory=dict)
     """What one unit of each currency is worth, such as `{"EUR": 1, "USD": 0.92}`.
 
@@ -32,6 +47,20 @@ class Defaults(Input, frozen=True, kw_only=True):
         check_distinct(self.currencies, str.upper, "currencies", "{} is listed twice.")
         if self.currencies and base_currency(self.currencies) is None:
             raise wrong("currencies", "give the rate 1 to the currency that results are to be in.")
+
+
+if TYPE_CHECKING:
+    Defaults = _Currencies
+else:
+    Defaults = body_type(
+        "Defaults",
+        "The currencies' rates, and the fields that a new experiment gets where it is silent. The"
+        " `metrics` are added to its own, unless it has `[]`. A holdout takes none of the fields.",
+        {name: OPTIONAL_FIELDS[name] for name in FIELDS if name not in _OWN}
+        # These stay as they were written, so that what they leave out is no default.
+        | {"stop": (dict[str, Any], UNSET), "metrics": (tuple[dict[str, Any] | Key, ...], UNSET)},
+        base=_Currencies,
+    )
 
 
 def read(call: Call) -> Defaults:
@@ -46,8 +75,18 @@ def replace(call: Call, given: Defaults) -> Defaults:
         # Raising the revision also makes two changes take turns.
         experiments.raise_revision(connection)
         if changed := changes(_stored(connection), wanted):
-            _keep_currencies(connection)
-            defaults.save(connection, msgspec.to_builtins(wanted))
+            sample = check(wanted, shared_metrics.read(connection))
+            check_history(sample, kept_days=call.service.settings.event_days)
+            if (
+                "holdout" in changed
+                and sample.holdout
+                and not holds_out(connection, sample.holdout)
+            ):
+                words = f"`{sample.holdout}` is no holdout that has started and not ended."
+                raise Invalid.at("holdout", words)
+            if "currencies" in changed:
+                _keep_currencies(connection)
+            defaults.save(connection, plain(wanted))
             call.audit_trail(connection).add(None, DefaultsChanged(changed))
 
     call.service.database.write(write)
@@ -62,8 +101,31 @@ def normalised(given: Defaults) -> Defaults:
 
 
 def changes(before: Defaults, after: Defaults) -> dict[str, FieldChange]:
-    old, new = msgspec.to_builtins(before), msgspec.to_builtins(after)
-    return {name: FieldChange(old[name], new[name]) for name in new if old[name] != new[name]}
+    old, new = plain(before), plain(after)
+    pairs = {name: (old.get(name), new.get(name)) for name in old | new}
+    return {name: FieldChange(*pair) for name, pair in pairs.items() if pair[0] != pair[1]}
+
+
+def partial_experiment(given: Defaults) -> Spec:
+    return {name: value for name, value in plain(given).items() if name in FIELDS}
+
+
+def check(given: Defaults, metrics: dict[str, Table]) -> Definition:
+    """The defaults must make a sound experiment by themselves, which is returned."""
+    usual = partial_experiment(given)
+
+    def check_no_arm(table: str, name: str) -> None:
+        if usual.get(table, {}).get(name) is not None:
+            raise wrong(
+                f"{table}.{name}", "a default cannot name an arm, as each test has its own."
+            )
+
+    check_all(
+        lambda: check_no_arm("stop", "default_arm"),
+        lambda: check_no_arm("policy", "weights"),
+        lambda: convert(_SAMPLE | usual, ExperimentSpec),
+    )
+    return plan(_SAMPLE | usual, shared=Shared(metrics)).definition
 
 
 def _stored(connection: Connection) -> Defaults:

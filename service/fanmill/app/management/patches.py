@@ -4,13 +4,15 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from fanmill.app.management.specs import FIELDS, STICKY, TABLES, plain, resolve, same
+from fanmill.app.management.copies import MARK, Table, key_of, unmarked
+from fanmill.app.management.specs import FIELDS, STICKY, TABLES, WAITS, plain, resolve, same
 from fanmill.domain.errors import Conflict, Invalid
 from fanmill.domain.stop import StopRules
 from fanmill.engine.experiment import Definition, Experiment, Spec
 from fanmill.policies import Fixed
 
-Table = dict[str, Any]
+# The fields that are in the reward's units, and so mean nothing for another metric.
+IN_REWARD_UNITS = ("stop.tolerance", "policy.gap")
 
 
 def patched(experiment: Experiment, patch: Spec) -> Spec:
@@ -55,6 +57,7 @@ def merged(definition: Definition, spec: Spec, patch: Spec) -> Spec:
         # The rules were read and sent back. Those that were not edited stay as they were written.
         present = plain(definition.stop)
         sent["stop"] = {name: value for name, value in stop.items() if value != present[name]}
+    spec, sent = _with_sound_marks(definition, spec, sent)
     known = {arm.key: plain(arm) for arm in definition.arms}
     # An arm that is sent as a bare key keeps its payload.
     arms = [known.get(a, a) if isinstance(a, str) else a for a in (spec | sent)["arms"]]
@@ -90,6 +93,25 @@ def nested(fields: Mapping[str, Any]) -> Spec:
     return spec
 
 
+def _with_sound_marks(definition: Definition, spec: Spec, sent: Spec) -> tuple[Spec, Spec]:
+    """A shared metric that is read and sent back stays shared, and one that is edited does not."""
+    present, own, reward = plain(definition), spec.get("reward", {}), sent.get("reward", {})
+    if MARK in reward:
+        spec = spec | {"reward": {name: own[name] for name in WAITS if name in own}}
+    elif MARK in own and reward:
+        if present["reward"] | reward == present["reward"]:
+            sent = {name: value for name, value in sent.items() if name != "reward"}
+        else:
+            spec = spec | {"reward": unmarked(own)}
+    if "metrics" in sent:
+        copies = {key_of(one): one for one in spec.get("metrics", ()) if MARK in one}
+        as_sent = sent["metrics"]
+        sent = sent | {
+            "metrics": [copies.get(key_of(m), m) if m in present["metrics"] else m for m in as_sent]
+        }
+    return spec, sent
+
+
 def _still_meant(definition: Definition, spec: Spec, sent: Spec, arm_keys: list[str]) -> Spec:
     kept, reward = flattened(spec), sent.get("reward", {})
 
@@ -102,10 +124,9 @@ def _still_meant(definition: Definition, spec: Spec, sent: Spec, arm_keys: list[
     same_event = reward.get("event") in (None, definition.reward.event)
     if not (same_event and reward.get("type") in (None, definition.reward.type)):
         # Another event or type is another metric, in other units unless both are rates.
-        drop("reward", but=("window_seconds", "grace_seconds", *("event", "goal") * same_event))
+        drop("reward", but=(*WAITS, *("event", "goal") * same_event))
         if not definition.reward.type == reward.get("type", "binary") == "binary":
-            kept.pop("stop.tolerance", None)
-            kept.pop("policy.gap", None)
+            kept = {path: value for path, value in kept.items() if path not in IN_REWARD_UNITS}
     if "overrides" in kept:
         kept["overrides"] = {u: arm for u, arm in kept["overrides"].items() if arm in arm_keys}
     return nested(kept)

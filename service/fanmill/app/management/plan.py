@@ -7,6 +7,8 @@ from collections.abc import Callable
 
 from msgspec import Struct, structs
 
+from fanmill.app.management.copies import TAKEN, Shared, key_of, with_copies
+from fanmill.app.management.inheritance import over, taken_by
 from fanmill.app.management.patches import flattened, nested
 from fanmill.app.management.specs import FIELDS, FIXED, TABLES, NewArm, plain, resolve, same
 from fanmill.domain.arms import Arm, payload_type
@@ -20,6 +22,7 @@ from fanmill.policies import DEFAULT_POLICY, AnyPolicy, Fixed
 from fanmill.storage.sql.json_text import dump
 
 Changes = dict[str, FieldChange]
+_NOTHING = Shared()
 
 
 class Plan(Struct, frozen=True, kw_only=True):
@@ -30,26 +33,35 @@ class Plan(Struct, frozen=True, kw_only=True):
     added: tuple[NewArm, ...] = ()
     left_out: tuple[int, ...] = ()
     """The positions of the active arms that the spec does not list."""
+    shared_events: frozenset[str] = frozenset()
+    """The events of the shared metrics and the defaults, which any team may measure."""
 
 
 def plan(
-    spec: Spec, before: Experiment | None = None, *, served: Callable[[int], bool] | None = None
+    spec: Spec,
+    before: Experiment | None = None,
+    *,
+    served: Callable[[int], bool] | None = None,
+    shared: Shared = _NOTHING,
 ) -> Plan:
     """Raises Invalid for a wrong spec, and Conflict for a change that would void the guarantee.
 
     For a run that goes on, `served` says whether the arm at a position has any decision. Without
     it the spec begins a run, as for a new experiment, a draft or a restart, and gets this release's
-    defaults.
+    defaults, the installation's, and fresh copies of the shared metrics.
     """
-    spec = {name: value for name, value in plain(spec).items() if name != "draft"}
+    spec = {name: value for name, value in plain(spec).items() if name not in ("draft", TAKEN)}
     if before and served:
-        return _amendment(spec, before, served)
-    definition = resolve(spec)
+        return _amendment(_with_taken_of_the_run(spec, before, shared), before, served)
+    spec = with_copies(spec, shared, before.spec if before else None)
+    taken = taken_by(spec, with_copies(shared.defaults, shared))
+    definition = resolve(over(spec, taken))
     _require_usable_tolerance(definition)
     # The policy checks its settings against the arms.
     Analysis.start(definition, [arm.key for arm in definition.arms])
     changes = differences(before.definition, definition) if before else {}
-    return Plan(spec=spec, definition=definition, changes=changes)
+    spec |= {TAKEN: taken} if taken else {}
+    return Plan(spec=spec, definition=definition, changes=changes, shared_events=shared.events)
 
 
 def differences(before: Definition, after: Definition) -> Changes:
@@ -126,6 +138,33 @@ def _amendment(spec: Spec, experiment: Experiment, served: Callable[[int], bool]
     )
 
 
+def _with_taken_of_the_run(spec: Spec, experiment: Experiment, shared: Shared) -> Spec:
+    """A run keeps its copies and its defaults. Only what the spec no longer says gets today's."""
+    spec = with_copies(spec, shared, experiment.spec, keep=True)
+    taken = experiment.spec.get(TAKEN, {})
+    was, now = flattened(experiment.spec), flattened(over(spec, taken))
+    keys = [set(map(key_of, one.get("metrics", ()))) for one in (was, now)]
+    dropped, dropped_metrics = was.keys() - now.keys() - {TAKEN, "metrics"}, keys[0] - keys[1]
+    if shared.defaults and (dropped or dropped_metrics):
+        usual = with_copies(shared.defaults, shared, experiment.spec, keep=True)
+        today = flattened(taken_by(spec, usual))
+        more = nested({path: today[path] for path in today if path in dropped})
+        if metrics := [one for one in today.get("metrics", ()) if key_of(one) in dropped_metrics]:
+            more["metrics"] = metrics
+        taken = over(taken, more)
+    return spec | ({TAKEN: taken} if taken else {})
+
+
+def _as_it_runs(spec: Spec, definition: Definition) -> Spec:
+    """The spec with the defaults that it took. Metrics from the two keep the run's order."""
+    taken = spec.get(TAKEN, {})
+    whole = over({name: spec[name] for name in spec if name != TAKEN}, taken)
+    if "metrics" in taken:
+        places = {metric.key: place for place, metric in enumerate(definition.metrics)}
+        whole["metrics"] = sorted(whole["metrics"], key=lambda one: places.get(key_of(one), -1))
+    return whole
+
+
 def _with_defaults_of_the_run(spec: Spec, experiment: Experiment) -> Spec:
     """Only a field that is written differently from before is resolved again.
 
@@ -134,9 +173,10 @@ def _with_defaults_of_the_run(spec: Spec, experiment: Experiment) -> Spec:
     fields = flattened(plain(experiment.definition))
     policy_type = DEFAULT_POLICY.__struct_config__.tag
     unless_written = {"policy.type": policy_type, "reward.type": MetricSpec().type}
-    was, now = (unless_written | flattened(one) for one in (experiment.spec, spec))
+    specs = (_as_it_runs(one, experiment.definition) for one in (experiment.spec, spec))
+    was, now = (unless_written | flattened(one) for one in specs)
     for path in was.keys() - now.keys():
-        del fields[path]
+        fields.pop(path, None)
     for path, value in now.items():
         if path in was and same(value, was[path]):
             continue

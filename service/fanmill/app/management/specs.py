@@ -8,17 +8,18 @@ from typing import Annotated, Any
 
 from msgspec import NODEFAULT, UNSET, Meta, defstruct, field, json, structs
 
+from fanmill.app.management.copies import without_marks
 from fanmill.app.parsing import convert
 from fanmill.app.reports.answers import ExperimentView
 from fanmill.domain.arms import Arm, ArmKey, as_arm
 from fanmill.domain.checks import check_all, check_distinct, wrong
 from fanmill.domain.declarations import FixedBecause, Sticky, Written, notes
 from fanmill.domain.field_docs import field_docs
-from fanmill.domain.metrics import ExtraMetricSpec
+from fanmill.domain.metrics import ExtraMetricSpec, MetricSpec
 from fanmill.domain.stop import StopRules
-from fanmill.domain.values import LAST_MILLIS, Count, Input, Positive, to_datetime, to_millis
+from fanmill.domain.values import LAST_MILLIS, Count, Input, Key, Positive, to_datetime, to_millis
 from fanmill.engine.audience import Audience
-from fanmill.engine.design import check_design, why_not_steer_early
+from fanmill.engine.design import MAX_METRICS, check_design, why_not_steer_early
 from fanmill.engine.experiment import Definition, Prose, Spec, check_arm, check_overrides
 from fanmill.engine.stop_defaults import with_defaults
 from fanmill.policies import Fixed
@@ -28,19 +29,28 @@ FIXED = notes(ExperimentView, FixedBecause)
 STICKY = (*notes(Definition, Sticky), *(f"stop.{name}" for name in notes(StopRules, Sticky)))
 # A change merges these name by name, and replaces any other field.
 TABLES = ("policy", "reward", "stop")
+# The fields of a reward that suit any metric.
+WAITS = ("window_seconds", "grace_seconds")
+
+# A request may name a shared metric in place of any definition.
+NamedMetrics = Annotated[tuple[ExtraMetricSpec | Key, ...], Meta(max_length=MAX_METRICS)]
 
 
-def _body(name: str, doc: str, fields: dict[str, tuple[Any, Any]], **methods: Any) -> Any:
-    """A struct for a request, from each field's type and default."""
+def body_type(
+    name: str, doc: str, fields: dict[str, tuple[Any, Any]], base: type = Input, **methods: Any
+) -> Any:
+    """A struct for a request, from each of its experiment's fields with a type and a default."""
     docs = field_docs(ExperimentView) | {
-        "weights": "For a `fixed` policy: new weights for some arms, by key."
+        "weights": "For a `fixed` policy: new weights for some arms, by key.",
     }
+    docs["reward"] += " A string names a shared metric."
+    docs["metrics"] += " A string names a shared metric."
     described = [
         (field, Annotated[kind, Meta(description=docs.get(field))], default)
         for field, (kind, default) in fields.items()
     ]
     options: dict[str, Any] = {"namespace": {"__doc__": doc, **methods}, "module": __name__}
-    return defstruct(name, described, bases=(Input,), frozen=True, kw_only=True, **options)
+    return defstruct(name, described, bases=(base,), frozen=True, kw_only=True, **options)
 
 
 def _as_written() -> Iterator[tuple[str, tuple[Any, Any]]]:
@@ -55,12 +65,16 @@ def _as_written() -> Iterator[tuple[str, tuple[Any, Any]]]:
         )
 
 
-def check_names(metrics: Iterable[ExtraMetricSpec], segments: Iterable[str]) -> None:
+def check_names(metrics: Iterable[ExtraMetricSpec | str], segments: Iterable[str]) -> None:
     """No two further metrics share a name, and no two segments."""
     same_metric = "another metric is called {}. Give this one a name (a `key`) of its own."
     same_segment = "the attribute {} is named already."
+
+    def key(metric: ExtraMetricSpec | str) -> str:
+        return metric if isinstance(metric, str) else metric.key or metric.event
+
     check_all(
-        lambda: check_distinct(metrics, lambda m: m.key or m.event, "metrics[{}].key", same_metric),
+        lambda: check_distinct(metrics, key, "metrics[{}].key", same_metric),
         lambda: check_distinct(segments, lambda name: name, "segments[{}]", same_segment),
     )
 
@@ -82,7 +96,8 @@ def _check_across_fields(spec: Any) -> None:
     check_all(
         lambda: check_distinct(spec.arms, lambda arm: as_arm(arm).key, "arms[{}].key", same_arm),
         lambda: check_names(spec.metrics, spec.segments),
-        lambda: check_design(spec),
+        # A reward that is a name is checked once the planner has its definition.
+        lambda: isinstance(spec.reward, str) or check_design(spec),
         lambda: check_overrides(spec.overrides, keys()),
         lambda: check_arm("stop.default_arm", spec.stop.default_arm, keys()),
         lambda: spec.audience in (None, {}) or Audience(spec.audience),
@@ -91,31 +106,34 @@ def _check_across_fields(spec: Any) -> None:
     )
 
 
-_WRITTEN = dict(_as_written())
-_OPTIONAL = {name: (kind, UNSET) for name, (kind, _) in _WRITTEN.items()} | {
+_WRITTEN = dict(_as_written()) | {
+    "reward": (MetricSpec | Key, MetricSpec()),
+    "metrics": (NamedMetrics, ()),
+}
+OPTIONAL_FIELDS = {name: (kind, UNSET) for name, (kind, _) in _WRITTEN.items()} | {
     # A part of a policy or a reward cannot be checked until it has been merged.
     "policy": (dict[str, Any], UNSET),
-    "reward": (dict[str, Any], UNSET),
+    "reward": (dict[str, Any] | Key, UNSET),
     "weights": (dict[ArmKey, Positive], UNSET),
 }
 
-ExperimentSpec = _body(
+ExperimentSpec = body_type(
     "ExperimentSpec",
     "A new experiment. What is left out gets its default when the experiment starts.",
     {name: _WRITTEN[name] for name in FIELDS} | {"draft": (bool, UNSET)},
     __post_init__=_check_across_fields,
 )
-Change = _body(
+Change = body_type(
     "Change",
     "What is left out stays. `policy`, `reward`, `stop` and `weights` are merged name by name, and"
     " null switches a stop rule off. A field that cannot change may be sent as it is, so an"
     " experiment can be read, edited and sent back.",
-    _OPTIONAL,
+    OPTIONAL_FIELDS,
 )
-Restart = _body(
+Restart = body_type(
     "Restart",
     "A change to any field but `key`. `run` is the present one, so a repeat changes nothing.",
-    _OPTIONAL | {"run": (Count, NODEFAULT)},
+    OPTIONAL_FIELDS | {"run": (Count, NODEFAULT)},
 )
 
 
@@ -142,8 +160,8 @@ def same(one: object, other: object) -> bool:
 
 
 def resolve(spec: Spec) -> Definition:
-    """Check a spec, and fill in this release's defaults."""
-    written = convert(spec, ExperimentSpec)
+    """Check a spec, and fill in this release's defaults. Its shared metrics have been copied."""
+    written = convert(without_marks(spec), ExperimentSpec)
     arms = tuple(as_arm(arm) for arm in written.arms)
     reward = written.reward.resolve(event=written.key)
     metrics = tuple(metric.beside(reward) for metric in written.metrics)

@@ -1,7 +1,7 @@
 """Finding experiments, and the record of their results as CSV."""
 
 from collections.abc import Iterator, Sequence
-from datetime import UTC, datetime
+from datetime import datetime
 from functools import partial
 from typing import Annotated, Literal
 
@@ -15,11 +15,12 @@ from fanmill.app.data.pacing import throttled
 from fanmill.app.reports import answers, claims
 from fanmill.app.reports.builder import build_report, describe
 from fanmill.app.reports.observation import Timing, observe
+from fanmill.app.reports.period import Period
 from fanmill.app.reports.report import Page, next_cursor
 from fanmill.domain import layers
 from fanmill.domain.allocation import CONTROL, State
-from fanmill.domain.errors import Invalid, Unreadable
-from fanmill.domain.values import Input, Millis, to_datetime, to_millis
+from fanmill.domain.errors import Unreadable
+from fanmill.domain.values import Input, Millis, to_datetime
 from fanmill.domain.verdict import Result
 from fanmill.engine.experiment import Experiment, UnreadableExperiment
 from fanmill.storage.state import experiments
@@ -30,6 +31,7 @@ Text = Annotated[str, Meta(max_length=200)]
 
 class Filter(Input, frozen=True, kw_only=True):
     state: State | None = None
+    """Keeps the experiments in this state."""
     result: Result | None = None
     """Keeps the experiments that ended in this way."""
     drafts: bool = False
@@ -37,22 +39,25 @@ class Filter(Input, frozen=True, kw_only=True):
     q: Text = ""
     """Each word must be in the key, an arm's key, a tag or one of the notes."""
     tag: Text | None = None
+    """Keeps the experiments that have this tag."""
     since: Text | None = None
     """A date, or a time with its offset. Keeps the experiments that started then or later."""
+    until: Text | None = None
+    """Keeps the experiments that started before this time, or by the end of this date in UTC."""
     holdout: Text | None = None
     """Keeps the experiments under this holdout."""
     layer: Text | None = None
     """Keeps the experiments in this layer."""
 
     def apply(self, among: Sequence[Experiment]) -> list[Experiment]:
-        words, since = self.q.casefold().split(), _moment(self.since)
+        words, period = self.q.casefold().split(), Period.of(self.since, self.until)
         states = (self.state,) if self.state else None
         return [
             one
             for one in among
             if (one.state in states if states else self.drafts or one.state != "draft")
             and self.result in (None, one.result)
-            and one.started_at >= since
+            and period.holds(one.started_at)
             and (self.tag is None or self.tag in one.definition.tags)
             and self.holdout in (None, one.definition.holdout)
             and self.layer in (None, one.definition.layer and one.definition.layer.key)
@@ -62,6 +67,7 @@ class Filter(Input, frozen=True, kw_only=True):
 
 class ExperimentQuery(Filter, frozen=True, kw_only=True):
     limit: Annotated[int, Meta(ge=1, le=1000)] = 100
+    """The most experiments that one page holds."""
     cursor: Annotated[int, Meta(ge=0, le=10**15)] | None = None
     """The `next_cursor` of the page before."""
     format: Literal["json", "csv"] = "json"
@@ -104,20 +110,27 @@ class _Row(Struct, frozen=True, kw_only=True):
 
 class Member(Struct, frozen=True, kw_only=True):
     experiment: str
+    """The experiment's key."""
     state: State
+    """The experiment's state."""
     share: float
+    """The experiment's share of the layer's units."""
 
 
 class LayerView(Struct, frozen=True, kw_only=True):
     key: str
+    """The layer's name."""
     free: float
     """The share that a new experiment could have."""
     experiments: list[Member]
+    """The experiments that hold a part of the layer."""
 
 
 class LayerList(Struct, frozen=True, kw_only=True):
     layers: list[LayerView]
+    """Every layer that is in use."""
     next_cursor: None = None
+    """Always null: there is only one page."""
 
 
 def list_experiments(call: Call, query: ExperimentQuery) -> answers.ExperimentList:
@@ -167,18 +180,6 @@ def list_layers(call: Call) -> LayerList:
         free = layers.size(layers.free_part(one.layer_part for one in members)) / layers.SLOTS
         found += [LayerView(key=key, free=free, experiments=own)] if own else []
     return LayerList(layers=found)
-
-
-def _moment(text: str | None) -> Millis:
-    if not text:
-        return 0
-    try:
-        moment = datetime.fromisoformat(text.strip())
-    except ValueError:
-        raise Invalid.at(
-            "since", "expected a date such as 2026-01-31, or a time such as 2026-01-31T09:00:00Z."
-        ) from None
-    return to_millis(moment if moment.tzinfo else moment.replace(tzinfo=UTC))
 
 
 def _row(connection: Connection, experiment: Experiment, *, now: Millis) -> _Row:

@@ -1,12 +1,13 @@
 """An experiment's stored evidence and policy state, its findings, and their history."""
 
 from collections.abc import Collection, Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 
 from msgspec import Struct
 from sqlalchemy import Connection, select
 
 from fanmill.domain.documents import FINDINGS, HISTORY_POINT
+from fanmill.domain.errors import Unreadable
 from fanmill.domain.findings import Findings
 from fanmill.engine.history import Point
 from fanmill.storage.sql.dialect import among, insert_rows, upsert, without_wiping
@@ -34,6 +35,17 @@ def load(connection: Connection, experiment_id: int) -> StoredAnalysis:
 def findings(connection: Connection, experiment_id: int) -> Findings:
     found = select(evidence.c.findings).filter_by(experiment_id=experiment_id)
     return FINDINGS.read(connection.execute(found).scalar_one(), Findings)
+
+
+def findings_of(connection: Connection, experiment_ids: Collection[int]) -> dict[int, Findings]:
+    """By experiment, without those that this release cannot read."""
+    wanted = among(connection, evidence.c.experiment_id, experiment_ids)
+    rows = connection.execute(select(evidence.c.experiment_id, evidence.c.findings).where(wanted))
+    found = {}
+    for experiment_id, text in rows:
+        with suppress(Unreadable):
+            found[experiment_id] = FINDINGS.read(text, Findings)
+    return found
 
 
 def claim(connection: Connection, experiment_id: int, *, version: int | None = None) -> None:

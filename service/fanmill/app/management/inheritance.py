@@ -1,0 +1,122 @@
+"""Which of the installation's defaults an experiment takes.
+
+What the experiment says wins, and a default gives way to anything written that contradicts it.
+"""
+
+from collections.abc import Iterator
+from math import inf
+
+from fanmill.app.management.copies import MARK, Table, key_of, unmarked
+from fanmill.app.management.patches import IN_REWARD_UNITS, flattened, nested
+from fanmill.app.management.specs import TABLES, WAITS, resolve
+from fanmill.domain.errors import Invalid
+from fanmill.engine.design import MAX_METRICS
+from fanmill.engine.experiment import Definition, Spec
+from fanmill.engine.stop_defaults import WEEK_SECONDS
+
+# Until a test names a holdout, only its tag or its first arm tells it from any other fixed split.
+HOLDOUT_TAG, HELD_OUT = "holdout", "held-out"
+
+
+def is_marked_as_holdout(definition: Definition) -> bool:
+    is_marked = HOLDOUT_TAG in definition.tags or definition.position(HELD_OUT) is not None
+    return is_marked and not definition.why_no_holdout
+
+
+def taken_by(spec: Spec, defaults: Spec) -> Spec:
+    """The part of the defaults that a new run takes. Both have copies in place of names."""
+    if not defaults or is_marked_as_holdout(resolve(spec)):
+        return {}
+    taken: Spec = {}
+    for offer in _offers(spec, defaults):
+        more = over(taken, offer)
+        try:
+            resolve(over(spec, more))
+        except Invalid:
+            continue
+        taken = more
+    if "metrics" in taken:
+        taken["metrics"] = [one for one in defaults["metrics"] if one in taken["metrics"]]
+    return taken
+
+
+def over(spec: Spec, taken: Spec) -> Spec:
+    """The spec, and the defaults where it is silent. Further metrics follow the spec's own."""
+    both = nested(flattened(taken) | flattened(spec))
+    if spec.get("metrics") and "metrics" in taken:
+        own = set(map(key_of, spec["metrics"]))
+        both["metrics"] = [*spec["metrics"], *(m for m in taken["metrics"] if key_of(m) not in own)]
+    return both
+
+
+def _offers(spec: Spec, defaults: Spec) -> Iterator[Spec]:
+    """The defaults in the parts that are taken or left whole, the weightiest first."""
+    written, usual = flattened(spec), defaults.get("reward", {})
+    reward = _reward(spec.get("reward", {}), usual)
+    contradicted = set(_contradicted(spec.get("stop", {}), defaults.get("stop", {})))
+    if not _same_units(reward | spec.get("reward", {}), usual):
+        contradicted.update(IN_REWARD_UNITS)
+    if spec.get("policy", {}).get("type") not in (None, defaults.get("policy", {}).get("type")):
+        contradicted.update(flattened({"policy": defaults.get("policy", {})}))
+    left = nested(
+        {p: v for p, v in flattened(defaults).items() if p not in {*written, *contradicted}}
+    )
+    yield {"reward": reward}
+    if policy := left.get("policy"):
+        yield {"policy": {"type": defaults["policy"]["type"]} | policy}
+    yield from ({"stop": {rule: value}} for rule, value in left.get("stop", {}).items())
+    yield from ({name: left[name]} for name in left if name not in (*TABLES, "metrics"))
+    yield from ({"metrics": [one]} for one in _metrics(spec, defaults, reward))
+
+
+def _reward(own: Table, usual: Table) -> Table:
+    """Another event or type is another metric, which takes only the waits that suit any metric."""
+    is_other = MARK in own or any(
+        own.get(name) not in (None, value)
+        for name, value in (("type", usual.get("type", "binary")), ("event", usual.get("event")))
+        if value
+    )
+    if is_other:
+        return {} if usual.get("event") else {name: usual[name] for name in WAITS if name in usual}
+    if MARK not in usual:
+        return usual
+    # A test that changes a shared metric no longer measures that metric.
+    sample = {"key": "sample", "arms": ["a", "b"]}
+    try:
+        is_same = resolve(sample | {"reward": usual | own}) == resolve(sample | {"reward": usual})
+    except Invalid:
+        return {}
+    return usual if is_same else dict(unmarked(usual))
+
+
+def _same_units(reward: Table, usual: Table) -> bool:
+    kind, usual_kind = (one.get("type", "binary") for one in (reward, usual))
+    return kind == usual_kind and (
+        kind == "binary" or usual.get("event") in (None, reward.get("event"))
+    )
+
+
+def _contradicted(own: Table, usual: Table) -> Iterator[str]:
+    """The default rules that would end a test before its own time, or hold it beyond that."""
+    lengths = ("duration_seconds", "max_seconds")
+    if "duration_seconds" not in own and not own.get("max_seconds"):
+        return
+    asked = min(own.get(rule) or inf for rule in lengths)
+    yield from (f"stop.{rule}" for rule in lengths if (usual.get(rule) or inf) < asked)
+    if usual.get("whole_weeks") and asked < WEEK_SECONDS:
+        yield "stop.whole_weeks"
+
+
+def _metrics(spec: Spec, defaults: Spec, reward: Table) -> list[Table]:
+    """An empty list asks for none. Where there is no room for all, the guardrails come first."""
+    if spec.get("metrics") == []:
+        return []
+    own = set(map(key_of, spec.get("metrics", ())))
+    deciding = (reward | spec.get("reward", {})).get(MARK)
+    wanted = [
+        one
+        for one in defaults.get("metrics", ())
+        if key_of(one) not in own
+        and (one.get("guardrail") or not deciding or one.get(MARK) != deciding)
+    ]
+    return sorted(wanted, key=lambda one: not one.get("guardrail"))[: MAX_METRICS - len(own)]
