@@ -17,7 +17,7 @@ from fanmill.storage.maintenance.migration import VERSION_TABLE, is_current
 from fanmill.storage.sql import tables
 from fanmill.storage.sql.database import URGENT_SECONDS, open_engine
 from fanmill.storage.sql.dialect import is_postgres, transaction
-from fanmill.storage.state import outbox
+from fanmill.storage.state import audit, outbox
 from fanmill.storage.traffic import counts, pending
 from testbed.api import only
 from testbed.databases import migrated
@@ -129,8 +129,10 @@ def test_a_database_from_each_release_opens_and_goes_on(file, empty, open_api):
     viewer = {"Authorization": f"Bearer fm_{dump['viewer']}"}
     for route in ("history", "events", "export", "export?rows=rewards"):
         assert api.http.get(f"/admin/experiments/shop/{route}", headers=viewer).is_success
-    waiting = iter(lambda: outbox.claim(connection, now=dump["now"], until=dump["now"] + 1), None)
-    assert "shop: c was eliminated" in " ".join(notification(one.event).text for one in waiting)
+    now = dump["now"]
+    waiting = iter(lambda: outbox.claim(connection, outbox.MAIN, now=now, until=now + 1), None)
+    told = [notification(audit.with_id(connection, one.event_id)).text for one in waiting]
+    assert "shop: c was eliminated" in " ".join(told)
 
     listed = api.call("GET", "/admin/experiments")["experiments"]
     assert dump["schema"] != "0001" or not any(one["steer_early"] for one in listed)

@@ -5,7 +5,8 @@ from sqlalchemy import Connection
 
 from fanmill.app.catalog import View
 from fanmill.app.service import Service
-from fanmill.domain.access import Caller, covers
+from fanmill.domain.access import Caller, Role, covers
+from fanmill.domain.company import Team
 from fanmill.domain.errors import Forbidden, NotFound, Unreadable
 from fanmill.domain.values import Millis
 from fanmill.engine.experiment import Experiment, UnreadableExperiment
@@ -21,6 +22,7 @@ class Call(Struct, frozen=True):
 
     @property
     def is_scoped(self) -> bool:
+        """Whether the caller sees only some experiments."""
         return self.caller is not None and self.caller.experiments is not None
 
     @property
@@ -29,20 +31,60 @@ class Call(Struct, frozen=True):
         return self.caller is not None and self.caller.role == "browser"
 
     def sees(self, key: str) -> bool:
-        """Whether the caller may see this experiment. Outside a key's scope, none exists."""
+        """Whether the caller may see this experiment. Outside the caller's scope, none exists."""
         return self.caller is None or covers(self.caller.experiments, key)
 
     def may_list(self, experiment: Experiment, *, now: Millis) -> bool:
         """Whether a list may name the experiment. A page learns of none that has yet to begin."""
         return not self.is_browser or experiment.has_begun(now)
 
-    def require_unscoped(self) -> None:
-        if self.is_scoped:
-            raise Forbidden(
-                "This reaches every experiment, and your key is for some only. Use a key that has"
-                " no `experiments`.",
-                code="scoped_key",
-            )
+    def may(self, role: Role, key: str | None = None) -> bool:
+        """Whether the caller has the role in the experiment `key` or, with no key, in any."""
+        if self.caller is None:
+            return True
+        if key is None:
+            return self.caller.may_act_as(role)
+        return covers(self.caller.scope_as(role), key)
+
+    def may_everywhere(self, role: Role) -> bool:
+        return self.caller is None or self.caller.scope_as(role) is None
+
+    def require(self, role: Role, *, key: str | None = None, whole: bool = False) -> None:
+        """The one check of a role, for every route and page.
+
+        `key` is the experiment that the request is about. If the caller cannot see it, looking it
+        up will say that there is none. With `whole`, and for an admin's work, the caller needs the
+        role in every experiment.
+        """
+        if (caller := self.caller) is None:
+            return
+        if not caller.may_act_as(role):
+            needed = "client" if role == "browser" else role
+            yours = "you have" if caller.is_person else "your key has"
+            raise Forbidden(f"This needs the role `{needed}`, and {yours} `{caller.role}`.")
+        if whole or role == "admin":
+            if not self.may_everywhere(role):
+                remedy = "" if caller.is_person else " Use a key that has no `experiments`."
+                detail = f"This reaches every experiment, and {self.limits(role)}.{remedy}"
+                raise Forbidden(detail, code="scoped_key")
+        elif key is not None and self.sees(key) and not self.may(role, key):
+            raise Forbidden(f"You may only look at `{key}`: {self.limits(role)}.")
+
+    def limits(self, role: Role) -> str:
+        """Which experiments a scoped caller has the role in, as a clause."""
+        caller = self.caller
+        own = ", ".join(f"`{one}`" for one in (caller and caller.scope_as(role)) or ())
+        whose = f"your role `{role}`" if caller and caller.is_person else "your API key"
+        return f"{whose} is only for the experiments {own}"
+
+    def teams(self, view: View) -> dict[str, Team]:
+        """The teams all of whose experiments the caller sees, by key."""
+        scope = self.caller.experiments if self.caller else None
+        return {key: team for key, team in view.teams.items() if team.lies_within(scope)}
+
+    def knows_of(self, view: View, name: str) -> bool:
+        """Whether a holdout or a layer of this name is the caller's own, or the whole company's."""
+        return self.sees(name) or not any(team.owns(name) for team in view.teams.values())
 
     def stored(self, connection: Connection, key: str) -> Experiment:
         """The experiment as the database has it now."""

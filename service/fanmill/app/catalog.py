@@ -1,4 +1,4 @@
-"""The catalog: each process's cache of the experiments and the keys."""
+"""The catalog: each process's cache of the experiments, keys, teams and grants."""
 
 import hmac
 from collections.abc import Iterable, Sequence
@@ -8,11 +8,12 @@ from msgspec import Struct
 from sqlalchemy import Connection
 
 from fanmill.domain.access import KEY_PREFIX, Caller, Scope, covers, hash_key, present_key
+from fanmill.domain.company import Grant, Team
 from fanmill.domain.currencies import Rates
 from fanmill.domain.errors import Unavailable
 from fanmill.domain.values import Millis
 from fanmill.engine.experiment import Experiment, UnreadableExperiment
-from fanmill.storage.access import key_hashes
+from fanmill.storage.access import grants, key_hashes, teams
 from fanmill.storage.sql.database import Database
 from fanmill.storage.state import defaults, erasures, experiments
 
@@ -28,6 +29,8 @@ class View(Struct, frozen=True):
     unreadable: list[UnreadableExperiment] = []
     # The holder of each API key, by the key's hash.
     callers: dict[str, Caller] = {}
+    teams: dict[str, Team] = {}
+    grants: list[Grant] = []
     # Each experiment's revision, by its id.
     revisions: dict[int, int] = {}
     # The keys' scopes by `Caller.scope_id`, including those of revoked keys.
@@ -86,7 +89,7 @@ class Catalog:
 
     def __init__(self, database: Database, configured: Sequence[Caller]) -> None:
         self._database = database
-        self._configured = {caller.key_hash: caller for caller in configured}
+        self._configured = {one.key_hash: one for one in configured if one.key_hash}
         self.view = View(callers=self._configured)
 
     def refresh(self) -> View:
@@ -114,7 +117,7 @@ class Catalog:
         found = self.view.callers.get(key_hash)
         if found is None and key.startswith(KEY_PREFIX):
             found = self._newest_callers().get(key_hash)
-        return found if found and hmac.compare_digest(found.key_hash, key_hash) else None
+        return found if found and hmac.compare_digest(found.key_hash or "", key_hash) else None
 
     def _newest_callers(self) -> dict[str, Caller]:
         if self.view.revision < 0:
@@ -139,6 +142,8 @@ class Catalog:
             unreadable=[one for one in present if isinstance(one, UnreadableExperiment)],
             callers={key.hash: key.caller for key in named if not key.revoked_at}
             | self._configured,
+            teams=teams.everyone(connection),
+            grants=grants.everyone(connection),
             revisions=revisions,
             scopes={0: None} | {key.id: key.experiments for key in named if key.experiments},
             layers=_layers(live),

@@ -14,7 +14,7 @@ from fanmill.app.exchanges import Exchanges
 from fanmill.app.settings import Settings
 from fanmill.app.turned_away import STORE_SECONDS, TurnedAwayCounter
 from fanmill.app.wording import duration
-from fanmill.domain.access import Caller, Role, hash_key
+from fanmill.domain.access import Caller, Permit, Role, hash_key
 from fanmill.domain.errors import Refusal
 from fanmill.storage.clock import Clock
 from fanmill.storage.redis.link import RedisLink
@@ -80,9 +80,9 @@ class Service:
         self.turned_away.store(now=self.clock.now())
 
     def audit_trail(self, connection: Connection, actor: str | None = None) -> AuditTrail:
-        webhooks = self.settings.webhook_url is not None
+        has_webhook = self.settings.webhook_url is not None
         return AuditTrail(
-            connection=connection, now=self.clock.now(), actor=actor, webhooks=webhooks
+            connection=connection, now=self.clock.now(), actor=actor, has_webhook=has_webhook
         )
 
     def close(self) -> None:
@@ -125,7 +125,11 @@ def jump_warning(skew: int) -> str:
 
 def _configured_callers(settings: Settings) -> list[Caller]:
     keys: dict[Role, str | None] = {"admin": settings.admin_key, "client": settings.client_key}
-    return [Caller(name=role, role=role, key_hash=hash_key(k)) for role, k in keys.items() if k]
+    return [
+        Caller.holding(role, Permit(role), key_hash=hash_key(key))
+        for role, key in keys.items()
+        if key
+    ]
 
 
 def in_background(work: Callable[..., None], *arguments: Any) -> None:

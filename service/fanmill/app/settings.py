@@ -1,6 +1,7 @@
 """The configuration: each field is the environment variable FANMILL_<FIELD>."""
 
 import os
+import re
 import secrets
 import tempfile
 from collections.abc import Mapping
@@ -29,6 +30,10 @@ ENCODED = "with any @ / ? # or % in the password percent-encoded"
 _SQLITE_URL = r"sqlite:///(?!:memory:)[^?]+\Z"
 _REDIS_URL = r"rediss?://[^/]*(/\d*)?(\?|\Z)|unix://"
 _ORIGIN = r"\s*(\*|https?://[^/\s,]+)\s*"
+_WEBHOOK_URL = r"^https?://[^/:?#\s\x00][^\s\x00]*\Z"
+_PUBLIC_URL = r"^https?://[\w.:\[\]-]+(/[\w.~@+=-]+)*/?\Z"
+# The provider's answers prove who someone is, so they may travel unencrypted only within a machine.
+_ISSUER = r"^(https://[^/:?#@\s]+|http://(localhost|127\.0\.0\.1|\[::1\]))(:\d+)?(/[^?#\s]*)?\Z"
 _BASE64 = r"([A-Za-z0-9+/]{4}){8,}([A-Za-z0-9+/]{2,3})?=*"
 Secret = Annotated[str, Meta(pattern=r"^[!-~]+\Z")]
 
@@ -44,8 +49,12 @@ class Settings(Struct, frozen=True, kw_only=True):
     cors_origins: Annotated[str, Meta(pattern=rf"^{_ORIGIN}(,{_ORIGIN})*\Z")] = ""
     browser_rate: Annotated[int, Meta(ge=1)] = 1200
     trusted_proxies: Annotated[int, Meta(ge=0, le=10)] = 0
-    webhook_url: Annotated[str, Meta(pattern=r"^https?://[^/:?#\s]\S*\Z")] | None = None
+    webhook_url: Annotated[str, Meta(pattern=_WEBHOOK_URL)] | None = None
     webhook_secret: Annotated[str, Meta(pattern=rf"^(whsec_)?{_BASE64}\Z")] | None = None
+    public_url: Annotated[str, Meta(pattern=_PUBLIC_URL)] | None = None
+    oidc_issuer: Annotated[str, Meta(pattern=_ISSUER)] | None = None
+    oidc_client_id: Secret | None = None
+    oidc_client_secret: Secret | None = None
     retention_days: Annotated[float, Meta(gt=0, le=36500)] | None = None
     event_days: Annotated[float, Meta(ge=0, le=36500)] = 90
     log_format: Literal["text", "json"] = "text"
@@ -63,6 +72,19 @@ class Settings(Struct, frozen=True, kw_only=True):
     def origins(self) -> frozenset[str]:
         return frozenset(filter(None, map(str.strip, self.cors_origins.split(","))))
 
+    def public_address(self, path: str) -> str | None:
+        """Where people find one of the dashboard's paths. None without FANMILL_PUBLIC_URL."""
+        return self.public_url and self.public_url.rstrip("/") + path
+
+
+def is_webhook_url(text: str) -> bool:
+    try:
+        # Reading the port is what checks it.
+        _ = urlsplit(text).port
+    except ValueError:
+        return False
+    return re.match(_WEBHOOK_URL, text) is not None
+
 
 # A wrong value is never echoed, since it may hold a password.
 _EXPECTED = {
@@ -78,6 +100,10 @@ _EXPECTED = {
     "trusted_proxies": "the number of proxies in front of the service, 0 to 10",
     "webhook_url": "an http:// or https:// URL",
     "webhook_secret": "whsec_ and then the output of `openssl rand -base64 32`",
+    "public_url": "the dashboard's address, such as https://fanmill.example.com, with no query",
+    "oidc_issuer": "the provider's https:// issuer, such as https://accounts.google.com",
+    "oidc_client_id": "printable ASCII with no spaces",
+    "oidc_client_secret": "printable ASCII with no spaces",
     "retention_days": "a number of days above 0",
     "event_days": "a number of days, or 0 to keep no event log",
     "log_format": "text or json",
@@ -103,6 +129,11 @@ def read_settings(environ: Mapping[str, str]) -> Settings:
         raise Invalid("FANMILL_CLIENT_KEY must differ from FANMILL_ADMIN_KEY.")
     if settings.webhook_url and not settings.webhook_secret:
         raise Invalid(f"FANMILL_WEBHOOK_SECRET must be set too: {_EXPECTED['webhook_secret']}.")
+    for_sign_in = ("oidc_issuer", "oidc_client_id", "oidc_client_secret")
+    if any(name in values for name in for_sign_in):
+        for name in (*for_sign_in, "public_url"):
+            if name not in values:
+                raise Invalid(f"FANMILL_{name.upper()} must be set too, for single sign-on.")
     return settings
 
 

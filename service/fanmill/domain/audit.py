@@ -111,12 +111,22 @@ class Concluded(_Entry, frozen=True, kw_only=True, tag="concluded"):
     """The report's verdict at that moment. Events of release 0.2.0 and earlier have none."""
 
 
-class Restarted(_Entry, frozen=True, kw_only=True, tag="restarted"):
+class EmergencyStop(_Entry, frozen=True, tag="emergency_stop"):
+    """Someone sent every unit to the arm `control`."""
+
+    control: str
+
+
+class Restarted(_Entry, frozen=True, kw_only=True, omit_defaults=True, tag="restarted"):
     """`run` is the number of the new run. The run before is kept under the key `archived_as`."""
 
     run: int
     archived_as: str
     changes: dict[str, FieldChange]
+    brought_back: tuple[str, ...] = ()
+    """The arms that a person had removed, and that the new run serves again."""
+    kept_out: tuple[str, ...] = ()
+    """The arms that a person had removed, and that the new run does not have."""
 
 
 class Reanalysed(_Entry, frozen=True, kw_only=True, tag="reanalysed"):
@@ -138,6 +148,10 @@ class Warned(_Entry, frozen=True, kw_only=True, tag="warning"):
     code: str
     message: str
     metric: str | None
+
+    @property
+    def is_about_installation(self) -> bool:
+        return self.code in ("analyser_behind", "clock_jumped")
 
 
 class Purged(_Entry, frozen=True, tag="purged"):
@@ -167,6 +181,36 @@ class KeyRevoked(_Entry, frozen=True, tag="key_revoked"):
     role: str
 
 
+class _GrantEntry(_Entry, frozen=True):
+    """`kind` is `email`, `domain` or `group`, and `name` says which one."""
+
+    id: int
+    kind: str
+    name: str
+    role: str
+    team: str | None
+
+
+class GrantCreated(_GrantEntry, frozen=True, tag="grant_created"):
+    pass
+
+
+class GrantRevoked(_GrantEntry, frozen=True, tag="grant_revoked"):
+    pass
+
+
+class TeamSaved(_Entry, frozen=True, kw_only=True, tag="team_saved"):
+    """`changes` says that a `webhook_url` was set or taken away, and never what it is."""
+
+    key: str
+    created: bool
+    changes: dict[str, FieldChange]
+
+
+class TeamDeleted(_Entry, frozen=True, tag="team_deleted"):
+    key: str
+
+
 class DefaultsChanged(_Entry, frozen=True, tag="defaults_changed"):
     changes: dict[str, FieldChange]
 
@@ -194,6 +238,7 @@ Entry = (
     | Ready
     | ProposalWithdrawn
     | Concluded
+    | EmergencyStop
     | Restarted
     | Reanalysed
     | Archived
@@ -204,6 +249,10 @@ Entry = (
     | RewardsDiscarded
     | KeyCreated
     | KeyRevoked
+    | GrantCreated
+    | GrantRevoked
+    | TeamSaved
+    | TeamDeleted
     | DefaultsChanged
     | MetricSaved
     | MetricDeleted

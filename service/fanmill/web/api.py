@@ -17,7 +17,7 @@ from fanmill.app.data.export import Export
 from fanmill.app.parsing import convert, parse
 from fanmill.app.service import Service
 from fanmill.domain.access import Caller, Role
-from fanmill.domain.errors import Forbidden, Unauthorized
+from fanmill.domain.errors import Unauthorized
 from fanmill.web.crawlers import is_crawler
 
 MAX_BODY_BYTES = 2**20
@@ -67,7 +67,7 @@ def endpoint(
 
         def answer(**arguments: Any) -> Response:
             asked, gate = current_request(), current_gate()
-            call = gate.authorise(asked.environ, declared)
+            call = gate.authorise(asked.environ, declared, arguments.get("key"))
             if declared.body is not None:
                 # Where every field is optional, no body at all is as good as an empty one.
                 empty = b"{}" if declared.optional_body else b""
@@ -115,18 +115,13 @@ class Gate:
         self._limits = BrowserLimits(service)
         self.sign_ins = SignInLimits(service)
 
-    def authorise(self, environ: WSGIEnvironment, declared: Endpoint) -> Call:
+    def authorise(
+        self, environ: WSGIEnvironment, declared: Endpoint, key: str | None = None
+    ) -> Call:
         if (role := declared.role) is None:
             return Call(self._service, None)
-        caller = self._caller(environ)
-        if not caller.may_act_as(role):
-            needed = "client" if role == "browser" else role
-            raise Forbidden(
-                f"This needs a key with the role `{needed}`, and yours has `{caller.role}`."
-            )
-        call = Call(self._service, caller)
-        if declared.whole or role == "admin":
-            call.require_unscoped()
+        call = Call(self._service, self._caller(environ))
+        call.require(role, key=key, whole=declared.whole)
         return call
 
     def meter(self, call: Call, environ: WSGIEnvironment, body: object) -> None:
@@ -171,6 +166,13 @@ def read_body(asked: Request) -> bytes:
 
 def respond(answer: Any, status: int = 200, content_type: str = "application/json") -> Response:
     return Response(encode(answer), status, content_type=content_type)
+
+
+def respond_once(answer: Any, status: int = 200) -> Response:
+    """For an answer that may hold a secret, which no cache may keep."""
+    response = respond(answer, status)
+    response.cache_control.no_store = True
+    return response
 
 
 def download(file: Export) -> Response:

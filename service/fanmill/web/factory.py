@@ -8,6 +8,7 @@ from flask import Flask, Response, request
 from fanmill.app import telemetry
 from fanmill.app.service import Service
 from fanmill.web import (
+    company,
     dashboard,
     decisions,
     experiments,
@@ -43,7 +44,7 @@ def create_app(service: Service) -> Flask:
     app.config["MAX_CONTENT_LENGTH"] = MAX_BODY_BYTES
     app.url_map.merge_slashes = False
     app.register_error_handler(Exception, lambda e: problems.answer(e, route=request.url_rule))
-    for routes in (decisions, ofrep, experiments, operations, health, script, dashboard):
+    for routes in (decisions, ofrep, experiments, company, operations, health, script, dashboard):
         app.register_blueprint(routes.blueprint)
     cors = Cors(service.settings.origins)
     cors.register(app)

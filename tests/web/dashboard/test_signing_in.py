@@ -53,7 +53,7 @@ def test_revoking_a_key_ends_its_sessions(api):
 
 
 def test_a_session_expires(quick_api, admin):
-    quick_api.clock.advance(sessions.SESSION_SECONDS - 1)
+    quick_api.clock.advance(sessions.KEY_SECONDS - 1)
     assert admin.signed_in
     quick_api.clock.advance(1)
     assert not admin.signed_in

@@ -2,14 +2,22 @@
 
 import secrets
 from datetime import datetime
-from typing import Annotated
 
-from msgspec import Meta, Struct, structs
+from msgspec import Struct, structs
 from sqlalchemy import Connection
 
 from fanmill.app.call import Call
 from fanmill.app.reports.report import Page, next_cursor
-from fanmill.domain.access import BROWSER_KEY_PREFIX, KEY_PREFIX, Caller, KeyPattern, Role, hash_key
+from fanmill.domain.access import (
+    BROWSER_KEY_PREFIX,
+    KEY_PREFIX,
+    Caller,
+    Events,
+    Patterns,
+    Permit,
+    Role,
+    hash_key,
+)
 from fanmill.domain.audit import KeyCreated, KeyRevoked
 from fanmill.domain.checks import wrong
 from fanmill.domain.errors import Conflict, NotFound
@@ -30,13 +38,14 @@ class KeySpec(Input, frozen=True, kw_only=True):
     """What the audit trail calls the key. A name is never reused, even after a revocation."""
     role: Role
     """What the key may do. A `browser` key is public, so it needs `experiments`."""
-    experiments: Annotated[tuple[KeyPattern, ...], Meta(min_length=1, max_length=50)] | None = None
+    experiments: Patterns | None = None
     """Limits the key to experiments that match these patterns, where `*` is anything."""
-    events: Annotated[tuple[Key, ...], Meta(max_length=100)] = ()
+    events: Events = ()
     """The events that a `browser` key may send, besides those named by its experiments' keys.
 
     For an `editor` or `admin` with `experiments`, the events that it may have them measure,
-    besides those that are named like them and those that one of them already measures.
+    besides the shared and default metrics' events, those that are named like its experiments, and
+    those that one of these already measures.
     """
 
     def __post_init__(self) -> None:
@@ -60,6 +69,7 @@ class KeyView(Struct, frozen=True, kw_only=True):
     events: tuple[str, ...] = ()
     """The events that a `browser` key may send, or that a team's key may measure."""
     created_at: datetime
+    """When the key was created."""
     revoked_at: datetime | None
     """Null while the key works."""
 
@@ -81,7 +91,8 @@ class KeyList(Struct, frozen=True, kw_only=True):
 def create(call: Call, spec: KeySpec) -> NewKey:
     prefix = BROWSER_KEY_PREFIX if spec.role == "browser" else KEY_PREFIX
     secret = prefix + secrets.token_urlsafe(32)
-    holder = Caller(**structs.asdict(spec), key_hash=hash_key(secret))
+    permit = Permit(spec.role, spec.experiments, spec.events)
+    holder = Caller.holding(spec.name, permit, key_hash=hash_key(secret))
 
     def write(connection: Connection) -> StoredKey:
         # Raising the revision also blocks anyone else creating a key, so the name stays free.

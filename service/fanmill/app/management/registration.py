@@ -12,6 +12,7 @@ from fanmill.app.call import Call
 from fanmill.app.management.measured_events import check_events
 from fanmill.app.management.plan import Plan
 from fanmill.domain import audit, layers
+from fanmill.domain.access import Role
 from fanmill.domain.errors import Conflict, Forbidden, Invalid
 from fanmill.domain.layers import Part
 from fanmill.domain.values import Millis, to_millis
@@ -42,7 +43,7 @@ def add(
 ) -> Experiment:
     """A new experiment or, `after` a run that has just been archived, the next."""
     connection, now, definition = audit_trail.connection, audit_trail.now, planned.definition
-    require_in_scope(call, definition.key)
+    require_in_scope(call, definition.key, "editor")
     check_events(call, definition, before=after.definition if after else None)
     analysis = Analysis.start(definition, [arm.key for arm in definition.arms])
     _require_free(connection, definition.key)
@@ -82,7 +83,7 @@ def redraft(
     changed, definition = planned.changes, planned.definition
     if not start and planned.spec == draft.spec and not changed:
         return draft
-    require_in_scope(call, definition.key)
+    require_in_scope(call, definition.key, "editor")
     check_events(call, definition, before=draft.definition)
     analysis = Analysis.start(definition, [arm.key for arm in definition.arms])
     experiments.raise_revision(connection)
@@ -128,12 +129,9 @@ def require_still_holdout(connection: Connection, definition: Definition) -> Non
         )
 
 
-def require_in_scope(call: Call, key: str) -> None:
-    if not call.sees(key):
-        own = ", ".join(f"`{one}`" for one in (call.caller and call.caller.experiments) or ())
-        raise Forbidden.at(
-            "key", f"your API key is only for the experiments {own}.", code="scoped_key"
-        )
+def require_in_scope(call: Call, key: str, role: Role = "viewer") -> None:
+    if not call.may(role, key):
+        raise Forbidden.at("key", f"{call.limits(role)}.", code="scoped_key")
 
 
 def _require_free(connection: Connection, key: str) -> None:

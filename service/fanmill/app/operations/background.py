@@ -19,7 +19,7 @@ from fanmill.app.data.erasure import finish_abandoned
 from fanmill.app.data.event_names import count_events
 from fanmill.app.data.retention import apply_retention
 from fanmill.app.operations.logs import configure_logs
-from fanmill.app.operations.webhooks import deliver
+from fanmill.app.operations.webhooks import Couriers
 from fanmill.app.reanalysis.runner import reanalyse
 from fanmill.app.service import Service, in_background
 from fanmill.app.settings import read_settings
@@ -68,8 +68,7 @@ def main(supervisor: int) -> None:
     in_background(_repeat, "Erasing", partial(finish_abandoned, service), RETENTION_SECONDS)
     in_background(_repeat, "Counting events", partial(count_events, service), RETENTION_SECONDS)
     in_background(_repeat, "Re-analysing", partial(reanalyse, service), LOOK_SECONDS)
-    if settings.webhook_url:
-        in_background(_repeat, "Notifying", partial(deliver, service), LOOK_SECONDS)
+    in_background(_repeat, "Notifying", Couriers(service).dispatch, LOOK_SECONDS)
     _repeat("The analyser", partial(_look, service, watchdog), LOOK_SECONDS)
 
 

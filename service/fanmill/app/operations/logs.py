@@ -26,6 +26,7 @@ class Formatter(logging.Formatter):
             settings.client_key,
             settings.webhook_url,
             settings.webhook_secret,
+            settings.oidc_client_secret,
         )
         # Match the longest secret first, in case one secret begins with another.
         known = sorted(filter(None, secrets), key=len, reverse=True)

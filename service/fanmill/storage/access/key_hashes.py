@@ -5,7 +5,7 @@ from typing import Any
 from msgspec import Struct
 from sqlalchemy import Connection, Row, select
 
-from fanmill.domain.access import Caller, Role, Scope
+from fanmill.domain.access import Caller, Permit, Role, Scope
 from fanmill.domain.values import Millis
 from fanmill.storage.sql.json_text import dump, load
 from fanmill.storage.sql.tables import keys
@@ -29,14 +29,9 @@ class StoredKey(Struct, frozen=True):
 
     @property
     def caller(self) -> Caller:
-        return Caller(
-            name=self.name,
-            role=self.role,
-            key_hash=self.hash,
-            experiments=self.experiments,
-            scope_id=self.id if self.experiments else 0,
-            events=self.events,
-        )
+        permit = Permit(self.role, self.experiments, self.events)
+        scope_id = self.id if self.experiments else 0
+        return Caller.holding(self.name, permit, key_hash=self.hash, scope_id=scope_id)
 
 
 def everyone(connection: Connection) -> list[StoredKey]:

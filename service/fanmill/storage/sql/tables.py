@@ -466,13 +466,19 @@ events = Table(
     Index("events_in_order", "experiment_id", "id"),
 )
 
-outbox = Table(
-    "outbox",
-    metadata,
-    _part("event_id", BigInteger),
-    _required("token", Text),
-    _required("attempts", Integer),
-    _required("due_at", BigInteger),
+
+def _outbox_columns() -> list[Column[Any]]:
+    waits = _required("attempts", Integer), _required("due_at", BigInteger)
+    return [_part("event_id", BigInteger), _required("token", Text), *waits]
+
+
+outbox = Table("outbox", metadata, *_outbox_columns())
+# The teams' notifications are kept apart, since nodes of 0.2.0 send all of `outbox` to one webhook.
+team_outbox = Table("team_outbox", metadata, _part("team", Exact), *_outbox_columns())
+
+# When each webhook was last told of a fault of the whole installation. The main one has no `team`.
+alarms = Table(
+    "alarms", metadata, _part("code", Exact), _part("team", Exact), _required("at", BigInteger)
 )
 
 keys = Table(
@@ -494,6 +500,31 @@ sessions = Table(
     "sessions",
     metadata,
     _part("hash", Exact),
+    # A person's session has an empty `key_hash`, and a key's session has no `person`.
     _required("key_hash", Exact),
     _required("expires_at", BigInteger),
+    Column("person", Text),
+)
+
+teams = Table(
+    "teams",
+    metadata,
+    _part("key", Exact),
+    _required("experiments", Text),
+    _required("events", Text),
+    Column("webhook_url", Text),
+    Column("webhook_secret", Text),
+)
+
+grants = Table(
+    "grants",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    _required("kind", Text),
+    _required("name", Exact),
+    _required("role", Text),
+    Column("team", Exact),
+    _required("created_at", BigInteger),
+    # Revoking a grant twice must not take away a newer one that has taken its id.
+    sqlite_autoincrement=True,
 )

@@ -59,11 +59,7 @@ def page(method: str, path: str, *, role: Role = "viewer") -> Callable[[View], V
                 return _to_sign_in()
             if method == "POST":
                 require_own_form(visit.token)
-            if not visit.caller.may_act_as(role):
-                yours = visit.caller.role
-                raise Forbidden(f"This needs a key with the role `{role}`. Yours has `{yours}`.")
-            if role == "admin":
-                visit.require_unscoped()
+            visit.require(role, key=arguments.get("key"))
             return view(visit, **arguments)
 
         answer.role = role  # type: ignore[attr-defined]
@@ -99,11 +95,13 @@ def require_own_form(secret: str | None) -> None:
 
 def render(template: str, status: int = 200, **values: Any) -> Response:
     visit: Visit | None = g.get("visit")
+    is_about_experiment = request.path.startswith("/experiments/")
+    experiment = (request.view_args or {}).get("key") if is_about_experiment else None
     shared = {
         "caller": visit.caller if visit else None,
         "csrf": csrf_token(visit.token) if visit else "",
-        "may_edit": visit is not None and visit.caller.may_act_as("editor"),
-        "is_admin": visit is not None and visit.caller.may_act_as("admin") and not visit.is_scoped,
+        "may_edit": visit is not None and visit.may("editor", experiment),
+        "is_admin": visit is not None and visit.may_everywhere("admin"),
         "visit": visit,
         "now": to_datetime(current_service().clock.now()),
         "asked_at": g.get("since"),

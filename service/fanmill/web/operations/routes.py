@@ -19,7 +19,7 @@ from fanmill.app.management.defaults import Defaults
 from fanmill.app.operations import monitoring, set_aside
 from fanmill.app.operations.set_aside import Discarded, Discarding, SetAsideList, SetAsidePage
 from fanmill.app.reports.report import Page
-from fanmill.web.api import download, endpoint, respond
+from fanmill.web.api import download, endpoint, respond_once
 from fanmill.web.operations.openapi import specification
 
 blueprint = Blueprint("operations", __name__)
@@ -37,9 +37,7 @@ def list_keys(call: Call, query: Page) -> KeyList:
 @administers("POST", "/admin/keys", answer=NewKey, status=201)
 def create_key(call: Call, body: KeySpec) -> Response:
     """Create a named key. This answer is the only place where it is ever shown."""
-    response = respond(keys.create(call, body), 201)
-    response.cache_control.no_store = True
-    return response
+    return respond_once(keys.create(call, body), 201)
 
 
 @administers("DELETE", "/admin/keys/<name>")

@@ -51,7 +51,7 @@ def _attempt(open_session: Callable[[], str]) -> AnyResponse:
             token = open_session()
     except Refusal as refusal:
         return _form(refusal)
-    return _with_cookie(_onward(), SESSION_COOKIE, token, seconds=sessions.SESSION_SECONDS)
+    return _with_cookie(_onward(), SESSION_COOKIE, token, seconds=sessions.KEY_SECONDS)
 
 
 def _form(refusal: Refusal | None = None) -> AnyResponse:
