@@ -9,6 +9,7 @@ from fanmill.web.dashboard.routing import SESSION_COOKIE, csrf_token
 
 ROLES = ("browser", "client", "viewer", "editor", "admin")
 OPEN = {"/healthz", "/readyz", "/openapi.json", "/fanmill.js", "/sign-in", "/sign-in/link"}
+FOR_ADMINS = ("/admin/keys", "/admin/grants", "/keys", "/people", "/teams", "/units/erase")
 FOR_PAGES = ("/choose", "/reward", "/revisions", "/ofrep/")
 
 
@@ -20,7 +21,9 @@ def allowed(method, path):
         return {"browser", "client", "admin"}
     if path in ("/alias", "/currencies"):
         return {"client", "admin"}
-    if path.startswith(("/admin/keys", "/keys", "/units/erase")) or (
+    if path.startswith("/admin/teams"):
+        return {"viewer", "editor", "admin"} if method == "GET" else {"admin"}
+    if path.startswith(FOR_ADMINS) or (
         method != "GET" and path.endswith(("/admin/units", "/set-aside-rewards", "/defaults"))
     ):
         return {"admin"}

@@ -35,6 +35,14 @@ SAMPLES = {
     "erase_unit": UNIT,
     "export_experiment": {"rows": "events"},
     "replace_defaults": {},
+    "create_shared_metric": {"key": "m"},
+    "save_shared_metric": {},
+    **dict.fromkeys(["list_shared_metrics", "get_shared_metric", "delete_shared_metric"]),
+    **dict.fromkeys(["list_metric_effects", "get_summary"]),
+    **{name: {"key": "KEY", **SCOPE} for name in ("create_team", "apply_team", "rehearse_team")},
+    "change_team": {},
+    "create_grant": {"domain": "example.com", "role": "admin"},
+    **dict.fromkeys(["list_teams", "get_team", "delete_team", "list_grants", "revoke_grant"]),
     **dict.fromkeys(["get_defaults", "list_currencies", "get_script"]),
     "discard_set_aside_rewards": {"id": "1-1"},
     **dict.fromkeys(["get_experiment", "delete_experiment", "start", "pause", "resume", "archive"]),
@@ -45,12 +53,17 @@ SAMPLES = {
 }
 FOR_THE_WHOLE = {"alias_unit", "create_key", "list_keys", "revoke_key", "erase_unit", "get_metrics"}
 FOR_THE_WHOLE |= {"list_set_aside_rewards", "discard_set_aside_rewards", "replace_defaults"}
+FOR_THE_WHOLE |= {"create_shared_metric", "save_shared_metric", "delete_shared_metric"}
+FOR_THE_WHOLE |= {"create_team", "apply_team", "rehearse_team", "change_team", "delete_team"}
+FOR_THE_WHOLE |= {"list_grants", "create_grant", "revoke_grant"}
 
 
 @pytest.fixture
 def company(quick_api):
     """All that is another team's has `hush` in its name."""
     api = quick_api
+    api.call("POST", "/admin/teams", {"key": "hush", "experiments": ["hush*"]})
+    api.call("POST", "/admin/teams", {"key": "ours", **SCOPE})
     api.create("hush-holdout", policy={"type": "fixed"}, traffic=0)
     shared = {"reward": {"event": "buy"}, "layer": {"key": "cart", "share": 0.01}, "tags": ["hush"]}
     api.create(
@@ -171,7 +184,9 @@ def test_it_keeps_its_past_runs_and_cannot_name_or_become_anothers_experiment(co
     assert scoped.status("exact.run-1")["state"] == "archived"
     path = "/admin/experiments/ours-draft"
     assert scoped.refused("PATCH", path, {"key": "hush"})[:2] == (403, "scoped_key")
-    assert "no other experiment" in scoped.refused("PATCH", path, {"holdout": "hush-holdout"})[2]
+    assert (
+        "no holdout of your team" in scoped.refused("PATCH", path, {"holdout": "hush-holdout"})[2]
+    )
 
 
 def exported(api, key):

@@ -82,9 +82,13 @@ class Call(Struct, frozen=True):
         scope = self.caller.experiments if self.caller else None
         return {key: team for key, team in view.teams.items() if team.lies_within(scope)}
 
-    def knows_of(self, view: View, name: str) -> bool:
+    def knows_of(self, name: str) -> bool:
         """Whether a holdout or a layer of this name is the caller's own, or the whole company's."""
-        return self.sees(name) or not any(team.owns(name) for team in view.teams.values())
+        teams = self.service.catalog.view.teams
+        return self.sees(name) or not any(team.owns(name) for team in teams.values())
+
+    def require_unscoped(self) -> None:
+        self.require("editor", whole=True)
 
     def stored(self, connection: Connection, key: str) -> Experiment:
         """The experiment as the database has it now."""

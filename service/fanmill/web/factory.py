@@ -17,6 +17,7 @@ from fanmill.web import (
     operations,
     problems,
     script,
+    shared,
 )
 from fanmill.web.api import MAX_BODY_BYTES, Gate, current_request
 from fanmill.web.cors import Cors
@@ -44,7 +45,8 @@ def create_app(service: Service) -> Flask:
     app.config["MAX_CONTENT_LENGTH"] = MAX_BODY_BYTES
     app.url_map.merge_slashes = False
     app.register_error_handler(Exception, lambda e: problems.answer(e, route=request.url_rule))
-    for routes in (decisions, ofrep, experiments, company, operations, health, script, dashboard):
+    admin = (experiments, shared, company, operations)
+    for routes in (decisions, ofrep, *admin, health, script, dashboard):
         app.register_blueprint(routes.blueprint)
     cors = Cors(service.settings.origins)
     cors.register(app)

@@ -9,11 +9,12 @@ from msgspec import structs
 from sqlalchemy import Connection
 
 from fanmill.app.call import Call
+from fanmill.app.management.holdouts import require_holdout
 from fanmill.app.management.measured_events import check_events
 from fanmill.app.management.plan import Plan
 from fanmill.domain import audit, layers
 from fanmill.domain.access import Role
-from fanmill.domain.errors import Conflict, Forbidden, Invalid
+from fanmill.domain.errors import Conflict, Forbidden
 from fanmill.domain.layers import Part
 from fanmill.domain.values import Millis, to_millis
 from fanmill.engine.analysis import Analysis
@@ -44,11 +45,12 @@ def add(
     """A new experiment or, `after` a run that has just been archived, the next."""
     connection, now, definition = audit_trail.connection, audit_trail.now, planned.definition
     require_in_scope(call, definition.key, "editor")
-    check_events(call, definition, before=after.definition if after else None)
+    before = after.definition if after else None
+    check_events(call, definition, before=before, shared_events=planned.shared_events)
     analysis = Analysis.start(definition, [arm.key for arm in definition.arms])
     _require_free(connection, definition.key)
     if not (after and after.definition.holdout == definition.holdout):
-        _require_holdout(call, connection, definition, may_be_draft=draft)
+        require_holdout(call, connection, definition, may_be_draft=draft)
     if after:
         require_still_holdout(connection, definition)
     made = experiments.add(
@@ -84,7 +86,7 @@ def redraft(
     if not start and planned.spec == draft.spec and not changed:
         return draft
     require_in_scope(call, definition.key, "editor")
-    check_events(call, definition, before=draft.definition)
+    check_events(call, definition, before=draft.definition, shared_events=planned.shared_events)
     analysis = Analysis.start(definition, [arm.key for arm in definition.arms])
     experiments.raise_revision(connection)
     if "key" in changed:
@@ -92,7 +94,8 @@ def redraft(
         if experiments.is_holdout(connection, draft.key):
             raise Conflict("Other experiments name it as their holdout, so it must keep its `key`.")
     if start or "holdout" in changed:
-        _require_holdout(call, connection, definition, may_be_draft=not start)
+        is_given = "holdout" not in changed
+        require_holdout(call, connection, definition, may_be_draft=not start, is_given=is_given)
     require_still_holdout(connection, definition)
     audit_trail = call.audit_trail(connection)
     now, findings = audit_trail.now, analysis.findings()
@@ -138,27 +141,6 @@ def _require_free(connection: Connection, key: str) -> None:
     if experiments.is_taken(connection, key):
         detail = f"There is already an experiment `{key}`. Choose another `key`."
         raise Conflict(detail, code="experiment_exists")
-
-
-def _require_holdout(
-    call: Call, connection: Connection, definition: Definition, *, may_be_draft: bool
-) -> None:
-    if (key := definition.holdout) is None:
-        return
-    found = experiments.with_key(connection, key) if call.sees(key) else None
-    if not isinstance(found, Experiment) or key == definition.key:
-        raise Invalid.at(
-            "holdout", f"there is no other experiment `{key}`. Create the holdout first."
-        )
-    if why := found.definition.why_no_holdout:
-        raise Invalid.at(
-            "holdout",
-            f"`{key}` cannot be one, because {why}. A holdout has the `fixed` policy,"
-            " two arms, and no guardrail or stop rule.",
-        )
-    if found.ended or (found.state == "draft" and not may_be_draft):
-        state = "has ended" if found.ended else "is still a draft"
-        raise Invalid.at("holdout", f"`{key}` {state}, so it would hold nobody out.")
 
 
 def _part(connection: Connection, definition: Definition, *, owner: int | None) -> Part:

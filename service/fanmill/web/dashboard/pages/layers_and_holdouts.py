@@ -6,14 +6,14 @@ from flask import Response
 from msgspec import Struct
 
 from fanmill.app.call import Call
+from fanmill.app.management.holdouts import known_holdouts
+from fanmill.app.management.inheritance import HOLDOUT_TAG as HOLDOUT_TAG
 from fanmill.app.reports import listing
 from fanmill.app.reports.answers import ExperimentView
 from fanmill.app.reports.builder import describe
 from fanmill.engine.experiment import Experiment
 from fanmill.web.dashboard.routing import Visit, page, render
 
-# Until a test names a holdout, only this tag tells it from any other fixed split.
-HOLDOUT_TAG = "holdout"
 MOST_TESTS = 50
 
 
@@ -34,7 +34,9 @@ def layers(visit: Visit) -> Response:
 
 @page("GET", "/holdouts")
 def holdouts(visit: Visit) -> Response:
-    return render("holdouts.html", holdouts=[_shown(*pair) for pair in _holdouts(visit)])
+    shared = [key for key in possible_holdouts(visit, but=None) if not visit.sees(key)]
+    own = [_shown(*pair) for pair in _holdouts(visit)]
+    return render("holdouts.html", holdouts=own, of_company=shared)
 
 
 def as_holdout(call: Call, key: str) -> Holdout | None:
@@ -42,14 +44,9 @@ def as_holdout(call: Call, key: str) -> Holdout | None:
 
 
 def possible_holdouts(call: Call, *, but: str | None) -> list[str]:
-    """The experiments that could be a holdout, beginning with those already in use as one."""
-    known = {one.key for one, _ in _holdouts(call)}
-    found = (
-        one.key
-        for one in reversed(call.readable(call.service.catalog.refresh()))
-        if not (one.ended or one.definition.why_no_holdout or one.key == but)
-    )
-    return sorted(found, key=lambda key: key not in known)
+    """The holdouts that a test could be put under, newest first."""
+    known = known_holdouts(call, call.service.catalog.refresh())
+    return [one.key for one in known if not (one.ended or one.key == but)]
 
 
 def free_room(call: Call, *, but: str | None) -> dict[str, float]:
@@ -61,17 +58,12 @@ def free_room(call: Call, *, but: str | None) -> dict[str, float]:
 
 
 def _holdouts(call: Call) -> list[tuple[Experiment, list[Experiment]]]:
-    """Every holdout with the tests under it, the newest first."""
-    newest = call.readable(call.service.catalog.refresh())[::-1]
+    """Every holdout that the caller sees, with the tests under it, the newest first."""
+    view = call.service.catalog.refresh()
     under: defaultdict[str | None, list[Experiment]] = defaultdict(list)
-    for one in newest:
+    for one in reversed(call.readable(view)):
         under[one.definition.holdout].append(one)
-    return [
-        (one, under[one.key])
-        for one in newest
-        if (one.key in under or HOLDOUT_TAG in one.definition.tags)
-        and not one.definition.why_no_holdout
-    ]
+    return [(one, under[one.key]) for one in known_holdouts(call, view) if call.sees(one.key)]
 
 
 def _shown(holdout: Experiment, tests: list[Experiment]) -> Holdout:
