@@ -1,4 +1,4 @@
-"""The Defaults page: the currencies' rates."""
+"""The Defaults page: what every new test gets, and the currencies' rates."""
 
 from collections.abc import Sequence
 
@@ -6,11 +6,15 @@ from flask import Response, request
 from msgspec import Struct, structs
 from werkzeug.wrappers import Response as AnyResponse
 
-from fanmill.app.management import defaults
+from fanmill.app.management import defaults, shared_metrics
 from fanmill.app.management.defaults import Defaults
+from fanmill.app.management.shared import holds_out
 from fanmill.domain.errors import Invalid
 from fanmill.web.dashboard.forms import fields
+from fanmill.web.dashboard.forms.shared_defaults_form import DefaultsForm
+from fanmill.web.dashboard.forms.shared_metric_form import in_words
 from fanmill.web.dashboard.forms.submission import Compound, Entry, Submission
+from fanmill.web.dashboard.pages import layers_and_holdouts
 from fanmill.web.dashboard.routing import Visit, go_to, page, render
 
 
@@ -21,8 +25,20 @@ class RateFields(Struct, frozen=True, kw_only=True):
 
 @page("GET", "/defaults")
 def show_defaults(visit: Visit) -> Response:
-    rates = defaults.read(visit).currencies
-    return _page([RateFields(code=code, rate=f"{rate:.15g}") for code, rate in rates.items()])
+    return _page(visit)
+
+
+@page("POST", "/defaults/tests", role="admin")
+def save_default_test(visit: Visit) -> AnyResponse:
+    stored = defaults.read(visit)
+    form = DefaultsForm.of(defaults.partial_experiment(stored)).read(request.form)
+    try:
+        with Submission(form.entries()) as sent:
+            wanted = structs.replace(sent.checked(Defaults), currencies=stored.currencies)
+            defaults.replace(visit, wanted)
+    except Invalid as invalid:
+        return _page(visit, form=form, error=invalid)
+    return go_to(".show_defaults", done="saved")
 
 
 @page("POST", "/defaults", role="admin")
@@ -32,7 +48,7 @@ def save_defaults(visit: Visit) -> AnyResponse:
     try:
         rates = Submission({"currencies": _rates(rows)}).checked(Defaults).currencies
     except Invalid as invalid:
-        return _page(rows, invalid)
+        return _page(visit, rates=rows, error=invalid)
     defaults.replace(visit, structs.replace(defaults.read(visit), currencies=rates))
     return go_to(".show_defaults", done="saved")
 
@@ -50,6 +66,29 @@ def _rates(rows: Sequence[RateFields]) -> Compound:
     return Compound(rates, faults)
 
 
-def _page(rows: list[RateFields], error: Invalid | None = None) -> Response:
-    status = error.status if error else 200
-    return render("defaults.html", status, rates=rows, blank=RateFields(), error=error)
+def _page(
+    visit: Visit,
+    *,
+    form: DefaultsForm | None = None,
+    rates: list[RateFields] | None = None,
+    error: Invalid | None = None,
+) -> Response:
+    """The `form` or the `rates` are what was typed into the one that was refused."""
+    stored = defaults.read(visit)
+    saved = [RateFields(code=code, rate=f"{rate:.15g}") for code, rate in stored.currencies.items()]
+    shown = form or DefaultsForm.of(defaults.partial_experiment(stored))
+    holdouts = {key: key for key in layers_and_holdouts.possible_holdouts(visit, but=None)}
+    if shown.holdout and not visit.service.database.run(lambda c: holds_out(c, shown.holdout)):
+        holdouts[shown.holdout] = f"{shown.holdout} (holds nobody out, so no test gets it)"
+    return render(
+        "defaults.html",
+        error.status if error else 200,
+        form=shown,
+        form_error=error if form else None,
+        rates=saved if rates is None else rates,
+        error=None if form else error,
+        blank=RateFields(),
+        metrics=shared_metrics.list_metrics(visit).metrics,
+        in_words=in_words,
+        holdouts={"": "None", shown.holdout: shown.holdout or "None"} | holdouts,
+    )

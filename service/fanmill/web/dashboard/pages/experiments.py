@@ -27,9 +27,8 @@ def experiments(visit: Visit) -> Response:
     search = _search()
     found = overview.overview(visit, search)
     first = snippets.first_experiment(_own_url())
-    readable = visit.readable(visit.service.catalog.refresh())
-    tags = sorted({tag for one in readable for tag in one.definition.tags})
-    return render("experiments.html", search=search, overview=found, first=first, tags=tags)
+    choices = filter_choices(visit)
+    return render("experiments.html", search=search, overview=found, first=first, **choices)
 
 
 @page("GET", "/experiments.csv")
@@ -99,6 +98,12 @@ def laid_out(detail: Detail) -> dict[str, Any]:
         "marks": _marks(detail),
         "line_of": partial(layout.line, detail.report),
     }
+
+
+def filter_choices(visit: Visit) -> dict[str, Any]:
+    """What the menus of a list's filters offer."""
+    readable = visit.readable(visit.service.catalog.refresh())
+    return {"tags": sorted({tag for one in readable for tag in one.definition.tags})}
 
 
 def _search() -> Search:
