@@ -12,7 +12,7 @@ from keyword import iskeyword
 from pathlib import Path
 from typing import Any
 
-from fanmill.web import experiments, operations
+from fanmill.web import experiments, operations, shared
 from fanmill.web.operations.openapi import JSON, specification
 from flask import Flask
 
@@ -24,6 +24,7 @@ PACKAGE = Path(__file__).parent / "src" / "fanmill_client"
 RETURNED = (
     *("ExperimentView", "LayerView", "KeyView", "NewKey", "Report", "Reanalysis"),
     *("EventName", "HistoryPoint", "HistoryDay", "Event", "UnitReport", "Erasure", "Defaults"),
+    *("SharedMetric", "MeasuredEffect", "Summary"),
 )
 # The SDK's names are public, so they stay when the service calls a struct something else.
 NAMES = {
@@ -259,7 +260,7 @@ def _formatted(path: Path, source: str) -> str:
 def main() -> None:
     # The routes are all that the document is made from, so no database is needed.
     app = Flask(__name__)
-    for routes in (experiments, operations):
+    for routes in (experiments, operations, shared):
         app.register_blueprint(routes.blueprint)
     for path, source in Generator(specification(app)).files().items():
         path.write_text(source, "utf-8")

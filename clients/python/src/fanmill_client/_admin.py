@@ -23,9 +23,12 @@ from fanmill_client.results import (
     HistoryDay,
     HistoryPoint,
     LayerReport,
+    MeasuredEffect,
     NewApiKey,
     Reanalysis,
     Report,
+    SharedMetric,
+    Summary,
     UnitReport,
 )
 
@@ -39,6 +42,7 @@ _Time = datetime | float | str
 
 _KEYS = "/admin/keys"
 _DEFAULTS = "/admin/defaults"
+_METRICS = "/admin/metrics"
 _POLL_SECONDS = 0.3
 _ERASURE_SECONDS = 600
 
@@ -79,19 +83,24 @@ class AdminClient:
         self,
         *,
         state: str | None = None,
+        result: str | None = None,
         drafts: bool = False,
         q: str | None = None,
         tag: str | None = None,
         since: date | str | None = None,
+        until: date | str | None = None,
+        team: str | None = None,
         holdout: str | None = None,
         layer: str | None = None,
     ) -> list[Experiment]:
         """The experiments that pass every filter, oldest first, without drafts unless asked.
 
         Each word of `q` must be in the key, an arm's key, a tag or a note. `since` keeps the
-        experiments that started then or later.
+        experiments that started then or later, and `until` those that started before a time or by
+        the end of a date.
         """
-        filters = given(state=state, q=q, tag=tag, since=since, holdout=holdout, layer=layer)
+        filters = given(state=state, result=result, q=q, tag=tag, since=since, until=until)
+        filters |= given(team=team, holdout=holdout, layer=layer)
         return self._http.list_all(
             EXPERIMENTS, "experiments", list[Experiment], drafts=drafts, **filters
         )
@@ -101,15 +110,19 @@ class AdminClient:
         file: BinaryIO,
         *,
         state: str | None = None,
+        result: str | None = None,
         drafts: bool = False,
         q: str | None = None,
         tag: str | None = None,
         since: date | str | None = None,
+        until: date | str | None = None,
+        team: str | None = None,
         holdout: str | None = None,
         layer: str | None = None,
     ) -> None:
         """Write what `experiments` lists to a binary file as CSV, with winners and lifts."""
-        filters = given(state=state, q=q, tag=tag, since=since, holdout=holdout, layer=layer)
+        filters = given(state=state, result=result, q=q, tag=tag, since=since, until=until)
+        filters |= given(team=team, holdout=holdout, layer=layer)
         self._http.download(EXPERIMENTS + query(format="csv", drafts=drafts, **filters), file)
 
     def layers(self) -> list[LayerReport]:
@@ -193,8 +206,8 @@ class AdminClient:
         self,
         key: str,
         *,
-        reward: _Fields | None = None,
-        metrics: Sequence[_Fields] | None = None,
+        reward: str | _Fields | None = None,
+        metrics: Sequence[str | _Fields] | None = None,
         segments: Sequence[str] | None = None,
         exclude: Sequence[tuple[_Time, _Time]] = (),
         wait: bool = True,
@@ -282,13 +295,52 @@ class AdminClient:
     def defaults(self) -> Defaults:
         return self._http.call("GET", _DEFAULTS, Defaults)
 
-    def set_defaults(self, *, currencies: Mapping[str, float] | None = None) -> Defaults:
+    def set_defaults(
+        self, *, currencies: Mapping[str, float] | None = None, **fields: "Unpack[Create]"
+    ) -> Defaults:
         """Replace the installation's defaults. What you leave out is cleared.
 
         `currencies` gives what each is worth in the one that has the rate 1, as in
-        `{"EUR": 1, "USD": 0.92}`.
+        `{"EUR": 1, "USD": 0.92}`. The other fields are those of `create`, and a new experiment
+        gets them where it is silent.
         """
-        return self._http.call("PUT", _DEFAULTS, Defaults, given(currencies=currencies))
+        body = given(currencies=currencies) | _body("set_defaults", Create, fields)
+        return self._http.call("PUT", _DEFAULTS, Defaults, body)
+
+    def metrics(self) -> list[SharedMetric]:
+        """The shared metrics, which an experiment names as in `reward="purchase"`."""
+        return self._http.list_all(_METRICS, "metrics", list[SharedMetric])
+
+    def metric(self, key: str) -> SharedMetric:
+        return self._http.call("GET", _member(_METRICS, key), SharedMetric)
+
+    def set_metric(self, key: str, **definition: Any) -> SharedMetric:
+        """Create or replace a shared metric. Experiments that have started keep their copies.
+
+        The fields are those of a further metric, and a `description`. The `event` is the `key`
+        unless set. `default=None` leaves out the units for which nothing comes.
+        """
+        return self._http.call("PUT", _member(_METRICS, key), SharedMetric, definition)
+
+    def delete_metric(self, key: str) -> None:
+        self._http.send("DELETE", _member(_METRICS, key))
+
+    def metric_effects(self, key: str) -> list[MeasuredEffect]:
+        """The effect on a shared metric of each experiment that uses it, the newest first."""
+        path = f"{_member(_METRICS, key)}/effects"
+        return self._http.list_all(path, "effects", list[MeasuredEffect])
+
+    def summary(
+        self,
+        *,
+        since: date | str | None = None,
+        until: date | str | None = None,
+        team: str | None = None,
+        tag: str | None = None,
+    ) -> Summary:
+        """How the tests that ended in a period did. A date as `until` counts to its end, in UTC."""
+        asked = query(since=since, until=until, team=team, tag=tag)
+        return self._http.call("GET", f"/admin/summary{asked}", Summary)
 
     def close(self) -> None:
         self._http.close()
@@ -316,6 +368,10 @@ def _body(
         if name not in keywords.__annotations__:
             raise TypeError(f"AdminClient.{method}() got an unexpected keyword argument {name!r}")
     return {name: value for name, value in fields.items() if value is not None or name in clearable}
+
+
+def _member(collection: str, key: str) -> str:
+    return f"{collection}/{_wire.key('key', key)}"
 
 
 def _unit_path(unit: Unit) -> str:

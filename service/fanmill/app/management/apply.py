@@ -14,7 +14,7 @@ from fanmill.app.management.edits import Edit, claim
 from fanmill.app.management.measured_events import check_events
 from fanmill.app.management.patches import with_sticky_fields
 from fanmill.app.management.plan import in_words, plan
-from fanmill.app.management.shared import read_shared
+from fanmill.app.management.shared import is_named_as_holdout, read_shared
 from fanmill.app.management.shared_metrics import MAX_SHARED_METRICS, SharedMetric
 from fanmill.app.management.specs import ExperimentSpec, resolve
 from fanmill.app.management.versions import Conditional
@@ -40,13 +40,15 @@ class Assumed(Input, frozen=True, kw_only=True):
     defaults: Defaults | None = None
     """The defaults that would replace the installation's."""
 
-    def over(self, stored: Shared, *, is_holdout: bool) -> Shared:
-        named = [one.named() for one in self.metrics]
+    def shared(self, connection: Connection, key: str) -> Shared:
+        """What the experiment with this key would be given, were these saved."""
+        stored, named = read_shared(connection, key), [one.named() for one in self.metrics]
         metrics = stored.metrics | {str(one.key): one.document() for one in named}
         if self.defaults is None:
             return Shared(metrics, stored.defaults)
         defaults.check(self.defaults, metrics)
-        return Shared(metrics, {} if is_holdout else defaults.partial_experiment(self.defaults))
+        usual = defaults.partial_experiment(self.defaults)
+        return Shared(metrics, {} if is_named_as_holdout(connection, key, usual) else usual)
 
 
 class Rehearsal(ExperimentSpec, frozen=True, kw_only=True):  # type: ignore[call-arg,misc,valid-type]
@@ -65,8 +67,7 @@ def apply(call: Call, key: str, spec: Spec, *, remove_arms: bool, dry_run: bool)
     assumed = convert(spec.pop("assuming", None) or {}, Assumed)
 
     def work(connection: Connection) -> Applied:
-        is_holdout = experiments.is_holdout(connection, key)
-        shared = assumed.over(read_shared(connection, key), is_holdout=is_holdout)
+        shared = assumed.shared(connection, key)
         # A caller who names a version means an experiment that exists, so none is created.
         if not (experiments.is_taken(connection, key) or isinstance(call, Conditional)):
             anew, draft = plan(spec, shared=shared), bool(spec.get("draft"))

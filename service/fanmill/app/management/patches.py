@@ -66,7 +66,7 @@ def merged(definition: Definition, spec: Spec, patch: Spec) -> Spec:
     tables = {name: kept.get(name, {}) | sent[name] for name in TABLES if name in sent}
     after: Spec = kept | sent | tables | {"arms": arms}
     if "policy" in sent:
-        after["policy"] = {"type": _policy_type(definition)} | after["policy"]
+        after["policy"] = {"type": definition.policy.kind} | after["policy"]
     after = _reweighted(after, definition, patch, keys)
     if not sent.keys() & {"policy", "reward", "arms"}:
         return after
@@ -119,7 +119,7 @@ def _still_meant(definition: Definition, spec: Spec, sent: Spec, arm_keys: list[
         for name in spec.get(table, {}).keys() - but:
             del kept[f"{table}.{name}"]
 
-    if sent.get("policy", {}).get("type") not in (None, _policy_type(definition)):
+    if sent.get("policy", {}).get("type") not in (None, definition.policy.kind):
         drop("policy")
     same_event = reward.get("event") in (None, definition.reward.event)
     if not (same_event and reward.get("type") in (None, definition.reward.type)):
@@ -149,7 +149,3 @@ def _reweighted(spec: Spec, definition: Definition, patch: Spec, arm_keys: list[
     return spec | {
         "policy": policy | {"weights": (weights or Fixed().weights_of(arm_keys)) | on_top}
     }
-
-
-def _policy_type(definition: Definition) -> str:
-    return str(definition.policy.__struct_config__.tag)

@@ -72,8 +72,14 @@ def differences(before: Definition, after: Definition) -> Changes:
 def in_words(field: str, change: FieldChange) -> str:
     """Such as `stop.tolerance from 0.01 to null`."""
     old, new = plain(change.before), plain(change.after)
-    by_name = field in TABLES and type(change.before) is type(change.after)
-    pairs = {f"{field}.{n}": (old[n], new[n]) for n in old} if by_name else {field: (old, new)}
+    pairs = {field: (old, new)}
+    if (
+        field in TABLES
+        and isinstance(old, dict)
+        and isinstance(new, dict)
+        and old.keys() == new.keys()
+    ):
+        pairs = {f"{field}.{name}": (old[name], new[name]) for name in old}
     return "; ".join(
         f"{path} from {dump(a)} to {dump(b)}" for path, (a, b) in pairs.items() if not same(a, b)
     )
@@ -171,8 +177,7 @@ def _with_defaults_of_the_run(spec: Spec, experiment: Experiment) -> Spec:
     Every other field keeps the value that it has, whatever this release would default to.
     """
     fields = flattened(plain(experiment.definition))
-    policy_type = DEFAULT_POLICY.__struct_config__.tag
-    unless_written = {"policy.type": policy_type, "reward.type": MetricSpec().type}
+    unless_written = {"policy.type": DEFAULT_POLICY.kind, "reward.type": MetricSpec().type}
     specs = (_as_it_runs(one, experiment.definition) for one in (experiment.spec, spec))
     was, now = (unless_written | flattened(one) for one in specs)
     for path in was.keys() - now.keys():

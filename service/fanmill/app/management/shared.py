@@ -14,12 +14,16 @@ def read_shared(connection: Connection, key: str | None = None) -> Shared:
     A holdout is offered none. A default holdout lapses when it ends, and so blocks no test.
     """
     metrics, document = shared_metrics.read(connection), defaults.read(connection)
-    if key and experiments.is_holdout(connection, key):
-        return Shared(metrics)
     usual = {name: value for name, value in document.items() if name != "currencies"}
-    if (holdout := usual.get("holdout")) and (holdout == key or not holds_out(connection, holdout)):
+    if usual and key and is_named_as_holdout(connection, key, usual):
+        return Shared(metrics)
+    if (holdout := usual.get("holdout")) and not holds_out(connection, holdout):
         del usual["holdout"]
     return Shared(metrics, usual)
+
+
+def is_named_as_holdout(connection: Connection, key: str, usual: Spec) -> bool:
+    return usual.get("holdout") == key or experiments.is_holdout(connection, key)
 
 
 def holds_out(connection: Connection, key: str) -> bool:

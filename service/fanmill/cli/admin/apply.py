@@ -1,16 +1,19 @@
 """`fanmill apply`."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import click
 
-from fanmill.app.management.apply import Applied
-from fanmill.app.management.defaults import Defaults, changes
-from fanmill.app.management.plan import in_words
-from fanmill.cli.admin.experiment_file import read_contents
-from fanmill.cli.admin.remote import Refused, Remote, experiment_path, url_option
+from fanmill.app.management.apply import Applied, Assumed
+from fanmill.app.management.defaults import partial_experiment
+from fanmill.cli.admin.experiment_file import Contents, read_contents
+from fanmill.cli.admin.installation_changes import Put, defaults_put, metric_puts, stored_metrics
+from fanmill.cli.admin.remote import Query, Refused, Remote, experiment_path, url_option
 from fanmill.cli.terminal import printable, say, warn
 from fanmill.domain.errors import Conflict, Invalid, Refusal
+from fanmill.engine.experiment import Spec
 
 
 @click.command()
@@ -19,54 +22,91 @@ from fanmill.domain.errors import Conflict, Invalid, Refusal
 @click.option("--remove-arms", is_flag=True, help="Remove the active arms that FILE leaves out.")
 @url_option
 def command(file: Path, dry_run: bool, remove_arms: bool, url: str) -> None:
-    """Create or update the experiments in a TOML file, and its [defaults] if it has any.
+    """Create or update the experiments, shared metrics, teams and defaults in a TOML file.
 
-    What FILE leaves out of an experiment means the default. Other experiments are left alone.
+    What FILE leaves out of one of these means the default. Those that it lacks are left alone.
     """
     try:
-        specs, defaults = read_contents(file)
+        contents = read_contents(file)
     except Invalid as invalid:
         raise _refusal(invalid.detail.split("\n")) from invalid
-    # A holdout must be there before the experiments that name it.
-    by_key = {spec["key"]: spec for spec in sorted(specs, key=lambda spec: "holdout" in spec)}
     query = {"remove_arms": remove_arms}
+
+    def put(one: Put) -> None:
+        if one.steps and not dry_run:
+            with _named(one.name):
+                remote.send("PUT", one.path, object, body=one.body)
+        _tell(one.name, one.steps, dry_run=dry_run)
+
+    def apply(spec: Spec) -> None:
+        key, applied = spec["key"], previews[spec["key"]]
+        if not dry_run:
+            with _named(key):
+                applied = remote.send("PUT", experiment_path(key), Applied, body=spec, query=query)
+        for warning in applied.warnings:
+            warn(f"{key}: {warning}")
+        _tell(key, applied.steps, dry_run=dry_run)
+
     with Remote(url) as remote:
-        previews, faults = {}, []
-        for key, spec in by_key.items():
-            try:
-                path = experiment_path(key, "dry-run")
-                previews[key] = remote.send("POST", path, Applied, body=spec, query=query)
-            except Refused as refused:
-                if refused.status not in (409, 422):
-                    raise
-                faults.append(f"{key}: {refused.detail}")
-        if faults:
-            raise _refusal(faults)
-        if defaults is not None:
-            _apply_defaults(remote, defaults, dry_run=dry_run)
-        for key, applied in previews.items():
-            try:
-                if not dry_run:
-                    path = experiment_path(key)
-                    applied = remote.send("PUT", path, Applied, body=by_key[key], query=query)
-            except Refused as refused:
-                # A service that fails may have lost its database just after the commit.
-                fate = "is as it was" if refused.status < 500 else "may have changed; apply again"
-                raise Conflict(f"{key} {fate}: {refused.detail}") from refused
-            for warning in applied.warnings:
-                warn(f"{key}: {warning}")
-            for step in [f"{'would ' * dry_run}{step}" for step in applied.steps] or ["unchanged"]:
-                say(f"{key}: {step}")
+        first, defaults = _puts(remote, contents)
+        previews = _previews(remote, contents, query)
+        # A holdout must be there before the defaults and the experiments that name it.
+        holdout = contents.defaults and partial_experiment(contents.defaults).get("holdout")
+        specs = sorted(contents.experiments, key=lambda spec: "holdout" in spec)
+        for one in first:
+            put(one)
+        for spec in (spec for spec in specs if spec["key"] == holdout):
+            apply(spec)
+        if defaults:
+            put(defaults)
+        for spec in (spec for spec in specs if spec["key"] != holdout):
+            apply(spec)
 
 
-def _apply_defaults(remote: Remote, wanted: Defaults, *, dry_run: bool) -> None:
-    """Only a change needs an admin's key, so an editor can apply a file that holds the defaults."""
-    changed = changes(remote.get("/admin/defaults", Defaults), wanted)
-    if changed and not dry_run:
-        remote.send("PUT", "/admin/defaults", Defaults, body=wanted)
-    steps = [f"{'would ' * dry_run}change {in_words(*change)}" for change in changed.items()]
-    for step in steps or ["unchanged"]:
-        say(f"[defaults]: {step}")
+def _puts(remote: Remote, contents: Contents) -> tuple[list[Put], Put | None]:
+    """What the defaults and the experiments may name, and the defaults."""
+    stored = stored_metrics(remote) if contents.metrics or contents.defaults else {}
+    first = list(metric_puts(contents.metrics, stored))
+    if contents.defaults is None:
+        return first, None
+    metrics = stored | {str(one.key): one for one in contents.metrics}
+    try:
+        return first, defaults_put(remote, contents.defaults, metrics)
+    except Invalid as invalid:
+        raise _refusal([f"[defaults]: {invalid.detail}"]) from invalid
+
+
+def _previews(remote: Remote, contents: Contents, query: Query) -> dict[str, Applied]:
+    """Every experiment is rehearsed before any is changed, as if the rest of the file were saved."""
+    assuming = Assumed(metrics=tuple(contents.metrics), defaults=contents.defaults)
+    previews, faults = {}, []
+    for spec in contents.experiments:
+        key, body = spec["key"], spec | {"assuming": assuming}
+        try:
+            path = experiment_path(key, "dry-run")
+            previews[key] = remote.send("POST", path, Applied, body=body, query=query)
+        except Refused as refused:
+            if refused.status not in (409, 422):
+                raise
+            faults.append(f"{key}: {refused.detail}")
+    if faults:
+        raise _refusal(faults)
+    return previews
+
+
+@contextmanager
+def _named(name: str) -> Iterator[None]:
+    try:
+        yield
+    except Refused as refused:
+        # A service that fails may have lost its database just after the commit.
+        fate = "is as it was" if refused.status < 500 else "may have changed; apply again"
+        raise Conflict(f"{name} {fate}: {refused.detail}") from refused
+
+
+def _tell(name: str, steps: list[str], *, dry_run: bool) -> None:
+    for step in [f"{'would ' * dry_run}{step}" for step in steps] or ["unchanged"]:
+        say(f"{name}: {step}")
 
 
 def _refusal(faults: list[str]) -> Refusal:

@@ -1,14 +1,18 @@
-"""Reading a TOML file for `apply`. Each `[[experiments]]` or `[defaults]` is a body of the API."""
+"""Reading a TOML file for `apply`. Each of its tables is a body of the API."""
 
 import math
 import re
 import tomllib
 from collections import Counter
+from collections.abc import Callable
+from operator import attrgetter, itemgetter
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
+from fanmill.app.management.copies import Table, shared_names
 from fanmill.app.management.defaults import Defaults, normalised
 from fanmill.app.management.plan import plan
+from fanmill.app.management.shared_metrics import SharedMetric
 from fanmill.app.management.specs import ExperimentSpec, plain
 from fanmill.app.parsing import convert
 from fanmill.domain.errors import Invalid, Refusal
@@ -16,34 +20,50 @@ from fanmill.engine.experiment import Spec
 
 # TOML has no null. This stands for it in the fields where null is not the default.
 NULL = "null"
+# The lists of tables that a file may hold, each with what one of its tables is called.
+_LISTS = {"experiments": "experiment", "metrics": "metric"}
+_SHAPE = "Begin each experiment with the line [[experiments]]."
+
+T = TypeVar("T")
 
 
 class Contents(NamedTuple):
     experiments: list[Spec]
+    metrics: list[SharedMetric]
     # None if the file has no `[defaults]`.
     defaults: Defaults | None
 
 
 def read_contents(file: Path) -> Contents:
     """Raises Invalid, with a line for each table that is wrong."""
-    document, specs, defaults, faults = _document(file), [], None, []
+    document, defaults, faults = _document(file), None, []
+
+    def read_list(name: str, read: Callable[[Table], T], key: Callable[[T], Any]) -> list[T]:
+        found = []
+        for number, table in enumerate(document.get(name, ()), 1):
+            try:
+                found.append(read(table))
+            except Refusal as refusal:
+                called = f" ({table['key']})" if table.get("key") else ""
+                faults.append(f"{file}, {_LISTS[name]} {number}{called}: {refusal.detail}")
+        for same, count in Counter(map(key, found)).items():
+            if count > 1:
+                faults.append(f"{file}: {count} {name} have the key `{same}`. Rename or drop one.")
+        return found
+
     if "defaults" in document:
         try:
-            defaults = normalised(convert(plain(document["defaults"]), Defaults))
+            defaults = normalised(convert(_with_nulls(document["defaults"]), Defaults))
         except Refusal as refusal:
             faults.append(f"{file}, [defaults]: {refusal.detail}")
-    for number, table in enumerate(document.get("experiments", ()), 1):
-        try:
-            specs.append(_spec(table))
-        except Refusal as refusal:
-            name = f" ({table['key']})" if table.get("key") else ""
-            faults.append(f"{file}, experiment {number}{name}: {refusal.detail}")
-    for key, count in Counter(spec["key"] for spec in specs).items():
-        if count > 1:
-            faults.append(f"{file}: {count} experiments have the key `{key}`. Rename or drop one.")
+    contents = Contents(
+        metrics=read_list("metrics", _metric, attrgetter("key")),
+        experiments=read_list("experiments", _spec, itemgetter("key")),
+        defaults=defaults,
+    )
     if faults:
         raise Invalid("\n".join(faults))
-    return Contents(specs, defaults)
+    return contents
 
 
 def _document(file: Path) -> dict[str, Any]:
@@ -56,12 +76,17 @@ def _document(file: Path) -> dict[str, Any]:
         raise Invalid(f"{file} is not in UTF-8, as TOML must be. Save it as UTF-8.") from error
     except (ValueError, RecursionError) as error:
         raise Invalid(f"{file} cannot be read as TOML: {error}.{_quote(text, error)}") from error
-    tables = document.get("experiments", [] if "defaults" in document else None)
-    shape = "Begin each experiment with the line [[experiments]]."
-    if stray := [name for name in document if name not in ("experiments", "defaults")]:
-        raise Invalid(f"{file}: `{stray[0]}` stands outside any experiment. {shape}")
-    if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
-        raise Invalid(f"{file} holds no list of experiments. {shape}")
+    if stray := [name for name in document if name not in (*_LISTS, "defaults")]:
+        raise Invalid(f"{file}: `{stray[0]}` stands outside any experiment. {_SHAPE}")
+    if not document:
+        raise Invalid(f"{file} holds no list of experiments. {_SHAPE}")
+    for name, one in _LISTS.items():
+        tables = document.get(name, [])
+        if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
+            shape = f"Begin each {one} with the line [[{name}]]."
+            raise Invalid(f"{file} holds no list of {name}. {shape}")
+    if not isinstance(document.get("defaults", {}), dict):
+        raise Invalid(f"{file} may hold one table of defaults. Begin it with the line [defaults].")
     return document
 
 
@@ -78,8 +103,22 @@ def _finite(text: str) -> float:
     return number
 
 
-def _spec(table: dict[str, Any]) -> Spec:
-    further, arms = (table.get(name) for name in ("metrics", "arms"))
+def _metric(table: Table) -> SharedMetric:
+    return convert(_with_nulls({"reward": table})["reward"], SharedMetric).named()
+
+
+def _spec(table: Table) -> Spec:
+    spec = _with_nulls(table)
+    convert(spec, ExperimentSpec)
+    # Only the service knows what a name stands for, and it is asked before anything changes.
+    if not shared_names(spec):
+        plan(spec)
+    return spec
+
+
+def _with_nulls(table: Table) -> Spec:
+    """An experiment or a part of one, as JSON. So a date in a payload is the service's string."""
+    further, arms = table.get("metrics"), table.get("arms", [])
     metrics = [table.get("reward"), *(further if isinstance(further, list) else ())]
     nullable = [
         *((metric, "default") for metric in metrics),
@@ -92,8 +131,5 @@ def _spec(table: dict[str, Any]) -> Spec:
     for inner, name in nullable:
         if isinstance(inner, dict) and inner.get(name) == NULL:
             inner[name] = None
-    # By way of JSON, so that a date in a payload is the string that the service will hold.
     spec: Spec = plain(table)
-    convert(spec, ExperimentSpec)
-    plan(spec)
     return spec

@@ -34,7 +34,7 @@ class SharedChoices(Struct, frozen=True, kw_only=True):
         return [one for one in spec.get("metrics", ()) if not _name(one)]
 
     def entries(self, *, reward: Any = UNSET, metrics: list[Any]) -> dict[str, Any]:
-        """`reward` and `metrics` are the form's own. Those metrics go first, and keep their paths."""
+        """`reward` and `metrics` are the form's own. Those go first, to keep their paths."""
         ticked = [Entry(name).at("shared.metrics") for name in self.metrics]
         chosen = fields.text(self.reward).at("shared.reward") if self.reward else reward
         return {"reward": chosen, "metrics": [*metrics, *ticked]}

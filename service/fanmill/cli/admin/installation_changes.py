@@ -1,0 +1,44 @@
+"""What `fanmill apply` does to all that is not an experiment: shared metrics and the defaults.
+
+Only what differs is sent. So a key that may not change these can apply a file that holds them.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from fanmill.app.management import defaults, shared_metrics
+from fanmill.app.management.defaults import Defaults
+from fanmill.app.management.plan import Changes, in_words
+from fanmill.app.management.shared_metrics import SharedMetric, SharedMetricList
+from fanmill.cli.admin.remote import Remote
+
+
+class Put(NamedTuple):
+    """One table of the file, and the steps that sending it would take. With none, it is as it is."""
+
+    name: str
+    path: str
+    body: object
+    steps: list[str]
+
+
+def stored_metrics(remote: Remote) -> dict[str, SharedMetric]:
+    return {str(one.key): one for one in remote.get("/admin/metrics", SharedMetricList).metrics}
+
+
+def metric_puts(wanted: list[SharedMetric], stored: dict[str, SharedMetric]) -> Iterator[Put]:
+    for metric in wanted:
+        before = stored.get(str(metric.key))
+        steps = _steps(shared_metrics.changes(before, metric)) if before else ["create"]
+        yield Put(f"metric {metric.key}", f"/admin/metrics/{metric.key}", metric, steps)
+
+
+def defaults_put(remote: Remote, wanted: Defaults, metrics: dict[str, SharedMetric]) -> Put:
+    """Raises Invalid if the defaults make no sense beside these shared metrics."""
+    defaults.check(wanted, {key: one.document() for key, one in metrics.items()})
+    changed = defaults.changes(remote.get("/admin/defaults", Defaults), wanted)
+    return Put("[defaults]", "/admin/defaults", wanted, _steps(changed))
+
+
+def _steps(changed: Changes) -> list[str]:
+    return [f"change {in_words(*change)}" for change in changed.items()]
