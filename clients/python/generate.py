@@ -12,7 +12,7 @@ from keyword import iskeyword
 from pathlib import Path
 from typing import Any
 
-from fanmill.web import experiments, operations, shared
+from fanmill.web import company, experiments, operations, shared
 from fanmill.web.operations.openapi import JSON, specification
 from flask import Flask
 
@@ -24,7 +24,7 @@ PACKAGE = Path(__file__).parent / "src" / "fanmill_client"
 RETURNED = (
     *("ExperimentView", "LayerView", "KeyView", "NewKey", "Report", "Reanalysis"),
     *("EventName", "HistoryPoint", "HistoryDay", "Event", "UnitReport", "Erasure", "Defaults"),
-    *("SharedMetric", "MeasuredEffect", "Summary"),
+    *("SharedMetric", "MeasuredEffect", "Summary", "TeamView", "SavedTeam", "GrantView"),
 )
 # The SDK's names are public, so they stay when the service calls a struct something else.
 NAMES = {
@@ -32,6 +32,7 @@ NAMES = {
     "EliminationReport": "Elimination",
     "ExperimentView": "Experiment",
     "ForecastReport": "Forecast",
+    "GrantView": "Grant",
     "HoldReport": "Hold",
     "KeyView": "ApiKey",
     "LayerView": "LayerReport",
@@ -41,6 +42,7 @@ NAMES = {
     "NewKey": "NewApiKey",
     "ProposalReport": "Proposal",
     "ShownArm": "SettledArm",
+    "TeamView": "Team",
 }
 # OpenAPI lists inherited fields again, and does not say where they came from.
 BASES = {
@@ -49,6 +51,7 @@ BASES = {
     "ExtraMetric": "Metric",
     "MetricArm": "ShownArm",
     "NewKey": "KeyView",
+    "SavedTeam": "TeamView",
 }
 METHODS = {
     "ExperimentView": '''
@@ -61,6 +64,11 @@ METHODS = {
     def __repr__(self) -> str:
         # Without the secret, which would otherwise reach logs and tracebacks.
         return f"NewApiKey(name={self.name!r}, role={self.role!r}, ...)"
+""",
+    "SavedTeam": """
+    def __repr__(self) -> str:
+        # Without the secret, which would otherwise reach logs and tracebacks.
+        return f"SavedTeam(key={self.key!r}, steps={self.steps!r}, ...)"
 """,
     "Report": '''
     def arm(self, key: str) -> ArmReport:
@@ -260,7 +268,7 @@ def _formatted(path: Path, source: str) -> str:
 def main() -> None:
     # The routes are all that the document is made from, so no database is needed.
     app = Flask(__name__)
-    for routes in (experiments, operations, shared):
+    for routes in (experiments, operations, shared, company):
         app.register_blueprint(routes.blueprint)
     for path, source in Generator(specification(app)).files().items():
         path.write_text(source, "utf-8")

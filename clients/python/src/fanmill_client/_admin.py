@@ -4,6 +4,7 @@ import ssl
 import time
 from collections.abc import Collection, Mapping, Sequence
 from datetime import date, datetime
+from types import EllipsisType
 from typing import TYPE_CHECKING, Any, BinaryIO, Literal, TypeVar
 
 from fanmill_client import _wire
@@ -20,6 +21,7 @@ from fanmill_client.results import (
     Event,
     EventName,
     Experiment,
+    Grant,
     HistoryDay,
     HistoryPoint,
     LayerReport,
@@ -27,8 +29,10 @@ from fanmill_client.results import (
     NewApiKey,
     Reanalysis,
     Report,
+    SavedTeam,
     SharedMetric,
     Summary,
+    Team,
     UnitReport,
 )
 
@@ -43,6 +47,8 @@ _Time = datetime | float | str
 _KEYS = "/admin/keys"
 _DEFAULTS = "/admin/defaults"
 _METRICS = "/admin/metrics"
+_TEAMS = "/admin/teams"
+_GRANTS = "/admin/grants"
 _POLL_SECONDS = 0.3
 _ERASURE_SECONDS = 600
 
@@ -291,6 +297,54 @@ class AdminClient:
 
     def revoke_key(self, name: str) -> ApiKey:
         return self._http.call("DELETE", f"{_KEYS}/{_wire.key('name', name)}", ApiKey)
+
+    def teams(self) -> list[Team]:
+        return self._http.list_all(_TEAMS, "teams", list[Team])
+
+    def team(self, key: str) -> Team:
+        return self._http.call("GET", _member(_TEAMS, key), Team)
+
+    def set_team(
+        self,
+        key: str,
+        experiments: Sequence[str],
+        *,
+        events: Sequence[str] | None = None,
+        webhook_url: str | EllipsisType | None = ...,
+    ) -> SavedTeam:
+        """Create or replace a team. `experiments` are patterns such as `checkout-*`.
+
+        Without a `webhook_url` the team keeps the one that it has, and None takes that away.
+        """
+        fields = given(key=key, experiments=experiments, events=events)
+        fields |= {} if webhook_url is ... else {"webhook_url": webhook_url}
+        return self._http.call("PUT", _member(_TEAMS, key), SavedTeam, fields)
+
+    def delete_team(self, key: str) -> None:
+        """The team's grants go with it. Its experiments stay."""
+        self._http.send("DELETE", _member(_TEAMS, key))
+
+    def grants(self) -> list[Grant]:
+        return self._http.list_all(_GRANTS, "grants", list[Grant])
+
+    def grant(
+        self,
+        role: str,
+        *,
+        email: str | None = None,
+        domain: str | None = None,
+        group: str | None = None,
+        team: str | None = None,
+    ) -> Grant:
+        """Give a role to those who sign in with one `email`, `domain` or `group`.
+
+        With a `team`, the role is only for that team's experiments.
+        """
+        fields = given(role=role, email=email, domain=domain, group=group, team=team)
+        return self._http.call("POST", _GRANTS, Grant, fields)
+
+    def revoke_grant(self, id: int) -> Grant:
+        return self._http.call("DELETE", _member(_GRANTS, str(id)), Grant)
 
     def defaults(self) -> Defaults:
         return self._http.call("GET", _DEFAULTS, Defaults)

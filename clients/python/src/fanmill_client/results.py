@@ -610,3 +610,91 @@ class Defaults(Struct, frozen=True):
     delta: float | None = None
     stop: dict[str, Any] | None = None
     steer_early: bool | None = None
+
+
+class SharedMetric(Struct, frozen=True):
+    """A metric that experiments name by its `key`. As a reward, it has no `guardrail`."""
+
+    type: str = "binary"
+    goal: str = "maximize"
+    event: str | None = None
+    window_seconds: float | None = None
+    grace_seconds: float | None = None
+    default: float | None = None
+    aggregation: str | None = None
+    min: float | None = None
+    max: float | None = None
+    sigma: float | None = None
+    covariates: list[Covariate] = []
+    key: str | None = None
+    guardrail: Guardrail | None = None
+    description: str = ""
+
+
+class MeasuredEffect(Struct, frozen=True, kw_only=True):
+    """One test's variant against its control, on one metric."""
+
+    experiment: str
+    state: str
+    result: str | None
+    started_at: datetime | None
+    ended_at: datetime | None
+    metric: str
+    is_reward: bool
+    goal: str
+    arm: str | None
+    difference: float | None
+    interval: tuple[float, float] | None
+    lift: float | None
+    lift_interval: tuple[float, float] | None
+    shrunk_lift: float | None
+    in_doubt: bool
+
+
+class RewardTotal(Struct, frozen=True, kw_only=True):
+    """What the winners on one shared reward add up to."""
+
+    metric: str
+    goal: str
+    tests: int
+    winners: int
+    lift: float
+
+
+class Summary(Struct, frozen=True, kw_only=True):
+    """The tests that ended in a period. A holdout is no test, and would count the others twice."""
+
+    ended: int
+    results: dict[str, int]
+    median_seconds: float | None
+    rewards: list[RewardTotal]
+    note: str
+    effects: list[MeasuredEffect]
+
+
+class Team(Struct, frozen=True, kw_only=True):
+    key: str
+    experiments: list[str]
+    events: list[str]
+    has_webhook: bool
+
+
+class SavedTeam(Team, frozen=True, kw_only=True):
+    """A team as it has just been saved, or as it would be."""
+
+    steps: list[str]
+    webhook_secret: str | None
+
+    def __repr__(self) -> str:
+        # Without the secret, which would otherwise reach logs and tracebacks.
+        return f"SavedTeam(key={self.key!r}, steps={self.steps!r}, ...)"
+
+
+class Grant(Struct, frozen=True, kw_only=True):
+    id: int
+    email: str | None
+    domain: str | None
+    group: str | None
+    role: str
+    team: str | None
+    created_at: datetime

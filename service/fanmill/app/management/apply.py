@@ -72,7 +72,7 @@ def apply(call: Call, key: str, spec: Spec, *, remove_arms: bool, dry_run: bool)
         if not (experiments.is_taken(connection, key) or isinstance(call, Conditional)):
             anew, draft = plan(spec, shared=shared), bool(spec.get("draft"))
             if dry_run:
-                check_events(call, anew.definition, before=None)
+                check_events(call, anew.definition, before=None, shared_events=shared.events)
             else:
                 experiments.raise_revision(connection)
                 registration.add(call, call.audit_trail(connection), anew, draft=draft)
@@ -84,7 +84,9 @@ def apply(call: Call, key: str, spec: Spec, *, remove_arms: bool, dry_run: bool)
         if found.state == "draft":
             planned, start = plan(wanted, found, shared=shared), spec.get("draft") is False
             if dry_run:
-                check_events(call, planned.definition, before=found.definition)
+                check_events(
+                    call, planned.definition, before=found.definition, shared_events=shared.events
+                )
             else:
                 registration.redraft(call, connection, found, planned, start=start)
             changed = [f"change the draft's {', '.join(planned.changes)}"] * bool(planned.changes)

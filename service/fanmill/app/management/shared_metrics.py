@@ -68,7 +68,7 @@ def as_written(call: Call, key: str) -> SharedMetric:
 
 def save(call: Call, metric: SharedMetric, *, may_replace: bool) -> SharedMetric:
     """`metric` has been `named`. Experiments that have started keep the copies that they took."""
-    call.require_unscoped()
+    call.require("editor", whole=True)
     key = str(metric.key)
 
     def write(connection: Connection) -> None:
@@ -90,7 +90,7 @@ def save(call: Call, metric: SharedMetric, *, may_replace: bool) -> SharedMetric
 
 def delete(call: Call, key: str) -> None:
     """Experiments and drafts that name the metric keep their copies."""
-    call.require_unscoped()
+    call.require("editor", whole=True)
 
     def write(connection: Connection) -> None:
         experiments.raise_revision(connection)

@@ -10,6 +10,7 @@ from msgspec import Meta, Struct, structs
 from sqlalchemy import Connection
 
 from fanmill.app.call import Call
+from fanmill.app.catalog import View
 from fanmill.app.data.export import MEDIA_TYPES, Export, csv_chunks
 from fanmill.app.data.pacing import throttled
 from fanmill.app.reports import answers, claims
@@ -19,7 +20,7 @@ from fanmill.app.reports.period import Period
 from fanmill.app.reports.report import Page, next_cursor
 from fanmill.domain import layers
 from fanmill.domain.allocation import CONTROL, State
-from fanmill.domain.errors import Unreadable
+from fanmill.domain.errors import Invalid, Unreadable
 from fanmill.domain.values import Input, Millis, to_datetime
 from fanmill.domain.verdict import Result
 from fanmill.engine.experiment import Experiment, UnreadableExperiment
@@ -40,6 +41,8 @@ class Filter(Input, frozen=True, kw_only=True):
     """Each word must be in the key, an arm's key, a tag or one of the notes."""
     tag: Text | None = None
     """Keeps the experiments that have this tag."""
+    team: Text | None = None
+    """Keeps the experiments of the team with this key."""
     since: Text | None = None
     """A date, or a time with its offset. Keeps the experiments that started then or later."""
     until: Text | None = None
@@ -48,6 +51,15 @@ class Filter(Input, frozen=True, kw_only=True):
     """Keeps the experiments under this holdout."""
     layer: Text | None = None
     """Keeps the experiments in this layer."""
+
+    def found(self, call: Call, view: View) -> list[Experiment]:
+        """The caller's experiments that pass every filter, oldest first."""
+        readable = call.readable(view)
+        if self.team is None:
+            return self.apply(readable)
+        if (team := call.teams(view).get(self.team)) is None:
+            raise Invalid.at("team", f"there is no team `{self.team}`.", code="unknown_team")
+        return self.apply([one for one in readable if team.has(one.key)])
 
     def apply(self, among: Sequence[Experiment]) -> list[Experiment]:
         words, period = self.q.casefold().split(), Period.of(self.since, self.until)
@@ -136,7 +148,7 @@ class LayerList(Struct, frozen=True, kw_only=True):
 def list_experiments(call: Call, query: ExperimentQuery) -> answers.ExperimentList:
     """Oldest first, so that pages stay put while experiments are being created."""
     view = call.service.catalog.refresh()
-    found: list[Experiment | UnreadableExperiment] = [*query.apply(call.readable(view))]
+    found: list[Experiment | UnreadableExperiment] = [*query.found(call, view)]
     if not any(getattr(query, name) for name in Filter.__struct_fields__ if name != "drafts"):
         found += [one for one in view.unreadable if call.sees(one.key)]
     found = sorted((one for one in found if one.id > (query.cursor or 0)), key=lambda one: one.id)
@@ -154,7 +166,7 @@ def list_experiments(call: Call, query: ExperimentQuery) -> answers.ExperimentLi
 
 def record(call: Call, wanted: Filter) -> Export:
     service = call.service
-    ids = [one.id for one in wanted.apply(call.readable(service.catalog.refresh()))]
+    ids = [one.id for one in wanted.found(call, service.catalog.refresh())]
 
     def rows(some: list[int], connection: Connection) -> list[_Row]:
         found = sorted(experiments.with_ids(connection, some), key=lambda one: one.id)
@@ -178,7 +190,9 @@ def list_layers(call: Call) -> LayerList:
             if call.sees(e.key)
         ]
         free = layers.size(layers.free_part(one.layer_part for one in members)) / layers.SLOTS
-        found += [LayerView(key=key, free=free, experiments=own)] if own else []
+        found += (
+            [LayerView(key=key, free=free, experiments=own)] if own or call.knows_of(key) else []
+        )
     return LayerList(layers=found)
 
 

@@ -30,6 +30,8 @@ class SummaryQuery(Input, frozen=True, kw_only=True):
     """A date, or a time with its offset. Keeps the tests that ended then or later."""
     until: Text | None = None
     """Keeps the tests that ended before this time, or by the end of this date in UTC."""
+    team: Text | None = None
+    """Keeps the tests of the team with this key."""
     tag: Text | None = None
     """Keeps the tests that have this tag."""
 
@@ -86,14 +88,11 @@ def summary(call: Call, query: SummaryQuery) -> Summary:
 
 
 def _tests(call: Call, query: SummaryQuery) -> list[Experiment]:
-    period, readable = (
-        Period.of(query.since, query.until),
-        call.readable(call.service.catalog.refresh()),
-    )
-    holdouts = {one.definition.holdout for one in readable}
+    period, view = Period.of(query.since, query.until), call.service.catalog.refresh()
+    holdouts = {one.definition.holdout for one in call.readable(view)}
     found = [
         one
-        for one in Filter(tag=query.tag).apply(readable)
+        for one in Filter(team=query.team, tag=query.tag).found(call, view)
         if one.ended and period.holds(one.ended_at)
         if not (present_key(one.key) in holdouts or is_marked_as_holdout(one.definition))
     ]

@@ -3,13 +3,20 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import click
 
 from fanmill.app.management.apply import Applied, Assumed
 from fanmill.app.management.defaults import partial_experiment
 from fanmill.cli.admin.experiment_file import Contents, read_contents
-from fanmill.cli.admin.installation_changes import Put, defaults_put, metric_puts, stored_metrics
+from fanmill.cli.admin.installation_changes import (
+    Put,
+    defaults_put,
+    metric_puts,
+    stored_metrics,
+    team_puts,
+)
 from fanmill.cli.admin.remote import Query, Refused, Remote, experiment_path, url_option
 from fanmill.cli.terminal import printable, say, warn
 from fanmill.domain.errors import Conflict, Invalid, Refusal
@@ -33,10 +40,13 @@ def command(file: Path, dry_run: bool, remove_arms: bool, url: str) -> None:
     query = {"remove_arms": remove_arms}
 
     def put(one: Put) -> None:
+        saved: dict[str, Any] = {}
         if one.steps and not dry_run:
             with _named(one.name):
-                remote.send("PUT", one.path, object, body=one.body)
+                saved = remote.send("PUT", one.path, dict[str, Any], body=one.body)
         _tell(one.name, one.steps, dry_run=dry_run)
+        if secret := saved.get("webhook_secret"):
+            say(f"{one.name}: its notifications are signed with {secret}, shown only this once")
 
     def apply(spec: Spec) -> None:
         key, applied = spec["key"], previews[spec["key"]]
@@ -64,9 +74,9 @@ def command(file: Path, dry_run: bool, remove_arms: bool, url: str) -> None:
 
 
 def _puts(remote: Remote, contents: Contents) -> tuple[list[Put], Put | None]:
-    """What the defaults and the experiments may name, and the defaults."""
+    """The teams and the shared metrics, which go first, and the defaults."""
     stored = stored_metrics(remote) if contents.metrics or contents.defaults else {}
-    first = list(metric_puts(contents.metrics, stored))
+    first = [*team_puts(remote, contents.teams), *metric_puts(contents.metrics, stored)]
     if contents.defaults is None:
         return first, None
     metrics = stored | {str(one.key): one for one in contents.metrics}
@@ -77,7 +87,7 @@ def _puts(remote: Remote, contents: Contents) -> tuple[list[Put], Put | None]:
 
 
 def _previews(remote: Remote, contents: Contents, query: Query) -> dict[str, Applied]:
-    """Every experiment is rehearsed before any is changed, as if the rest of the file were saved."""
+    """Rehearse every experiment before anything changes, as if the rest of FILE were saved."""
     assuming = Assumed(metrics=tuple(contents.metrics), defaults=contents.defaults)
     previews, faults = {}, []
     for spec in contents.experiments:

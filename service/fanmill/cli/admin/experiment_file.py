@@ -1,6 +1,7 @@
 """Reading a TOML file for `apply`. Each of its tables is a body of the API."""
 
 import math
+import os
 import re
 import tomllib
 from collections import Counter
@@ -9,6 +10,7 @@ from operator import attrgetter, itemgetter
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
+from fanmill.app.access.teams import TeamSpec
 from fanmill.app.management.copies import Table, shared_names
 from fanmill.app.management.defaults import Defaults, normalised
 from fanmill.app.management.plan import plan
@@ -21,7 +23,7 @@ from fanmill.engine.experiment import Spec
 # TOML has no null. This stands for it in the fields where null is not the default.
 NULL = "null"
 # The lists of tables that a file may hold, each with what one of its tables is called.
-_LISTS = {"experiments": "experiment", "metrics": "metric"}
+_LISTS = {"experiments": "experiment", "metrics": "metric", "teams": "team"}
 _SHAPE = "Begin each experiment with the line [[experiments]]."
 
 T = TypeVar("T")
@@ -30,6 +32,7 @@ T = TypeVar("T")
 class Contents(NamedTuple):
     experiments: list[Spec]
     metrics: list[SharedMetric]
+    teams: list[TeamSpec]
     # None if the file has no `[defaults]`.
     defaults: Defaults | None
 
@@ -58,6 +61,7 @@ def read_contents(file: Path) -> Contents:
             faults.append(f"{file}, [defaults]: {refusal.detail}")
     contents = Contents(
         metrics=read_list("metrics", _metric, attrgetter("key")),
+        teams=read_list("teams", _team, attrgetter("key")),
         experiments=read_list("experiments", _spec, itemgetter("key")),
         defaults=defaults,
     )
@@ -94,7 +98,12 @@ def _quote(text: str, error: Exception) -> str:
     """The line at fault, with what cannot be seen spelt out, such as a no-break space."""
     found = re.search(r"at line (\d+)", str(error))
     line = text.split("\n")[int(found[1]) - 1] if found else None
-    return "" if line is None else f" The line reads {line[:200]!r}."
+    # A webhook's address is a secret.
+    return (
+        ""
+        if line is None or re.search("webhook|https?:", line)
+        else f" The line reads {line[:200]!r}."
+    )
 
 
 def _finite(text: str) -> float:
@@ -105,6 +114,21 @@ def _finite(text: str) -> float:
 
 def _metric(table: Table) -> SharedMetric:
     return convert(_with_nulls({"reward": table})["reward"], SharedMetric).named()
+
+
+def _team(table: Table) -> TeamSpec:
+    """With `webhook_url_env`, the address stays out of the file, and may differ by installation."""
+    spec = plain(table)
+    if "webhook_url_env" in spec:
+        if "webhook_url" in spec:
+            raise Invalid.at("webhook_url_env", "give either this or `webhook_url`.")
+        if not re.fullmatch(r"[A-Za-z_]\w*", variable := str(spec.pop("webhook_url_env"))):
+            raise Invalid.at("webhook_url_env", "expected the name of an environment variable.")
+        if address := os.environ.get(variable, "").strip():
+            spec["webhook_url"] = address
+    if spec.get("webhook_url") == NULL:
+        spec["webhook_url"] = None
+    return convert(spec, TeamSpec)
 
 
 def _spec(table: Table) -> Spec:

@@ -1,4 +1,4 @@
-"""What `fanmill apply` does to all that is not an experiment: shared metrics and the defaults.
+"""What `fanmill apply` does beside experiments: teams, shared metrics and defaults.
 
 Only what differs is sent. So a key that may not change these can apply a file that holds them.
 """
@@ -6,6 +6,9 @@ Only what differs is sent. So a key that may not change these can apply a file t
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from msgspec import UNSET
+
+from fanmill.app.access.teams import SavedTeam, TeamList, TeamSpec
 from fanmill.app.management import defaults, shared_metrics
 from fanmill.app.management.defaults import Defaults
 from fanmill.app.management.plan import Changes, in_words
@@ -14,12 +17,26 @@ from fanmill.cli.admin.remote import Remote
 
 
 class Put(NamedTuple):
-    """One table of the file, and the steps that sending it would take. With none, it is as it is."""
+    """One table of the file, and the steps that sending it would take, if any."""
 
     name: str
     path: str
     body: object
     steps: list[str]
+
+
+def team_puts(remote: Remote, wanted: list[TeamSpec]) -> Iterator[Put]:
+    """A webhook's address is never shown, so only the service can say whether that differs."""
+    stored = remote.get("/admin/teams", TeamList).teams if wanted else []
+    present = {(one.key, one.experiments, one.events) for one in stored}
+    for team in wanted:
+        path, steps = f"/admin/teams/{team.key}", []
+        if (
+            team.webhook_url is not UNSET
+            or (team.key, team.experiments, team.events) not in present
+        ):
+            steps = remote.send("POST", f"{path}/dry-run", SavedTeam, body=team).steps
+        yield Put(f"team {team.key}", path, team, steps)
 
 
 def stored_metrics(remote: Remote) -> dict[str, SharedMetric]:

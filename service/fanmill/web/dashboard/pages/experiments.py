@@ -102,8 +102,9 @@ def laid_out(detail: Detail) -> dict[str, Any]:
 
 def filter_choices(visit: Visit) -> dict[str, Any]:
     """What the menus of a list's filters offer."""
-    readable = visit.readable(visit.service.catalog.refresh())
-    return {"tags": sorted({tag for one in readable for tag in one.definition.tags})}
+    view = visit.service.catalog.refresh()
+    tags = {tag for one in visit.readable(view) for tag in one.definition.tags}
+    return {"tags": sorted(tags), "teams": list(visit.teams(view))}
 
 
 def _search() -> Search:

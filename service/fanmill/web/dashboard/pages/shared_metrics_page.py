@@ -57,7 +57,7 @@ def change_shared_metric(visit: Visit, name: str) -> AnyResponse:
 
 @page("GET", "/shared-metrics/<name>/delete", role="editor")
 def ask_to_delete_shared_metric(visit: Visit, name: str) -> Response:
-    visit.require_unscoped()
+    visit.require("editor", whole=True)
     shared_metrics.get(visit, name)
     return render("shared_metric_deletion.html", name=name, in_dialog=from_htmx())
 
@@ -71,7 +71,7 @@ def remove_shared_metric(visit: Visit, name: str) -> AnyResponse:
 
 
 def _save(visit: Visit, *, name: str | None) -> AnyResponse:
-    visit.require_unscoped()
+    visit.require("editor", whole=True)
     form = SharedMetricForm.read(request.form)
     try:
         with Submission(form.entries()) as sent:
@@ -92,7 +92,7 @@ def _is_repeat(visit: Visit, metric: SharedMetric) -> bool:
 def _form(
     visit: Visit, form: SharedMetricForm, *, name: str | None, refusal: Refusal | None = None
 ) -> Response:
-    visit.require_unscoped()
+    visit.require("editor", whole=True)
     return render(
         "shared_metric_form.html",
         refusal.status if refusal else 200,
@@ -107,5 +107,5 @@ def _context(visit: Visit) -> dict[str, object]:
     return {
         "in_words": in_words,
         "in_defaults": shared_names(defaults.partial_experiment(defaults.read(visit))),
-        "may_share": visit.caller.may_act_as("editor") and not visit.is_scoped,
+        "may_share": visit.may_everywhere("editor"),
     }
