@@ -41,6 +41,7 @@ NAMES = {
     "MilestoneReport": "Milestone",
     "NewKey": "NewApiKey",
     "ProposalReport": "Proposal",
+    "RampReport": "RampProgress",
     "ShownArm": "SettledArm",
     "TeamView": "Team",
 }

@@ -100,6 +100,7 @@ def test_an_unreadable_experiment_is_refused_and_harms_no_other(name, database_u
 )
 def test_an_unreadable_analysis_is_never_replaced(quick_api, column, change):
     two_experiments(quick_api)
+    quick_api.service.store_counts()
     rewrite(quick_api, column, change, ANALYSES)
     stored = rows(quick_api)
 

@@ -79,7 +79,7 @@ class Units(Struct, frozen=True):
 
     @property
     def is_rate(self) -> bool:
-        return self.metric.type == "binary"
+        return self.metric.is_rate
 
     def mean(self, value: float | None) -> str:
         return mean(value, is_rate=self.is_rate)

@@ -31,11 +31,11 @@ def named(name: str | None) -> str:
     return f"\u2068{text}\u2069" if turns else text
 
 
-def listed(names: Sequence[str], *, most: int = 4) -> str:
+def listed(names: Sequence[str], *, most: int = 4, conjunction: str = "and") -> str:
     names = [named(name) for name in names]
     if len(names) > most:
         names = [*names[: most - 1], f"{len(names) - most + 1} more"]
-    return " and ".join(filter(None, (", ".join(names[:-1]), *names[-1:])))
+    return f" {conjunction} ".join(filter(None, (", ".join(names[:-1]), *names[-1:])))
 
 
 def guardrails(keys: Sequence[str]) -> str:

@@ -37,6 +37,8 @@ class Conclusion(Strict, frozen=True, kw_only=True, omit_defaults=True):
     signed_off: bool = False
     # Whether the time was up before the arms could be compared.
     too_little_data: bool = False
+    # The values of an attribute that get another arm than the winner.
+    exceptions: dict[str, int] = field(default_factory=dict)
 
 
 class Proposal(Strict, frozen=True, kw_only=True, omit_defaults=True):
@@ -47,6 +49,7 @@ class Proposal(Strict, frozen=True, kw_only=True, omit_defaults=True):
     at: Millis
     decisions: int
     too_little_data: bool = False
+    exceptions: dict[str, int] = field(default_factory=dict)
 
     def accepted(self, *, at: Millis) -> Conclusion:
         return Conclusion(
@@ -55,6 +58,7 @@ class Proposal(Strict, frozen=True, kw_only=True, omit_defaults=True):
             decisions=self.decisions,
             signed_off=True,
             too_little_data=self.too_little_data,
+            exceptions=self.exceptions,
         )
 
 

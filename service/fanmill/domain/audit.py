@@ -37,6 +37,14 @@ class Changed(_Entry, frozen=True, tag="changed"):
     fields: dict[str, FieldChange]
 
 
+class RampStep(_Entry, frozen=True, kw_only=True, tag="ramp_step"):
+    """A ramp has reached step number `step` of its `steps`, and raised the `traffic` to this."""
+
+    step: int
+    steps: int
+    traffic: float
+
+
 class Paused(_Entry, frozen=True, tag="paused"):
     pass
 
@@ -105,6 +113,8 @@ class Concluded(_Entry, frozen=True, kw_only=True, tag="concluded"):
     """All the decisions that had been made, where `decisions` counts only the folded ones."""
     signed_off: bool = False
     """Whether a person accepted a proposal."""
+    exceptions: dict[str, str] = {}
+    """The values of a segment that get another arm than the winner, each with that arm."""
     result: str | None = None
     """How the experiment ended, in one word. Events of release 0.2.0 and earlier have none."""
     verdict: Verdict | None = None
@@ -228,6 +238,7 @@ Entry = (
     Created
     | Started
     | Changed
+    | RampStep
     | Paused
     | Resumed
     | ArmAdded

@@ -5,6 +5,7 @@ from typing import Literal
 
 from msgspec import field, structs
 
+from fanmill.domain.ramp import Step
 from fanmill.domain.timeline import Timeline
 from fanmill.domain.values import Interval, Strict
 
@@ -136,6 +137,13 @@ class Margin(Strict, frozen=True, kw_only=True):
     standard_score: float | None = None
 
 
+class ListedValue(Strict, frozen=True, kw_only=True):
+    """A value of `stop.by_segment`, and how many of the folded decisions had it."""
+
+    value: str
+    folded: int
+
+
 class Findings(Strict, frozen=True, kw_only=True):
     """Arms are given by their position in the experiment."""
 
@@ -160,6 +168,8 @@ class Findings(Strict, frozen=True, kw_only=True):
     # The leader's margin over the arms that were never eliminated.
     margin: Margin | None = None
     timeline: Timeline = Timeline()
+    step: Step | None = None
+    by_segment: tuple[ListedValue, ...] = ()
     # Why the arm that is proposed, or else the leader, may not ship by itself.
     doubts: tuple[Doubt, ...] = ()
     # The segments that do worse on that arm.

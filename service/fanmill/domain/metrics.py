@@ -10,7 +10,7 @@ from fanmill.domain.checks import check_all, check_distinct, check_each, wrong
 from fanmill.domain.covariates import MAX_COVARIATES, Covariate
 from fanmill.domain.values import Input, Key, Number, Positive, Strict
 
-MetricType = Literal["binary", "bounded", "sub_gaussian", "numeric"]
+MetricType = Literal["binary", "bounded", "sub_gaussian", "numeric", "share"]
 Goal = Literal["maximize", "minimize"]
 Aggregation = Literal["first", "last", "sum", "mean", "per_event"]
 Window = Annotated[float, Meta(ge=1, le=90 * 86400)]
@@ -21,6 +21,7 @@ REWARD = 0
 DEFAULT_WINDOW_SECONDS = 3600.0
 # Keeps the squares of scaled outcomes finite.
 SMALLEST_SCALE = 1e-12
+RATES = ("binary", "share")
 _CLIPPED = ("bounded", "numeric")
 
 
@@ -47,6 +48,8 @@ class Metric(Strict, frozen=True, kw_only=True):
     """A higher outcome counts as this."""
     sigma: float | None = None
     """For `sub_gaussian`: its σ."""
+    over: float | None = None
+    """For `share`: the threshold."""
     covariates: tuple[Covariate, ...] = ()
     """What was known of a unit before its decision, and is allowed for (CUPED)."""
 
@@ -60,9 +63,14 @@ class Metric(Strict, frozen=True, kw_only=True):
         return self.window_millis + round(self.grace_seconds * 1000)
 
     @property
+    def is_rate(self) -> bool:
+        """Whether the means lie from 0 to 1, and read best as percentages."""
+        return self.type in RATES
+
+    @property
     def bounds(self) -> tuple[float, float]:
         """The range that rewards are clipped to. An end that is not set is infinite."""
-        if self.type == "binary":
+        if self.is_rate:
             return 0.0, 1.0
         return -np.inf if self.min is None else self.min, np.inf if self.max is None else self.max
 
@@ -88,6 +96,10 @@ class Metric(Strict, frozen=True, kw_only=True):
     def past_events(self) -> set[str]:
         """The events whose history the covariates sum."""
         return {one.event for one in self.covariates if one.event}
+
+    def score(self, value: float) -> float:
+        """What one reward adds to its outcome: for a `share`, 1 if it is over the threshold."""
+        return value if self.over is None else float(value > self.over)
 
     def clip(self, value: float) -> float:
         low, high = self.bounds
@@ -145,9 +157,11 @@ class MetricSpec(Input, frozen=True, kw_only=True):
     """A definition of reward as users write it."""
 
     type: MetricType = "binary"
-    """`numeric` needs no range, `bounded` needs `min` and `max`, and `sub_gaussian` a `sigma`."""
-    goal: Goal = "maximize"
-    """Whether higher or lower outcomes are better."""
+    """`numeric` needs no range, `bounded` needs `min` and `max`, and `sub_gaussian` a `sigma`.
+    `share` is the share of a unit's values that are `over` a threshold."""
+    goal: Goal | UnsetType = UNSET
+    """Whether higher or lower outcomes are better. It is `maximize` unless set, but a `share` that
+    is a guardrail must say."""
     event: Key | None = None
     """The event that feeds the reward. The experiment's key unless set."""
     window_seconds: Window | None = None
@@ -163,14 +177,14 @@ class MetricSpec(Input, frozen=True, kw_only=True):
     default: Number | UnsetType | None = UNSET
     """The outcome when no reward comes, or null to leave such decisions out.
 
-    It is 0 for `binary`, and for a `sum` that is `numeric` or has a `min` of 0. Otherwise it is
-    required: a missing score is not a score of 0.
+    It is 0 for `binary`, and for a `sum` that is `numeric` or has a `min` of 0, and null for
+    `share`. Otherwise it is required: a missing score is not a score of 0.
     """
     aggregation: Aggregation | None = None
     """How several rewards make one outcome. Only `first` settles before the window and grace end.
 
-    `binary` takes `first` (its default) or `last`, `numeric` has `sum` unless set, and the other
-    types must name one. `per_event` is for a further `numeric` metric.
+    `binary` takes `first` (its default) or `last`, `numeric` has `sum` unless set, `share` is a
+    `mean`, and the other types must name one. `per_event` is for a further `numeric` metric.
     """
     min: Number | None = None
     """For `bounded` and `numeric`: a lower outcome counts as this."""
@@ -178,6 +192,8 @@ class MetricSpec(Input, frozen=True, kw_only=True):
     """For `bounded` and `numeric`: a higher outcome counts as this."""
     sigma: Positive | None = None
     """For `sub_gaussian`: its σ, which is at least the outcomes' standard deviation."""
+    over: Number | None = None
+    """For `share`: the threshold. A value that equals it is not over."""
     covariates: Annotated[tuple[Covariate, ...], Meta(max_length=MAX_COVARIATES)] = ()
     """For `numeric`: up to three numbers that were known of a unit before its decision (CUPED)."""
 
@@ -185,6 +201,7 @@ class MetricSpec(Input, frozen=True, kw_only=True):
         check_all(
             self._check_range,
             self._check_sigma,
+            self._check_threshold,
             self._aggregation,
             self._default,
             self._check_covariates,
@@ -201,7 +218,7 @@ class MetricSpec(Input, frozen=True, kw_only=True):
         """Fill in the defaults. The arguments apply where the definition sets none."""
         return Metric(
             type=self.type,
-            goal=self.goal,
+            goal="maximize" if self.goal is UNSET else self.goal,
             event=self.event or event,
             window_seconds=self.window_seconds or window_seconds,
             grace_seconds=grace_seconds if self.grace_seconds is None else self.grace_seconds,
@@ -210,6 +227,7 @@ class MetricSpec(Input, frozen=True, kw_only=True):
             min=self.min,
             max=self.max,
             sigma=self.sigma,
+            over=self.over,
             covariates=self.covariates,
         )
 
@@ -252,7 +270,17 @@ class MetricSpec(Input, frozen=True, kw_only=True):
         elif self.sigma < SMALLEST_SCALE:
             raise wrong("sigma", "expected at least {}.", SMALLEST_SCALE)
 
+    def _check_threshold(self) -> None:
+        if self.type == "share" and self.over is None:
+            raise wrong("over", "a share needs a threshold, such as 500 for times over 500 ms.")
+        if self.type != "share" and self.over is not None:
+            raise wrong("over", 'only a share has a threshold (`"type": "share"`).')
+
     def _default(self) -> float | None:
+        if self.type == "share":
+            if self.default not in (UNSET, None):
+                raise wrong("default", "leave this out: a share leaves out units with no value.")
+            return None
         if self.aggregation == "per_event":
             if self.default not in (UNSET, None, 0):
                 words = "leave this out: per event (`per_event`), a unit with none adds nothing."
@@ -293,6 +321,10 @@ class MetricSpec(Input, frozen=True, kw_only=True):
             if self.aggregation not in (None, "first", "last"):
                 raise wrong("aggregation", "for a binary metric, this must be `first` or `last`.")
             return self.aggregation or "first"
+        if self.type == "share":
+            if self.aggregation not in (None, "mean"):
+                raise wrong("aggregation", "leave this out: a share is a mean of 0s and 1s.")
+            return "mean"
         if self.type == "numeric":
             return self.aggregation or "sum"
         if self.aggregation == "per_event":
@@ -323,6 +355,16 @@ class ExtraMetricSpec(MetricSpec, frozen=True, kw_only=True):
                 "a guardrail needs a range, or rare and large harm would be cleared unseen."
                 ' Change the type (to `"bounded"`), or leave this out.',
             )
+        if self.guardrail is not None and self.type == "share" and self.goal is UNSET:
+            raise wrong(
+                "goal",
+                "say which way is better: for slow responses, fewer over the threshold"
+                ' (`"minimize"`).',
+            )
+        # Any arm is within a margin that covers the whole range.
+        if self.guardrail is not None and self.type == "share" and self.guardrail.margin >= 1:
+            words = "expected less than the whole (write 0.02 for 2 points)."
+            raise wrong("guardrail.margin", words)
 
     def beside(self, reward: Metric) -> ExtraMetric:
         metric = self.resolve(

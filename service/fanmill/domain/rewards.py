@@ -174,7 +174,7 @@ def judge(
 def aggregate(metric: Metric, outcome: Outcome, value: float, *, at: Millis) -> None:
     """Make a recorded reward part of the outcome."""
     if metric.aggregation == "sum" or metric.averages:
-        outcome.value = (outcome.value or 0.0) + value
+        outcome.value = (outcome.value or 0.0) + metric.score(value)
     elif at >= (outcome.rewarded_at or 0):
         outcome.value = value
     outcome.rewards += 1

@@ -6,8 +6,9 @@ from typing import Annotated
 from msgspec import Meta, structs
 
 from fanmill.domain.arms import ArmKey
-from fanmill.domain.checks import check_all, wrong
+from fanmill.domain.checks import check_all, check_distinct, wrong
 from fanmill.domain.declarations import Sticky
+from fanmill.domain.segments import BySegment, label
 from fanmill.domain.values import Count, Input, Millis, Positive
 
 LONGEST_DURATION_SECONDS = 3650 * 86400
@@ -40,9 +41,13 @@ class StopRules(Input, frozen=True, kw_only=True):
     """End once this many decisions have been counted."""
     sign_off: bool | None = False
     """Propose the winner, and wait for a person to conclude. Null means false."""
+    by_segment: BySegment | None = None
+    """One attribute and up to 20 of its values, such as `{"device": ["phone", "desktop"]}`. The
+    test runs for its whole duration, and a value that shows another arm to beat the winner gets
+    that arm. It cannot change once the test has started."""
 
     def __post_init__(self) -> None:
-        check_all(self._check_length, self._check_share)
+        check_all(self._check_length, self._check_share, self._check_by_segment)
         structs.force_setattr(self, "sign_off", bool(self.sign_off))
         structs.force_setattr(self, "whole_weeks", bool(self.whole_weeks))
 
@@ -54,6 +59,16 @@ class StopRules(Input, frozen=True, kw_only=True):
     def has_clock(self) -> bool:
         return bool(self.duration_seconds or self.whole_weeks)
 
+    @property
+    def segment(self) -> str | None:
+        """The attribute of `by_segment`."""
+        return next(iter(self.by_segment or ()), None)
+
+    @property
+    def listed_values(self) -> list[str]:
+        lists = (self.by_segment or {}).values()
+        return [label(value) or "" for values in lists for value in values]
+
     def is_longer_than(self, other: "StopRules") -> bool:
         return (self.duration_seconds or inf) > (other.duration_seconds or inf)
 
@@ -64,6 +79,17 @@ class StopRules(Input, frozen=True, kw_only=True):
         if self.min_seconds and self.duration_seconds and self.min_seconds > self.duration_seconds:
             words = "expected at most the duration (`duration_seconds`), {}."
             raise wrong("min_seconds", words, self.duration_seconds)
+
+    def _check_by_segment(self) -> None:
+        if not self.by_segment:
+            return
+        for rule in ("tolerance", "relative_tolerance", "max_seconds", "max_decisions"):
+            if getattr(self, rule):
+                words = "leave this out: a winner by segment takes the whole duration."
+                raise wrong(rule, words)
+        for name, values in self.by_segment.items():
+            path = f"by_segment.{name}".replace("{", "{{").replace("}", "}}") + "[{}]"
+            check_distinct(values, label, path, "{} is listed twice.")
 
     def _check_share(self) -> None:
         if self.relative_tolerance and self.relative_tolerance > 1:

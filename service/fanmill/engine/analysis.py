@@ -1,6 +1,6 @@
 """An experiment's analysis from its first batch to its verdict, live or in the lab."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from math import isclose
 
 from msgspec.structs import replace
@@ -13,6 +13,7 @@ from fanmill.domain.allocation import (
 )
 from fanmill.domain.errors import Conflict
 from fanmill.domain.findings import Disagreement, Findings
+from fanmill.domain.ramp import Step
 from fanmill.domain.stop import StopRules
 from fanmill.domain.timeline import WEEK_MILLIS, Timeline
 from fanmill.domain.values import Millis
@@ -30,10 +31,12 @@ from fanmill.engine.endings import Ending
 from fanmill.engine.findings import confident, report
 from fanmill.engine.judge import Judge
 from fanmill.engine.provisional import OpenDecisions, Provisional, heed
+from fanmill.engine.ramp import progress_of, step_ends_at
 from fanmill.engine.sign_off import is_outdated
 from fanmill.engine.state import AnalysisState
 from fanmill.engine.weights import next_probabilities
 from fanmill.inference.daily import DayStart
+from fanmill.inference.listed_values import ListedValues
 from fanmill.inference.metric_evidence import MetricEvidence
 from fanmill.inference.segments import SegmentEvidence
 from fanmill.inference.totals import Batch
@@ -97,6 +100,14 @@ class Analysis:
         return self._checkpoint.timeline
 
     @property
+    def step(self) -> Step | None:
+        return self._checkpoint.step
+
+    @property
+    def listed(self) -> ListedValues | None:
+        return self._state.listed
+
+    @property
     def days(self) -> list[DayStart]:
         return self._checkpoint.days
 
@@ -138,8 +149,11 @@ class Analysis:
         return self._checkpoint.disagreements
 
     def note_disagreements(self, attribute: str, segment: SegmentEvidence) -> None:
-        known = self.disagreements
+        """A value that `stop.by_segment` lists gets an arm of its own, so it raises no doubt."""
+        known, stop = self.disagreements, self.design.stop
         for value, arm in segment.worse_than_control(delta=self.design.delta):
+            if attribute == stop.segment and value in stop.listed_values:
+                continue
             if (found := Disagreement(attribute=attribute, value=value, arm=arm)) not in known:
                 known.append(found)
 
@@ -254,9 +268,35 @@ class Analysis:
             withdraw_proposal(self._state)
             self._checkpoint.is_verdict_owed = bool(before.sign_off and not stop.sign_off)
 
+    def follow_traffic(self, traffic: float, *, made: Sequence[int], now: Millis) -> None:
+        """Follow a person's change to the ramp. `made` is all decisions so far, by arm."""
+        step = self.step if self.design.ramp else None
+        if self.design.ramp and (step is None or step.traffic != traffic):
+            step = Step(traffic=traffic, began=now, decisions_before=tuple(made))
+        self._state.set_step(step, now=now)
+
+    def climb(self, *, made: Sequence[int], until: Millis, now: Millis) -> Millis | None:
+        """Take the ramp's next step, if it is due by `until`. Gives the next time to call this."""
+        ramp, step = self.design.ramp, self.step
+        if not (ramp and step and (traffic := ramp.after(step.traffic))):
+            return None
+        ends_at = step_ends_at(ramp, step, self.timeline, now=until)
+        if self.allocation.conclusion or ends_at is None:
+            return None
+        if until < ends_at:
+            return ends_at
+        findings = self.findings(forecast=False)
+        if progress_of(ramp, self.allocation, findings, made=made, now=until).waiting_for:
+            return None
+        self.follow_traffic(traffic, made=made, now=now)
+        return now + ramp.step_millis
+
     def record_target(self, *, now: Millis) -> None:
         """Record the first time that an experiment is confident without having concluded."""
         allocation = self.allocation
+        if self.design.stop.by_segment:
+            # The overall leader is only a part of the result, and the end is planned anyway.
+            return
         if not (allocation.conclusion or allocation.target_reached) and self.confident:
             reached = Milestone(at=now, decisions=self._state.reward.folded)
             self._checkpoint.allocation = replace(allocation, target_reached=reached)
@@ -301,21 +341,38 @@ class Analysis:
         if len(active := self._state.active) == 1:
             self._judge.conclude(Ending(active[0], "manual"), now)
 
-    def conclude(self, arm: int, *, now: Millis, note: str | None = None) -> None:
+    def conclude(
+        self,
+        arm: int,
+        *,
+        now: Millis,
+        note: str | None = None,
+        exceptions: Mapping[str, int] | None = None,
+    ) -> None:
         """Conclude on the arm that a person picked, even an eliminated one or after a conclusion.
 
-        Picking the proposed winner is a sign-off, which keeps the proposal's basis.
+        Picking the proposed winner is a sign-off, which keeps the proposal's basis. Without
+        `exceptions`, a winner that is proposed or has won keeps its own, and another has none.
         """
-        chosen = self.allocation.arms[arm]
-        if chosen.state == "removed":
-            raise Conflict(
-                f"the arm {chosen.key!r} was removed, so it cannot win: pick another",
-                code="arm_removed",
-            )
-        if arm != self.allocation.winner:
-            proposal = self.allocation.proposal
+        allocation = self.allocation
+        for chosen in (allocation.arms[one] for one in (arm, *(exceptions or {}).values())):
+            if chosen.state == "removed":
+                raise Conflict(
+                    f"the arm {chosen.key!r} was removed, so it cannot win: pick another",
+                    code="arm_removed",
+                )
+        if exceptions is not None:
+            exceptions = {value: own for value, own in exceptions.items() if own != arm}
+        if arm == allocation.winner and (earlier := allocation.conclusion):
+            if exceptions not in (None, earlier.exceptions):
+                amended = replace(earlier, exceptions=exceptions, note=note or earlier.note)
+                self._checkpoint.allocation = replace(allocation, conclusion=amended)
+        else:
+            proposal = allocation.proposal
             accepted = proposal if proposal and proposal.winner == arm else None
             ending = Ending(arm, "manual")
             if accepted:
                 ending = Ending(arm, accepted.basis, too_little_data=accepted.too_little_data)
+                exceptions = accepted.exceptions if exceptions is None else exceptions
+            ending = replace(ending, exceptions=dict(exceptions or {}))
             self._judge.conclude(ending, now, note=note, signed_off=accepted is not None)

@@ -12,13 +12,13 @@ from msgspec import Meta, Struct, json
 
 from fanmill.domain.checks import check_each, wrong
 from fanmill.domain.errors import FieldError, Invalid
+from fanmill.domain.segments import LONGEST_NAME, label
 from fanmill.domain.values import MAX_MAGNITUDE
-from fanmill.inference.segments import label
 
 MAX_GROUPS = 20
 MAX_CONDITIONS = 100
 MAX_VALUES = 2000
-LONGEST_NAME, LONGEST_TEXT = 100, 256
+LONGEST_TEXT = 256
 
 _ORDERS = {"gt": operator.gt, "gte": operator.ge, "lt": operator.lt, "lte": operator.le}
 _VERSIONS = {"version_gte": operator.ge, "version_lt": operator.lt}

@@ -10,6 +10,7 @@ from fanmill.domain.checks import check_all, wrong
 from fanmill.domain.declarations import FixedBecause, Sticky, Written
 from fanmill.domain.errors import Invalid
 from fanmill.domain.metrics import REWARD, ExtraMetric, ExtraMetricSpec, Metric, MetricSpec
+from fanmill.domain.ramp import Ramp
 from fanmill.domain.stop import StopRules
 from fanmill.domain.values import DAY_MILLIS, Strict
 from fanmill.policies import DEFAULT_POLICY, AnyPolicy
@@ -109,6 +110,8 @@ class Design(Strict, frozen=True, kw_only=True):
     """The error rate that you accept: 0.05 for 95% confidence."""
     stop: StopRules = StopRules()
     """The rules that end the experiment, or delay its end."""
+    ramp: Ramp | None = None
+    """Raises `traffic` by itself while no guardrail objects. Setting `traffic` ends the ramp."""
     steer_early: Annotated[bool, Written(default=UNSET), Sticky()] = False
     """Whether to hold back an arm that looks worse while windows are still open. It is on unless
     the policy or the reward rules it out."""

@@ -22,6 +22,8 @@ class Ending(Struct, frozen=True):
     too_little_data: bool = False
     # Whether a person must decide, even without `stop.sign_off`.
     needs_person: bool = False
+    # The values of `stop.by_segment` that get another arm.
+    exceptions: dict[str, int] = {}
 
 
 def at_limit(state: AnalysisState, basis: Basis, reward: MetricEvidence) -> Ending | None:
@@ -46,6 +48,14 @@ def at_limit(state: AnalysisState, basis: Basis, reward: MetricEvidence) -> Endi
             return Ending(control, basis, too_little_data=True, needs_person=True)
         return Ending(winner, basis, too_little_data=True)
     return Ending(winner, basis) if default is None else _on_default(state, default, reward)
+
+
+def with_exceptions(state: AnalysisState, ending: Ending) -> Ending:
+    """Give each listed value the cleared arm, if any, that it shows to beat the winner."""
+    if state.listed is None:
+        return ending
+    better = state.listed.better_than(ending.winner, among=state.cleared, delta=state.design.delta)
+    return replace(ending, exceptions=better)
 
 
 def by_policy(state: AnalysisState, winner: int, basis: Basis) -> Ending | None:

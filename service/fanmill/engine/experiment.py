@@ -14,10 +14,11 @@ from fanmill.domain.checks import check_each, wrong
 from fanmill.domain.declarations import FixedBecause, Sticky, Written
 from fanmill.domain.findings import Findings
 from fanmill.domain.layers import Layer, Part
+from fanmill.domain.segments import MAX_SEGMENTS, Segment, label
 from fanmill.domain.stop import StopRules
 from fanmill.domain.values import MAX_ARMS, NO_NUL_PATTERN, Identifier, Key, Millis, Moment, Share
 from fanmill.domain.verdict import Result
-from fanmill.engine.audience import LONGEST_NAME, Audience, Rules
+from fanmill.engine.audience import Attributes, Audience, Rules
 from fanmill.engine.design import Design
 from fanmill.engine.result import result_of
 from fanmill.policies import Fixed
@@ -27,8 +28,7 @@ Spec = dict[str, Any]
 
 Prose = Annotated[str, Meta(max_length=10_000, pattern=NO_NUL_PATTERN)]
 Arms = Annotated[tuple[Arm | ArmKey, ...], Meta(min_length=2, max_length=MAX_ARMS)]
-Segment = Annotated[str, Meta(min_length=1, max_length=LONGEST_NAME, pattern=NO_NUL_PATTERN)]
-Segments = Annotated[tuple[Segment, ...], Meta(max_length=3)]
+Segments = Annotated[tuple[Segment, ...], Meta(max_length=MAX_SEGMENTS)]
 Overrides = Annotated[dict[Identifier, ArmKey | None], Meta(max_length=1000)]
 Tag = Annotated[str, Meta(min_length=1, max_length=50, pattern=NO_NUL_PATTERN)]
 Tags = Annotated[tuple[Tag, ...], Meta(max_length=20)]
@@ -75,9 +75,9 @@ class Definition(Design, frozen=True, dict=True):
         Written(Segments),
         FixedBecause("earlier decisions were not broken down by them"),
     ] = ()
-    """The attributes by which the report can be broken down."""
+    """The attributes by which the report can be broken down, with that of `stop.by_segment`."""
     traffic: Annotated[float, Written(Share)] = 1.0
-    """The share of units that take part."""
+    """The share of units that take part. Under a `ramp`, it is the present step."""
     overrides: Annotated[dict[str, str], Written(Overrides)] = field(default_factory=dict)
     """An arm's key, by unit. These units get that arm unless it is removed, and are not counted."""
     start_at: Annotated[datetime | None, Written(Moment | None)] = None
@@ -117,6 +117,7 @@ class Definition(Design, frozen=True, dict=True):
             "it has more than two arms": len(self.arms) > 2,
             "it has a guardrail": any(metric.guardrail for metric in self.metrics),
             "it has a stop rule": self.stop != StopRules(default_arm=self.stop.default_arm),
+            "it has a ramp": self.ramp is not None,
             "it names a holdout itself": self.holdout is not None,
         }
         return next((words for words, found in faults.items() if found), None)
@@ -133,6 +134,11 @@ class Definition(Design, frozen=True, dict=True):
         """All the words that a search looks through, without their case."""
         notes = self.key, self.description, self.hypothesis, self.learning
         return " ".join((*notes, *self.tags, *(arm.key for arm in self.arms))).casefold()
+
+    @property
+    def exception_attribute(self) -> str | None:
+        """The attribute that a conclusion's exceptions go by, if it is clear which."""
+        return self.stop.segment or (self.segments[0] if len(self.segments) == 1 else None)
 
     @property
     def arms_in_words(self) -> str:
@@ -158,6 +164,8 @@ class Experiment(Struct, frozen=True, kw_only=True, dict=True):
     # When enrolment began or will begin. For a draft, this means nothing.
     started_at: Millis = 0
     ended_at: Millis | None = None
+    # The start of the latest hour in which an app asked for an arm.
+    asked_at: Millis | None = None
     layer_part: Part = ()
     run: int = 1
     definition: Definition
@@ -186,6 +194,28 @@ class Experiment(Struct, frozen=True, kw_only=True, dict=True):
         """The overrides that are in force: nobody gets an arm that a person has removed."""
         removed = {arm.key for arm in self.allocation.arms if arm.state == "removed"}
         return {unit: arm for unit, arm in self.definition.overrides.items() if arm not in removed}
+
+    @property
+    def exceptions(self) -> dict[str, str]:
+        conclusion = self.allocation.conclusion
+        return self.by_arm_key(conclusion.exceptions if conclusion else {})
+
+    @property
+    def serves_variant(self) -> bool:
+        """Whether the experiment has ended on another arm than the control, for any unit."""
+        allocation = self.allocation
+        return allocation.winner not in (None, allocation.control) or bool(self.exceptions)
+
+    def by_arm_key(self, exceptions: Mapping[str, int]) -> dict[str, str]:
+        return {value: self.definition.arms[arm].key for value, arm in exceptions.items()}
+
+    def winner_for(self, attributes: Attributes) -> int | None:
+        """The winner, or the arm that the conclusion gives to a unit with these attributes."""
+        conclusion, winner = self.allocation.conclusion, self.allocation.winner
+        if not (conclusion and conclusion.exceptions):
+            return winner
+        value = label(attributes.get(self.definition.exception_attribute or ""))
+        return conclusion.exceptions.get(value or "", winner)
 
     def with_result(self, findings: Findings) -> "Experiment":
         if not self.ended:

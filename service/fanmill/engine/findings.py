@@ -3,7 +3,14 @@
 import numpy as np
 from msgspec.structs import replace
 
-from fanmill.domain.findings import Confidence, Findings, Margin, MetricFindings, Progress
+from fanmill.domain.findings import (
+    Confidence,
+    Findings,
+    ListedValue,
+    Margin,
+    MetricFindings,
+    Progress,
+)
 from fanmill.domain.metrics import REWARD
 from fanmill.engine.doubts import disagreements, doubts, likely_winner
 from fanmill.engine.endings import arm_to_tolerate
@@ -51,7 +58,7 @@ def report(
     )
     outlook = None
     # The forecast covers only the reward's evidence, so give none once that is sufficient.
-    wanted = with_forecast and not allocation.proposal
+    wanted = with_forecast and not (allocation.proposal or design.stop.by_segment)
     if wanted and context and not _proven(design.policy, context, confidence):
         duration, span = design.stop.duration_millis, checkpoint.span
         remaining = state.expected(duration, at=span[1]) if duration and span else None
@@ -73,11 +80,19 @@ def report(
         gain=_gain(state),
         margin=_margin(state, leader),
         timeline=checkpoint.timeline,
+        step=checkpoint.step,
+        by_segment=_by_segment(state),
         doubts=doubts(state, likely),
         disagreements=disagreements(state, likely),
         early_leader=early.leader() if early else None,
         early_standard_score=early.lead() if early else None,
     )
+
+
+def _by_segment(state: AnalysisState) -> tuple[ListedValue, ...]:
+    if state.listed is None:
+        return ()
+    return tuple(ListedValue(value=value, folded=n) for value, n in state.listed.folded.items())
 
 
 def _of_metric(

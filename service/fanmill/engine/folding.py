@@ -7,11 +7,13 @@ import numpy as np
 
 from fanmill.domain.batches import CovariateRows, Rows
 from fanmill.domain.metrics import REWARD
+from fanmill.domain.segments import label
 from fanmill.domain.values import Millis
 from fanmill.engine.analysis import Analysis
 from fanmill.engine.history import Point, deserves_point, point
 from fanmill.engine.provisional import OpenDecisions
-from fanmill.inference.segments import SegmentEvidence, label
+from fanmill.inference.listed_values import ListedValues
+from fanmill.inference.segments import SegmentEvidence
 from fanmill.inference.totals import Batch, Sample, total_batch
 
 
@@ -125,11 +127,14 @@ class Folding:
             self.analysis.days.clear()
             for segment in self.segments.values():
                 segment.begin_again()
+            if self.analysis.listed:
+                self.analysis.listed.begin_again()
         explained = moments = None
         if metric.covariates and isinstance(rows, CovariateRows):
             explained, moments = measured.explain(outcomes, rows.covariates, among)
         sample = Sample(metric, outcomes, events=rows.rewards, explained=explained)
-        for name, segment in self.segments.items() if number == REWARD else ():
+
+        def fold_into(segment: SegmentEvidence | ListedValues, name: str) -> None:
             segment.fold(
                 sample,
                 values=[label(attributes.get(i, {}).get(name)) for i in rows.id.tolist()],
@@ -138,7 +143,13 @@ class Folding:
                 allocations=allocations,
                 active=allocation.active,
             )
-            self.analysis.note_disagreements(name, segment)
+
+        if number == REWARD:
+            for name, segment in self.segments.items():
+                fold_into(segment, name)
+                self.analysis.note_disagreements(name, segment)
+            if self.analysis.listed and (attribute := self.analysis.design.stop.segment):
+                fold_into(self.analysis.listed, attribute)
         return total_batch(
             sample,
             arms=arms,

@@ -99,7 +99,7 @@ def forecast(
 def _yardstick(reward: MetricEvidence, level: float, variance: float) -> float:
     """The size against which a tolerance counts as small, given the outcomes' mean and variance."""
     metric, spread = reward.metric, sqrt(variance) / 2
-    if metric.type in ("binary", "bounded"):
+    if metric.is_rate or metric.type == "bounded":
         return min(level, 1 - level)
     if metric.type == "numeric" and metric.default is not None:
         # Revenue's spread is many times its mean.

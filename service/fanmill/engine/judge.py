@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from fanmill.domain.allocation import Basis, Conclusion
+from fanmill.domain.ramp import Step
 from fanmill.domain.values import Millis
 from fanmill.engine import endings
 from fanmill.engine.arm_changes import change, eliminate, eliminate_harmful, withdraw_proposal
@@ -38,7 +39,9 @@ class Judge:
         eliminate_harmful(state, now=now)
         self.review_proposal()
         state.at_verdict |= checkpoint.is_verdict_owed
-        if len(state.active) > 1 and not (state.before_min_seconds or state.allocation.proposal):
+        # Under `by_segment`, an arm that loses overall may yet be the best for one value.
+        waits = state.before_min_seconds or state.design.stop.by_segment
+        if len(state.active) > 1 and not (waits or state.allocation.proposal):
             ending = self._apply_policy(now)
             if not (ending or state.control_is_spared) and len(state.active) > 1:
                 until = until or (checkpoint.span or (0, 0))[1]
@@ -96,6 +99,7 @@ class Judge:
         state = self._state
         if ending is None or ending.winner not in state.cleared:
             return
+        ending = endings.with_exceptions(state, ending)
         needs_person = state.design.stop.sign_off or ending.needs_person
         self._checkpoint.is_doubted = not needs_person and bool(doubts(state, ending.winner))
         if needs_person or self._checkpoint.is_doubted:
@@ -114,7 +118,15 @@ class Judge:
             note=note,
             signed_off=signed_off,
             too_little_data=ending.too_little_data,
+            exceptions=ending.exceptions,
         )
         if self._state.allocation.conclusion is None:
             freeze_leader(self._state, conclusion)
+            self._finish_ramp(ending, now)
         change(self._state, concluded(self._state.allocation, ending.winner, conclusion))
+
+    def _finish_ramp(self, ending: Ending, now: Millis) -> None:
+        """A variant ships to the ramp's last step. On the control, the ramp stops for good."""
+        state, ramp = self._state, self._state.design.ramp
+        if ramp and {ending.winner, *ending.exceptions.values()} != {state.allocation.control}:
+            state.set_step(Step(traffic=ramp.steps[-1], began=now), now=now)

@@ -187,8 +187,8 @@ def _by_definition(experiment: Experiment, unit: Unit, attributes: Attributes) -
         return _outside(experiment, "ended")
     if not within_traffic(salt, unit.root, definition.traffic):
         return _outside(experiment, "traffic")
-    if allocation.winner is not None:
-        return Placement(allocation.winner, "winner", "winner")
+    if (winner := experiment.winner_for(attributes)) is not None:
+        return Placement(winner, "winner", "winner")
     return Placement(draw(salt, unit.root, allocation), "assigned", "draw", allocation.epoch)
 
 

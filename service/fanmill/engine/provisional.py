@@ -48,7 +48,7 @@ class Provisional:
         self._arms = arms
         is_open = allocation.conclusion is None
         steers = is_open and design.steer_early
-        self._judges_reward = steers and design.policy.eliminates
+        self._judges_reward = steers and design.policy.eliminates and not design.stop.by_segment
         # A budget ends on the default arm unless this evidence shows another to be better.
         has_budget = bool(design.stop.max_seconds or design.stop.max_decisions)
         may_end = steers and has_budget and state.default_arm is not None

@@ -21,7 +21,8 @@ def propose(
     state: AnalysisState, ending: Ending, *, now: Millis, earlier: Proposal | None
 ) -> Proposal:
     """Reuse the `earlier` proposal if it is identical, so that its webhook is not sent twice."""
-    if earlier and (earlier.winner, earlier.basis) == (ending.winner, ending.basis):
+    wanted = ending.winner, ending.basis, ending.exceptions
+    if earlier and (earlier.winner, earlier.basis, earlier.exceptions) == wanted:
         return earlier
     return Proposal(
         winner=ending.winner,
@@ -29,6 +30,7 @@ def propose(
         at=now,
         decisions=state.reward.folded,
         too_little_data=ending.too_little_data,
+        exceptions=ending.exceptions,
     )
 
 
@@ -42,7 +44,8 @@ def is_outdated(state: AnalysisState, proposal: Proposal, before: StopRules) -> 
 
 
 def is_refuted(state: AnalysisState, proposal: Proposal) -> bool:
-    """Whether the proposed arm is at risk on a guardrail, or now shown to be worse than another."""
+    """Whether a proposed arm is at risk on a guardrail, or the winner is shown to be worse."""
     cleared = state.cleared
     strength = (state.log_e_value() + state.reward.log_alphas)[cleared, proposal.winner]
-    return proposal.winner not in cleared or bool((strength >= 0).any())
+    served = {proposal.winner, *proposal.exceptions.values()}
+    return not served.issubset(cleared) or bool((strength >= 0).any())

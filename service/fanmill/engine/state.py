@@ -11,6 +11,7 @@ from fanmill.domain import documents
 from fanmill.domain.allocation import AllocationState, ArmStatus
 from fanmill.domain.findings import Disagreement
 from fanmill.domain.metrics import REWARD
+from fanmill.domain.ramp import Step
 from fanmill.domain.timeline import WEEK_MILLIS, Timeline
 from fanmill.domain.values import DAY_MILLIS, Millis, Strict
 from fanmill.engine.design import Design
@@ -19,6 +20,7 @@ from fanmill.engine.pace import Pace
 from fanmill.inference.arrays import Floats, Packed, pack, padded, unpack
 from fanmill.inference.daily import DayStart, note_day
 from fanmill.inference.deadline_gambler import Horizon
+from fanmill.inference.listed_values import ListedValues, StoredListedValues
 from fanmill.inference.metric_evidence import MetricEvidence, StoredMetricEvidence
 from fanmill.inference.numeric_evidence import NumericEvidence
 from fanmill.inference.totals import Batch, EpochTotals
@@ -53,6 +55,8 @@ class Checkpoint(Struct, kw_only=True, forbid_unknown_fields=True):
     # Whether a proposal has been withdrawn because it no longer needs a person. The next look then
     # counts as a verdict, even after a pause, so that the ending does not wait for another week.
     is_verdict_owed: bool = False
+    # Where the ramp is, if there is one.
+    step: Step | None = None
 
 
 class _Stored(Strict, frozen=True, kw_only=True):
@@ -64,6 +68,7 @@ class _Stored(Strict, frozen=True, kw_only=True):
     heard: list[bool] = field(default_factory=list)
     peak_log_e: Packed = field(name="peak")
     extra_outcomes: Packed = field(name="surplus")
+    listed: StoredListedValues | None = None
 
 
 class AnalysisState:
@@ -83,6 +88,12 @@ class AnalysisState:
             if metric.guardrail:
                 self.guardrails[number] = GuardrailTest(metric.key, measured)
         self.reward = self.metrics[REWARD]
+        # The reward's evidence within each value of `stop.by_segment`.
+        self.listed = (
+            ListedValues(design.reward, design.stop.listed_values, arms=arms)
+            if design.stop.by_segment
+            else None
+        )
         # The largest ln E at any look, that arm j beats arm i, at [j, i].
         self.peak_log_e: Floats = np.zeros((arms, arms))
         # By arm: how many more outcomes its probabilities gave it than an even split would have.
@@ -106,6 +117,8 @@ class AnalysisState:
             timeline=timeline or Timeline(planned=design.stop.duration_seconds),
         )
         state = cls(design, checkpoint)
+        if design.ramp and timeline is None:
+            state.set_step(Step(traffic=design.ramp.steps[0]), now=0)
         if checkpoint.timeline.planned:
             state.reward.split_capital()
         return state
@@ -125,6 +138,8 @@ class AnalysisState:
                 guardrail.at_risk, guardrail.is_heard = stored.at_risk[n], stored.heard[n]
             else:
                 guardrail.listen()
+        if state.listed and stored.listed:
+            state.listed.restore(stored.listed)
         state.peak_log_e = unpack(stored.peak_log_e)
         state.extra_outcomes = unpack(stored.extra_outcomes)
         return state
@@ -139,6 +154,7 @@ class AnalysisState:
                 heard=[one.is_heard for one in self.guardrails.values()],
                 peak_log_e=pack(self.peak_log_e),
                 extra_outcomes=pack(self.extra_outcomes),
+                listed=self.listed.store() if self.listed else None,
             )
         )
 
@@ -156,7 +172,16 @@ class AnalysisState:
         np.fill_diagonal(self._not_compared, -np.inf)
         self._log_e = None
 
+    def set_step(self, step: Step | None, *, now: Millis) -> None:
+        """The duration's clock stands still until the ramp's last step."""
+        checkpoint, ramp = self.checkpoint, self.design.ramp
+        is_climbing = bool(ramp and step and ramp.after(step.traffic))
+        checkpoint.step = step
+        checkpoint.timeline = checkpoint.timeline.climbing(is_climbing, now=now)
+
     def grow(self, arms: int) -> None:
+        if self.listed:
+            self.listed.grow(arms)
         for measured in self.metrics:
             measured.evidence.grow(arms)
         self.peak_log_e = padded(padded(self.peak_log_e, arms, axis=0), arms, axis=1)
@@ -170,6 +195,9 @@ class AnalysisState:
                 guardrail.listen()
             return
         checkpoint, reward = self.checkpoint, self.reward
+        if checkpoint.timeline.is_climbing(batch.first_at):
+            # The pace of a ramp's early steps says nothing about its last.
+            checkpoint.pace.marks.clear()
         checkpoint.pace.note(batch.first_at, folded=reward.folded)
         note_day(checkpoint.days, batch.first_at, reward.evidence)
         reward.fold(batch, self.active, self._horizon(batch))
@@ -188,6 +216,8 @@ class AnalysisState:
         """
         timeline, reward = self.checkpoint.timeline, self.reward
         if not timeline.planned or timeline.launch is None or batch.first_at < timeline.launch:
+            return None
+        if timeline.is_climbing(batch.first_at):
             return None
         duration = timeline.duration_at(batch.first_at) or 0
         is_over = timeline.running_time(batch.first_at) >= duration

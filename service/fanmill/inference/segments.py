@@ -5,13 +5,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from copy import deepcopy
 from math import log
 
-import msgspec
 import numpy as np
 
 from fanmill.domain import documents
 from fanmill.domain.allocation import CONTROL
 from fanmill.domain.findings import SegmentFindings, SegmentValue
 from fanmill.domain.metrics import Metric
+from fanmill.inference.arrays import Indices
 from fanmill.inference.evidence import Evidence
 from fanmill.inference.figures import figures
 from fanmill.inference.kinds import AnyEvidence, HoldsEvidence, evidence_for
@@ -33,17 +33,31 @@ class _Stored(HoldsEvidence, frozen=True, kw_only=True):
     turned_away: int
 
 
-def label(value: object) -> str | None:
-    """An attribute as text, so that 1, 1.0 and "1" are one value.
+def fold_groups(
+    evidence: AnyEvidence,
+    sample: Sample,
+    *,
+    places: Indices,
+    arms: Integers,
+    epochs: Integers,
+    allocations: Mapping[int, Sequence[float]],
+    active: Sequence[int],
+) -> None:
+    """Add one batch's rows to the evidence, each in the group that `places` gives it."""
+    groups, width = evidence.count.shape
+    cells = places * width + arms
+    large = evidence.are_large(sample, places) if isinstance(evidence, NumericEvidence) else None
+    for epoch in np.unique(epochs).tolist():
+        rows = (epochs == epoch) & np.isin(arms, active)
+        totals = sample.totals(cells, rows, size=groups * width, large=large)
+        probability = only([*allocations[epoch], *[0.0] * width][:width], active)
+        by_group = type(totals)(totals.rows.reshape(totals.width, -1, width))
+        evidence.add(epoch, probability, by_group)
 
-    A decision belongs to one value of a segment, so a list stands for the set of its items.
-    """
-    if isinstance(value, list):
-        items = {text for text in map(label, value) if text is not None}
-        return ", ".join(sorted(items)) if items else None
-    if isinstance(value, float) and value.is_integer():
-        value = int(value)
-    return value if value is None or isinstance(value, str) else msgspec.json.encode(value).decode()
+
+def log_needed(*, values: int, arms: int, delta: float) -> float:
+    """ln(1/α) for a claim about one value: with m values and K arms, α = δ/(m·K·(K − 1))."""
+    return log(values * arms * (arms - 1) / delta)
 
 
 class SegmentEvidence:
@@ -92,20 +106,18 @@ class SegmentEvidence:
             self._evidence = evidence_for(sample.metric, 1, all_pairs=False, groups=1)
         evidence = self._evidence
         evidence.grow(max((len(allocations[epoch]) for epoch in steps), default=0))
-        width = evidence.arms
         self._admit(evidence, Counter(value for value in values if value is not None))
         groups = self._groups(self._tracked)
         places = np.array([groups.get(value, OTHER) for value in values], dtype=np.int64)
-        cells = places * width + arms
-        large = (
-            evidence.are_large(sample, places) if isinstance(evidence, NumericEvidence) else None
+        fold_groups(
+            evidence,
+            sample,
+            places=places,
+            arms=arms,
+            epochs=epochs,
+            allocations=allocations,
+            active=active,
         )
-        for epoch in steps:
-            rows = (epochs == epoch) & np.isin(arms, active)
-            totals = sample.totals(cells, rows, size=(len(groups) + 1) * width, large=large)
-            probability = only([*allocations[epoch], *[0.0] * width][:width], active)
-            by_group = type(totals)(totals.rows.reshape(totals.width, -1, width))
-            evidence.add(epoch, probability, by_group)
 
     def begin_again(self) -> None:
         """Drop the outcomes so far, which an absurd first value has spoiled."""
@@ -113,14 +125,11 @@ class SegmentEvidence:
             self._evidence = self._evidence.begun_again()
 
     def worse_than_control(self, *, delta: float) -> list[tuple[str, int]]:
-        """Each shown value, with an arm on which it is shown to do worse than on the control.
-
-        With m values and K arms, each claim gets α = δ/(m·K·(K − 1)).
-        """
+        """Each shown value, with an arm on which it is shown to do worse than on the control."""
         evidence = self._evidence
         if evidence is None or evidence.arms < 2 or not (shown := self._shown(evidence)):
             return []
-        needed = log(len(shown) * evidence.arms * (evidence.arms - 1) / delta)
+        needed = log_needed(values=len(shown), arms=evidence.arms, delta=delta)
         is_worse = evidence.log_e_value(CONTROL, np.arange(1, evidence.arms)) >= needed
         groups = self._groups(self._tracked)
         return [

@@ -145,7 +145,7 @@ def resume(call: Call, key: str) -> Experiment:
 @versioned("POST", "/experiments/<key>/conclude")
 def conclude(call: Call, key: str, body: Winner) -> Experiment:
     """Name the winner, accept a proposal or overrule one. On the control, it is the kill switch."""
-    return lifecycle.conclude(call, key, body.winner, note=body.note)
+    return lifecycle.conclude(call, key, body.winner, note=body.note, exceptions=body.exceptions)
 
 
 @versioned("POST", "/experiments/<key>/archive")

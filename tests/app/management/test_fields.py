@@ -17,6 +17,7 @@ CHANGED = {
     "description": ("Another", '"Another"'),
     "stop": ({"max_decisions": 500}, "{ max_decisions = 500 }"),
     "traffic": (0.25, "0.25"),
+    "ramp": ({"steps": [0.1, 1]}, "{ steps = [0.1, 1] }"),
     "steer_early": (False, "false"),
     "overrides": ({"qa": "b"}, '{ qa = "b" }'),
     "start_at": ("2031-01-01T00:00:00Z", "2031-01-01T01:00:00+01:00"),
@@ -40,6 +41,7 @@ REFUSED = {
     "run": 2,
     "state": "paused",
     "winner": "a",
+    "exceptions": {"phone": "b"},
     "result": "won",
     "created_at": "2020-01-01T00:00:00Z",
 }
@@ -57,7 +59,8 @@ def holds(shown, value):
 
 def test_each_field_is_either_tried_as_a_change_or_refused():
     assert (set(CHANGEABLE), set(FIXED)) == (set(CHANGED), set(REFUSED))
-    assert names(ExperimentView) == {*CHANGEABLE, *FIXED} == names(Change) - {"weights"}
+    assert names(ExperimentView) == {*CHANGEABLE, *FIXED, "last_asked_at"}
+    assert names(ExperimentView) == names(Change) - {"weights"}
     assert names(ExperimentSpec) - {"draft"} == names(Definition)
 
 

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from fanmill.domain.segments import label
 from fanmill.engine.audience import Audience
-from fanmill.inference.segments import label
 from fanmill.web.dashboard.forms import audiences, lists
 from fanmill.web.dashboard.forms.audiences import Condition
 from fanmill.web.dashboard.forms.submission import Submission, WrongFields

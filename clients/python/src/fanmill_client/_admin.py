@@ -161,13 +161,20 @@ class AdminClient:
         return self._experiment("POST", experiment_path(key, "resume"), if_match=if_match)
 
     def conclude(
-        self, key: str, winner: str, *, note: str | None = None, if_match: str | None = None
+        self,
+        key: str,
+        winner: str,
+        *,
+        note: str | None = None,
+        exceptions: Mapping[str, str] | None = None,
+        if_match: str | None = None,
     ) -> Experiment:
         """Serve `winner` from now on, which signs it off if it was proposed.
 
-        With the control, this is the kill switch.
+        With the control, this is the kill switch. `exceptions` gives values of a segment another
+        arm. Left out, a proposed arm or a variant that has won keeps its own. `{}` drops them.
         """
-        fields = given(winner=winner, note=note)
+        fields = given(winner=winner, note=note, exceptions=exceptions)
         return self._experiment("POST", experiment_path(key, "conclude"), fields, if_match=if_match)
 
     def archive(self, key: str, *, if_match: str | None = None) -> Experiment:

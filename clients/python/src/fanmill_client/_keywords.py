@@ -25,6 +25,7 @@ class Create(TypedDict, total=False):
     metrics: Sequence[str | Mapping[str, Any]] | None
     delta: float | None
     stop: results.StopRules | Mapping[str, Any] | None
+    ramp: results.Ramp | Mapping[str, Any] | None
     steer_early: bool | None
     draft: bool | None
 
@@ -47,6 +48,7 @@ class _Change(TypedDict, total=False):
     metrics: Sequence[str | Mapping[str, Any]] | None
     delta: float | None
     stop: results.StopRules | Mapping[str, Any] | None
+    ramp: results.Ramp | Mapping[str, Any] | None
     steer_early: bool | None
     weights: Mapping[str, float] | None
 
@@ -60,4 +62,4 @@ class Restart(_Change, total=False):
 
 
 # The fields that an experiment can do without, so that None removes them.
-CLEARABLE = frozenset(["audience", "holdout", "layer", "start_at"])
+CLEARABLE = frozenset(["audience", "holdout", "layer", "ramp", "start_at"])

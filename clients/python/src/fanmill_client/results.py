@@ -44,6 +44,7 @@ class Metric(Struct, frozen=True, kw_only=True):
     min: float | None
     max: float | None
     sigma: float | None
+    over: float | None
     covariates: list[Covariate]
 
 
@@ -70,6 +71,14 @@ class StopRules(Struct, frozen=True):
     max_seconds: float | None = None
     max_decisions: int | None = None
     sign_off: bool | None = False
+    by_segment: dict[str, list[str | bool | float]] | None = None
+
+
+class Ramp(Struct, frozen=True):
+    """The steps by which `traffic` rises."""
+
+    steps: list[float]
+    step_seconds: float = 86400.0
 
 
 class Experiment(Struct, frozen=True, kw_only=True, dict=True):
@@ -93,14 +102,17 @@ class Experiment(Struct, frozen=True, kw_only=True, dict=True):
     metrics: list[ExtraMetric]
     delta: float
     stop: StopRules
+    ramp: Ramp | None
     steer_early: bool
     draft: bool
     run: int
     state: str
     winner: str | None
+    exceptions: dict[str, str]
     result: str | None
     created_at: datetime
     started_at: datetime | None
+    last_asked_at: datetime | None
 
     @property
     def etag(self) -> str | None:
@@ -164,6 +176,15 @@ class Verdict(Struct, frozen=True, kw_only=True):
     result: str | None
 
 
+class RampProgress(Struct, frozen=True, kw_only=True):
+    """How far a ramp has come."""
+
+    step: int
+    next_at: datetime | None
+    waiting_for: list[str]
+    decisions: int | None
+
+
 class BestCase(Struct, frozen=True, kw_only=True):
     """The favourable end of an interval against the control, for the variant where that is best."""
 
@@ -178,6 +199,7 @@ class Conclusion(Struct, frozen=True, kw_only=True):
     decisions: int
     note: str | None
     signed_off: bool
+    exceptions: dict[str, str]
 
 
 class Proposal(Struct, frozen=True, kw_only=True):
@@ -189,6 +211,7 @@ class Proposal(Struct, frozen=True, kw_only=True):
     at: datetime
     decisions: int
     doubts: list[str]
+    exceptions: dict[str, str]
 
 
 class Confidence(Struct, frozen=True, kw_only=True):
@@ -381,6 +404,8 @@ class Report(Struct, frozen=True, kw_only=True):
     result: str | None
     ends_by: datetime | None
     next_verdict_at: datetime | None
+    ramp: RampProgress | None
+    last_asked_at: datetime | None
     best_case: BestCase | None
     conclusion: Conclusion | None
     proposal: Proposal | None
@@ -616,7 +641,7 @@ class SharedMetric(Struct, frozen=True):
     """A metric that experiments name by its `key`. As a reward, it has no `guardrail`."""
 
     type: str = "binary"
-    goal: str = "maximize"
+    goal: str | None = None
     event: str | None = None
     window_seconds: float | None = None
     grace_seconds: float | None = None
@@ -625,6 +650,7 @@ class SharedMetric(Struct, frozen=True):
     min: float | None = None
     max: float | None = None
     sigma: float | None = None
+    over: float | None = None
     covariates: list[Covariate] = []
     key: str | None = None
     guardrail: Guardrail | None = None

@@ -20,11 +20,11 @@ def announcements(
 ) -> Entries:
     yield from _eliminations(before, after)
     allocation = after.allocation
-    conclusion = conclusion_report(allocation.conclusion)
+    conclusion = conclusion_report(after)
     if conclusion is None:
         yield from _holds(before, after)
         yield from _readiness(before, after, findings)
-    elif allocation.winner is not None and allocation.winner != before.winner:
+    elif allocation.winner is not None and _served(allocation) != _served(before):
         concluded = audit.Concluded(
             winner=allocation.arms[allocation.winner].key,
             leader=after.arm_key(findings.leader),
@@ -34,6 +34,10 @@ def announcements(
             **structs.asdict(conclusion),
         )
         yield concluded, True
+
+
+def _served(allocation: AllocationState) -> tuple[int | None, dict[str, int]]:
+    return allocation.winner, allocation.conclusion.exceptions if allocation.conclusion else {}
 
 
 def _eliminations(before: AllocationState, after: Experiment) -> Entries:

@@ -13,7 +13,7 @@ from fanmill.storage.traffic.outcomes import nth_earliest
 def read_clock(connection: Connection, experiment: Experiment, analysis: Analysis) -> None:
     """Call this until the 100th decision is known, and whenever a person changes the experiment."""
     timeline = analysis.timeline
-    if not (analysis.design.stop.has_clock or timeline.planned or timeline.first):
+    if not (analysis.design.stop.has_clock or analysis.step or timeline.planned or timeline.first):
         return
     if timeline.launch is None:
         # In this order, so that the first decision is known whenever the 100th is.

@@ -82,6 +82,11 @@ def fold(
     folding.look_ahead(still_open, steer=AT_ONCE not in wakes)
     if AT_ONCE not in wakes:
         wakes.append(folding.check_time(began=experiment.started_at, watermark=watermark))
+        if analysis.step and experiment.state == "running":
+            made = counts.by_arm(
+                counts.live(connection, experiment_id), arms=len(experiment.allocation.arms)
+            )
+            wakes.append(analysis.climb(made=made, until=watermark, now=now))
     if analysis.unheard and still_open.decisions and not analysis.allocation.conclusion:
         wakes.append(watermark + LISTEN_MILLIS)
     wake_at = min((wake for wake in wakes if wake is not None), default=None)

@@ -6,7 +6,7 @@ from fanmill.app.analysis.announcements import announcements
 from fanmill.app.reports.builder import build_report
 from fanmill.app.reports.observation import Timing, observe
 from fanmill.domain.allocation import AllocationState, ArmState
-from fanmill.domain.audit import Concluded, Ready
+from fanmill.domain.audit import Concluded, RampStep, Ready
 from fanmill.domain.findings import Findings
 from fanmill.domain.values import Millis
 from fanmill.engine.analysis import Analysis
@@ -27,6 +27,8 @@ class Revision(Struct, frozen=True, kw_only=True):
     points: list[Point]
     decisions: int
     names_values: bool
+    # Whether a ramp has raised the traffic.
+    has_climbed: bool
 
 
 def revise(
@@ -40,6 +42,10 @@ def revise(
     allocation = analysis.allocation
     state = "concluded" if allocation.conclusion and not changed.ended else changed.state
     findings = analysis.findings()
+    traffic = analysis.step.traffic if analysis.step else changed.definition.traffic
+    if has_climbed := traffic != changed.definition.traffic:
+        raised = structs.replace(changed.definition, traffic=traffic)
+        changed = structs.replace(changed, definition=raised)
     after = structs.replace(changed, state=state, allocation=allocation).with_result(findings)
     pinned = _roles(allocation) != _roles(before.allocation) or after.ended != before.ended
     # A policy that learns from open decisions moves traffic long before a fold would show it.
@@ -51,6 +57,7 @@ def revise(
         findings=findings,
         decisions=decisions,
         names_values=bool(analysis.disagreements),
+        has_climbed=has_climbed,
         points=[point(allocation, findings, at=now, pinned=pinned)] if pinned or learnt else [],
     )
 
@@ -83,3 +90,7 @@ def store(audit_trail: AuditTrail, revision: Revision) -> None:
             report = build_report(observe(connection, after, now=audit_trail.now), Timing())
             entry = structs.replace(entry, verdict=report.verdict)
         audit_trail.add(after, entry, notify=notify)
+    ramp, traffic = after.definition.ramp, after.definition.traffic
+    if ramp and revision.has_climbed:
+        step = RampStep(step=ramp.number_of(traffic), steps=len(ramp.steps), traffic=traffic)
+        audit_trail.add(after, step, notify=True)

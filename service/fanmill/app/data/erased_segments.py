@@ -10,9 +10,10 @@ from msgspec import structs
 from sqlalchemy import Connection
 
 from fanmill.domain.errors import Unreadable
+from fanmill.domain.segments import label
 from fanmill.engine.analysis import Analysis
 from fanmill.engine.experiment import Definition
-from fanmill.inference.segments import SegmentEvidence, label
+from fanmill.inference.segments import SegmentEvidence
 from fanmill.storage.sql.database import Database
 from fanmill.storage.sql.json_text import load
 from fanmill.storage.sql.tables import LEFT_OUT

@@ -28,9 +28,9 @@ from fanmill.app.data.records import (
     require_whole,
     reward_records,
 )
+from fanmill.domain.segments import label
 from fanmill.domain.values import Input
 from fanmill.engine.experiment import Definition, Experiment
-from fanmill.inference.segments import label
 from fanmill.storage.sql import tables
 from fanmill.storage.sql.json_text import dump
 from fanmill.storage.traffic import event_log, records

@@ -120,10 +120,12 @@ def choose_many(call: Call, requests: Sequence[ChooseRequest]) -> list[Choice | 
 
 
 def _count(service: Service, case: Case, placement: Placement | None) -> None:
+    service.last_asked.note(case.experiment)
     if placement is None:
         return
     service.turned_away.count(case.experiment, placement.step, case.visitor.attributes)
     if case.holdout and placement.in_holdout:
+        service.last_asked.note(case.holdout)
         service.turned_away.count(case.holdout, placement.in_holdout.step, case.visitor.attributes)
 
 

@@ -31,7 +31,7 @@ from fanmill.storage.traffic import counts, currencies
 RateTable = Annotated[dict[Currency, Rate], Meta(max_length=MAX_CURRENCIES)]
 
 # The fields that belong to one experiment, and so can have no default.
-_OWN = ("key", "arms", "overrides", "start_at", "layer", "learning")
+_OWN = ("key", "arms", "overrides", "start_at", "layer", "ramp", "learning")
 _SAMPLE = {"key": "sample", "arms": ["control", "variant"]}
 
 

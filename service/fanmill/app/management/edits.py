@@ -72,6 +72,8 @@ class Edit:
         self.experiment = structs.replace(before, spec=planned.spec, definition=planned.definition)
         self.analysis = Analysis.load(planned.definition, self.analysis.dump())
         self.analysis.reconsider(before.definition.stop, now=self.now)
+        made = counts.by_arm(self._live, arms=len(planned.definition.arms))
+        self.analysis.follow_traffic(planned.definition.traffic, made=made, now=self.now)
         if "start_at" in planned.changes:
             if self.now >= before.started_at or before.ended:
                 raise Conflict("You cannot change `start_at`: it has begun.", code="fixed_field")

@@ -1,6 +1,6 @@
 """The steps of an experiment's life, from its creation to its deletion. Sign-off is `conclude`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from sqlalchemy import Connection
 
@@ -9,10 +9,12 @@ from fanmill.app.management import registration
 from fanmill.app.management.edits import Edit, claim, commit
 from fanmill.app.management.patches import patched
 from fanmill.app.management.plan import plan
+from fanmill.app.wording import listed
 from fanmill.domain import audit
 from fanmill.domain.allocation import State
+from fanmill.domain.checks import wrong
 from fanmill.domain.errors import Conflict, Invalid
-from fanmill.engine.experiment import Experiment, Spec
+from fanmill.engine.experiment import Definition, Experiment, Spec
 from fanmill.storage.state import experiments
 
 
@@ -57,16 +59,51 @@ def archive(call: Call, key: str) -> Experiment:
     return _step(call, key, lambda edit: edit.move("archived", audit.Archived(), since=since))
 
 
-def conclude(call: Call, key: str, winner: str, *, note: str | None = None) -> Experiment:
+def conclude(
+    call: Call,
+    key: str,
+    winner: str,
+    *,
+    note: str | None = None,
+    exceptions: Mapping[str, str] | None = None,
+) -> Experiment:
     def take(edit: Edit) -> None:
-        definition = edit.experiment.definition
-        if (arm := definition.position(winner)) is None:
-            raise Invalid.at("winner", f"expected one of the arms: {definition.arms_in_words}.")
-        if arm != edit.analysis.allocation.winner:
+        found = edit.experiment
+        arm = _position(found.definition, "winner", winner)
+        wanted = exceptions
+        if wanted is None and found.ended and arm == found.allocation.control:
+            # This is the kill switch, so nobody keeps a variant.
+            wanted = {}
+        own = None if wanted is None else _exceptions(found.definition, wanted)
+        if arm != found.allocation.winner or wanted not in (None, found.exceptions):
             edit.require("running", "paused", "concluded", to="be concluded")
-            edit.analysis.conclude(arm, now=edit.now, note=(note or "").strip() or None)
+            noted = (note or "").strip() or None
+            edit.analysis.conclude(arm, now=edit.now, note=noted, exceptions=own)
 
     return _step(call, key, take)
+
+
+def _position(definition: Definition, path: str, arm_key: str) -> int:
+    if (arm := definition.position(arm_key)) is None:
+        raise Invalid.at(path, f"expected one of the arms: {definition.arms_in_words}.")
+    return arm
+
+
+def _exceptions(definition: Definition, exceptions: Mapping[str, str]) -> dict[str, int]:
+    if exceptions and definition.exception_attribute is None:
+        raise Invalid.at(
+            "exceptions",
+            "these need an attribute to go by: that of `stop.by_segment`, or the only one in"
+            " `segments`. This experiment has neither.",
+        )
+    if values := definition.stop.listed_values:
+        for value in exceptions.keys() - values:
+            words = "expected one of the listed values (in `stop.by_segment`): {}."
+            raise wrong(f"exceptions.{value}", words, listed(values, most=len(values)))
+    return {
+        value: _position(definition, f"exceptions.{value}", arm_key)
+        for value, arm_key in exceptions.items()
+    }
 
 
 def send_to_control(call: Call, key: str) -> Experiment:
@@ -75,8 +112,8 @@ def send_to_control(call: Call, key: str) -> Experiment:
     def take(edit: Edit) -> None:
         allocation = edit.analysis.allocation
         if edit.experiment.state != "archived":
-            edit.analysis.conclude(allocation.control, now=edit.now)
-        elif allocation.winner not in (None, allocation.control):
+            edit.analysis.conclude(allocation.control, now=edit.now, exceptions={})
+        elif edit.experiment.serves_variant:
             # An archived experiment's winner is final, but need not be served.
             edit.bring_to(patched(edit.experiment, {"traffic": 0}))
 

@@ -24,6 +24,9 @@ def patched(experiment: Experiment, patch: Spec) -> Spec:
         news = {
             p: v for p, v in flattened(patch).items() if p not in present or not same(v, present[p])
         }
+        if definition.ramp and not patch.get("ramp") and patch.keys() & {"ramp", "traffic"}:
+            # The ramp ends, even if the traffic is set to the present step's.
+            news.setdefault("traffic", definition.traffic)
         patch = nested(news)
     return merged(definition, experiment.spec | {"arms": plain(definition.arms)}, patch)
 
@@ -127,6 +130,11 @@ def _still_meant(definition: Definition, spec: Spec, sent: Spec, arm_keys: list[
         drop("reward", but=(*WAITS, *("event", "goal") * same_event))
         if not definition.reward.type == reward.get("type", "binary") == "binary":
             kept = {path: value for path, value in kept.items() if path not in IN_REWARD_UNITS}
+    # The traffic is set either by hand or by a ramp.
+    if "traffic" in sent:
+        kept.pop("ramp", None)
+    if sent.get("ramp"):
+        kept.pop("traffic", None)
     if "overrides" in kept:
         kept["overrides"] = {u: arm for u, arm in kept["overrides"].items() if arm in arm_keys}
     return nested(kept)

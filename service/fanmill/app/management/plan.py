@@ -10,11 +10,14 @@ from msgspec import Struct, structs
 from fanmill.app.management.copies import TAKEN, Shared, key_of, with_copies
 from fanmill.app.management.inheritance import over, taken_by
 from fanmill.app.management.patches import flattened, nested
-from fanmill.app.management.specs import FIELDS, FIXED, TABLES, NewArm, plain, resolve, same
+from fanmill.app.management.specs import FIELDS, FIXED, TABLES, Change, NewArm, plain, resolve, same
+from fanmill.app.parsing import convert
 from fanmill.domain.arms import Arm, payload_type
 from fanmill.domain.audit import FieldChange
+from fanmill.domain.checks import wrong
 from fanmill.domain.errors import Conflict, FieldError, Invalid
 from fanmill.domain.metrics import MetricSpec
+from fanmill.domain.ramp import Ramp
 from fanmill.engine.analysis import Analysis
 from fanmill.engine.experiment import Definition, Experiment, Spec
 from fanmill.engine.stop_defaults import covering
@@ -51,11 +54,15 @@ def plan(
     defaults, the installation's, and fresh copies of the shared metrics.
     """
     spec = {name: value for name, value in plain(spec).items() if name not in ("draft", TAKEN)}
+    if spec.get("ramp") and "traffic" in spec:
+        spec = _without_traffic(spec)
     if before and served:
         return _amendment(_with_taken_of_the_run(spec, before, shared), before, served)
     spec = with_copies(spec, shared, before.spec if before else None)
     taken = taken_by(spec, with_copies(shared.defaults, shared))
     definition = resolve(over(spec, taken))
+    if definition.ramp:
+        definition = structs.replace(definition, traffic=definition.ramp.steps[0])
     _require_usable_tolerance(definition)
     # The policy checks its settings against the arms.
     Analysis.start(definition, [arm.key for arm in definition.arms])
@@ -113,11 +120,39 @@ def check_new_arm(arms: tuple[Arm, ...], arm: Arm) -> None:
         raise Conflict.of(faults.values(), code=next(iter(faults)))
 
 
+def _without_traffic(spec: Spec) -> Spec:
+    """A ramp sets the traffic. One that was read and sent back, or the default, says nothing."""
+    ramp = convert({"ramp": spec["ramp"]}, Change).ramp
+    if spec["traffic"] not in (1, *ramp.steps):
+        raise wrong("traffic", "the ramp sets this. Leave out one or the other.")
+    return {name: value for name, value in spec.items() if name != "traffic"}
+
+
+def _traffic_under(ramp: Ramp, experiment: Experiment) -> float:
+    """A new ramp begins at its first step, and a changed one goes on from where it is."""
+    traffic = experiment.definition.traffic
+    if experiment.ended:
+        return traffic
+    is_new = experiment.definition.ramp is None
+    return ramp.steps[0] if is_new else min(max(traffic, ramp.steps[0]), ramp.steps[-1])
+
+
 def _amendment(spec: Spec, experiment: Experiment, served: Callable[[int], bool]) -> Plan:
     present = experiment.definition
     wanted = resolve(_with_defaults_of_the_run(spec, experiment))
     arms = _with_new_payloads(present, wanted, served)
     amended = structs.replace(wanted, arms=arms, policy=_reweighted(present.policy, wanted, arms))
+    if amended.ramp:
+        amended = structs.replace(amended, traffic=_traffic_under(amended.ramp, experiment))
+    if (present.stop.segment, present.stop.listed_values) != (
+        amended.stop.segment,
+        amended.stop.listed_values,
+    ):
+        raise Conflict(
+            "You cannot change `stop.by_segment`: its error rate holds only for values that were"
+            " listed before any data was seen. Restart the experiment with it.",
+            code="fixed_field",
+        )
     changes = differences(present, amended)
     for field in changes.keys() & FIXED.keys() - {"arms"}:
         if not (field == "policy" and isinstance(present.policy, Fixed)):
@@ -232,6 +267,7 @@ def _reweighted(policy: AnyPolicy, wanted: Definition, arms: tuple[Arm, ...]) ->
 def _require_usable_tolerance(definition: Definition) -> None:
     """Any two arms are within a tolerance that covers the reward's whole range."""
     reward, (low, high) = definition.reward, definition.reward.bounds
-    if reward.type in ("binary", "bounded") and (definition.stop.tolerance or 0) >= high - low:
+    has_range = reward.is_rate or reward.type == "bounded"
+    if has_range and (definition.stop.tolerance or 0) >= high - low:
         words = "expected less than the reward's whole range, or any two arms would be a tie."
         raise Invalid.at("stop.tolerance", words)

@@ -16,6 +16,7 @@ from fanmill.domain.checks import check_all, check_distinct, wrong
 from fanmill.domain.declarations import FixedBecause, Sticky, Written, notes
 from fanmill.domain.field_docs import field_docs
 from fanmill.domain.metrics import ExtraMetricSpec, MetricSpec
+from fanmill.domain.segments import MAX_ARMS_BY_SEGMENT, MAX_SEGMENTS, Exceptions
 from fanmill.domain.stop import StopRules
 from fanmill.domain.values import LAST_MILLIS, Count, Input, Key, Positive, to_datetime, to_millis
 from fanmill.engine.audience import Audience
@@ -147,6 +148,10 @@ class Winner(Input, frozen=True):
     """The arm to end on. Naming the proposed winner signs the proposal off."""
     note: Prose | None = None
     """Why, for the record."""
+    exceptions: Exceptions | None = None
+    """The values of a segment that get another arm, such as `{"desktop": "green"}`. The attribute
+    is that of `stop.by_segment`, or else the only one in `segments`. Left out, a proposed arm or a
+    variant that has won keeps its exceptions. `{}` drops them."""
 
 
 def plain(value: object) -> Any:
@@ -168,6 +173,7 @@ def resolve(spec: Spec) -> Definition:
     start = None if written.start_at is None else to_millis(written.start_at)
     may_steer = why_not_steer_early(written.policy, reward) is None
     resolved: dict[str, Any] = {
+        "segments": _with_listed_segment(written.segments, written.stop),
         "arms": arms,
         "reward": reward,
         "metrics": metrics,
@@ -184,4 +190,25 @@ def resolve(spec: Spec) -> Definition:
         "tags": tuple(dict.fromkeys(written.tags)),
         "audience": None if written.audience == {} else written.audience,
     }
-    return Definition(**{name: getattr(written, name) for name in FIELDS} | resolved)
+    definition = Definition(**{name: getattr(written, name) for name in FIELDS} | resolved)
+    if definition.stop.by_segment:
+        _check_by_segment(definition)
+    return definition
+
+
+def _with_listed_segment(segments: tuple[str, ...], stop: StopRules) -> tuple[str, ...]:
+    return tuple(dict.fromkeys((*segments, *(stop.by_segment or ()))))
+
+
+def _check_by_segment(definition: Definition) -> None:
+    if definition.stop.duration_seconds is None:
+        words = "a test with a winner by segment (`stop.by_segment`) needs a duration."
+        raise wrong("stop.duration_seconds", words)
+    if len(definition.segments) > MAX_SEGMENTS:
+        words = (
+            f"expected {MAX_SEGMENTS} at most, counting the one that gets its own winners, {{}}."
+        )
+        raise wrong("segments", words, definition.segments[-1])
+    if len(definition.arms) > MAX_ARMS_BY_SEGMENT:
+        words = f"expected {MAX_ARMS_BY_SEGMENT} at most, in a test with a winner by segment."
+        raise wrong("arms", words)

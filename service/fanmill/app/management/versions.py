@@ -24,17 +24,24 @@ def version_of(experiment: Experiment) -> str:
     Probabilities are left out: a bandit moves them faster than anyone could read them.
     """
     proposal = None if experiment.ended else experiment.allocation.proposal
-    proposed = proposal and (experiment.arm_key(proposal.winner), proposal.basis)
+    proposed = proposal and (
+        experiment.arm_key(proposal.winner),
+        proposal.basis,
+        experiment.by_arm_key(proposal.exceptions),
+    )
     return _version(describe(experiment), experiment.allocation.arms, proposed)
 
 
 def version(view: ExperimentView, report: Report) -> str:
     """The same, from what a page shows."""
     proposal = report.proposal
-    return _version(view, report.arms, proposal and (proposal.winner, proposal.basis))
+    return _version(
+        view, report.arms, proposal and (proposal.winner, proposal.basis, proposal.exceptions)
+    )
 
 
 def _version(view: ExperimentView, arms: Iterable[ArmStatus | ArmReport], proposed: object) -> str:
+    view = msgspec.structs.replace(view, last_asked_at=None)
     return digest((view, [arm.state for arm in arms], proposed))
 
 

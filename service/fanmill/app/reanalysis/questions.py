@@ -18,7 +18,7 @@ from fanmill.engine.experiment import Definition, Segments
 from fanmill.storage.state.reanalyses import ReanalysisState
 
 # These decide what a decision's rewards add up to. The rest only decide how that is read.
-_SHAPING = ("event", "window_seconds", "grace_seconds", "aggregation", "type", "default")
+_SHAPING = ("event", "window_seconds", "grace_seconds", "aggregation", "type", "over", "default")
 
 
 class Span(Input, frozen=True):

@@ -12,7 +12,8 @@ from sqlalchemy import Connection
 
 from fanmill.app.reanalysis.questions import Breakdowns
 from fanmill.domain.metrics import REWARD
-from fanmill.inference.segments import SegmentEvidence, label
+from fanmill.domain.segments import label
+from fanmill.inference.segments import SegmentEvidence
 from fanmill.storage.traffic import records, rewards, units
 
 

@@ -16,6 +16,7 @@ from fanmill.domain.findings import (
     Progress,
 )
 from fanmill.domain.metrics import Goal
+from fanmill.domain.ramp import Wait
 from fanmill.domain.values import Interval
 from fanmill.domain.verdict import Result, Verdict
 from fanmill.engine.experiment import Definition
@@ -60,12 +61,17 @@ class ExperimentView(Definition, frozen=True, kw_only=True):
     """Where the experiment is in its life."""
     winner: Annotated[str | None, FixedBecause(_BY_A_STEP, "Use POST …/conclude.")]
     """The arm that the experiment ended on."""
+    exceptions: Annotated[dict[str, str], FixedBecause(_BY_A_STEP, "Use POST …/conclude.")]
+    """The values of a segment that get another arm than the winner, each with that arm."""
     result: Annotated[Result | None, _BY_THE_SERVICE]
     """How the experiment ended, in one word. Null until then."""
     created_at: Annotated[datetime, _BY_THE_SERVICE]
     """When this run was created."""
     started_at: Annotated[datetime | None, _BY_THE_SERVICE]
     """When enrolment began or will begin. It is null for a draft."""
+    last_asked_at: datetime | None
+    """The start of the latest hour in which an app asked for an arm, even in a preview. Null if no
+    such call has been recorded. A change that sends it back ignores it."""
 
 
 class UnreadableView(Answer, frozen=True, kw_only=True):
@@ -121,6 +127,8 @@ class ConclusionReport(Answer, frozen=True, kw_only=True):
     """The note of the person who concluded the experiment."""
     signed_off: bool = False
     """Whether a person accepted a proposal."""
+    exceptions: dict[str, str] = {}
+    """The values of a segment that get another arm than the winner, each with that arm."""
 
 
 class ProposalReport(Answer, frozen=True, kw_only=True):
@@ -138,6 +146,22 @@ class ProposalReport(Answer, frozen=True, kw_only=True):
     """The decisions that had been folded."""
     doubts: tuple[Doubt, ...] = ()
     """The codes of the warnings that put the proposal in doubt."""
+    exceptions: dict[str, str] = {}
+    """The values of `stop.by_segment` that would get another arm, each with that arm."""
+
+
+class RampReport(Answer, frozen=True, kw_only=True):
+    """How far a ramp has come."""
+
+    step: int
+    """The present step, counted from 1. A ramp that has stopped stays at the step it was on."""
+    next_at: datetime | None
+    """When the step's time is up. Null at the last step, after the end, before the first decision
+    and during a pause."""
+    waiting_for: tuple[Wait, ...]
+    """What the next step waits for. It is empty at the last step and after the end."""
+    decisions: int | None
+    """The step's decisions for the arm that has fewest, which needs 100. Null with no next step."""
 
 
 class HoldReport(Answer, frozen=True, kw_only=True):
@@ -446,6 +470,10 @@ class Report(Answer, frozen=True, kw_only=True):
     and while the clock waits for the first decisions or is paused."""
     next_verdict_at: datetime | None = None
     """Under `whole_weeks`, when the present week's outcomes will have settled and are judged."""
+    ramp: RampReport | None = None
+    """How far the `ramp` has come. Null without one."""
+    last_asked_at: datetime | None = None
+    """The start of the latest hour in which an app asked for an arm."""
     best_case: BestCase | None = None
     """For an ending with no winner: the most that any variant can be better than the control by."""
     conclusion: ConclusionReport | None

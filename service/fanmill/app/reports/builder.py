@@ -1,16 +1,17 @@
 """Builds the API's answers from an `Observation`, without reading the database."""
 
+from datetime import datetime
 from math import inf
 from typing import Any
 
 from msgspec import Struct, convert, structs
 
-from fanmill.app.reports import answers, claims, schedule, warnings
+from fanmill.app.reports import answers, claims, ramps, schedule, warnings
 from fanmill.app.reports.forecast import forecast
 from fanmill.app.reports.observation import Observation, Timing
 from fanmill.app.reports.verdict import verdict_of
 from fanmill.app.wording import counted
-from fanmill.domain.allocation import CONTROL, AllocationState, Conclusion, Elimination
+from fanmill.domain.allocation import CONTROL, AllocationState, Elimination
 from fanmill.domain.findings import Figures, Findings, SegmentValue
 from fanmill.domain.metrics import REWARD
 from fanmill.domain.values import to_datetime
@@ -36,10 +37,16 @@ def describe(found: Experiment) -> answers.ExperimentView:
         run=found.run,
         state=found.state,
         winner=found.arm_key(found.allocation.winner),
+        exceptions=found.exceptions,
         result=found.result,
         created_at=to_datetime(found.created_at),
         started_at=None if found.state == "draft" else to_datetime(found.started_at),
+        last_asked_at=_last_asked_at(found),
     )
+
+
+def _last_asked_at(found: Experiment) -> datetime | None:
+    return None if found.asked_at is None else to_datetime(found.asked_at)
 
 
 def elimination_report(
@@ -50,10 +57,10 @@ def elimination_report(
     return answers.EliminationReport(**_named(elimination, by=found.arm_key(elimination.by)))
 
 
-def conclusion_report(conclusion: Conclusion | None) -> answers.ConclusionReport | None:
-    if conclusion is None:
+def conclusion_report(found: Experiment) -> answers.ConclusionReport | None:
+    if (conclusion := found.allocation.conclusion) is None:
         return None
-    return answers.ConclusionReport(**_named(conclusion))
+    return answers.ConclusionReport(**_named(conclusion, exceptions=found.exceptions))
 
 
 def build_report(
@@ -102,8 +109,10 @@ def build_report(
         result=None if observed.reanalysed else found.result,
         ends_by=schedule.ends_by(observed),
         next_verdict_at=schedule.next_verdict_at(observed),
+        ramp=ramps.report_of(observed),
+        last_asked_at=_last_asked_at(found),
         best_case=claims.best_case(arms, definition.reward.goal) if result == "flat" else None,
-        conclusion=conclusion_report(allocation.conclusion),
+        conclusion=conclusion_report(found),
         eliminated=[arm.key for _, arm in sorted(dropped, key=lambda pair: pair[0])],
         confidence=claims.confidence_of(findings, allocation),
         target_reached=answers.MilestoneReport(**_named(reached)) if reached else None,
@@ -130,7 +139,7 @@ def _method(observed: Observation, number: int) -> dict[str, Any]:
     definition, found = observed.experiment.definition, observed.findings.metrics[number]
     metric = definition.metric(number)
     return {
-        "currency": None if metric.type == "binary" else observed.exchange.shown(metric.event),
+        "currency": None if metric.is_rate else observed.exchange.shown(metric.event),
         "approximate": metric.type == "numeric",
         "variance_reduction": found.variance_reduction,
         "clipped": [
@@ -152,7 +161,7 @@ def _pending(observed: Observation, timing: Timing) -> answers.Pending:
     return answers.Pending(decisions=observed.pending, next_settles_at=settles)
 
 
-def _named(stored: Struct, **arms: str | None) -> dict[str, Any]:
+def _named(stored: Struct, **arms: object) -> dict[str, Any]:
     """A struct's fields, with its time as a date and its arms by key."""
     fields = structs.asdict(stored)
     # The `result` says this.
@@ -166,7 +175,11 @@ def _proposal(found: Experiment, findings: Findings) -> answers.ProposalReport |
         return None
     accepted = concluded(found.allocation, proposal.winner, proposal.accepted(at=proposal.at))
     return answers.ProposalReport(
-        **_named(proposal, winner=found.arm_key(proposal.winner)),
+        **_named(
+            proposal,
+            winner=found.arm_key(proposal.winner),
+            exceptions=found.by_arm_key(proposal.exceptions),
+        ),
         result=result_of(accepted, findings, found.definition.reward),
         doubts=findings.doubts,
     )

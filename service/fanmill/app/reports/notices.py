@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 
 from fanmill.app.reports import endings
+from fanmill.app.reports.ramps import in_percent
 from fanmill.app.wording import counted, guardrails, named, on_guardrail
-from fanmill.domain.audit import Concluded, Eliminated, HeldBack, Ready, Warned
+from fanmill.domain.audit import Concluded, Eliminated, HeldBack, RampStep, Ready, Warned
 from fanmill.storage.state.audit import Event
 
 
@@ -23,6 +24,11 @@ def notice(event: Event) -> str | None:
                 f"{named(entry.arm)} is held back, with a tenth of its weight: so far it looks"
                 f" worse than {named(entry.by)}{on_guardrail(entry.metric)}."
                 " That is not yet proven."
+            )
+        case RampStep():
+            return (
+                f"The ramp reached step {entry.step} of {entry.steps}:"
+                f" the traffic is now {in_percent(entry.traffic)}."
             )
         case Ready():
             return " ".join(_ready(entry))

@@ -24,6 +24,8 @@ def next_verdict_at(observed: Observation) -> datetime | None:
     running_time = observed.findings.timeline.next_verdict(stop)
     if running_time is None or not stop.whole_weeks:
         return None
+    if stop.by_segment:
+        return ends_by(observed)
     if observed.findings.before_min_seconds and stop.min_seconds:
         # The weeks that end within the shortest run decide nothing.
         first = ceil(stop.min_seconds * 1000 / WEEK_MILLIS) * WEEK_MILLIS
@@ -41,6 +43,8 @@ def in_words(observed: Observation) -> Iterator[str]:
     if experiment.definition.stop.has_clock:
         if experiment.state == "paused":
             yield "The clock stands still during the pause."
+        elif timeline.is_climbing(observed.now):
+            yield "The duration begins at the last step."
         elif timeline.first is None and not observed.decisions:
             yield "The clock starts at the first decision."
         elif timeline.first is not None and timeline.began(observed.now) is None:

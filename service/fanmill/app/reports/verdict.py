@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from fanmill.app.figures import Units, lift, lift_estimate
-from fanmill.app.reports import claims, endings, schedule
+from fanmill.app.reports import claims, endings, exceptions, ramps, schedule
 from fanmill.app.reports.answers import Report
 from fanmill.app.reports.observation import Observation, Timing
 from fanmill.app.wording import counted, duration, guardrails, listed, named, on_guardrail
@@ -65,7 +65,13 @@ class _Judge:
             kind=kind,
             arm=arm if self._result else report.ahead,
             headline=headline,
-            sentences=(*reasons, *self._doubts(), *self._reservations(arm), *self._details()),
+            sentences=(
+                *exceptions.in_words(report, self._observed),
+                *reasons,
+                *self._doubts(),
+                *self._reservations(arm),
+                *self._details(),
+            ),
             caveat=caveat,
             proven=self._result == "won" and not is_disputed,
             result=self._result,
@@ -119,6 +125,8 @@ class _Judge:
         yield from self._harms()
         yield from self._eliminations()
         yield from self._unsettled() if self._observed.experiment.ended else self._holds()
+        yield from ramps.in_words(report.ramp, self._observed)
+        yield from exceptions.pending(self._observed)
         if self._is_open:
             yield from self._waits()
             yield from self._until_the_verdict()
@@ -329,6 +337,7 @@ class _Judge:
 
     def _until_the_verdict(self) -> Sentences:
         report, better = self._report, list(self._better_so_far)
+        by_segment = self._observed.experiment.definition.stop.by_segment
         if better:
             key = report.leader if report.leader in better else better[0]
             size = self._units.estimate(*self._better_so_far[key])
@@ -336,10 +345,10 @@ class _Judge:
                 f"So far {listed(better)} {'is' if len(better) == 1 else 'are'} better than"
                 f" {named(report.arms[CONTROL].key)}, with a difference of {size}"
                 f"{f' for {named(key)}' if better[1:] else ''}, but a variant ships only at the"
-                " end of a full week."
+                f" end of {'the duration' if by_segment else 'a full week'}."
             )
         yield from schedule.in_words(self._observed)
-        if better:
+        if better and not by_segment:
             yield (
                 "For a verdict sooner, turn off whole weeks in the stop rules or conclude by hand,"
                 " at the risk of shipping on novelty."

@@ -184,7 +184,7 @@ def _unknown_currencies(observed: Observation, number: int) -> Found:
 
 def _at_risk(observed: Observation, number: int, at_risk: Sequence[int]) -> str:
     arms = observed.experiment.allocation.arms
-    is_rate = observed.experiment.definition.metric(number).type == "binary"
+    is_rate = observed.experiment.definition.metric(number).is_rate
 
     def so_far(arm: int) -> str:
         mean = observed.mean_so_far(number, arm) or 0

@@ -129,6 +129,13 @@ def mark_changed(connection: Connection, experiment_id: int) -> None:
     connection.execute(raising.filter_by(id=experiment_id))
 
 
+def note_asked(connection: Connection, ids: Collection[int], *, hour: Millis) -> None:
+    """Workers read the experiments again, and so none repeats this within the hour."""
+    noting = experiments.update().values(asked_at=hour, revision=raise_revision(connection))
+    is_older = func.coalesce(experiments.c.asked_at, 0) < hour
+    connection.execute(noting.where(among(connection, experiments.c.id, ids), is_older, _PRESENT))
+
+
 def _documents(definition: Definition, spec: Spec, part: Part) -> dict[str, Any]:
     return {
         "key": definition.key,
@@ -238,6 +245,7 @@ def _experiment(row: Row[Any]) -> Experiment:
         created_at=row.created_at,
         started_at=row.started_at or row.created_at,
         ended_at=row.ended_at,
+        asked_at=row.asked_at,
         layer_part=_part(row.layer_part),
         run=row.run,
         definition=definition,

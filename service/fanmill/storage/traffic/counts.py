@@ -96,6 +96,10 @@ def decisions(of_experiment: LiveCounts) -> int:
     return sum(one.decisions for (metric, _), one in of_experiment.items() if metric == REWARD)
 
 
+def by_arm(of_experiment: LiveCounts, *, arms: int) -> list[int]:
+    return [of_experiment[REWARD, arm].decisions for arm in range(arms)]
+
+
 def oldest_delta(connection: Connection) -> Millis | None:
     """When the oldest write that no analyser has seen was made."""
     return connection.execute(select(deltas.c.at).order_by(deltas.c.id).limit(1)).scalar()

@@ -50,7 +50,7 @@ def charts(detail: Detail, history: History, marks: dict[str, int], now: datetim
     days = [{arm.key: arm for arm in day.arms} for day in history.days]
     scant = [arm.key for arm in detail.report.arms if arm.too_few_settled]
     return Charts(
-        is_rate=detail.experiment.reward.type == "binary",
+        is_rate=detail.experiment.reward.is_rate,
         ended=detail.report.state in ("concluded", "archived"),
         now=now.timestamp(),
         times=[point.at.timestamp() for point in history.history],

@@ -10,7 +10,7 @@ from contextlib import suppress
 
 import msgspec
 
-from fanmill.inference.segments import label
+from fanmill.domain.segments import label
 from fanmill.web.dashboard.forms import fields
 from fanmill.web.dashboard.forms.submission import Entry
 
