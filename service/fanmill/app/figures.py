@@ -115,11 +115,13 @@ class Units(Struct, frozen=True):
     def estimate(self, value: float, ends: Interval) -> str:
         return f"{self.difference(value, ends)} ({self.difference_interval(ends)})"
 
-    def counts(self, total: float | None, outcomes: int) -> str:
+    def counts(self, total: float | None, outcomes: int, events: int | None = None) -> str:
         """What a mean was made from."""
+        if events is not None:
+            return f"{count(events)} from {counted(outcomes, 'unit')}"
         if self.is_rate:
             return f"{count(total or 0)} of {count(outcomes)}"
-        if total is None and outcomes:
+        if total is None:
             return counted(outcomes, "unit")
         return f"{number(total or 0, digits=4)} from {count(outcomes)}"
 

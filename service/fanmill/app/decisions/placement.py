@@ -119,14 +119,17 @@ def outrun_in_layers(
     return sorted(outrun)
 
 
-def try_unit(call: Call, key: str, unit: str, attributes: Attributes) -> tuple[Case, Placement]:
-    """Where /choose would put a unit now."""
-    service = call.service
+def try_unit(
+    call: Call, key: str, unit: str, attributes: Attributes, *, is_crawler: bool = False
+) -> tuple[Case, Placement]:
+    """Where /choose would put a unit now. `unit` is empty for a visitor who has no id."""
+    service, visitor = call.service, Visitor(unit, attributes, is_crawler=is_crawler)
 
     def read(connection: Connection) -> tuple[Case, Placement]:
         view = service.catalog.sync(connection)
-        case = Case.of(view, call.cached(view, key), Visitor(unit, attributes))
-        look_up(connection, view, [case])
+        case = Case.of(view, call.cached(view, key), visitor)
+        if visitor.id:
+            look_up(connection, view, [case])
         return case, case.place(service.clock.now())
 
     return service.database.run(read)

@@ -10,7 +10,9 @@ from fanmill.app.analysis.revision import revise, store
 from fanmill.app.call import Call
 from fanmill.app.data import runs
 from fanmill.app.management import registration
+from fanmill.app.management.copies import Shared
 from fanmill.app.management.plan import Plan, plan
+from fanmill.app.management.shared import read_shared
 from fanmill.domain import audit
 from fanmill.domain.allocation import State
 from fanmill.domain.errors import Conflict
@@ -57,10 +59,13 @@ class Edit:
             self.experiment = structs.replace(self.experiment, state=state)
             self._entries.append(entry)
 
-    def bring_to(self, spec: Spec) -> Plan:
+    def bring_to(self, spec: Spec, shared: Shared | None = None) -> Plan:
         """Carry out the plan for this spec. Arms that it leaves out are not removed."""
         before = self.experiment
-        planned = plan(spec, before, served=lambda arm: self._live[REWARD, arm].decisions > 0)
+        shared = shared or read_shared(self._audit_trail.connection, before.key)
+        planned = plan(
+            spec, before, served=lambda arm: self._live[REWARD, arm].decisions > 0, shared=shared
+        )
         if planned.added or planned.changes.keys() - NOTES:
             self.require_present_run()
         if planned.changes:

@@ -18,10 +18,10 @@ from fanmill.app.data.records import require_whole
 from fanmill.app.reanalysis.batches import Batches, LiveBatch, LiveBatches, NewBatches, exits
 from fanmill.app.reanalysis.from_log import LoggedRewards
 from fanmill.app.reanalysis.questions import Breakdowns, Question, Result, Source
-from fanmill.app.reanalysis.verdict import explored
+from fanmill.app.reanalysis.verdict import empty_spans, explored
 from fanmill.app.reanalysis.witnesses import Witnesses
 from fanmill.app.reports.builder import build_report, segment_report, with_verdict
-from fanmill.app.reports.observation import Observation, Timing
+from fanmill.app.reports.observation import Observation, Timing, is_holdout
 from fanmill.app.service import Service
 from fanmill.domain.batches import Rows
 from fanmill.domain.errors import Conflict
@@ -32,7 +32,14 @@ from fanmill.engine.refold import Refold
 from fanmill.storage.sql.json_text import load
 from fanmill.storage.sql.tables import LEFT_OUT
 from fanmill.storage.state import evidence, experiments
-from fanmill.storage.traffic import counts, covariate_values, currencies, event_log, records
+from fanmill.storage.traffic import (
+    counts,
+    covariate_values,
+    currencies,
+    event_log,
+    records,
+    rewards,
+)
 from fanmill.storage.traffic.outcomes import OutcomeTable
 from fanmill.storage.traffic.pending import PendingTotals
 from fanmill.storage.traffic.records import StoredDecision
@@ -77,6 +84,7 @@ class Recomputation:
         ]
         self._batching: list[LiveBatches | NewBatches] = []
         self._attributes: dict[int, dict[str, Any]] = {}
+        self._unused_spans = list(question.exclude)
         self.witnesses = Witnesses()
 
     def _begin(self, experiment_id: int, connection: Connection) -> None:
@@ -84,6 +92,7 @@ class Recomputation:
         if not found:
             raise Conflict("The experiment was deleted, or this release cannot read it.")
         self._experiment = live = found[0]
+        self._is_holdout = is_holdout(connection, live)
         self._through = records.latest_id(connection, live.id)
         self._timeline = evidence.findings(connection, live.id).timeline
         self._live = counts.live(connection, live.id)
@@ -124,8 +133,11 @@ class Recomputation:
             exchange=self._exchange,
             missed_currencies=self._missed,
             reanalysed=True,
+            is_holdout=self._is_holdout,
         )
         report = build_report(observed, Timing())
+        alerts = [*empty_spans(self._unused_spans), *report.warnings]
+        report = structs.replace(report, warnings=alerts)
         report = with_verdict(report, explored(report, definition, self._sources))
         segments = self._refold.segments.items()
         breakdowns = [segment_report(definition, name, evidence) for name, evidence in segments]
@@ -152,10 +164,9 @@ class Recomputation:
             key = live.definition.metric_key(own)
             self._batching.append(LiveBatches(batches, live.allocation, key))
             for (metric_number, arm), one in self._live.items():
-                if metric_number == own:
-                    self._counts[number, arm] = counts.Counts(
-                        late=one.late, unmatched=one.unmatched
-                    )
+                # A reward that found no decision cannot be placed inside or outside a span.
+                if metric_number == own and not self._question.exclude:
+                    self._counts[number, arm].unmatched = one.unmatched
 
     def _read(self, after: int, limit: int, connection: Connection) -> _Page:
         live, stored_as = self._experiment, self._stored_as
@@ -183,6 +194,7 @@ class Recomputation:
                 outcomes = [found.get(one.id, _NO_REWARD) for one in made]
             else:
                 outcomes = made if own == REWARD else [o for o in further if o.metric == own]
+                late[number] = self._with_late_rewards(connection, own, made)
             sums = ((one.rewards, one.value) for one in outcomes)
             plain = Rows.of(
                 [(d.id, d.arm, d.epoch, d.at, *s) for d, s in zip(made, sums, strict=True)]
@@ -196,8 +208,22 @@ class Recomputation:
         self._missed |= logged.missed
         return _Page(made, rows, batches, late, logged.read)
 
+    def _with_late_rewards(
+        self, connection: Connection, own: int, made: Sequence[StoredDecision]
+    ) -> set[int]:
+        """The ids of the decisions that had a late reward on one of the experiment's metrics."""
+        if not any(one.late for (number, _), one in self._live.items() if number == own):
+            return set()
+        found = rewards.with_a_late_one(connection, [(own, one.id) for one in made])
+        return {decision_id for _, decision_id in found}
+
     def _take(self, page: _Page) -> None:
-        made = page.decisions
+        made, times = page.decisions, page.rows[REWARD].at
+        self._unused_spans = [
+            (start, end)
+            for start, end in self._unused_spans
+            if not ((times >= start) & (times < end)).any()
+        ]
         for number, batching in enumerate(self._batching):
             rows, numbers = page.rows[number], page.batches[number]
             source, kept = self._sources[number], ~self._question.excludes(rows.at)
@@ -219,7 +245,7 @@ class Recomputation:
                 self._attributes |= {
                     d.id: load(d.attributes, dict) for d in waiting if d.attributes
                 }
-            self._count(number, rows[kept], late=page.late.get(number, set()))
+            self._count(number, rows[kept], late=page.late[number])
             self._pending.add_rows(number, rows[kept & ~settled])
             self._fold(number, batches)
 

@@ -8,12 +8,21 @@ import numpy as np
 from msgspec import UNSET, Meta, Struct, UnsetType, field
 from numpy.typing import NDArray
 
+from fanmill.app.management.specs import NamedMetrics
 from fanmill.app.reports.answers import Answer, Report, SegmentReport
 from fanmill.domain.checks import wrong
 from fanmill.domain.errors import Conflict
 from fanmill.domain.metrics import ExtraMetric, Metric
-from fanmill.domain.values import LAST_MILLIS, Input, Millis, Moment, Strict, to_datetime, to_millis
-from fanmill.engine.design import Metrics
+from fanmill.domain.values import (
+    LAST_MILLIS,
+    Input,
+    Key,
+    Millis,
+    Moment,
+    Strict,
+    to_datetime,
+    to_millis,
+)
 from fanmill.engine.experiment import Definition, Segments
 from fanmill.storage.state.reanalyses import ReanalysisState
 
@@ -40,10 +49,11 @@ class Span(Input, frozen=True):
 class ReanalysisRequest(Input, frozen=True, kw_only=True):
     """What is left out stays as the experiment has it."""
 
-    reward: dict[str, Any] | UnsetType = UNSET
-    """Changes to the reward, which are merged name by name."""
-    metrics: Metrics | UnsetType = UNSET
-    """The further metrics, in place of the experiment's."""
+    reward: dict[str, Any] | Key | UnsetType = UNSET
+    """Changes to the reward, which are merged name by name. A string names a shared metric, as it
+    is defined today."""
+    metrics: NamedMetrics | UnsetType = UNSET
+    """The further metrics, in place of the experiment's. A string names a shared metric."""
     segments: Segments | UnsetType = UNSET
     """The attributes to break the report down by, in place of the experiment's."""
     exclude: Annotated[tuple[Span, ...], Meta(max_length=100)] = ()
@@ -146,6 +156,8 @@ class Reanalysis(Answer, frozen=True, kw_only=True):
     """Always true: a question that is chosen after seeing the data proves less."""
     progress: float
     """How much is done, from 0 to 1."""
+    stalled: str | None = None
+    """Why it is making no progress, if no analyser is working on it."""
     created_at: datetime
     """When it was asked for."""
     actor: str | None

@@ -6,9 +6,11 @@ from sqlalchemy import Connection
 
 from fanmill.app.call import Call
 from fanmill.app.data.records import require_whole
+from fanmill.app.management.copies import Shared, in_change
 from fanmill.app.management.measured_events import check_events
 from fanmill.app.management.patches import merged
 from fanmill.app.management.plan import differences
+from fanmill.app.management.shared import read_shared
 from fanmill.app.management.specs import plain, resolve
 from fanmill.app.reanalysis.questions import (
     Breakdowns,
@@ -23,7 +25,7 @@ from fanmill.domain.audit import FieldChange, Reanalysed
 from fanmill.domain.documents import REANALYSIS, REANALYSIS_RESULT
 from fanmill.domain.errors import Conflict, Invalid, NotFound
 from fanmill.domain.stop import StopRules
-from fanmill.domain.values import to_datetime, to_millis
+from fanmill.domain.values import Millis, to_datetime, to_millis
 from fanmill.engine.experiment import Experiment
 from fanmill.policies import Fixed
 from fanmill.storage.state import reanalyses
@@ -32,6 +34,8 @@ from fanmill.storage.traffic import event_log, records
 
 # Of one experiment.
 MAX_RUNNING = 5
+# An idle analyser takes a re-analysis up well within this long.
+PICK_UP_MILLIS = 5000
 
 
 def start(call: Call, key: str, request: ReanalysisRequest) -> Reanalysis:
@@ -39,7 +43,7 @@ def start(call: Call, key: str, request: ReanalysisRequest) -> Reanalysis:
 
     def write(connection: Connection) -> Reanalysis:
         experiment = call.stored(connection, key)
-        question, changed = _question(experiment, request)
+        question, changed = _question(experiment, request, read_shared(connection))
         if changed.keys() & {"reward", "metrics"}:
             check_events(call, question.definition, before=experiment.definition)
         _require_possible(connection, experiment, question)
@@ -53,7 +57,7 @@ def start(call: Call, key: str, request: ReanalysisRequest) -> Reanalysis:
             now=audit_trail.now,
         )
         audit_trail.add(experiment, Reanalysed(id=stored.id, changes=changed))
-        return _shown(experiment, stored)
+        return _shown(call, connection, experiment, stored)
 
     return call.service.database.write(write)
 
@@ -68,7 +72,7 @@ def read(call: Call, key: str, number: str, *, segment: str | None = None) -> Re
         if stored is None:
             detail = f"`{key}` has no such re-analysis. Only its latest {KEPT} are kept."
             raise NotFound(detail, code="unknown_analysis")
-        return _shown(experiment, stored)
+        return _shown(call, connection, experiment, stored)
 
     found = call.service.database.read(work)
     if segment is not None and segment not in found.segments:
@@ -87,17 +91,20 @@ def latest(call: Call, key: str) -> ReanalysisList:
     def work(connection: Connection) -> ReanalysisList:
         experiment = call.stored(connection, key)
         stored = reanalyses.of_experiment(connection, experiment.id)
-        return ReanalysisList(analyses=[_shown(experiment, one) for one in stored])
+        return ReanalysisList(
+            analyses=[_shown(call, connection, experiment, one) for one in stored]
+        )
 
     return call.service.database.read(work)
 
 
 def _question(
-    experiment: Experiment, request: ReanalysisRequest
+    experiment: Experiment, request: ReanalysisRequest, shared: Shared
 ) -> tuple[Question, dict[str, FieldChange]]:
     """No policy takes part, so any metric will do. Tolerances are in the live reward's units."""
     live = structs.replace(experiment.definition, policy=Fixed(), steer_early=False)
-    definition = resolve(merged(live, plain(live), plain(request)))
+    asked = in_change(plain(request), shared, experiment.spec)
+    definition = resolve(merged(live, plain(live), asked))
     changed = differences(live, structs.replace(definition, stop=live.stop))
     if "reward" in changed:
         rules = StopRules(min_seconds=live.stop.min_seconds)
@@ -123,7 +130,22 @@ def _spans(question: Question) -> list[Span]:
     return [Span(to_datetime(start), to_datetime(end)) for start, end in question.exclude]
 
 
-def _shown(experiment: Experiment, stored: StoredReanalysis) -> Reanalysis:
+def _why_stalled(connection: Connection, stored: StoredReanalysis, now: Millis) -> str | None:
+    if stored.state != "running" or now - stored.created_at < PICK_UP_MILLIS:
+        return None
+    if stored.id in (busy := reanalyses.leased(connection, now=now)):
+        return None
+    if busy:
+        return "It is waiting for its turn, while the analyser works on another re-analysis."
+    return (
+        "No analyser is working on it. It goes on by itself once one is running: look for errors"
+        " in the service's log."
+    )
+
+
+def _shown(
+    call: Call, connection: Connection, experiment: Experiment, stored: StoredReanalysis
+) -> Reanalysis:
     question = REANALYSIS.read(stored.question, Question)
     result = REANALYSIS_RESULT.read(stored.result, Result) if stored.result else Result()
     return Reanalysis(
@@ -131,6 +153,7 @@ def _shown(experiment: Experiment, stored: StoredReanalysis) -> Reanalysis:
         experiment=experiment.key,
         state=stored.state,
         progress=stored.progress,
+        stalled=_why_stalled(connection, stored, call.service.clock.now()),
         created_at=to_datetime(stored.created_at),
         actor=stored.actor,
         reward=question.definition.reward,

@@ -4,9 +4,10 @@ from collections.abc import Iterator, Sequence
 
 from fanmill.app.figures import Units
 from fanmill.app.reanalysis.questions import Source
-from fanmill.app.reports import claims
-from fanmill.app.reports.answers import MeasuredArm, Report
-from fanmill.app.wording import counted, duration, guardrails, listed, named
+from fanmill.app.reports import claims, holdouts, warm_up
+from fanmill.app.reports.answers import Alert, MeasuredArm, Report
+from fanmill.app.wording import counted, duration, guardrails, listed, moment, named
+from fanmill.domain.values import Millis, to_datetime
 from fanmill.domain.verdict import Verdict
 from fanmill.engine.experiment import Definition
 
@@ -26,6 +27,7 @@ def explored(report: Report, definition: Definition, sources: Sequence[Source]) 
         headline=EXPLORATORY,
         sentences=(
             *_lead(report, definition),
+            *warm_up.in_words(report, is_open=False),
             *_harms(report),
             *_unheard(report, definition),
             *_dropped(sources),
@@ -35,7 +37,22 @@ def explored(report: Report, definition: Definition, sources: Sequence[Source]) 
     )
 
 
+def empty_spans(spans: Sequence[tuple[Millis, Millis]]) -> Iterator[Alert]:
+    """A span with a wrong date or time zone would otherwise leave the spoiled day in, unseen."""
+    if spans:
+        written = [" to ".join(moment(to_datetime(end)) for end in span) for span in spans]
+        yield Alert(
+            code="empty_span",
+            message=f"No decision was made from {listed(written)}, so excluding"
+            f" {'those spans' if spans[1:] else 'that span'} changes nothing. Check the dates and"
+            " the time zone.",
+        )
+
+
 def _lead(report: Report, definition: Definition) -> Iterator[str]:
+    if report.is_holdout:
+        yield holdouts.added_up(report, definition.reward)
+        return
     ahead, margin = report.ahead, report.margin
     if ahead is None:
         yield "It names no leader."

@@ -37,6 +37,7 @@ WarningCode = Literal[
     "rewards_set_aside",
     "clock_jumped",
     "unknown_currency",
+    "empty_span",
 ]
 
 
@@ -195,6 +196,11 @@ class SettledArm(Answer, frozen=True, kw_only=True):
 class ShownArm(SettledArm, frozen=True, kw_only=True):
     too_few_settled: bool = False
     """If true, do not show the settled figures or the comparisons with them."""
+    events: int | None = None
+    """Under `per_event`: the number of folded events, such as orders."""
+    warm_up: float | None = None
+    """How much of a `numeric` metric's warm-up is done, from 0 to 1, while that keeps the arm from
+    being compared with the control."""
 
 
 class EarlyFigures(Answer, frozen=True, kw_only=True):
@@ -206,6 +212,8 @@ class EarlyFigures(Answer, frozen=True, kw_only=True):
     """The sum of those outcomes."""
     mean: float
     """The mean of those outcomes or, under `per_event`, of their events."""
+    events: int | None = None
+    """Under `per_event`: the number of events, such as orders."""
     versus_control: EarlyComparison | None
     """Null once the arm or the control has been eliminated or removed."""
 

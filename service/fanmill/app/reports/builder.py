@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import Struct, convert, structs
 
-from fanmill.app.reports import answers, claims, ramps, schedule, warnings
+from fanmill.app.reports import answers, claims, quoting, ramps, schedule, warnings
 from fanmill.app.reports.forecast import forecast
 from fanmill.app.reports.observation import Observation, Timing
 from fanmill.app.reports.verdict import verdict_of
@@ -54,7 +54,10 @@ def elimination_report(
 ) -> answers.EliminationReport | None:
     if elimination is None:
         return None
-    return answers.EliminationReport(**_named(elimination, by=found.arm_key(elimination.by)))
+    fields = _named(elimination, by=found.arm_key(elimination.by))
+    return answers.EliminationReport(
+        **fields | {"comparison": quoting.quotable(elimination.comparison)}
+    )
 
 
 def conclusion_report(found: Experiment) -> answers.ConclusionReport | None:
@@ -197,6 +200,8 @@ def settled_fields(key: str, figures: Figures) -> dict[str, Any]:
     del fields["folded"]
     # Twelve digits undo the rounding of the division that made the mean.
     total = None if figures.mean is None else float(f"{figures.mean * figures.settled:.12g}")
+    fields["interval"] = quoting.around(figures.mean, figures.interval)
+    fields["versus_control"] = figures.versus_control and quoting.quotable(figures.versus_control)
     return {"key": key, "total": total, **fields}
 
 
@@ -207,26 +212,38 @@ def _measured(observed: Observation, number: int, arm: int) -> dict[str, Any]:
     early, needed = None, min(claims.FEW_OUTCOMES, outcomes / 2)
     # A mean per event is not its total over its outcomes, which count units.
     per_event = observed.experiment.definition.metric(number).aggregation == "per_event"
-    if mean is not None and outcomes > figures.settled and not per_event:
+    rewards, is_whole = observed.live[number, arm].rewards, outcomes == figures.settled
+    if mean is not None and outcomes > figures.settled:
         # The comparison leaves out what was pending for an arm that went out. The counts do not.
         states = (observed.experiment.allocation.arms[n].state for n in (arm, CONTROL))
         both_in = all(state in claims.STILL_IN for state in states)
         versus = found.early[arm] if found.early and both_in else None
         early = answers.EarlyFigures(
-            outcomes=outcomes, total=total, mean=mean, versus_control=versus
+            outcomes=outcomes,
+            total=total,
+            mean=mean,
+            events=rewards if per_event else None,
+            versus_control=versus,
         )
+    # Earlier releases stored no count of events. Once all have settled, the live count serves.
+    events = found.events[arm] if found.events else rewards if is_whole else None
     return {
         **settled_fields(observed.experiment.definition.arms[arm].key, figures),
-        **({"total": None} if per_event else {}),
+        **({"total": None, "events": events} if per_event else {}),
         "too_few_settled": claims.too_few_settled(found.arms, arm, needed=needed),
         "decisions": observed.made(number, arm),
-        "rewards": observed.live[number, arm].rewards,
+        "rewards": rewards,
+        "warm_up": claims.warm_up(found, arm),
         "observed_mean": mean,
         "early": early,
     }
 
 
-def _share(found: Experiment, arm: int) -> float:
+def _share(observed: Observation, arm: int) -> float:
+    found = observed.experiment
+    if observed.is_holdout and found.state != "running":
+        # No new unit is held out.
+        return float(arm != CONTROL)
     if found.state == "running" or found.allocation.winner is not None:
         return found.allocation.probabilities[arm]
     return float(arm == found.allocation.control)
@@ -259,7 +276,7 @@ def _arm(observed: Observation, arm: int) -> answers.ArmReport:
         **_measured(observed, REWARD, arm),
         state=allocation.arms[arm].state,
         probability=allocation.probabilities[arm],
-        share=_share(observed.experiment, arm),
+        share=_share(observed, arm),
         span=_span(allocation, arm),
         p_value_best=observed.findings.p_values[arm],
         cleared=set(guardrails) == {"cleared"} if guardrails else None,

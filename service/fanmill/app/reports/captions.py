@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from fanmill.app.figures import UNKNOWN, certainty
+from fanmill.app.figures import UNKNOWN, Units, certainty
 from fanmill.app.reports.answers import Report
 from fanmill.app.wording import named
 
@@ -35,6 +35,8 @@ def confidence(report: Report) -> Caption:
         return Caption(*_IN_PLACE_OF_CONFIDENCE[caveat])
     if report.ahead is None:
         return Caption(UNKNOWN, target)
+    if report.is_holdout:
+        return Caption(certainty(found.reached), f"that the tests had an effect; {target}", True)
     if caveat == "whole_weeks" and not found.reached:
         return Caption("Not yet", "until the week's verdict")
     whom = "the winner" if report.result == "won" else "the leader"
@@ -50,6 +52,12 @@ def confidence(report: Report) -> Caption:
     else:
         note = f"in {whom}; {target}"
     return Caption(certainty(found.reached), note, is_figure=True)
+
+
+def gain(report: Report, units: Units) -> str | None:
+    """None where there is nothing to say, as after an even split, which gains nothing on itself."""
+    size = units.total(report.estimated_gain)
+    return None if report.is_holdout or size in (UNKNOWN, "0") else size
 
 
 def progress(report: Report) -> str:

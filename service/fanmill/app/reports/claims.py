@@ -16,6 +16,7 @@ from fanmill.app.reports.answers import (
     Report,
     ShownArm,
 )
+from fanmill.app.reports.quoting import holding
 from fanmill.app.wording import guardrails
 from fanmill.domain.allocation import CONTROL, AllocationState
 from fanmill.domain.findings import (
@@ -26,6 +27,7 @@ from fanmill.domain.findings import (
     Findings,
     GuardrailState,
     Margin,
+    MetricFindings,
 )
 from fanmill.domain.metrics import REWARD, Goal
 from fanmill.domain.values import Interval
@@ -61,6 +63,35 @@ def too_few_settled(arms: Sequence[Figures], arm: int, *, needed: float = FEW_OU
     compared = (one.versus_control for one in (arms if arm == CONTROL else [arms[arm]]))
     intervals = (one.interval for one in compared if one and one.interval)
     return arms[arm].settled < needed and all(low <= 0 <= high for low, high in intervals)
+
+
+def warm_up(found: MetricFindings, arm: int) -> float | None:
+    """The share of the warm-up that is done, while that is what the arm's interval waits for."""
+    compared = found.arms[arm].versus_control
+    if arm == CONTROL or not found.warm_up or (compared and compared.interval):
+        return None
+    return found.warm_up[arm] if found.warm_up[arm] < 1 else None
+
+
+def notable(report: Report) -> list[str]:
+    """The arms that no table may leave out, however many there are, in order of importance."""
+    guarded = (
+        arm.key
+        for metric in report.metrics
+        for arm in metric.arms
+        if arm.guardrail == "harmful" or arm.at_risk
+    )
+    keys = (
+        report.arms[CONTROL].key,
+        next(arm.key for arm in report.arms if arm.state != "removed"),
+        report.winner,
+        report.proposal and report.proposal.winner,
+        report.leader,
+        report.early_leader,
+        *(arm.key for arm in report.arms if arm.elimination and arm.elimination.metric),
+        *guarded,
+    )
+    return [key for key in dict.fromkeys(keys) if key is not None]
 
 
 def shown_early(report: Report, arms: Sequence[ShownArm]) -> list[EarlyFigures | None]:
@@ -202,9 +233,7 @@ def margin(experiment: Experiment, findings: Findings, front: int | None) -> Mar
         return None
     if found := lead_of(findings, experiment.allocation, front):
         over, difference, interval = arms[found.over].key, found.difference, found.interval
-        return MarginReport(
-            arm=arms[front].key, over=over, difference=difference, interval=interval
-        )
+        return _margin(arms[front].key, over, difference, interval)
     beaten = [
         (why.decisions, arm.key, why.comparison.difference, why.comparison.interval)
         for arm in arms
@@ -214,7 +243,12 @@ def margin(experiment: Experiment, findings: Findings, front: int | None) -> Mar
     if not beaten or len(experiment.allocation.active) > 1:
         return None
     _, over, behind, (low, high) = max(beaten)
-    return MarginReport(arm=arms[front].key, over=over, difference=-behind, interval=(-high, -low))
+    return _margin(arms[front].key, over, -behind, (-high, -low))
+
+
+def _margin(arm: str, over: str, difference: float, interval: Interval) -> MarginReport:
+    interval = holding(difference, interval)
+    return MarginReport(arm=arm, over=over, difference=difference, interval=interval)
 
 
 def shrunk_effect(arm: ArmReport, control: ArmReport, design: Design) -> Effect | None:

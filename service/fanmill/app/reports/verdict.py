@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from fanmill.app.figures import Units, lift, lift_estimate
-from fanmill.app.reports import claims, endings, exceptions, ramps, schedule
+from fanmill.app.reports import claims, endings, exceptions, holdouts, ramps, schedule, warm_up
 from fanmill.app.reports.answers import Report
 from fanmill.app.reports.observation import Observation, Timing
 from fanmill.app.wording import counted, duration, guardrails, listed, named, on_guardrail
@@ -53,6 +53,10 @@ class _Judge:
         )
         better = claims.better_than_control(report, self._reward.goal)
         self._better_so_far = better if self._awaits_week else {}
+        # The warm-up's progress, where that is the reason that no arm leads.
+        has_settled = any(arm.settled for arm in report.arms)
+        is_blank = self._is_open and has_settled and not (report.ahead or report.margin)
+        self._leading_warm_up = warm_up.progress(report) if is_blank else None
 
     def verdict(self) -> Verdict:
         report, caveat = self._report, self._caveat()
@@ -61,21 +65,40 @@ class _Judge:
         # Two variants may tie with each other, and still have beaten the control.
         is_disputed = caveat not in (None, "tie") or report.ahead not in (None, arm)
         is_disputed |= bool(claims.doubts(report) or claims.guardrail_fault(report, arm))
+        reasons = [*exceptions.in_words(report, self._observed), *reasons]
+        sentences = (*reasons, *self._doubts(), *self._reservations(arm), *self._details())
+        if report.is_holdout:
+            headline, *rest = self._as_holdout(kind, headline)
+            sentences = tuple(rest)
         return Verdict(
             kind=kind,
             arm=arm if self._result else report.ahead,
             headline=headline,
-            sentences=(
-                *exceptions.in_words(report, self._observed),
-                *reasons,
-                *self._doubts(),
-                *self._reservations(arm),
-                *self._details(),
-            ),
+            sentences=(*sentences, *self._replacement()),
             caveat=caveat,
             proven=self._result == "won" and not is_disputed,
             result=self._result,
         )
+
+    def _as_holdout(self, kind: Kind, headline: str) -> Sentences:
+        """The headline and the sentences of a holdout, which has no best arm and no winner."""
+        report = self._report
+        if report.state == "draft":
+            yield "This is a draft, so nobody is held out."
+        elif kind == "not_started" or (self._is_open and not report.decisions):
+            yield headline
+        else:
+            yield holdouts.added_up(report, self._reward)
+        if doubt := next(self._doubts(), None):
+            yield doubt
+        yield from warm_up.in_words(report, is_open=self._is_open)
+        yield from self._limits()
+        if state := holdouts.who_is_held_out(report):
+            yield state
+
+    def _replacement(self) -> Sentences:
+        if present := self._report.replaced_by:
+            yield f"It was restarted, so apps now get the present run of {present}."
 
     def _standing(self) -> tuple[Kind, str, *tuple[str, ...]]:
         """The kind of verdict, its headline, and for an ending the cause."""
@@ -120,6 +143,9 @@ class _Judge:
 
     def _details(self) -> Sentences:
         report = self._report
+        yield from warm_up.in_words(
+            report, is_open=self._is_open, is_announced=self._leading_warm_up is not None
+        )
         yield from self._changes()
         yield from self._size()
         yield from self._harms()
@@ -130,12 +156,16 @@ class _Judge:
         if self._is_open:
             yield from self._waits()
             yield from self._until_the_verdict()
+        yield from self._limits()
+        if report.state in ("paused", "archived") and not report.replaced_by:
+            yield f"The experiment is {report.state}."
+
+    def _limits(self) -> Sentences:
+        report = self._report
         if claims.rates_mislead(report, report.arms):
             yield claims.why_rates_mislead(report.variance_reduction)
         if report.approximate and report.decisions:
             yield "The reward has no range, so this guarantee is approximate."
-        if report.state in ("paused", "archived"):
-            yield f"The experiment is {report.state}."
 
     def _doubts(self) -> Sentences:
         if codes := dict.fromkeys(alert.code for alert in claims.doubts(self._report)):
@@ -218,6 +248,8 @@ class _Judge:
         if margin := report.margin:
             pair = listed([arm.key for arm in report.arms if arm.key in (margin.arm, margin.over)])
             return f"No arm leads: any gap between {pair} is small enough to be noise."
+        if self._leading_warm_up is not None:
+            return f"No leader yet: the reward's warm-up is {warm_up.done(self._leading_warm_up)}."
         if not report.decisions and (calls := report.turned_away.since_the_start):
             return f"There are no decisions yet: {counted(calls, 'call')} enrolled nobody."
         if not report.decisions:

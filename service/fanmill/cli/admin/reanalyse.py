@@ -10,7 +10,7 @@ import msgspec
 from fanmill.app.reanalysis.questions import Reanalysis
 from fanmill.cli.admin.remote import Remote, experiment_path, url_option
 from fanmill.cli.admin.status import Measures, print_report
-from fanmill.cli.terminal import json_option, print_json, progress
+from fanmill.cli.terminal import json_option, print_json, progress, warn
 from fanmill.domain.errors import Conflict, Invalid
 
 POLL_SECONDS = 0.3
@@ -110,9 +110,12 @@ def _moment(text: str) -> float | str:
 
 def _wait_for(remote: Remote, key: str, number: int) -> dict[str, Any]:
     path, shown = experiment_path(key, "analyses", str(number)), 0
+    told = None
     with progress(f"Re-analysis {number}, in per cent", 100) as advance:
         while (answer := remote.get(path, dict[str, Any]))["state"] == "running":
             advance(int(100 * answer["progress"]) - shown)
             shown = int(100 * answer["progress"])
+            if (why := answer.get("stalled")) and why != told:
+                warn(told := why)
             time.sleep(POLL_SECONDS)
     return answer

@@ -7,16 +7,17 @@ from msgspec import Struct
 
 from fanmill.app import figures
 from fanmill.app.figures import Units
-from fanmill.app.reports import captions, claims
+from fanmill.app.reports import captions, claims, warm_up
 from fanmill.app.reports.answers import (
     ArmReport,
+    EarlyFigures,
     MeasuredArm,
     MetricReport,
     Report,
     SegmentReport,
     ShownArm,
 )
-from fanmill.app.wording import named, on_guardrail
+from fanmill.app.wording import counted, named, on_guardrail
 from fanmill.cli.admin.remote import Remote, experiment_path, url_option
 from fanmill.cli.terminal import json_option, print_json, print_table, say
 from fanmill.domain.findings import Comparison
@@ -129,9 +130,17 @@ def _settled(arms: Sequence[ShownArm], units: Units) -> Iterator[tuple[str | Non
             named(arm.key),
             f"{arm.settled:,}",
             "too few" if arm.too_few_settled else units.mean(arm.mean) + interval,
-            _difference(claims.comparison(arm, arms[0]), units),
-            units.sum(arm.total),
+            _difference(claims.comparison(arm, arms[0]), units) or _warming_up(arm),
+            _total(arm, units),
         )
+
+
+def _warming_up(arm: ShownArm) -> str | None:
+    return None if arm.warm_up is None else f"warm-up {warm_up.done(arm.warm_up)}"
+
+
+def _total(of: ShownArm | EarlyFigures, units: Units) -> str:
+    return units.sum(of.total) if of.events is None else counted(of.events, "event")
 
 
 def _difference(found: Comparison | None, units: Units) -> str | None:
@@ -147,7 +156,7 @@ def _print_early(report: Report, arms: Sequence[MeasuredArm], units: Units) -> N
             f"{early.outcomes:,}",
             units.mean(early.mean),
             units.difference(versus.difference) if (versus := early.versus_control) else None,
-            units.sum(early.total),
+            _total(early, units),
         )
         for arm, early in zip(arms, claims.shown_early(report, arms), strict=True)
         if early
@@ -197,8 +206,8 @@ def _outlook(report: Report, units: Units) -> Iterator[str]:
         yield f"Covariates: {_reduction(report.variance_reduction)}"
     if any(one.approximate for one in report.metrics) or report.approximate:
         yield claims.APPROXIMATE
-    if report.estimated_gain:
-        yield f"Gain over an even split: about {units.total(report.estimated_gain)}"
+    if gain := captions.gain(report, units):
+        yield f"Gain over an even split: about {gain}"
 
 
 def _reduction(share: float) -> str:

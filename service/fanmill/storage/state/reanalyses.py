@@ -74,6 +74,12 @@ def claim(connection: Connection, *, now: Millis, until: Millis) -> StoredReanal
     return StoredReanalysis(*taken) if taken else None
 
 
+def leased(connection: Connection, *, now: Millis) -> set[int]:
+    """The ids of the re-analyses that analysers are working on."""
+    running = select(reanalyses.c.id).filter_by(state="running")
+    return set(connection.scalars(running.where(reanalyses.c.due_at > now)))
+
+
 def update(connection: Connection, leased: StoredReanalysis, **values: object) -> bool:
     """Set columns. False if the lease has passed to another analyser, or the row is gone."""
     return connection.execute(_leased(leased).values(**values)).rowcount > 0

@@ -12,7 +12,7 @@ from markupsafe import Markup, escape
 from fanmill.app import figures, wording
 from fanmill.app.management.versions import version
 from fanmill.app.reports import captions
-from fanmill.web.dashboard.display import audit_trail, schedule, words
+from fanmill.web.dashboard.display import audit_trail, results, schedule, words
 from fanmill.web.dashboard.forms import audiences, fields, overrides
 
 
@@ -58,6 +58,7 @@ environment.globals.update(
     words=words,
     schedule=schedule,
     captions=captions,
+    shown_arms=results.shown,
     happened=audit_trail.happened,
     audiences=audiences,
     overrides=overrides,

@@ -180,9 +180,8 @@ def _body(declared: Endpoint, schemas: Schemas) -> Schema:
     if (result := _batched(declared)) is None:
         return schemas.requests[declared.body]
     items = {"items": schemas.requests[_BATCH_ITEMS[result]], "maxItems": MAX_BATCH_ITEMS}
-    return _holding("requests", "The requests, each as it would be sent alone.", items) | {
-        "additionalProperties": False
-    }
+    words = "The requests, each as it would be sent alone."
+    return _holding("requests", words, items) | {"additionalProperties": False}
 
 
 def _success(declared: Endpoint, schemas: Schemas) -> dict[str, Any]:

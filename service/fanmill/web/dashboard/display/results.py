@@ -1,13 +1,13 @@
 """Laying out a report: which arms come first, their marks, and the interval bars."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from math import inf
 from statistics import median
 from typing import Literal
 
 from msgspec import Struct
 
-from fanmill.app.reports import claims
+from fanmill.app.reports import claims, warm_up
 from fanmill.app.reports.answers import ArmReport, EarlyFigures, MetricArm, Report, ShownArm
 from fanmill.domain.findings import Comparison
 from fanmill.domain.metrics import Goal
@@ -90,6 +90,15 @@ class ArmLine(Struct, frozen=True, kw_only=True):
     def has_counts(self) -> bool:
         return not (self.arm.too_few_settled and self.early)
 
+    @property
+    def why_no_difference(self) -> str:
+        is_open = self.when == "so far"
+        if self.is_control:
+            return "The baseline"
+        if (share := self.arm.warm_up) is not None:
+            return f"{'Warming up:' if is_open else 'The warm-up was only'} {warm_up.done(share)}"
+        return "Nothing to compare yet" if is_open else "Too few outcomes to compare"
+
     def tone(self, bar: Bar) -> str:
         return "open" if self.beaten and bar.shows == "better" else bar.shows
 
@@ -129,20 +138,26 @@ def ranked(report: Report) -> list[ArmReport]:
     if len(report.arms) <= MARKS:
         return report.arms
 
-    lead = next((arm.mean for arm in report.arms if arm.key == report.leader), None)
+    first = {key: place for place, key in enumerate(claims.notable(report))}
+    front = report.leader or report.early_leader
+    lead = next((arm.observed_mean for arm in report.arms if arm.key == front), None)
 
     def rank(arm: ArmReport) -> tuple[float, ...]:
         return (
-            arm is not report.arms[0],
-            arm.key != report.winner,
-            arm.key != report.leader,
+            first.get(arm.key, inf),
             arm.state != "active",
             -(arm.p_value_best or 0),
             # Most p-values stay at 1 for long.
-            inf if lead is None or arm.mean is None else abs(arm.mean - lead),
+            inf if lead is None or arm.observed_mean is None else abs(arm.observed_mean - lead),
         )
 
     return sorted(report.arms, key=rank)
+
+
+def shown(report: Report, marked: Collection[str]) -> list[ArmReport]:
+    """The rows of a shortened table. A notable arm has one even when the marks have run out."""
+    keys = {*marked, *claims.notable(report)}
+    return [arm for arm in ranked(report) if arm.key in keys]
 
 
 def marks(report: Report, focus: str | None = None) -> dict[str, int]:

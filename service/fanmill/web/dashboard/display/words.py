@@ -73,6 +73,7 @@ WARNINGS = {
     "analyser_behind": "The analyser is behind",
     "empty_audience": "The audience admits nobody",
     "unknown_currency": "A currency has no rate",
+    "empty_span": "A span leaves nothing out",
     "placeholder_unit": "A placeholder is used as a unit",
     "guardrail_at_risk": "A guardrail is at risk",
 }
@@ -107,13 +108,8 @@ UNLESS_CHOSEN = {
 UNSEEN = "One that your key is not for"
 
 
-def policy_type(policy: AnyPolicy) -> str:
-    return str(policy.__struct_config__.tag)
-
-
 def policy_name(policy: AnyPolicy) -> str:
-    kind = policy_type(policy)
-    return POLICIES[kind][0] if kind in POLICIES else spelt(kind)
+    return POLICIES[policy.kind][0] if policy.kind in POLICIES else spelt(policy.kind)
 
 
 def policy_settings(policy: AnyPolicy) -> str:

@@ -20,6 +20,11 @@ from fanmill.web.dashboard.routing import Visit, page
 # The steps in order, each with its name, its words if it decides, and its words if it does not.
 STEPS = {
     "override": ("Override", "It is pinned to this arm, and is not counted.", "It is not pinned."),
+    "no_id": (
+        "Id",
+        "It has no id, so no arm can be drawn for it.",
+        "It has an id, or needs none because everyone gets the winner.",
+    ),
     "not_started": ("Start", "The experiment has not started.", "The experiment has started."),
     "holdout": ("Holdout", "It is held out.", "It is not held out."),
     "decision": ("Earlier decision", "It was enrolled earlier.", "No earlier decision applies."),
@@ -29,7 +34,13 @@ STEPS = {
     "ended": ("End", "The experiment ended with no winner.", "The experiment still serves arms."),
     "traffic": ("Traffic", "It is outside the traffic.", "It is within the traffic."),
     "winner": ("Winner", "It gets the winner.", "There is no winner yet."),
+    "crawler": ("Crawler", "It is a known crawler, so it is not enrolled.", "It is not a crawler."),
     "draw": ("Draw", "It would be enrolled, with an arm drawn at the present split.", ""),
+}
+VISITORS = {
+    "": "A person, or your server",
+    "crawler": "A known crawler, through a browser key",
+    "no_id": "Someone with no id, or who gave no consent",
 }
 
 
@@ -52,9 +63,9 @@ def try_a_unit(visit: Visit, key: str) -> Response:
     detail, unit = overview.detail(visit, key), request.args.get("unit")
     rows = fields.read_rows(Attribute, request.args, "attributes.")
     rows = [row for row in rows if (row.name + row.value).strip()]
-    trial, error = None, None
+    who, trial, error = request.args.get("who", ""), None, None
     try:
-        trial = None if unit is None else _trial(visit, key, unit, rows)
+        trial = None if unit is None else _trial(visit, key, unit, who, rows)
     except Refusal as refusal:
         error = refusal
     return render_experiment(
@@ -67,13 +78,18 @@ def try_a_unit(visit: Visit, key: str) -> Response:
         blank=Attribute(),
         trial=trial,
         steps=STEPS,
+        who=who,
+        visitors=VISITORS,
     )
 
 
-def _trial(visit: Visit, key: str, unit: str, rows: Sequence[Attribute]) -> Trial:
-    entries = {"experiment": key, "unit": Entry(unit), "attributes": _attributes(rows)}
+def _trial(visit: Visit, key: str, unit: str, who: str, rows: Sequence[Attribute]) -> Trial:
+    has_id = who != "no_id"
+    entries = {"experiment": key, "attributes": _attributes(rows)}
+    entries |= {"unit": Entry(unit)} if has_id else {}
     attributes = Submission(entries).checked(ChooseRequest).attributes or {}
-    case, placement = try_unit(visit, key, unit, attributes)
+    unit = unit if has_id else ""
+    case, placement = try_unit(visit, key, unit, attributes, is_crawler=who == "crawler")
     later = _started(case) if placement.step == "not_started" else None
     return Trial(attributes=attributes, placement=placement, once_started=later)
 
