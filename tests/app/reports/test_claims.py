@@ -348,8 +348,9 @@ def test_a_gain_waits_for_every_arm_to_have_enough_settled_outcomes(api, page):
     report = api.status()
     assert report["arms"][1]["too_few_settled"]
     assert report["estimated_gain"] is None
-    assert "over an even split" in page()
+    assert "over an even split" not in page()
     api.analyse(after=HOUR)
+    assert "over an even split" in page()
     assert api.status()["estimated_gain"] == pytest.approx(0.4 * 0.1 * 900, rel=0.02)
 
 

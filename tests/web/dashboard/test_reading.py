@@ -144,7 +144,7 @@ def test_of_many_arms_the_leaders_closest_rivals_are_shown_and_charted(quick_api
         ({"policy": {"type": "successive_elimination", "rule": "phased"}}, "phase 1, 44 outcomes"),
         ({"policy": {"type": "explore_then_commit", "pulls_per_arm": 1000}}, "3,000 to go"),
         ({"policy": {"type": "epsilon_greedy"}}, "ε is 0.1"),
-        ({"policy": {"type": "thompson"}, "reward": {"goal": "minimize"}}, "Saved (estimate)"),
+        ({"policy": {"type": "thompson"}, "reward": {"goal": "minimize"}}, "Thompson sampling"),
         (
             {
                 "reward": {

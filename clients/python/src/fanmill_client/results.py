@@ -283,6 +283,8 @@ class SettledArm(Struct, frozen=True, kw_only=True):
     interval: tuple[float, float] | None
     versus_control: Comparison | None
     too_few_settled: bool
+    events: int | None
+    warm_up: float | None
 
 
 class EarlyComparison(Struct, frozen=True, kw_only=True):
@@ -298,6 +300,7 @@ class EarlyFigures(Struct, frozen=True, kw_only=True):
     outcomes: int
     total: float
     mean: float
+    events: int | None
     versus_control: EarlyComparison | None
 
 
@@ -450,6 +453,7 @@ class Reanalysis(Struct, frozen=True, kw_only=True):
     state: str
     exploratory: bool
     progress: float
+    stalled: str | None
     created_at: datetime
     actor: str | None
     reward: Metric

@@ -53,6 +53,15 @@ class Edit:
     def require_present_run(self) -> None:
         runs.require_present(self._audit_trail.connection, self.experiment)
 
+    def record_emergency_stop(self) -> None:
+        """Call this before the stop. Nothing is recorded if everyone gets the control already."""
+        experiment, allocation = self.experiment, self.analysis.allocation
+        is_shipped = allocation.winner not in (None, allocation.control)
+        is_archived_unserved = experiment.state == "archived" and not experiment.definition.traffic
+        if not experiment.ended or (is_shipped and not is_archived_unserved):
+            entry = audit.EmergencyStop(allocation.arms[allocation.control].key)
+            self._audit_trail.add(experiment, entry, notify=True)
+
     def move(self, state: State, entry: audit.Entry, *, since: tuple[State, ...]) -> None:
         if self.experiment.state != state:
             self.require(*since, to=f"be {entry.__struct_config__.tag}")

@@ -43,9 +43,12 @@ def start(call: Call, key: str, request: ReanalysisRequest) -> Reanalysis:
 
     def write(connection: Connection) -> Reanalysis:
         experiment = call.stored(connection, key)
-        question, changed = _question(experiment, request, read_shared(connection))
+        shared = read_shared(connection)
+        question, changed = _question(experiment, request, shared)
         if changed.keys() & {"reward", "metrics"}:
-            check_events(call, question.definition, before=experiment.definition)
+            check_events(
+                call, question.definition, before=experiment.definition, shared_events=shared.events
+            )
         _require_possible(connection, experiment, question)
         audit_trail = call.audit_trail(connection)
         stored = reanalyses.add(

@@ -5,7 +5,15 @@ from collections.abc import Iterator
 from fanmill.app.reports import endings
 from fanmill.app.reports.ramps import in_percent
 from fanmill.app.wording import counted, guardrails, named, on_guardrail
-from fanmill.domain.audit import Concluded, Eliminated, HeldBack, RampStep, Ready, Warned
+from fanmill.domain.audit import (
+    Concluded,
+    Eliminated,
+    EmergencyStop,
+    HeldBack,
+    RampStep,
+    Ready,
+    Warned,
+)
 from fanmill.storage.state.audit import Event
 
 
@@ -29,6 +37,11 @@ def notice(event: Event) -> str | None:
             return (
                 f"The ramp reached step {entry.step} of {entry.steps}:"
                 f" the traffic is now {in_percent(entry.traffic)}."
+            )
+        case EmergencyStop():
+            return (
+                f"Emergency stop: {named(event.actor)} sent everyone to the control,"
+                f" {named(entry.control)}."
             )
         case Ready():
             return " ".join(_ready(entry))

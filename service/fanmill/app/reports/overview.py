@@ -15,7 +15,7 @@ from fanmill.app.reports.builder import build_report, describe
 from fanmill.app.reports.listing import Filter
 from fanmill.app.reports.observation import Observation, Timing, observe
 from fanmill.domain.errors import Unreadable
-from fanmill.engine.experiment import Experiment, UnreadableExperiment
+from fanmill.engine.experiment import UnreadableExperiment
 from fanmill.storage.state import evidence, experiments
 
 PAGE_SIZE = 25
@@ -63,9 +63,9 @@ class Detail(Struct, frozen=True, kw_only=True):
 
 def overview(call: Call, search: Search) -> Overview:
     """Newest first, with the archived ones last."""
-    everything = call.listed(call.service.catalog.refresh())
-    readable = [one for one in everything if isinstance(one, Experiment)]
-    matching = structs.replace(search, state=None).apply(readable)
+    view = call.service.catalog.refresh()
+    everything = call.listed(view)
+    matching = structs.replace(search, state=None).found(call, view)
     found = [one for one in matching if search.state in (None, one.state)]
     found.sort(key=lambda one: (one.state == "archived", -one.id))
     pages = max(ceil(len(found) / PAGE_SIZE), 1)

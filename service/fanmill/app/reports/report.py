@@ -28,9 +28,17 @@ def experiment(call: Call, key: str) -> answers.ExperimentView:
 
 
 def list_events(
-    call: Call, key: str | None, page: Page, *, newest_first: bool = False
+    call: Call,
+    key: str | None,
+    page: Page,
+    *,
+    newest_first: bool = False,
+    installation_only: bool = False,
 ) -> answers.EventList:
-    """One experiment's events or, with no key, all that the caller may see."""
+    """One experiment's events or, with no key, all that the caller may see.
+
+    `installation_only` keeps those that no experiment's page can show.
+    """
 
     def read(connection: Connection) -> list[audit.Event]:
         owners = None
@@ -39,7 +47,12 @@ def list_events(
         elif call.is_scoped:
             owners = [one.id for one in call.listed(call.service.catalog.sync(connection))]
         return audit.page(
-            connection, owners, after=page.cursor, limit=page.limit + 1, newest_first=newest_first
+            connection,
+            owners,
+            after=page.cursor,
+            limit=page.limit + 1,
+            newest_first=newest_first,
+            installation_only=installation_only,
         )
 
     found = call.service.database.run(read)

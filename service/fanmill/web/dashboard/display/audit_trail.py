@@ -1,161 +1,122 @@
-"""The audit trail in sentences, with the words and units of the dashboard's forms."""
+"""The audit trail in sentences."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from itertools import zip_longest
-from typing import Any
+from collections.abc import Iterator, Mapping
 
 from fanmill.app.reports.notices import notice
-from fanmill.app.wording import listed, named
+from fanmill.app.wording import counted, listed, named
 from fanmill.domain import audit
-from fanmill.policies import Fixed
 from fanmill.storage.state.audit import Event
-from fanmill.web.dashboard.display.words import POLICIES, spelt
+from fanmill.web.dashboard.display.changes import changed, default_changed, parts_changed, setting
+from fanmill.web.dashboard.display.words import spelt
 from fanmill.web.dashboard.forms import overrides
-from fanmill.web.dashboard.forms.controls import Prose
-from fanmill.web.dashboard.forms.fields import rest_of, said, said_time, typed_json
-from fanmill.web.dashboard.forms.settings import BY_PATH
+from fanmill.web.dashboard.forms.fields import said
 
-_PARTS = {"min": "lowest value", "max": "highest value", "default": "default value"}
-MOST_QUOTED = 300
+Changes = Mapping[str, audit.FieldChange]
+
+_GRANTEES = {"domain": "Everyone at {}", "group": "The group {}"}
 
 
 def happened(event: Event, *, is_rate: bool = False) -> str:
     """If the reward `is_rate`, amounts such as a tolerance are in percentage points."""
-    match entry := event.entry:
+    entry = event.entry
+    sentences = [*_to_an_experiment(entry, is_rate=is_rate), *_to_the_installation(entry)]
+    return " ".join(sentences) or notice(event) or f"{spelt(event.type)}."
+
+
+def _to_an_experiment(entry: audit.Entry | None, *, is_rate: bool) -> Iterator[str]:
+    match entry:
         case audit.Created():
-            return " ".join(_created(entry))
+            yield from _created(entry)
         case audit.Started():
-            return "The draft was started."
+            yield "The draft was started."
         case audit.Changed():
-            return " ".join(
-                sentence
-                for name, change in entry.fields.items()
-                for sentence in _changed(name, change.before, change.after, is_rate=is_rate)
-            )
+            yield from _each_change(entry.fields, is_rate=is_rate)
         case audit.ArmAdded():
             weight = f", with a weight of {said(entry.weight)}" if entry.weight else ""
-            return f"{named(entry.arm)} was added{weight}."
+            yield f"{named(entry.arm)} was added{weight}."
         case audit.ArmRemoved():
-            return f"{named(entry.arm)} was removed."
+            yield f"{named(entry.arm)} was removed."
         case audit.Released():
-            return f"{named(entry.arm)} is no longer held back."
+            yield f"{named(entry.arm)} is no longer held back."
         case audit.ProposalWithdrawn():
-            return f"The proposal of {named(entry.winner)} was withdrawn."
+            yield f"The proposal of {named(entry.winner)} was withdrawn."
         case audit.Restarted():
-            kept = f"Run {entry.run} began, and the one before is kept as {entry.archived_as}."
-            return f"{kept} It differs in {_fields(entry.changes)}." if entry.changes else kept
+            yield f"Run {entry.run} began, and the one before is kept as {entry.archived_as}."
+            yield from _each_change(entry.changes, is_rate=is_rate)
+            for arms, fate in (
+                (entry.brought_back, "is served again"),
+                (entry.kept_out, "stays out"),
+            ):
+                yield from (f"{named(arm)} had been removed, and {fate}." for arm in arms)
         case audit.Reanalysed():
-            changed = f", with changes to {_fields(entry.changes)}" if entry.changes else ""
-            return f"Re-analysis {entry.id} was asked for{changed}."
+            fields = listed([f"`{name}`" for name in entry.changes], most=10)
+            yield f"Re-analysis {entry.id} was asked for{fields and f', with changes to {fields}'}."
         case audit.Purged():
-            return "The raw decisions and rewards were dropped. The report stays."
-    return notice(event) or f"{spelt(event.type)}."
+            yield "The raw decisions and rewards were dropped. The report stays."
+        case audit.Deleted():
+            yield "The experiment was deleted, with its decisions and rewards."
+
+
+def _to_the_installation(entry: audit.Entry | None) -> Iterator[str]:
+    match entry:
+        case audit.UnitErased():
+            gone = {
+                "id": entry.ids,
+                "decision": entry.decisions,
+                "logged event": entry.events,
+                "override": entry.overrides,
+            }
+            parts = listed([counted(number, noun) for noun, number in gone.items() if number])
+            yield f"A unit was erased{parts and f': {parts}'}. Its id is not kept here."
+        case audit.RewardsDiscarded():
+            yield f"Rewards that had been set aside were discarded: {entry.rewards:,} in all."
+        case audit.KeyCreated():
+            scope = f", for {listed(entry.experiments, most=10)}" if entry.experiments else ""
+            yield f"The key {named(entry.name)} was created, with the role {entry.role}{scope}."
+        case audit.KeyRevoked():
+            yield f"The key {named(entry.name)}, with the role {entry.role}, was revoked."
+        case audit.GrantCreated() | audit.GrantRevoked():
+            who = _GRANTEES.get(entry.kind, "{}").format(named(entry.name))
+            verb = "was given" if isinstance(entry, audit.GrantCreated) else "lost"
+            where = f" in the team {entry.team}" if entry.team else ""
+            yield f"{who} {verb} the role {entry.role}{where}."
+        case audit.TeamSaved():
+            yield from _saved(f"team {entry.key}", entry.changes, is_new=entry.created)
+        case audit.TeamDeleted():
+            yield f"The team {entry.key} was deleted."
+        case audit.MetricSaved():
+            is_new = "key" in entry.changes
+            yield from _saved(f"shared metric {entry.key}", entry.changes, is_new=is_new)
+        case audit.MetricDeleted():
+            yield f"The shared metric {entry.key} was deleted."
+        case audit.DefaultsChanged():
+            for field, change in entry.changes.items():
+                yield from default_changed(field, change.before, change.after)
 
 
 def _created(entry: audit.Created) -> Iterator[str]:
     yield f"Created {'as a draft ' * ('draft' in entry.settings)}with {listed(entry.arms)}."
     for field, value in entry.settings.items():
         if field in ("audience", "start_at", "layer"):
-            yield f"{_label(field)}: {_excerpts(_value(field, value, is_rate=False), '')[0]}."
+            yield setting(field, value)
     if "holdout" in entry.settings:
-        yield from _changed("holdout", None, entry.settings["holdout"], is_rate=False)
+        yield from changed("holdout", None, entry.settings["holdout"], is_rate=False)
     yield from overrides.changes({}, entry.settings.get("overrides", {}))
 
 
-def _fields(names: Iterable[str]) -> str:
-    return listed([f"`{name}`" for name in names], most=10)
+def _each_change(changes: Changes, *, is_rate: bool) -> Iterator[str]:
+    for field, change in changes.items():
+        yield from changed(field, change.before, change.after, is_rate=is_rate)
 
 
-def _changed(field: str, before: Any, after: Any, *, is_rate: bool) -> Iterator[str]:
-    """Each difference in a sentence, in the words and units of the form that sets it."""
-    if typed_json(before) == typed_json(after):
+def _saved(what: str, changes: Changes, *, is_new: bool) -> Iterator[str]:
+    if is_new:
+        yield f"The {what} was created."
         return
-    if field == "overrides":
-        yield from overrides.changes(before, after)
-    elif field == "holdout":
-        # The holdout is not named, since the reader's key may not be for it.
-        moved = "moved to another" if before else "put under a"
-        yield f"It was {moved if after else 'taken out of its'} holdout."
-    elif field == "stop":
-        for name in before | after:
-            yield from _changed(f"stop.{name}", before.get(name), after.get(name), is_rate=is_rate)
-    elif field == "policy" and before["type"] == after["type"] == "fixed" and after["weights"]:
-        keys = after["weights"]
-        old, new = (_split(Fixed(weights=p["weights"]).weights_of(keys)) for p in (before, after))
-        yield f"The weights went from {old} to {new}."
-    elif field == "arms" and _keys(before) == _keys(after):
-        for was, arm in zip(before, after, strict=True):
-            old, new = _excerpts(typed_json(was["payload"]), typed_json(arm["payload"]))
-            if old != new:
-                yield f"The payload of {named(arm['key'])} went from {named(old)} to {named(new)}."
-    elif field == "reward" or (field == "policy" and before["type"] == after["type"]):
-        yield from _parts_changed(f"the {field}", before, after)
-    elif field == "metrics" and _keys(before) == _keys(after):
-        for was, metric in zip(before, after, strict=True):
-            yield from _parts_changed(f"the metric {metric['key']}", was, metric)
-    else:
-        if isinstance(BY_PATH.get(field), Prose):
-            old, new = (_value(field, text, is_rate=is_rate) for text in _excerpts(before, after))
-        else:
-            old, new = _excerpts(*(_value(field, one, is_rate=is_rate) for one in (before, after)))
-        went = "was written anew" if old == new else f"went from {named(old)} to {named(new)}"
-        yield f"{_label(field)} {went}."
-
-
-def _parts_changed(what: str, before: dict[str, Any], after: dict[str, Any]) -> Iterator[str]:
-    for name in before | after:
-        if (was := before.get(name)) != (now := after.get(name)):
-            part = _PARTS.get(name) or name.removesuffix("_seconds").replace("_", " ")
-            yield f"The {part} of {what} went from {_part(name, was)} to {_part(name, now)}."
-
-
-def _part(name: str, value: Any) -> str:
-    match value:
-        case None:
-            return "none"
-        case bool():
-            return "on" if value else "off"
-        case int() | float():
-            return said_time(value) if name.endswith("_seconds") else said(value)
-        case dict():
-            return " ".join(f"{named(key)} {_part(key, one)}" for key, one in value.items())
-        case list() | tuple():
-            return listed([_part(name, one) for one in value], most=10) or "none"
-    return named(str(value))
-
-
-def _label(field: str) -> str:
-    if setting := BY_PATH.get(field):
-        return setting.label
-    return "Confidence" if field == "delta" else spelt(field)
-
-
-def _value(field: str, value: Any, *, is_rate: bool) -> str:
-    if setting := BY_PATH.get(field):
-        return setting.say(value, is_rate=is_rate)
-    match field:
-        case "delta":
-            return f"{said(rest_of(value), percent=True)}%"
-        case "layer" if value:
-            return f"{said(value['share'], percent=True)}% of {value['key']}"
-        case "policy":
-            return POLICIES.get(value["type"], (value["type"],))[0]
-        case "arms" | "metrics":
-            return _part(field, _keys(value))
-    return _part(field, value)
-
-
-def _keys(items: Iterable[Mapping[str, Any]]) -> list[str]:
-    return [item["key"] for item in items]
-
-
-def _split(weights: dict[str, float]) -> str:
-    return " / ".join(f"{named(key)} {said(weight)}" for key, weight in weights.items())
-
-
-def _excerpts(*texts: str) -> list[str]:
-    """Long texts are cut to the part around their first difference."""
-    differing = (at for at, (old, new) in enumerate(zip_longest(*texts)) if old != new)
-    start = max(next(differing, 0) - MOST_QUOTED // 2, 0)
-    end = start + MOST_QUOTED
-    return ["…" * (start > 0) + text[start:end] + "…" * (len(text) > end) for text in texts]
+    before = {name: change.before for name, change in changes.items()}
+    after = {name: change.after for name, change in changes.items()}
+    if "webhook_url" in changes:
+        # The address is a secret, so the event says only whether there is one.
+        del before["webhook_url"]
+        yield f"The webhook of the {what} was {'set' if after.pop('webhook_url') else 'removed'}."
+    yield from parts_changed(f"the {what}", before, after)

@@ -105,7 +105,7 @@ UNLESS_CHOSEN = {
     "stop.whole_weeks": "automatic (on for a plain test)",
     "stop.default_arm": "automatic (the control for a plain test)",
 }
-UNSEEN = "One that your key is not for"
+UNSEEN = "Another team’s"
 
 
 def policy_name(policy: AnyPolicy) -> str:
