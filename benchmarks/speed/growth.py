@@ -44,7 +44,7 @@ def size() -> None:
 
 def _compare_reads(small: Server, large: Server) -> None:
     for server in (small, large):
-        _sign_in(server.api.http)
+        sign_in(server.api.http)
     admin = "/admin/experiments/test"
     for path in (f"{admin}/status", f"{admin}/history", "/experiments/test"):
         turns = [[_time(server.api.http, path) for server in (small, large)] for _ in range(100)]
@@ -52,7 +52,7 @@ def _compare_reads(small: Server, large: Server) -> None:
         print(f"{path}: {few:.1f} ms, then {many:.1f} ms: {many / few:.2f} times")
 
 
-def _sign_in(http: httpx.Client) -> None:
+def sign_in(http: httpx.Client) -> None:
     page = http.get("/sign-in").text
     hidden = dict(re.findall(r'type="hidden" name="(\w+)" value="([^"]*)"', page))
     http.post("/sign-in", data={**hidden, "key": ADMIN_KEY})
@@ -143,7 +143,7 @@ def listing() -> None:
         for server, count in ((few, 200), (many, 2000)):
             for number in range(count):
                 server.api.create(f"test-{number}", tags=[f"team-{number % 4}"])
-            _sign_in(server.api.http)
+            sign_in(server.api.http)
         time.sleep(10)
         for path in ("/", "/?tag=team-1&q=test", "/admin/experiments"):
             turns = [[_time(server.api.http, path) for server in (few, many)] for _ in range(50)]

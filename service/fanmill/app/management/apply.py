@@ -51,7 +51,7 @@ class Assumed(Input, frozen=True, kw_only=True):
         return Shared(metrics, {} if is_named_as_holdout(connection, key, usual) else usual)
 
 
-class Rehearsal(ExperimentSpec, frozen=True, kw_only=True):  # type: ignore[call-arg,misc,valid-type]
+class Rehearsal(ExperimentSpec, frozen=True, kw_only=True):  # type: ignore[call-arg,misc]
     """An experiment, as for a PUT."""
 
     assuming: Assumed | None = None

@@ -98,7 +98,7 @@ def _check_across_fields(spec: Any) -> None:
         lambda: check_distinct(spec.arms, lambda arm: as_arm(arm).key, "arms[{}].key", same_arm),
         lambda: check_names(spec.metrics, spec.segments),
         # A reward that is a name is checked once the planner has its definition.
-        lambda: isinstance(spec.reward, str) or check_design(spec),
+        lambda: None if isinstance(spec.reward, str) else check_design(spec),
         lambda: check_overrides(spec.overrides, keys()),
         lambda: check_arm("stop.default_arm", spec.stop.default_arm, keys()),
         lambda: spec.audience in (None, {}) or Audience(spec.audience),

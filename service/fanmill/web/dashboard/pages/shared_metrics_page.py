@@ -1,6 +1,7 @@
 """The pages for shared metrics: the list, one metric with its tests, and the form."""
 
 from contextlib import suppress
+from typing import Any
 
 from flask import Response, request
 from werkzeug.wrappers import Response as AnyResponse
@@ -103,7 +104,7 @@ def _form(
     )
 
 
-def _context(visit: Visit) -> dict[str, object]:
+def _context(visit: Visit) -> dict[str, Any]:
     return {
         "in_words": in_words,
         "in_defaults": shared_names(defaults.partial_experiment(defaults.read(visit))),
