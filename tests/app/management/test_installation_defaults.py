@@ -53,6 +53,12 @@ def put(api, **defaults):
         ),
         ({"stop": {"tolerance": 0.01}}, {"reward": {"event": "buy"}}, {"stop.tolerance": 0.01}),
         ({"stop": {"tolerance": 0.01}}, {"reward": "revenue"}, {"stop.tolerance": None}),
+        ({"traffic": 0.5}, {"ramp": {"steps": [0.1, 1]}}, {"traffic": 0.1}),
+        (
+            {"stop": {"max_decisions": 9}},
+            {"stop": {"by_segment": {"os": ["a"]}}},
+            {"stop.max_decisions": None},
+        ),
         ({"delta": 0.01, "traffic": 0.5}, {"delta": 0.05}, {"delta": 0.05, "traffic": 0.5}),
         ({"policy": {"type": "epsilon_greedy", "epsilon": 0.3}}, {}, {"policy.epsilon": 0.3}),
         ({"policy": {"type": "epsilon_greedy", "epsilon": 0.3}}, FIXED, {"policy.type": "fixed"}),

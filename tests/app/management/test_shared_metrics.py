@@ -54,6 +54,13 @@ def test_a_guardrail_may_be_a_reward(api):
     assert api.create(reward="errors")["reward"]["goal"] == "minimize"
 
 
+def test_a_share_can_be_shared_and_sent_back(api):
+    fields = {"type": "share", "over": 500, "goal": "minimize", "guardrail": {"margin": 0.02}}
+    saved = share(api, "slow", **fields)
+    assert api.call("PUT", "/admin/metrics/slow", saved) == saved
+    assert api.create(metrics=["slow"])["metrics"][0].items() >= fields.items()
+
+
 def test_a_metric_can_be_read_and_sent_back_and_each_change_is_an_event(api):
     listed = api.call("GET", "/admin/metrics")["metrics"]
     assert [one["key"] for one in listed] == ["errors", "purchase", "revenue"]

@@ -92,7 +92,7 @@ def apply(call: Call, key: str, spec: Spec, *, remove_arms: bool, dry_run: bool)
             changed = [f"change the draft's {', '.join(planned.changes)}"] * bool(planned.changes)
             return Applied(changed + ["start"] * start, [])
         edit = Edit(call, connection, found)
-        steps = list(_amend(edit, wanted, remove_arms=remove_arms))
+        steps = list(_amend(edit, wanted, shared, remove_arms=remove_arms))
         if not dry_run:
             edit.save()
         return Applied(steps, list(_warnings(found, wanted)))
@@ -104,9 +104,9 @@ def apply(call: Call, key: str, spec: Spec, *, remove_arms: bool, dry_run: bool)
     return applied
 
 
-def _amend(edit: Edit, spec: Spec, *, remove_arms: bool) -> Iterator[str]:
+def _amend(edit: Edit, spec: Spec, shared: Shared, *, remove_arms: bool) -> Iterator[str]:
     before = edit.experiment
-    planned = edit.bring_to(spec)
+    planned = edit.bring_to(spec, shared)
     proposal = None if before.ended else before.allocation.proposal
     if proposal and before.definition.stop.sign_off and not planned.definition.stop.sign_off:
         raise Conflict(

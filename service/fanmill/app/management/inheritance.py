@@ -4,6 +4,7 @@ What the experiment says wins, and a default gives way to anything written that 
 """
 
 from collections.abc import Iterator
+from functools import reduce
 from math import inf
 
 from fanmill.app.management.copies import MARK, Table, key_of, unmarked
@@ -25,16 +26,15 @@ def is_marked_as_holdout(definition: Definition) -> bool:
 
 def taken_by(spec: Spec, defaults: Spec) -> Spec:
     """The part of the defaults that a new run takes. Both have copies in place of names."""
-    if not defaults or is_marked_as_holdout(resolve(spec)):
+    if not defaults or ((alone := _resolved(spec)) and is_marked_as_holdout(alone)):
         return {}
-    taken: Spec = {}
-    for offer in _offers(spec, defaults):
-        more = over(taken, offer)
-        try:
-            resolve(over(spec, more))
-        except Invalid:
-            continue
-        taken = more
+    offers = list(_offers(spec, defaults))
+    taken: Spec = reduce(over, offers, {})
+    if not _resolved(over(spec, taken)):
+        taken = {}
+        for offer in offers:
+            if _resolved(over(spec, more := over(taken, offer))):
+                taken = more
     if "metrics" in taken:
         taken["metrics"] = [one for one in defaults["metrics"] if one in taken["metrics"]]
     return taken
@@ -49,6 +49,13 @@ def over(spec: Spec, taken: Spec) -> Spec:
     return both
 
 
+def _resolved(spec: Spec) -> Definition | None:
+    try:
+        return resolve(spec)
+    except Invalid:
+        return None
+
+
 def _offers(spec: Spec, defaults: Spec) -> Iterator[Spec]:
     """The defaults in the parts that are taken or left whole, the weightiest first."""
     written, usual = flattened(spec), defaults.get("reward", {})
@@ -56,6 +63,8 @@ def _offers(spec: Spec, defaults: Spec) -> Iterator[Spec]:
     contradicted = set(_contradicted(spec.get("stop", {}), defaults.get("stop", {})))
     if not _same_units(reward | spec.get("reward", {}), usual):
         contradicted.update(IN_REWARD_UNITS)
+    if spec.get("ramp"):
+        contradicted.add("traffic")
     if spec.get("policy", {}).get("type") not in (None, defaults.get("policy", {}).get("type")):
         contradicted.update(flattened({"policy": defaults.get("policy", {})}))
     left = nested(
@@ -82,10 +91,7 @@ def _reward(own: Table, usual: Table) -> Table:
         return usual
     # A test that changes a shared metric no longer measures that metric.
     sample = {"key": "sample", "arms": ["a", "b"]}
-    try:
-        is_same = resolve(sample | {"reward": usual | own}) == resolve(sample | {"reward": usual})
-    except Invalid:
-        return {}
+    is_same = _resolved(sample | {"reward": usual | own}) == _resolved(sample | {"reward": usual})
     return usual if is_same else dict(unmarked(usual))
 
 

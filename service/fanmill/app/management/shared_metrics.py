@@ -38,7 +38,9 @@ class SharedMetric(ExtraMetricSpec, frozen=True, kw_only=True):
     def filled(self) -> "SharedMetric":
         """With the defaults that are the same in every experiment, which the waits are not."""
         whole = self.resolve(event="")
-        return structs.replace(self, default=whole.default, aggregation=whole.aggregation)
+        return structs.replace(
+            self, goal=whole.goal, default=whole.default, aggregation=whole.aggregation
+        )
 
     def document(self) -> Table:
         """Only what was written."""

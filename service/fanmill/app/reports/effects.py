@@ -10,7 +10,7 @@ from typing import Any
 from msgspec import Struct, structs
 from sqlalchemy import Connection
 
-from fanmill.app.reports import claims
+from fanmill.app.reports import claims, quoting
 from fanmill.domain.allocation import CONTROL, State
 from fanmill.domain.findings import Comparison, Findings
 from fanmill.domain.metrics import REWARD, Goal
@@ -116,4 +116,5 @@ def _variant(test: Experiment, findings: Findings) -> int | None:
 def _comparison(findings: Findings, number: int, arm: int) -> Comparison | None:
     arms = findings.metrics[number].arms
     is_scant = any(claims.too_few_settled(arms, one) for one in (arm, CONTROL))
-    return None if is_scant else arms[arm].versus_control
+    found = arms[arm].versus_control
+    return quoting.quotable(found) if found and not is_scant else None

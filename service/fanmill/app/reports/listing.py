@@ -1,6 +1,6 @@
 """Finding experiments, and the record of their results as CSV."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from datetime import datetime
 from functools import partial
 from typing import Annotated, Literal
@@ -54,23 +54,19 @@ class Filter(Input, frozen=True, kw_only=True):
 
     def found(self, call: Call, view: View) -> list[Experiment]:
         """The caller's experiments that pass every filter, oldest first."""
-        readable = call.readable(view)
-        if self.team is None:
-            return self.apply(readable)
-        if (team := call.teams(view).get(self.team)) is None:
+        team = None if self.team is None else call.teams(view).get(self.team)
+        if self.team is not None and team is None:
             raise Invalid.at("team", f"there is no team `{self.team}`.", code="unknown_team")
-        return self.apply([one for one in readable if team.has(one.key)])
-
-    def apply(self, among: Sequence[Experiment]) -> list[Experiment]:
         words, period = self.q.casefold().split(), Period.of(self.since, self.until)
         states = (self.state,) if self.state else None
         return [
             one
-            for one in among
+            for one in call.readable(view)
             if (one.state in states if states else self.drafts or one.state != "draft")
             and self.result in (None, one.result)
             and period.holds(one.started_at)
             and (self.tag is None or self.tag in one.definition.tags)
+            and (team is None or team.has(one.key))
             and self.holdout in (None, one.definition.holdout)
             and self.layer in (None, one.definition.layer and one.definition.layer.key)
             and all(word in one.definition.searched for word in words)

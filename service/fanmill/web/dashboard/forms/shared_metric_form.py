@@ -54,7 +54,10 @@ def in_words(metric: SharedMetric) -> str:
         "mean": "Each unit’s mean of",
         "per_event": "The mean of every",
     }.get(metric.aggregation or "", f"The {metric.aggregation} value of")
-    kind = "The rate of" if metric.type == "binary" else kind
+    if metric.over is not None:
+        kind = f"The share of values over {fields.said(metric.over)} in"
+    elif metric.type == "binary":
+        kind = "The rate of"
     better = "higher" if metric.goal == "maximize" else "lower"
     words = f"{kind} `{metric.event}`{within}, {better} is better."
     if metric.guardrail is None:
