@@ -84,3 +84,9 @@ def test_the_tutorials_experiment_holds_an_arm_back_and_a_week_later_proposes_a_
     report = quick_api.status(key)
     assert (report["state"], report["eliminated"]) == ("running", ["express"])
     assert report["proposal"]["winner"] == "one-page"
+
+
+@pytest.mark.parametrize("name", ["releases.md", "winner-by-segment.md"])
+def test_the_guides_experiment_can_be_created(quick_api, name):
+    (body,) = re.findall(r"```http\nPOST /admin/experiments\n(.*?)```", text_of(name), re.S)
+    assert quick_api.http.post("/admin/experiments", content=body).status_code == 201

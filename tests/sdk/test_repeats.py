@@ -259,3 +259,17 @@ def test_an_async_repeat_needs_no_thread(stub, on, monkeypatch):
                 return [*many, await client.choose("test", "u", default="none")]
 
     assert [choice.reason for choice in asyncio.run(scenario())] == ["sticky"] * 2
+
+
+def test_a_cached_decision_gives_way_to_a_conclusions_exceptions(service, stub, connect, clock):
+    service.create(stop={"by_segment": {"device": ["phone", "desktop"]}})
+    client = connect(stub.url, cache_size=100)
+
+    def arm_on(device):
+        return client.choose("test", "u", default="none", attributes={"device": device}).arm
+
+    assert arm_on("phone") == arm_on("desktop")
+    service.steer("conclude", winner="a", exceptions={"desktop": "b"})
+    clock.advance(10)
+    assert [arm_on(device) for device in ("phone", "desktop", "phone")] == ["a", "b", "a"]
+    finish_polls()

@@ -49,6 +49,25 @@ def test_opposite_winners_each_get_their_own_value(api):
     assert api.events()[-1]["detail"]["exceptions"] == {"desktop": "blue"}
 
 
+def test_openfeature_follows_the_exceptions(api):
+    create(api)
+    api.steer("conclude", winner="green", exceptions={"desktop": "blue"})
+    for device, arm in (("phone", "green"), ("desktop", "blue")):
+        body = {"context": {"targetingKey": "u", "device": device}}
+        assert api.call("POST", "/ofrep/v1/evaluate/flags/test", body)["variant"] == arm
+        assert api.call("POST", "/ofrep/v1/evaluate/flags", body)["flags"][0]["variant"] == arm
+
+
+def test_a_browser_key_and_a_visitor_with_no_id_get_the_exceptions(api):
+    create(api)
+    api.steer("conclude", winner="green", exceptions={"desktop": "blue"})
+    page = api.holding("browser", experiments=["test"])
+    page.http.headers["User-Agent"] = "Mozilla/5.0 (X11; Linux x86_64) Firefox/140.0"
+    assert served(page, "desktop") == "blue"
+    body = {"experiment": "test", "no_id": True, "attributes": {"device": "desktop"}}
+    assert page.call("POST", "/choose", body)["arm"] == "blue"
+
+
 def test_a_value_may_get_one_variant_while_another_variant_wins(api):
     create(api, arms=("old", "blue", "green"))
     run_opposites(api)

@@ -48,12 +48,28 @@ def test_a_test_of_two_equal_arms_ends_with_no_winner_within_a_minute_and_a_half
     assert any(line.startswith(f"{key}: No winner.") for line in visitors.news())
 
 
+@pytest.mark.drill
+def test_the_release_is_stopped_at_its_second_step(quick_api):
+    visitors, key = Visitors(quick_api.http), "search-release"
+    visitors.create_experiments()
+    for story in STORIES:
+        if story.key != key:
+            quick_api.call("POST", f"/admin/experiments/{story.key}/archive")
+    for second in range(2, 60, 2):
+        visitors.arrive(until=arrivals(second))
+        quick_api.analyse(after=2)
+        if any(line.startswith(f"{key}: No winner") for line in list(visitors.news())):
+            break
+    report = quick_api.status(key)
+    assert (report["result"], report["ramp"]["step"]) == ("lost", 2)
+
+
 def test_every_experiment_gets_visitors_and_rewards_even_after_one_is_deleted(quick_api):
     visitors = Visitors(quick_api.http)
     visitors.create_experiments()
     quick_api.steer("archive", STORIES[0].key)
     quick_api.call("DELETE", f"/admin/experiments/{STORIES[0].key}")
-    for second in (8, 13, 15):
+    for second in (8, 13, 17, 20):
         visitors.arrive(until=arrivals(second))
     for story in STORIES[1:]:
         assert sum(arm["rewards"] for arm in quick_api.status(story.key)["arms"]) > 0

@@ -39,6 +39,8 @@ class Story(Struct, frozen=True, kw_only=True):
     stop: dict[str, Any] = {}
     # Whether the reward is what a conversion is worth, with last month's spend as a covariate.
     revenue: bool = False
+    # Under a ramp, the `errors` come from load, and so begin at the second step.
+    ramp: dict[str, Any] | None = None
 
     def spec(self) -> dict[str, Any]:
         guardrail = {"event": f"{self.key}.error", "key": "errors", "goal": "minimize"}
@@ -51,6 +53,7 @@ class Story(Struct, frozen=True, kw_only=True):
             "policy": self.policy,
             "reward": reward | numeric if self.revenue else reward,
             "stop": self.stop,
+            "ramp": self.ramp,
             "metrics": [guardrail | {"guardrail": {"margin": 0.02}}] if self.errors else [],
             "segments": self.segments,
         }
@@ -111,6 +114,15 @@ STORIES = (
         rates={"Your weekly picks": 0.2, "Picked for you": 0.26},
         policy={"type": "explore_then_commit", "pulls_per_arm": 3000},
     ),
+    Story(
+        key="search-release",
+        question="Can the new search go to everyone? It fails under load, at the second step.",
+        rates={"old search": 0.1, "new search": 0.1},
+        errors={"new search": 0.3},
+        policy={"type": "successive_elimination"},
+        stop={"duration_seconds": 60, "default_arm": "new search"},
+        ramp={"steps": [0.1, 0.4, 1], "step_seconds": 15},
+    ),
 )
 
 
@@ -131,6 +143,8 @@ class Visitors:
         self._http = http
         self._count = 0
         self._latest_event = 0
+        # The experiments whose ramps have taken a step.
+        self._under_load: set[str | None] = set()
         # Each arm has its own seeded luck, so the demo goes much the same way every time.
         self._luck = cache(Random)
 
@@ -159,18 +173,21 @@ class Visitors:
             self._batch("reward", [sent for c in choices for sent in self._rewards(story, c)])
 
     def news(self) -> Iterator[str]:
-        """The holds and verdicts since the last call."""
+        """The holds, steps and verdicts since the last call."""
         answer = self._http.get("/admin/events", params={"cursor": self._latest_event})
         for event in msgspec.json.decode(answer.raise_for_status().content, type=EventList).events:
             self._latest_event = event.id
-            if event.type in ("held_back", "eliminated", "ready", "concluded"):
+            if event.type == "ramp_step":
+                self._under_load.add(event.experiment)
+            if event.type in ("held_back", "eliminated", "ready", "concluded", "ramp_step"):
                 yield f"{event.experiment}: {notice(event)}"
 
     def _rewards(self, story: Story, choice: dict[str, Any]) -> Iterator[dict[str, Any]]:
         arm = choice["arm"]
         chances = {"conversion": story.rates.get(arm, USUAL_RATE)}
         if story.errors:
-            chances["error"] = story.errors.get(arm, ERROR_RATE)
+            is_sound = story.ramp and story.key not in self._under_load
+            chances["error"] = ERROR_RATE if is_sound else story.errors.get(arm, ERROR_RATE)
         for event, chance in chances.items():
             luck = self._luck(f"{story.key} {arm} {event}")
             if luck.random() < chance:
