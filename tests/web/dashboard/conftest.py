@@ -1,3 +1,4 @@
+import re
 import shutil
 from contextlib import closing
 
@@ -93,3 +94,9 @@ def page(context, server):
     for tab in context.pages:
         tab.close()
     assert faults == []
+
+
+@pytest.fixture
+def key(request):
+    """A key of the test's own, for the server that the tests share."""
+    return re.sub(r"[\W_]+", "-", request.node.name).strip("-")[-80:]

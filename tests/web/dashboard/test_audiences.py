@@ -75,6 +75,8 @@ def row(operator, value, attribute="a", join="and"):
         ([row("gt", "ten")], "[0].value", "a number"),
         ([row("gt", "1e20")], "[0].value", "a number within"),
         ([row("version_lt", "new")], "[0].value", "such as 2.10"),
+        ([row("gte", "2.10")], "[0].value", "this is 2.1, so write that. For a version"),
+        ([row("lt", "2.1.3")], "[0].value", "is not a number. For a version"),
         ([row("prefix", "a, b")], "[0].value", "one value"),
         ([row("not", "a, b"), row("not_suffix", '""')], "[1].value", "text of 1 to"),
         ([row("not", " , "), row("not_suffix", "a")], "[0].value", "a number, true"),

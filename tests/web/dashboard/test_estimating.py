@@ -167,3 +167,20 @@ def test_a_numeric_reward_is_planned_from_its_buyers_its_spread_and_its_covariat
     planned = plan(PlanRequest(baseline=5, lift=0.2, sd=30, buyers=0.1, variance_reduction=0.4))
     text = estimate(numeric | {"plan.sd": "30"})
     assert f"About {planned.duration.median.decisions:,} decisions" in text
+
+
+def test_a_layer_and_a_holdout_slow_a_test_as_its_traffic_does(shared_api, estimate):
+    halves = {"type": "fixed", "weights": {"held-out": 1, "rest": 1}}
+    shared_api.create("half", ["held-out", "rest"], policy=halves, tags=["holdout"])
+    tenth = estimate(ENDLESS | {"traffic": "10"})
+    assert tenth != estimate(ENDLESS)
+    assert tenth == estimate(ENDLESS | {"layer.key": "home", "layer.share": "10"})
+    assert tenth == estimate(ENDLESS | {"traffic": "50", "layer.share": "40", "holdout": "half"})
+    assert "Share of the layer: expected a number" in estimate({"layer.key": "home"})
+
+
+def test_a_guardrail_inherits_the_rewards_grace(estimate):
+    guardrail = ENDLESS | {"metrics.margin": "1", "metrics.window_seconds": "240"}
+    graced = guardrail | {"reward.grace_seconds": "3"}
+    assert estimate(graced) == estimate(guardrail | {"metrics.grace_seconds": "3"})
+    assert estimate(graced) != estimate(graced | {"metrics.grace_seconds": "0"})

@@ -1,10 +1,11 @@
-"""All that needs a browser is in this module, so that Chromium is started once."""
+"""Everyday jobs, in a browser."""
 
 import pytest
 from playwright.sync_api import expect
 
 from testbed.api import ADMIN_KEY
 from testbed.processes import wait_for
+from tests.web.dashboard.browsing import field, sign_in, stored
 
 pytestmark = pytest.mark.drill
 
@@ -94,19 +95,6 @@ def test_figures_stay_inside_their_cells_and_the_screen_at_double_size(page, ser
         assert page.evaluate("document.documentElement.scrollWidth") <= 180, path
 
 
-@pytest.fixture
-def key(request):
-    return request.node.name.replace("_", "-")[:100]
-
-
-def stored(server, key):
-    return server.api.call("GET", f"/admin/experiments/{key}")
-
-
-def field(page, name):
-    return page.locator(f"[name='{name}']:visible")
-
-
 def save(page, card):
     with page.expect_navigation():
         page.locator(f"#{card} .saving > button").click()
@@ -116,11 +104,6 @@ def entries(page):
     return page.evaluate(
         "[...new FormData(form)].filter(([name]) => !['csrf', 'since'].includes(name))"
     )
-
-
-def sign_in_again(page):
-    page.get_by_label("Key").fill(ADMIN_KEY)
-    page.keyboard.press("Enter")
 
 
 def test_two_editors_keep_each_others_changes_and_see_a_clash(page, server, key):
@@ -214,7 +197,7 @@ def test_a_new_experiment_outlasts_back_a_refusal_and_its_session(page, server, 
     page.context.clear_cookies()
     page.get_by_role("button", name="Create and start").click()
     expect(page.get_by_role("heading", name="Sign in")).to_be_visible()
-    sign_in_again(page)
+    sign_in(page, ADMIN_KEY)
     expect(page.get_by_text("This is what you typed earlier")).to_be_visible()
     assert entries(page) == typed
 
@@ -236,6 +219,7 @@ def test_the_form_shows_only_the_fields_that_apply(page):
     expect(early).to_be_checked()
     expect(field(page, "arms.weight")).to_have_count(0)
     expect(field(page, "reward.aggregation")).to_have_count(0)
+    page.locator("summary", has_text="Advanced").click()
     field(page, "policy.rule").select_option("phased")
     expect(early).to_be_hidden()
     page.get_by_label("Thompson sampling").check()
@@ -284,7 +268,7 @@ def test_a_card_outlasts_its_session_but_not_a_sign_out(page, server, key):
     page.context.clear_cookies()
     save(page, "description")
     expect(page.get_by_text("Your session has ended")).to_be_visible()
-    sign_in_again(page)
+    sign_in(page, ADMIN_KEY)
     expect(field(page, "description")).to_have_value("Long and careful")
     page.get_by_role("button", name="Sign out").click()
     expect(page.get_by_role("heading", name="Sign in")).to_be_visible()
@@ -318,6 +302,7 @@ def test_the_default_arm_is_picked_among_typed_arms_and_survives_a_reload(page, 
     field(page, "stop.default_arm").select_option(label=MARKUP)
     page.get_by_label("Duration", exact=True).fill("14")
     page.reload()
+    page.locator("summary", has_text="Advanced").click()
     field(page, "policy.rule").select_option("phased")
     expect(page.get_by_label("Duration", exact=True)).to_be_hidden()
     expect(page.get_by_label("Whole weeks")).to_be_hidden()

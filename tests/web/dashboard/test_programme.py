@@ -103,16 +103,15 @@ def test_a_draft_is_saved_edited_started_and_told_in_sentences(quick_api, admin)
         assert line in text
 
 
-def test_a_drafts_form_shows_a_colleagues_change_even_after_a_wrong_field(quick_api, admin):
+def test_a_drafts_form_shows_a_colleagues_change_beside_a_wrong_field(quick_api, admin):
     quick_api.create(draft=True)
     form = admin.open(f"{PAGE}/edit").form("/edit")
     quick_api.patch(hypothesis="Theirs")
-    wrong = admin.submit(form, {"traffic": "lots"})
-    overtaken = admin.submit(wrong.form("/edit"), {"traffic": "5"})
+    overtaken = admin.submit(form, {"traffic": "lots"})
     assert "Hypothesis went from empty to “Theirs”." in overtaken.text
-    assert stored(quick_api)["traffic"] == 1
-    admin.submit(overtaken.form("/edit"))
-    assert stored(quick_api)["traffic"] == 0.05
+    assert list(overtaken.faults) == ["traffic"]
+    admin.submit(overtaken.form("/edit"), {"traffic": "5"})
+    assert (stored(quick_api)["traffic"], stored(quick_api)["hypothesis"]) == (0.05, "Theirs")
 
     admin.send(f"{PAGE}/delete", "/delete", {"confirm": "test"})
     assert admin.open(PAGE).status == 404
@@ -125,15 +124,15 @@ def test_a_drafts_form_keeps_its_entries_if_the_draft_is_renamed_or_started(quic
         assert "Saved." in admin.submit(form, {"key": "renamed"}).text
 
     gone = admin.submit(form, {"hypothesis": "Mine"})
-    assert (gone.status, "given another key" in gone.text) == (404, True)
-    admin.submit(gone.form("/new"), {"draft": ""})
+    assert (gone.status, "given another key" in gone.text) == (409, True)
+    admin.submit(gone.form("/drafts/new"))
     assert (stored(quick_api)["state"], stored(quick_api)["hypothesis"]) == ("draft", "Mine")
 
     form = admin.open(f"{PAGE}/edit").form("/edit")
     quick_api.steer("start")
     late = admin.submit(form, {"hypothesis": "Too late"})
     assert "has been started, so nothing was saved" in late.text
-    assert "Sending this again" not in late.text
+    assert "send it again" not in late.text
     assert late.form("/edit").fields["hypothesis"] in ("Too late", ["Too late"])
 
 
@@ -232,11 +231,14 @@ def test_the_list_and_its_csv_have_the_same_filters(quick_api, admin):
     ):
         by_id = {one["id"]: one for one in admin.open("/", **query).having("id")}
         assert {i.removeprefix("experiment-") for i in by_id if "experiment-" in i} == keys
-        rows = csv.DictReader(admin.http.get(by_id["csv"]["href"]).text.splitlines())
+        rows = csv.DictReader(
+            admin.http.get(by_id["csv"]["href"]).content.decode("utf-8-sig").splitlines()
+        )
         assert {row["key"] for row in rows} == keys
 
 
 def test_a_scoped_key_learns_nothing_of_other_experiments(quick_api):
+    quick_api.call("POST", "/admin/teams", {"key": "theirs", "experiments": ["secret-*"]})
     quick_api.create("secret-q1", policy=FIXED)
     layer = {"key": "home", "share": 0.25}
     quick_api.create("secret-test", layer=layer, holdout="secret-q1", tags=["secret-tag"])

@@ -8,7 +8,7 @@ from fanmill.app.call import Call
 from fanmill.app.management import registration
 from fanmill.app.management.edits import Edit, claim, commit
 from fanmill.app.management.patches import patched
-from fanmill.app.management.plan import plan
+from fanmill.app.management.shared import plan_run
 from fanmill.app.wording import listed
 from fanmill.domain import audit
 from fanmill.domain.allocation import State
@@ -19,10 +19,9 @@ from fanmill.storage.state import experiments
 
 
 def create(call: Call, spec: Spec) -> Experiment:
-    planned, draft = plan(spec), bool(spec.get("draft"))
-
     def write(connection: Connection) -> Experiment:
         experiments.raise_revision(connection)
+        planned, draft = plan_run(connection, spec), bool(spec.get("draft"))
         return registration.add(call, call.audit_trail(connection), planned, draft=draft)
 
     return commit(call, write)
@@ -34,9 +33,8 @@ def start(call: Call, key: str) -> Experiment:
     def write(connection: Connection) -> Experiment:
         found = claim(call, connection, key)
         if found.state == "draft":
-            return registration.redraft(
-                call, connection, found, plan(found.spec, found), start=True
-            )
+            planned = plan_run(connection, found.spec, found)
+            return registration.redraft(call, connection, found, planned, start=True)
         if found.state != "running":
             raise Conflict(
                 f"Only a draft can be started, and this is {found.state}.", code="wrong_state"
@@ -56,7 +54,9 @@ def resume(call: Call, key: str) -> Experiment:
 
 def archive(call: Call, key: str) -> Experiment:
     since: tuple[State, ...] = ("running", "paused", "concluded")
-    return _step(call, key, lambda edit: edit.move("archived", audit.Archived(), since=since))
+    return _step(
+        call, key, lambda edit: edit.move("archived", audit.Archived(), since=since), steers=False
+    )
 
 
 def conclude(
@@ -136,13 +136,17 @@ def delete(call: Call, key: str) -> None:
     commit(call, write)
 
 
-def _step(call: Call, key: str, take: Callable[[Edit], None]) -> Experiment:
+def _step(call: Call, key: str, take: Callable[[Edit], None], *, steers: bool = True) -> Experiment:
+    """A step that `steers` is meant to reach the app's units, so a past run refuses it."""
+
     def write(connection: Connection) -> Experiment:
         found = claim(call, connection, key)
         if found.state == "draft":
             detail = "The experiment is a draft, which serves the control. Start it, or delete it."
             raise Conflict(detail, code="wrong_state")
         edit = Edit(call, connection, found)
+        if steers:
+            edit.require_present_run()
         take(edit)
         return edit.save()
 

@@ -6,10 +6,14 @@ from msgspec import structs
 from sqlalchemy import Connection
 
 from fanmill.app.call import Call
+from fanmill.app.data import runs
 from fanmill.app.management import registration
+from fanmill.app.management.copies import in_change
 from fanmill.app.management.edits import claim, commit
 from fanmill.app.management.patches import carried_over, merged
-from fanmill.app.management.plan import plan, require_same_flag_type
+from fanmill.app.management.plan import Changes, require_same_flag_type
+from fanmill.app.management.shared import plan_run, read_shared
+from fanmill.app.management.specs import same
 from fanmill.domain import audit
 from fanmill.domain.arms import payload_type
 from fanmill.domain.errors import Conflict, Invalid
@@ -23,11 +27,13 @@ def restart(call: Call, key: str, body: Spec) -> Experiment:
     if body.get("draft"):
         raise Invalid.at("draft", "a restart leaves no gap, so its new run cannot be a draft.")
 
+    shared = call.service.database.run(read_shared)
+
     def next_spec(old: Experiment) -> Spec:
         # An experiment that is read and sent back holds what the old run taught.
         stale = body.get("learning") == old.definition.learning
         sent = {name: value for name, value in body.items() if not (stale and name == "learning")}
-        return merged(old.definition, carried_over(old), sent)
+        return merged(old.definition, carried_over(old), in_change(sent, shared, old.spec))
 
     return restart_as(call, key, body["run"], next_spec)
 
@@ -48,12 +54,8 @@ def restart_as(
             raise Conflict(
                 "A draft has no run to end. Change it, and start it.", code="wrong_state"
             )
-        if old.state == "archived" and old.key.endswith(suffix := f".run-{old.run}"):
-            present = old.key.removesuffix(suffix)
-            if experiments.is_taken(connection, present):
-                detail = f"`{old.key}` is a past run of `{present}`. Restart `{present}` instead."
-                raise Conflict(detail, code="wrong_state")
-        planned = plan(next_spec(old), old)
+        runs.require_present(connection, old)
+        planned = plan_run(connection, next_spec(old), old)
         if "key" in planned.changes:
             raise Conflict("You cannot change `key`: a restart keeps it.", code="fixed_field")
         if payload_type(old.definition.arms):
@@ -65,12 +67,31 @@ def restart_as(
         # Otherwise a fold that began a moment ago would store the run as it was.
         evidence.outdate(connection, [old.id])
         new = registration.add(call, audit_trail, planned, after=old)
+        entry = _restarted(old, new, archived.key, planned.changes)
         for one in (archived, new):
-            entry = audit.Restarted(run=new.run, archived_as=archived.key, changes=planned.changes)
             audit_trail.add(one, entry)
         return new
 
     return commit(call, write)
+
+
+def _restarted(
+    old: Experiment, new: Experiment, archived_as: str, changes: Changes
+) -> audit.Restarted:
+    """A definition still lists its removed arms, so the arms are compared without those."""
+    removed = [arm.key for arm in old.allocation.arms if arm.state == "removed"]
+    arms = tuple(arm for arm in old.definition.arms if arm.key not in removed)
+    changes = {name: change for name, change in changes.items() if name != "arms"}
+    if not same(arms, new.definition.arms):
+        changes["arms"] = audit.FieldChange(arms, new.definition.arms)
+    kept_out = tuple(key for key in removed if new.definition.position(key) is None)
+    return audit.Restarted(
+        run=new.run,
+        archived_as=archived_as,
+        changes=changes,
+        brought_back=tuple(key for key in removed if key not in kept_out),
+        kept_out=kept_out,
+    )
 
 
 def _archived(old: Experiment, key: str) -> Experiment:

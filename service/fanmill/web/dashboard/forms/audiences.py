@@ -1,5 +1,6 @@
 """An audience as rows of conditions, as a sentence, and as attributes that pass it."""
 
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
@@ -73,13 +74,24 @@ class Condition(Struct, frozen=True, kw_only=True):
             if not operand.fault and len(operand.value) == 1:
                 operand = Entry(operand.value[0])
         else:
-            operand = (fields.exact_number if operator in ORDERS else lists.single)(self.value)
+            operand = (_bound if operator in ORDERS else lists.single)(self.value)
         # These tests show no control for a value.
         control = "attribute" if operator == "exists" else "value"
         operand = operand.at(f"{row}.{control}", f"{row}.attribute")
         if operator.startswith("not_"):
             return {"not": {operator.removeprefix("not_"): operand}}
         return operand if operator == "is" else {operator: operand}
+
+
+def _bound(typed: str) -> Entry:
+    """Text that reads as a version is never taken for a number: version 2.10 comes after 2.9."""
+    typed, entry = typed.strip(), fields.exact_number(typed)
+    cure = f"For a version, choose “{OPERATORS['version_gte']}” or “{OPERATORS['version_lt']}”."
+    if re.fullmatch(r"\d+\.\d*[1-9]0+", typed):
+        return Entry(typed, f"as a number this is {typed.rstrip('0')}, so write that. {cure}")
+    if re.fullmatch(r"v?\d+(\.\d+)+", typed) and entry.fault:
+        return Entry(typed, f"{typed} is not a number. {cure}")
+    return entry
 
 
 def grouped(rules: Rules | None) -> list[list[Condition]]:

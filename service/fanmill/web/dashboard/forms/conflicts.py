@@ -13,6 +13,7 @@ from fanmill.app.reports.report import Page
 from fanmill.domain.errors import Conflict
 from fanmill.domain.values import to_datetime
 from fanmill.storage.state.audit import Event
+from fanmill.web.dashboard.forms.controls import Plain, Setting, has_rate
 from fanmill.web.dashboard.routing import Visit
 
 MOST_EVENTS = 8
@@ -33,6 +34,15 @@ class Overtaken(Conflict):
 def only_at(visit: Visit, version: str) -> Conditional:
     """A call that raises Stale unless the experiment is in this version."""
     return Conditional(visit.service, visit.caller, lambda present: present == version)
+
+
+def clash(setting: Setting, experiment: Plain) -> str:
+    """What to say under a setting that a colleague has changed too."""
+    return changed_to(setting.say(setting.value_in(experiment), is_rate=has_rate(experiment)))
+
+
+def changed_to(present: str) -> str:
+    return f"someone has changed this to {present}. Save again to replace it."
 
 
 def _events_since(visit: Visit, key: str) -> list[Event]:

@@ -7,9 +7,11 @@ from flask import Response, request
 from msgspec.structs import replace
 
 from fanmill.domain.errors import Invalid
+from fanmill.domain.layers import Layer
 from fanmill.domain.metrics import MetricSpec
 from fanmill.lab.plan import Plan, plan
 from fanmill.lab.plan_request import PlanRequest
+from fanmill.policies import Fixed
 from fanmill.web.dashboard.forms import fields
 from fanmill.web.dashboard.forms.experiment_form import ExperimentForm, PlanFields
 from fanmill.web.dashboard.forms.metric_fields import MetricFields
@@ -32,6 +34,7 @@ LABELS = {path: setting.label for path, setting in BY_PATH.items()} | {
     "reward.window_seconds": "Window",
     "metrics[].grace_seconds": "Grace of metric {}",
     "reward.grace_seconds": "Grace",
+    "layer.share": "Share of the layer",
     "reward.min": "Lowest",
     "reward.max": "Highest",
     "reward.sigma": "Sigma",
@@ -50,6 +53,7 @@ class _Question(PlanRequest, frozen=True, kw_only=True):
 
     reward: MetricSpec = MetricSpec()
     metrics: tuple[MetricSpec, ...] = ()
+    layer: Layer | None = None
 
 
 @page("POST", "/new/plan", role="editor")
@@ -58,7 +62,7 @@ def estimate(visit: Visit) -> Response:
     question: PlanRequest | None = None
     found: Plan | Invalid | None = None
     try:
-        question = _question(form) if form.plan.baseline.strip() else None
+        question = _question(visit, form) if form.plan.baseline.strip() else None
         if question and (question.lift or question.is_timed):
             # In a thread, or this worker's /choose would wait for the simulation.
             found = gevent.get_hub().threadpool.apply(_plan, (question,))
@@ -76,11 +80,13 @@ def _plan(question: PlanRequest) -> Plan | Invalid:
         return invalid
 
 
-def _question(form: ExperimentForm) -> PlanRequest:
+def _question(visit: Visit, form: ExperimentForm) -> PlanRequest:
     reward = form.reward
     # The arms may have no keys yet, so they go by their rows.
     arms = [replace(arm, key=str(row)) for row, arm in enumerate(form.arm_rows)]
     traffic = fields.percentage(form.basics.traffic)
+    share = fields.required(fields.percentage(form.layer.share))
+    in_layer = (form.layer.key + form.layer.share).strip()
     entries = {
         "reward": reward.waits(),
         "metrics": [one.waits() if one.margin.strip() else {} for one in form.metrics],
@@ -89,6 +95,7 @@ def _question(form: ExperimentForm) -> PlanRequest:
         "arms": Entry(len(arms)),
         "per_day": fields.whole(form.plan.per_day),
         "traffic": replace(traffic, instead="at 0%, nobody takes part."),
+        "layer": {"key": "any", "share": share} if in_layer else {},
         "delta": form.basics.delta(),
         "policy": form.policy.entries(arms, is_rate=reward.is_rate),
         "stop": form.stop_entries(),
@@ -102,7 +109,18 @@ def _question(form: ExperimentForm) -> PlanRequest:
     )
     written = submission.body.get("stop", ())
     question = question.with_defaults(written, window_seconds=own.window_seconds)
-    return replace(question, window_seconds=max(one.wait_millis for one in (own, *metrics)) / 1000)
+    wait = max(one.wait_millis for one in (own, *metrics)) / 1000
+    reach = (question.layer.share if question.layer else 1) * (1 - _held_out(visit, form.holdout))
+    return replace(question, window_seconds=wait, traffic=question.traffic * reach)
+
+
+def _held_out(visit: Visit, key: str) -> float:
+    """The share of units that a holdout keeps out of the tests under it."""
+    for one in visit.readable(visit.service.catalog.refresh()) if key else ():
+        if one.key == key and not one.ended and isinstance(policy := one.definition.policy, Fixed):
+            held, *others = policy.weights_of(arm.key for arm in one.definition.arms).values()
+            return one.definition.traffic * held / (held + sum(others))
+    return 0.0
 
 
 def _means(typed: PlanFields, reward: MetricFields) -> dict[str, Entry]:

@@ -11,9 +11,11 @@ from werkzeug.wrappers import Response as AnyResponse
 from fanmill.app.call import Call
 from fanmill.app.data.event_names import event_names
 from fanmill.app.management import changes, lifecycle, restart, versions
+from fanmill.app.management.inheritance import HOLDOUT_TAG
 from fanmill.app.management.patches import carried_over
+from fanmill.app.management.shared import plan_run
 from fanmill.app.management.specs import ExperimentSpec, plain, resolve
-from fanmill.app.reports import overview, report
+from fanmill.app.reports import overview
 from fanmill.app.reports.overview import Detail
 from fanmill.domain.errors import Conflict, Invalid, NotFound, Refusal, Stale
 from fanmill.domain.values import Millis
@@ -23,13 +25,14 @@ from fanmill.web.dashboard.forms import fields
 from fanmill.web.dashboard.forms.conflicts import Overtaken, only_at
 from fanmill.web.dashboard.forms.controls import Group
 from fanmill.web.dashboard.forms.experiment_form import ArmFields, ExperimentForm, PolicyFields
+from fanmill.web.dashboard.forms.merging import Merge, as_drawn
 from fanmill.web.dashboard.forms.metric_fields import MetricFields
 from fanmill.web.dashboard.forms.settings import RECORD
 from fanmill.web.dashboard.forms.submission import Entry, Submission, WrongFields
 from fanmill.web.dashboard.pages import layers_and_holdouts
 from fanmill.web.dashboard.routing import Visit, go_to, page, render
 
-Purpose = Literal["new", "holdout", "draft", "restart"]
+Purpose = Literal["new", "holdout", "new_draft", "draft", "restart"]
 
 # The same experiment, sent again within this time, is a double click.
 REPEAT_MILLIS = 60_000
@@ -38,13 +41,13 @@ _GONE = (
     "The draft has been deleted or given another key, so nothing was saved."
     " What you typed is below, and can be saved as a new draft."
 )
-# Stands in the form for a holdout that the visitor's key is not for.
+# Stands in the form for a holdout whose name the visitor may not learn.
 _UNSEEN = "*"
 _HOLDOUT = ExperimentForm(
     arms=(ArmFields(key="held-out", weight="5"), ArmFields(key="everyone-else", weight="95")),
     policy=PolicyFields(type="fixed"),
     reward=MetricFields(goal="maximize", window_seconds="90", window_unit="days"),
-    record=Group.of(RECORD).filled({"tags": layers_and_holdouts.HOLDOUT_TAG}),
+    record=Group.of(RECORD).filled({"tags": HOLDOUT_TAG}),
 )
 
 
@@ -74,14 +77,23 @@ def create_holdout(visit: Visit) -> AnyResponse:
     return _create(visit, "holdout")
 
 
+@page("GET", "/drafts/new", role="editor")
+def new_draft_form(visit: Visit) -> Response:
+    """Where the form of a draft that is gone ends up. No button here starts a test."""
+    return _form(visit, "new_draft", ExperimentForm())
+
+
+@page("POST", "/drafts/new", role="editor")
+def create_draft(visit: Visit) -> AnyResponse:
+    return _create(visit, "new_draft")
+
+
 @page("GET", "/experiments/<key>/edit", role="editor")
 def draft_form(visit: Visit, key: str) -> AnyResponse:
     detail = overview.detail(visit, key)
     if not detail.experiment.draft:
         return go_to(".settings", key=key)
-    draft = _stored(visit, key)
-    spec = carried_over(draft) | {"learning": draft.definition.learning}
-    return _form(visit, "draft", _filled(visit, spec), changing=detail)
+    return _form(visit, "draft", _present(visit, detail), changing=detail)
 
 
 @page("POST", "/experiments/<key>/edit", role="editor")
@@ -99,7 +111,7 @@ def save_draft(visit: Visit, key: str) -> AnyResponse:
         # A form that gives the draft another key may be sent twice.
         if found := _already(visit, _spec(Submission(form.entries())), since=0):
             return go_to(".results", key=found.definition.key, done="saved")
-    return _form(visit, "new", form, NotFound(_GONE))
+    return _form(visit, "new_draft", form, Conflict(_GONE))
 
 
 @page("GET", "/experiments/<key>/restart", role="editor")
@@ -107,9 +119,9 @@ def restart_form(visit: Visit, key: str) -> AnyResponse:
     detail = overview.detail(visit, key)
     if detail.experiment.draft:
         return go_to(".draft_form", key=key)
-    return _form(
-        visit, "restart", _filled(visit, carried_over(_stored(visit, key))), changing=detail
-    )
+    if detail.report.replaced_by:
+        return go_to(".results", key=key)
+    return _form(visit, "restart", _present(visit, detail), changing=detail)
 
 
 @page("POST", "/experiments/<key>/restart", role="editor")
@@ -129,15 +141,14 @@ def _create(visit: Visit, purpose: Purpose) -> AnyResponse:
         words = "name the event that your app reports, such as purchase."
         entries["reward"]["event"] = fields.required(entries["reward"]["event"], words)
     if form.holdout == _UNSEEN:
-        entries["holdout"] = Entry(
-            fault="your key cannot put a new test under it. Choose another, or none."
-        )
+        words = "it is another team’s, so you cannot put a new test under it. Choose another."
+        entries["holdout"] = Entry(fault=words)
     try:
         with Submission(entries) as sent:
             spec = _new_spec(visit, sent, key)
-            if purpose == "holdout" and (why := resolve(spec).why_no_holdout):
-                raise Invalid(f"This cannot be a holdout, because {why}.")
-            made = _add(visit, spec | {"draft": "draft" in request.form})
+            if purpose == "holdout":
+                spec = _as_holdout(spec)
+            made = _add(visit, spec | {"draft": purpose == "new_draft" or "draft" in request.form})
     except Refusal as refusal:
         return _form(visit, purpose, form, refusal)
     waits = "drafted" if made.state == "draft" else "scheduled"
@@ -161,6 +172,13 @@ def _new_spec(visit: Visit, sent: Submission, key: str) -> Spec:
         raise
 
 
+def _as_holdout(spec: Spec) -> Spec:
+    """The tag is what makes it a holdout, so it is kept even if its field was emptied."""
+    if why := resolve(spec).why_no_holdout:
+        raise Invalid(f"This cannot be a holdout, because {why}.")
+    return spec | {"tags": list(dict.fromkeys((*spec.get("tags", ()), HOLDOUT_TAG)))}
+
+
 def _add(visit: Visit, spec: Spec) -> Experiment:
     try:
         return lifecycle.create(visit, spec)
@@ -181,38 +199,55 @@ def _replace(
     *,
     since: Millis,
 ) -> AnyResponse:
-    """Write the whole form over the experiment, if that is still as it was seen."""
-    form = ExperimentForm.read(request.form)
-    present = report.experiment(visit, key).holdout or ""
-    meant = structs.replace(form, holdout=present) if form.holdout == _UNSEEN else form
+    """Write the form over the experiment. If that has changed, show both people's edits first."""
+    detail = overview.detail(visit, key)
+    present, version = _present(visit, detail), versions.version(detail.experiment, detail.report)
+    merge = Merge(request.form, present, plain(detail.experiment))
+    form = meant = merge.form
+    if form.holdout == _UNSEEN:
+        meant = structs.replace(form, holdout=detail.experiment.holdout or "")
+    seen = request.form.get("seen", "")
+    is_overtaken = bool(merge.clashes) or seen != version
     try:
         with Submission(meant.entries()) as sent:
             spec = _spec(sent)
-            try:
-                write(only_at(visit, request.form.get("seen", "")), spec)
-            except Stale:
-                if spec["key"] != key or not _already(visit, spec, since=since):
-                    raise Overtaken(visit, key) from None
+            if not is_overtaken:
+                write(only_at(visit, seen), spec)
+            elif not (seen and spec["key"] == key and _already(visit, spec, since=since)):
+                raise Overtaken(visit, key)
+    except Stale:
+        # A change landed just now. The form is older than that one too, so this is refused.
+        return _replace(visit, key, purpose, write, since=since)
     except Refusal as refusal:
-        is_taken = purpose == "draft" and refusal.code == "experiment_exists"
-        said = WrongFields({"key": _TAKEN}) if is_taken else refusal
-        return _form(visit, purpose, form, said, changing=overview.detail(visit, key))
+        if is_overtaken:
+            refusal = Overtaken(visit, key, merge.clashes | getattr(refusal, "fields", {}))
+        elif purpose == "draft" and refusal.code == "experiment_exists":
+            refusal = WrongFields({"key": _TAKEN})
+        return _form(visit, purpose, form, refusal, changing=detail, present=present)
     return go_to(".results", key=spec["key"], done="saved" if purpose == "draft" else "restarted")
 
 
 def _already(visit: Visit, spec: Spec, *, since: Millis) -> Experiment | None:
     """The experiment, if it was made since then and is just as the form asks."""
     found = _stored(visit, spec["key"])
-    return found if found.created_at > since and found.definition == resolve(spec) else None
+    planned = visit.service.database.run(lambda connection: plan_run(connection, spec))
+    return found if found.created_at > since and found.definition == planned.definition else None
 
 
 def _stored(visit: Visit, key: str) -> Experiment:
     return visit.service.database.run(lambda connection: visit.stored(connection, key))
 
 
+def _present(visit: Visit, detail: Detail) -> ExperimentForm:
+    """The form for a draft as it is, or for an experiment's next run."""
+    found = _stored(visit, detail.experiment.key)
+    learning = {"learning": found.definition.learning} if found.state == "draft" else {}
+    return _filled(visit, carried_over(found) | learning)
+
+
 def _filled(visit: Visit, spec: Spec) -> ExperimentForm:
     form = ExperimentForm.of(spec)
-    is_unseen = form.holdout and not visit.sees(form.holdout)
+    is_unseen = form.holdout and not visit.knows_of(form.holdout)
     return structs.replace(form, holdout=_UNSEEN) if is_unseen else form
 
 
@@ -223,12 +258,11 @@ def _form(
     refusal: Refusal | None = None,
     *,
     changing: Detail | None = None,
+    present: ExperimentForm | None = None,
 ) -> Response:
+    """`present` is the form of the experiment that is `changing`, if `form` holds edits."""
     own = changing.experiment.key if changing else None
-    guard = {"seen": versions.version(changing.experiment, changing.report) if changing else ""}
-    if changing and refusal and not isinstance(refusal, Overtaken):
-        # A colleague's change has yet to be shown, so the form is as old as it was.
-        guard = {"seen": request.form.get("seen", ""), "asked_at": request.form.get("since", "")}
+    arms = changing.report.arms if changing else ()
     offered = filter(None, (*layers_and_holdouts.possible_holdouts(visit, but=own), form.holdout))
     return render(
         "new.html",
@@ -237,7 +271,9 @@ def _form(
         form=form,
         error=refusal,
         experiment=changing and changing.experiment,
-        **guard,
+        seen=versions.version(changing.experiment, changing.report) if changing else "",
+        was=as_drawn(present or form) if changing else {},
+        removed_arms=[arm.key for arm in arms if arm.state == "removed"],
         event_names=event_names(visit).event_names,
         holdouts={"": "None"} | {k: words.UNSEEN if k == _UNSEEN else k for k in offered},
         layers=layers_and_holdouts.free_room(visit, but=own),

@@ -22,7 +22,7 @@ from fanmill.domain.arms import Arm
 from fanmill.domain.errors import Refusal, Stale
 from fanmill.policies import Fixed
 from fanmill.web.dashboard.forms import fields
-from fanmill.web.dashboard.forms.conflicts import Overtaken, only_at
+from fanmill.web.dashboard.forms.conflicts import Overtaken, clash, only_at
 from fanmill.web.dashboard.forms.controls import Group, Plain, Setting, Weight, has_rate
 from fanmill.web.dashboard.forms.experiment_form import ArmFields
 from fanmill.web.dashboard.forms.settings import (
@@ -142,7 +142,7 @@ def _change(visit: Visit, detail: Detail, part: str) -> str:
     if not (changed or faults) and was.read(request.form) != was:
         # What was edited is already so, as after a double click.
         return "saved"
-    clashes = {one.path: _clash(one, experiment) for one in changed if was.differs(stored, one)}
+    clashes = {one.path: clash(one, experiment) for one in changed if was.differs(stored, one)}
     if clashes or request.form.get("seen") != CARDS[part].seen(detail):
         raise Overtaken(visit, key, clashes | faults)
     with sent:
@@ -166,11 +166,6 @@ def _nested(settings: Iterable[Setting], by_name: Plain) -> dict[str, Any]:
 def _is_new(value: object, setting: Setting, experiment: Plain) -> bool:
     """As JSON, since in Python `True == 1`."""
     return fields.typed_json(value) != fields.typed_json(setting.value_in(experiment))
-
-
-def _clash(setting: Setting, experiment: Plain) -> str:
-    present = setting.say(setting.value_in(experiment), is_rate=has_rate(experiment))
-    return f"someone has changed this to {present}. Save again to replace it."
 
 
 def _was(stored: Group) -> Group:

@@ -1,6 +1,8 @@
 // What every page shares: live updates, the dialog, the menu and copying.
 
-import { addRow, discard, restore, watchForms } from "./forms.js";
+import { discard, restore } from "./drafts.js";
+import { watchForms } from "./forms.js";
+import { addRow } from "./rows.js";
 
 const dialog = document.querySelector("#dialog");
 const offline = document.querySelector("#offline");
@@ -46,7 +48,7 @@ const clicks = {
   },
   "[data-copy]": copy,
   "[data-restore]": ({ form }) => restore(form),
-  "[data-discard]": ({ form }) => discard(form),
+  "[data-discard]": ({ form, dataset }) => discard(form, dataset.discard || "edits"),
   "[data-add]": ({ dataset }) => {
     const row = addRow(document.getElementById(dataset.add));
     if (dataset.join) joinOf(row).value = dataset.join;
@@ -73,8 +75,11 @@ document.addEventListener("click", (event) => {
 
 document.addEventListener("keydown", (event) => {
   if (event.key === "Escape") closeMenu();
-  // A stray Enter must not send a long form that is half filled in.
-  if (event.key === "Enter" && event.target.matches("#form input, #question-form input")) event.preventDefault();
+  // A stray Enter must not send a long form that is half filled in. Nor may the Enter that opened
+  // a dialog, if it is held or pressed twice, go on to answer it.
+  const isStray = event.target.matches("#form input, #question-form input, dialog [type=radio]");
+  const isHeld = event.repeat && !event.target.matches("textarea");
+  if (event.key === "Enter" && (isStray || isHeld)) event.preventDefault();
 });
 
 // In a form that also names the arms, an override is offered them as they are typed.
