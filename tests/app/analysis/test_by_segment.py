@@ -46,6 +46,7 @@ def test_opposite_winners_each_get_their_own_value(api):
     assert "As an exception, units whose device is desktop get blue." in report["summary"]
     assert [served(api, one) for one in ("phone", "desktop", "tv")] == ["green", "blue", "green"]
     assert api.choose("no-attributes")["arm"] == "green"
+    assert "desktop: blue" in api.http.get("/admin/experiments?format=csv").text
     assert api.events()[-1]["detail"]["exceptions"] == {"desktop": "blue"}
 
 

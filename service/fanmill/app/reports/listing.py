@@ -114,6 +114,7 @@ class _Row(Struct, frozen=True, kw_only=True):
     # After a flat ending, the most that any variant can be better by, as a difference and a lift.
     best_case: float | None
     best_case_lift: float | None
+    exceptions: str
 
 
 class Member(Struct, frozen=True, kw_only=True):
@@ -224,6 +225,7 @@ def _row(connection: Connection, experiment: Experiment, *, now: Millis) -> _Row
         result=report.result,
         best_case=best.difference if best else None,
         best_case_lift=best.lift if best else None,
+        exceptions="; ".join(f"{value}: {arm}" for value, arm in experiment.exceptions.items()),
         **figures,
     )
 
