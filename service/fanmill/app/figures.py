@@ -117,6 +117,8 @@ class Units(Struct, frozen=True):
 
     def counts(self, total: float | None, outcomes: int, events: int | None = None) -> str:
         """What a mean was made from."""
+        if not (outcomes or self.is_rate):
+            return "none"
         if events is not None:
             return f"{count(events)} from {counted(outcomes, 'unit')}"
         if self.is_rate:
