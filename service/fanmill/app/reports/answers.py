@@ -280,7 +280,7 @@ class ArmReport(MeasuredArm, frozen=True, kw_only=True):
     """The arm's part of the allocation."""
     share: float | None = None
     """What the arm gets of new units now. This differs from `probability` when the experiment is
-    paused, or archived with no winner."""
+    paused, archived with no winner, or a past run."""
     span: str | None = None
     """The time that `versus_control` covers, in words, if that is not the whole run."""
     p_value_best: float | None

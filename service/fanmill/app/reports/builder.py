@@ -55,9 +55,8 @@ def elimination_report(
     if elimination is None:
         return None
     fields = _named(elimination, by=found.arm_key(elimination.by))
-    return answers.EliminationReport(
-        **fields | {"comparison": quoting.quotable(elimination.comparison)}
-    )
+    fields["comparison"] = quoting.quotable(elimination.comparison)
+    return answers.EliminationReport(**fields)
 
 
 def conclusion_report(found: Experiment) -> answers.ConclusionReport | None:
@@ -241,6 +240,8 @@ def _measured(observed: Observation, number: int, arm: int) -> dict[str, Any]:
 
 def _share(observed: Observation, arm: int) -> float:
     found = observed.experiment
+    if observed.replaced_by:
+        return 0.0
     if observed.is_holdout and found.state != "running":
         # No new unit is held out.
         return float(arm != CONTROL)

@@ -85,7 +85,7 @@ def notable(report: Report) -> list[str]:
         report.arms[CONTROL].key,
         next(arm.key for arm in report.arms if arm.state != "removed"),
         report.winner,
-        report.proposal and report.proposal.winner,
+        report.proposal.winner if report.proposal else None,
         report.leader,
         report.early_leader,
         *(arm.key for arm in report.arms if arm.elimination and arm.elimination.metric),

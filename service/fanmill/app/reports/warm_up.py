@@ -6,7 +6,7 @@ from math import ceil, floor
 from fanmill.app.figures import compact
 from fanmill.app.reports.answers import ArmReport, Report
 from fanmill.app.reports.claims import STILL_IN
-from fanmill.app.wording import listed, named
+from fanmill.app.wording import listed
 from fanmill.domain.allocation import CONTROL
 from fanmill.inference.large_values import LARGE_OUTCOMES
 from fanmill.inference.numeric_evidence import WARM_UP_OUTCOMES
@@ -40,9 +40,8 @@ def in_words(report: Report, *, is_open: bool, is_announced: bool = False) -> It
     elif not is_announced:
         yield f"The reward's warm-up {tense} {done(share)}."
     yield (
-        f"An amount with no range is compared with {named(report.arms[CONTROL].key)} only once"
-        f" {WARM_UP_OUTCOMES} settled units have one, and each arm has shown {LARGE_OUTCOMES} large"
-        " amounts."
+        f"The arms are compared once {WARM_UP_OUTCOMES} settled units have an amount, and each arm"
+        f" has shown {LARGE_OUTCOMES} large ones."
     )
     if is_open and share and share >= FORECAST_FROM:
         settled = sum(arm.settled for arm in report.arms if arm.state in STILL_IN)

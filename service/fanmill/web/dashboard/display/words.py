@@ -159,6 +159,8 @@ def warning_title(code: str) -> str:
 
 def standing(report: Report) -> tuple[str, str]:
     """The verdict's icon, and the badge of the arm that the verdict is about."""
+    if report.is_holdout:
+        return "shield", "Ahead"
     if report.result == "won":
         return RESULTS["won"][0], "Winner"
     if report.result:
@@ -181,6 +183,8 @@ def time_left(report: Report, experiment: ExperimentView, now: datetime) -> tupl
         return "–", "it is archived"
     if is_waiting(experiment, now):
         return "–", "it has not started"
+    if report.is_holdout:
+        return "–", "it runs until you conclude it"
     if report.proposal:
         return "Ready", "it awaits sign-off"
     if by_clock := _time_on_the_clock(report, stop, now):
