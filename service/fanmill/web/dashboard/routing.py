@@ -20,6 +20,7 @@ from fanmill.domain.errors import Forbidden, NotFound, Refusal
 from fanmill.domain.values import to_datetime
 from fanmill.web import problems
 from fanmill.web.api import current_service
+from fanmill.web.dashboard import navigation
 from fanmill.web.dashboard.templating import environment
 
 log = logging.getLogger(__name__)
@@ -48,8 +49,14 @@ class Visit(Call, frozen=True):
     token: str
 
 
-def page(method: str, path: str, *, role: Role = "viewer") -> Callable[[View], View]:
-    """Register a page behind the sign-in. A POST must carry its session's CSRF token."""
+def page(
+    method: str, path: str, *, role: Role = "viewer", whole: bool = False
+) -> Callable[[View], View]:
+    """Register a page behind the sign-in. A POST must carry its session's CSRF token.
+
+    A part of the path that is called `key` names an experiment, in which the visitor must have the
+    role. With `whole`, they must have it in every experiment.
+    """
 
     def register(view: View) -> View:
         def answer(**arguments: Any) -> AnyResponse:
@@ -59,7 +66,7 @@ def page(method: str, path: str, *, role: Role = "viewer") -> Callable[[View], V
                 return _to_sign_in()
             if method == "POST":
                 require_own_form(visit.token)
-            visit.require(role, key=arguments.get("key"))
+            visit.require(role, key=arguments.get("key"), whole=whole)
             return view(visit, **arguments)
 
         answer.role = role  # type: ignore[attr-defined]
@@ -103,6 +110,7 @@ def render(template: str, status: int = 200, **values: Any) -> Response:
         "may_edit": visit is not None and visit.may("editor", experiment),
         "is_admin": visit is not None and visit.may_everywhere("admin"),
         "visit": visit,
+        "navigation": navigation,
         "now": to_datetime(current_service().clock.now()),
         "asked_at": g.get("since"),
         "error": None,

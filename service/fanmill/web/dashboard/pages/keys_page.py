@@ -3,34 +3,20 @@
 import re
 
 from flask import Response, request
-from msgspec import Struct
 from werkzeug.wrappers import Response as AnyResponse
 
 from fanmill.app.access import keys
-from fanmill.app.access.keys import KeySpec, NewKey
+from fanmill.app.access.browser_events import named_events
+from fanmill.app.access.keys import KeyView, NewKey
 from fanmill.app.parsing import convert
 from fanmill.app.reports.report import Page
+from fanmill.domain.access import SCOPE_PATTERN
 from fanmill.domain.errors import Conflict, Refusal
 from fanmill.domain.values import Key
-from fanmill.web.dashboard.forms import fields, lists
-from fanmill.web.dashboard.forms.submission import Entry, Submission, WrongFields
+from fanmill.web.dashboard.forms import fields
+from fanmill.web.dashboard.forms.company_fields import KeyFields, words
+from fanmill.web.dashboard.forms.submission import WrongFields
 from fanmill.web.dashboard.routing import Visit, from_htmx, go_to, page, render
-
-
-class KeyFields(Struct, frozen=True, kw_only=True):
-    name: str = ""
-    role: str = ""
-    experiments: str = ""
-    events: str = ""
-
-    def spec(self) -> KeySpec:
-        entries = {
-            "name": fields.text(self.name),
-            "role": fields.required(fields.text(self.role), "choose one."),
-            "experiments": _names(self.experiments),
-            "events": _names(self.events if self.role in keys.ROLES_WITH_EVENTS else ""),
-        }
-        return Submission(entries).checked(KeySpec)
 
 
 @page("GET", "/keys", role="admin")
@@ -43,13 +29,19 @@ def create_key(visit: Visit) -> Response:
     """The answer is the only place that ever shows the key, so it is no redirect."""
     form = fields.read(KeyFields, request.form)
     try:
-        made = keys.create(visit, form.spec())
+        made = keys.create(visit, form.spec(request.form.getlist("ticked")))
     except Conflict:
         taken = "there is or was a key of this name, and events must tell keys apart."
         return _page(visit, form, WrongFields({"name": taken}))
     except Refusal as refusal:
         return _page(visit, form, refusal)
     return _page(visit, KeyFields(), made=made)
+
+
+@page("GET", "/keys/events", role="admin")
+def offer_events(visit: Visit) -> Response:
+    offered = _offered(visit, fields.read(KeyFields, request.args))
+    return render("offered_events.html", offered=offered, ticked=request.args.getlist("ticked"))
 
 
 @page("GET", "/keys/revoke", role="admin")
@@ -67,9 +59,15 @@ def _named() -> str:
     return convert(request.args.get("name", "").strip(), Key, within="name")
 
 
-def _names(text: str) -> Entry:
-    """No name holds a space, so spaces part them too."""
-    return lists.texts(re.sub(r"\s", ",", text)) if text.strip() else Entry()
+def _offered(visit: Visit, form: KeyFields) -> dict[str, list[str]]:
+    patterns = [one for one in words(form.experiments) if re.match(SCOPE_PATTERN, one)]
+    return named_events(visit, tuple(patterns[:50])) if form.role == "browser" else {}
+
+
+def _unsendable(visit: Visit, key: KeyView) -> list[str]:
+    if key.role != "browser" or key.revoked_at:
+        return []
+    return [event for event in named_events(visit, key.experiments) if event not in key.events]
 
 
 def _page(
@@ -78,4 +76,14 @@ def _page(
     asked = convert({"limit": 1000, "cursor": request.args.get("cursor")}, Page, from_text=True)
     status = refusal.status if refusal else 200
     found = keys.list_keys(visit, asked)
-    return render("keys.html", status, form=form, error=refusal, made=made, found=found)
+    return render(
+        "keys.html",
+        status,
+        form=form,
+        error=refusal,
+        made=made,
+        found=found,
+        offered=_offered(visit, form),
+        ticked=request.form.getlist("ticked"),
+        unsendable={one.name: _unsendable(visit, one) for one in found.keys},
+    )

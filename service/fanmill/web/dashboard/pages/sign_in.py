@@ -1,20 +1,35 @@
-"""Signing in and out."""
+"""Signing in, with a key or at the company's provider, and signing out."""
 
+import re
 import secrets
 from collections.abc import Callable
 from http import HTTPStatus
+from urllib.parse import quote, unquote, urlencode
 
 from flask import Response, redirect, request
 from werkzeug.wrappers import Response as AnyResponse
 
-from fanmill.app.access import sessions
-from fanmill.domain.errors import Refusal, TooMany
+from fanmill.app.access import sessions, single_sign_on
+from fanmill.app.access.single_sign_on import CALLBACK_PATH, Attempt
+from fanmill.domain.errors import Refusal, TooMany, Unauthorized
 from fanmill.web.api import current_gate, current_service
 from fanmill.web.dashboard import routing
 from fanmill.web.dashboard.routing import SESSION_COOKIE, Visit, blueprint, go_to, page, render
 
 # Before there is a session, the form's CSRF token is made from this cookie.
 FORM_COOKIE = "fanmill_sign_in"
+# While someone is at the provider, a cookie holds the attempt's secret and the page to go on to.
+# Its name ends with the start of the `state`, so that two tabs can sign in at once.
+ATTEMPT_COOKIE = "fanmill_attempt_"
+ATTEMPT_SECONDS = 900
+START_PATH = "/sign-in/provider"
+# A longer address would not fit into that cookie.
+MAX_NEXT_LENGTH = 1000
+
+_NOT_BEGUN_HERE = (
+    "You were not signed in. This answer from the provider has expired, has been used already, or"
+    " was meant for another browser. Try again."
+)
 
 
 @blueprint.get("/sign-in")
@@ -39,6 +54,43 @@ def follow_link() -> AnyResponse:
     return _attempt(lambda: sessions.follow_link(current_service(), request.args.get("token", "")))
 
 
+@blueprint.get(START_PATH)
+def go_to_provider() -> AnyResponse:
+    attempt = Attempt(secrets.token_urlsafe(32))
+    try:
+        address = single_sign_on.provider_address(current_service().settings, attempt)
+    except Refusal as refusal:
+        return _form(refusal)
+    wanted = _next() if len(_next()) <= MAX_NEXT_LENGTH else "/"
+    return _with_cookie(
+        redirect(address, HTTPStatus.SEE_OTHER),
+        _attempt_cookie(attempt.state),
+        f"{attempt.secret}:{quote(wanted)}",
+        seconds=ATTEMPT_SECONDS,
+        within=CALLBACK_PATH,
+    )
+
+
+@blueprint.get(CALLBACK_PATH)
+def return_from_provider() -> AnyResponse:
+    service, state = current_service(), request.args.get("state", "")
+    secret, _, rest = request.cookies.get(_attempt_cookie(state), "").partition(":")
+    attempt, wanted = Attempt(secret), _own(unquote(rest))
+    if not (secret and secrets.compare_digest(attempt.state.encode(), state.encode())):
+        return _form(Unauthorized(_NOT_BEGUN_HERE), wanted="/")
+    try:
+        with current_gate().sign_ins.attempt(request.remote_addr or ""):
+            person = single_sign_on.identify(service.settings, attempt, request.args)
+        # Having no grant is no failed attempt, or a few newcomers would lock their office out.
+        token = sessions.admit(service, person)
+    except Refusal as refusal:
+        response = _form(refusal, wanted=wanted)
+    else:
+        seconds = sessions.PERSON_SECONDS
+        response = _with_cookie(_onward(wanted), SESSION_COOKIE, token, seconds=seconds)
+    return _with_cookie(response, _attempt_cookie(state), "", seconds=0, within=CALLBACK_PATH)
+
+
 @page("POST", "/sign-out")
 def sign_out(visit: Visit) -> AnyResponse:
     sessions.sign_out(visit.service, visit.token)
@@ -54,14 +106,22 @@ def _attempt(open_session: Callable[[], str]) -> AnyResponse:
     return _with_cookie(_onward(), SESSION_COOKIE, token, seconds=sessions.KEY_SECONDS)
 
 
-def _form(refusal: Refusal | None = None) -> AnyResponse:
+def _attempt_cookie(state: str) -> str:
+    return ATTEMPT_COOKIE + re.sub(r"[^0-9a-f]", "", state[:16])
+
+
+def _form(refusal: Refusal | None = None, *, wanted: str | None = None) -> AnyResponse:
+    settings, wanted = current_service().settings, wanted or _next()
+    # The link goes by the public address, since the provider will come back to that host's cookies.
+    start = settings.public_address(f"{START_PATH}?{urlencode({'next': wanted})}")
     secret = request.cookies.get(FORM_COOKIE) or secrets.token_urlsafe(32)
     response: Response = render(
         "sign_in.html",
         refusal.status if refusal else HTTPStatus.OK,
         error=refusal,
         csrf=routing.csrf_token(secret),
-        next=_next(),
+        next=wanted,
+        single_sign_on=settings.oidc_issuer and start,
     )
     if isinstance(refusal, TooMany):
         response.headers["Retry-After"] = str(refusal.seconds)
@@ -69,25 +129,34 @@ def _form(refusal: Refusal | None = None) -> AnyResponse:
 
 
 def _next() -> str:
-    wanted = request.values.get("next", "")
+    return _own(request.values.get("next", ""))
+
+
+def _own(wanted: str) -> str:
     return wanted if routing.OWN_PATH.fullmatch(wanted) else "/"
 
 
-def _onward() -> AnyResponse:
-    return redirect(request.script_root + _next(), HTTPStatus.SEE_OTHER)
+def _onward(wanted: str | None = None) -> AnyResponse:
+    return redirect(request.script_root + (wanted or _next()), HTTPStatus.SEE_OTHER)
 
 
 def _with_cookie(
-    response: AnyResponse, name: str, value: str, *, seconds: int | None = None
+    response: AnyResponse, name: str, value: str, *, seconds: int | None = None, within: str = ""
 ) -> AnyResponse:
     # Lax, so that a link from a chat opens signed in. No page changes an experiment on a GET.
     response.set_cookie(
         name,
         value,
         max_age=seconds,
-        path=request.script_root or "/",
+        path=request.script_root + within or "/",
         httponly=True,
         samesite="Lax",
-        secure=request.is_secure,
+        secure=request.is_secure or _is_at_secure_public_address(),
     )
     return response
+
+
+def _is_at_secure_public_address() -> bool:
+    """True also behind a proxy that ends TLS and does not say so."""
+    public = current_service().settings.public_address("/") or ""
+    return public.startswith(f"https://{request.host}/")
