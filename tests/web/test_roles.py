@@ -9,6 +9,7 @@ from fanmill.web.dashboard.routing import SESSION_COOKIE, csrf_token
 
 ROLES = ("browser", "client", "viewer", "editor", "admin")
 OPEN = {"/healthz", "/readyz", "/openapi.json", "/fanmill.js", "/sign-in", "/sign-in/link"}
+OPEN |= {"/sign-in/provider", "/sign-in/callback"}
 FOR_ADMINS = ("/admin/keys", "/admin/grants", "/keys", "/people", "/teams", "/units/erase")
 FOR_PAGES = ("/choose", "/reward", "/revisions", "/ofrep/")
 
@@ -23,8 +24,10 @@ def allowed(method, path):
         return {"client", "admin"}
     if path.startswith("/admin/teams"):
         return {"viewer", "editor", "admin"} if method == "GET" else {"admin"}
-    if path.startswith(FOR_ADMINS) or (
-        method != "GET" and path.endswith(("/admin/units", "/set-aside-rewards", "/defaults"))
+    if (
+        path.startswith(FOR_ADMINS)
+        or path == "/defaults/tests"
+        or (method != "GET" and path.endswith(("/admin/units", "/set-aside-rewards", "/defaults")))
     ):
         return {"admin"}
     if method == "GET" or path in ("/admin/plan", "/sign-out") or path.endswith("/dry-run"):

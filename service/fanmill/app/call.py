@@ -87,9 +87,6 @@ class Call(Struct, frozen=True):
         teams = self.service.catalog.view.teams
         return self.sees(name) or not any(team.owns(name) for team in teams.values())
 
-    def require_unscoped(self) -> None:
-        self.require("editor", whole=True)
-
     def stored(self, connection: Connection, key: str) -> Experiment:
         """The experiment as the database has it now."""
         return self._admit(key, experiments.with_key(connection, key))

@@ -81,6 +81,12 @@ def test_every_admin_change_is_logged_under_its_keys_name(quick_api):
         "key_created": ("POST", "/admin/keys", {"name": "bob", "role": "viewer"}),
         "key_revoked": ("DELETE", "/admin/keys/bob", None),
         "defaults_changed": ("PUT", "/admin/defaults", {"currencies": {"EUR": 1}}),
+        "metric_saved": ("POST", "/admin/metrics", {"key": "buy"}),
+        "metric_deleted": ("DELETE", "/admin/metrics/buy", None),
+        "team_saved": ("POST", "/admin/teams", {"key": "web", "experiments": ["web-*"]}),
+        "grant_created": ("POST", "/admin/grants", {"group": "web", "role": "viewer"}),
+        "grant_revoked": ("DELETE", "/admin/grants/1", None),
+        "team_deleted": ("DELETE", "/admin/teams/web", None),
     }
     api.alias("u", "v")
     for method, path, body in changes.values():
@@ -96,8 +102,9 @@ def test_every_admin_change_is_logged_under_its_keys_name(quick_api):
         view.endpoint for view in api.app.view_functions.values() if hasattr(view, "endpoint")
     ]
     changing = sum(r.method != "GET" and r.role in ("editor", "admin") for r in routes)
-    # The other two are the PUT and giving up set-aside rewards, which the spool's tests check.
-    assert changing == len(changes) + 2
+    # The others are the PUT above, giving up set-aside rewards, and four further routes for metrics
+    # and teams, which their own tests check.
+    assert changing == len(changes) + 6
 
 
 @pytest.mark.parametrize("name", ["ci", "admin", "client"])

@@ -32,7 +32,7 @@ def test_every_page_sends_a_stranger_to_sign_in(quick_api):
     quick_api.create()
     stranger = Visitor(quick_api)
     ends = {stranger.http.request(method, path).url.path for method, path in routes(quick_api)}
-    assert ends == {"/sign-in"}
+    assert ends == {"/sign-in", "/sign-in/provider", "/sign-in/callback"}
 
 
 def test_a_session_holds_on_every_node_until_sign_out(database_url, open_api):

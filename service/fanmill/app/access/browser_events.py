@@ -1,4 +1,4 @@
-"""The events that a browser key's experiments measure, and that it can send only if it lists them."""
+"""The events that a browser key's experiments measure, and that it must list to send."""
 
 from fanmill.app.call import Call
 from fanmill.domain.access import Scope, covers

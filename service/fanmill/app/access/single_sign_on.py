@@ -1,11 +1,9 @@
 """Signing people in with OpenID Connect: the authorisation code flow, with PKCE, by Authlib.
 
-Nothing is stored while someone is at the provider. Their browser keeps one secret, from which any
-node can work out the `state`, the `nonce` and the PKCE verifier. The provider is asked afresh at
-each step, and never at start-up, so its keys may change and its outage affects only signing in.
+The provider is asked afresh at each step, and never at start-up. So its keys may change at any
+time, and its outage affects only signing in.
 """
 
-import hmac
 import logging
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -16,16 +14,15 @@ from authlib.common.errors import AuthlibBaseError
 from authlib.integrations.base_client import BaseApp, FrameworkIntegration, OAuth2Mixin, OpenIDMixin
 from authlib.integrations.base_client.errors import InvalidIDTokenError, MismatchingIssuerError
 from authlib.integrations.requests_client import OAuth2Session
-from msgspec import Struct
 
+from fanmill.app.access.attempts import CALLBACK_PATH, Attempt
 from fanmill.app.access.identities import is_complete, person_from
 from fanmill.app.settings import Settings
 from fanmill.domain.company import Person
-from fanmill.domain.errors import NotFound, Refusal, Unauthorized, Unavailable
+from fanmill.domain.errors import Refusal, Unauthorized, Unavailable
 
 log = logging.getLogger(__name__)
 
-CALLBACK_PATH = "/sign-in/callback"
 TIMEOUT_SECONDS = 10
 # How far the provider's clock may be from ours.
 LEEWAY_SECONDS = 60
@@ -45,27 +42,6 @@ _PROVIDERS_ERRORS = {
     "expired_token": "it has expired",
     "bad_signature": "its signature is not the provider's",
 }
-
-
-class Attempt(Struct, frozen=True):
-    """One visit to the provider. The provider and the address bar never see the `secret`."""
-
-    secret: str
-
-    @property
-    def state(self) -> str:
-        return self._derived("state")
-
-    @property
-    def nonce(self) -> str:
-        return self._derived("nonce")
-
-    @property
-    def verifier(self) -> str:
-        return self._derived("verifier")
-
-    def _derived(self, purpose: str) -> str:
-        return hmac.new(self.secret.encode(), purpose.encode(), "sha256").hexdigest()
 
 
 class _Client(OAuth2Mixin[requests.Response], OpenIDMixin, BaseApp[requests.Response]):
@@ -115,8 +91,7 @@ def identify(settings: Settings, attempt: Attempt, answer: Mapping[str, str]) ->
 
 
 def _client(settings: Settings) -> _Client:
-    if (issuer := settings.oidc_issuer) is None:
-        raise NotFound("Single sign-on is not set up here. Use a key.")
+    issuer = settings.oidc_issuer or ""
     client = _Client(
         FrameworkIntegration("provider"),
         client_id=settings.oidc_client_id,

@@ -4,9 +4,9 @@ from sqlalchemy import Connection
 
 from fanmill.app.call import Call
 from fanmill.app.catalog import View
-from fanmill.app.management.inheritance import HOLDOUT_TAG, is_marked_as_holdout
 from fanmill.domain.errors import Invalid
 from fanmill.engine.experiment import Definition, Experiment
+from fanmill.engine.holdouts import HOLDOUT_TAG, is_holdout
 from fanmill.storage.state import defaults, experiments
 from fanmill.storage.traffic import counts
 
@@ -22,7 +22,7 @@ def known_holdouts(call: Call, view: View) -> list[Experiment]:
     return [
         one
         for one in readable
-        if _is_holdout(one.definition, is_named=one.key in named) and call.knows_of(one.key)
+        if is_holdout(one.definition, is_named=one.key in named) and call.knows_of(one.key)
     ]
 
 
@@ -40,9 +40,9 @@ def require_holdout(
     found = experiments.with_key(connection, key)
     if not isinstance(found, Experiment) or key == definition.key:
         raise _unknown(call, key)
-    is_holdout = _is_holdout(found.definition, is_named=experiments.is_holdout(connection, key))
+    is_one = is_holdout(found.definition, is_named=experiments.is_holdout(connection, key))
     is_offered = is_given or call.knows_of(key) or defaults.read(connection).get("holdout") == key
-    if not (call.sees(key) or (is_holdout and is_offered)):
+    if not (call.sees(key) or (is_one and is_offered)):
         raise _unknown(call, key)
     if why := found.definition.why_no_holdout:
         raise Invalid.at(
@@ -54,7 +54,7 @@ def require_holdout(
     if found.ended or (found.state == "draft" and not may_be_draft):
         state = "has ended" if found.ended else "is still a draft"
         raise Invalid.at("holdout", f"`{key}` {state}, so it would hold nobody out.")
-    if not is_holdout and counts.decisions(counts.live(connection, found.id)):
+    if not is_one and counts.decisions(counts.live(connection, found.id)):
         raise Invalid.at(
             "holdout",
             f"`{key}` was not created as a holdout, and has made decisions as a test of its own."
@@ -62,10 +62,6 @@ def require_holdout(
             f" `{HOLDOUT_TAG}`, and name that.",
             code="not_a_holdout",
         )
-
-
-def _is_holdout(definition: Definition, *, is_named: bool) -> bool:
-    return (is_named and not definition.why_no_holdout) or is_marked_as_holdout(definition)
 
 
 def _unknown(call: Call, key: str) -> Invalid:

@@ -53,8 +53,8 @@ class TeamFields(Struct, frozen=True, kw_only=True):
     events: str = ""
     webhook_url: str = ""
     no_webhook: str = "off"
-    # The two lists as the form first showed them. Only an edited one is saved, so that a colleague's
-    # change to the other is not undone.
+    # The two lists as the form first showed them. Only an edited one is saved, so that a
+    # colleague's change to the other is not undone.
     was_experiments: str = ""
     was_events: str = ""
 

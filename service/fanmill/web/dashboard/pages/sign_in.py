@@ -4,14 +4,16 @@ import re
 import secrets
 from collections.abc import Callable
 from http import HTTPStatus
+from importlib import import_module
 from urllib.parse import quote, unquote, urlencode
 
 from flask import Response, redirect, request
+from flask.blueprints import BlueprintSetupState
 from werkzeug.wrappers import Response as AnyResponse
 
-from fanmill.app.access import sessions, single_sign_on
-from fanmill.app.access.single_sign_on import CALLBACK_PATH, Attempt
-from fanmill.domain.errors import Refusal, TooMany, Unauthorized
+from fanmill.app.access import sessions
+from fanmill.app.access.attempts import CALLBACK_PATH, Attempt
+from fanmill.domain.errors import NotFound, Refusal, TooMany, Unauthorized
 from fanmill.web.api import current_gate, current_service
 from fanmill.web.dashboard import routing
 from fanmill.web.dashboard.routing import SESSION_COOKIE, Visit, blueprint, go_to, page, render
@@ -54,11 +56,21 @@ def follow_link() -> AnyResponse:
     return _attempt(lambda: sessions.follow_link(current_service(), request.args.get("token", "")))
 
 
+@blueprint.record
+def _load_single_sign_on(state: BlueprintSetupState) -> None:
+    """Authlib is slow to import. Do that only where it is used, and before serving begins."""
+    if state.app.extensions["fanmill"].settings.oidc_issuer:
+        import_module("fanmill.app.access.single_sign_on")
+
+
 @blueprint.get(START_PATH)
 def go_to_provider() -> AnyResponse:
+    _require_provider()
+    from fanmill.app.access.single_sign_on import provider_address
+
     attempt = Attempt(secrets.token_urlsafe(32))
     try:
-        address = single_sign_on.provider_address(current_service().settings, attempt)
+        address = provider_address(current_service().settings, attempt)
     except Refusal as refusal:
         return _form(refusal)
     wanted = _next() if len(_next()) <= MAX_NEXT_LENGTH else "/"
@@ -73,6 +85,9 @@ def go_to_provider() -> AnyResponse:
 
 @blueprint.get(CALLBACK_PATH)
 def return_from_provider() -> AnyResponse:
+    _require_provider()
+    from fanmill.app.access.single_sign_on import identify
+
     service, state = current_service(), request.args.get("state", "")
     secret, _, rest = request.cookies.get(_attempt_cookie(state), "").partition(":")
     attempt, wanted = Attempt(secret), _own(unquote(rest))
@@ -80,7 +95,7 @@ def return_from_provider() -> AnyResponse:
         return _form(Unauthorized(_NOT_BEGUN_HERE), wanted="/")
     try:
         with current_gate().sign_ins.attempt(request.remote_addr or ""):
-            person = single_sign_on.identify(service.settings, attempt, request.args)
+            person = identify(service.settings, attempt, request.args)
         # Having no grant is no failed attempt, or a few newcomers would lock their office out.
         token = sessions.admit(service, person)
     except Refusal as refusal:
@@ -104,6 +119,11 @@ def _attempt(open_session: Callable[[], str]) -> AnyResponse:
     except Refusal as refusal:
         return _form(refusal)
     return _with_cookie(_onward(), SESSION_COOKIE, token, seconds=sessions.KEY_SECONDS)
+
+
+def _require_provider() -> None:
+    if not current_service().settings.oidc_issuer:
+        raise NotFound("Single sign-on is not set up here. Sign in with a key.")
 
 
 def _attempt_cookie(state: str) -> str:
