@@ -56,9 +56,8 @@ class Edit:
     def record_emergency_stop(self) -> None:
         """Call this before the stop. Nothing is recorded if everyone gets the control already."""
         experiment, allocation = self.experiment, self.analysis.allocation
-        is_shipped = allocation.winner not in (None, allocation.control)
         is_archived_unserved = experiment.state == "archived" and not experiment.definition.traffic
-        if not experiment.ended or (is_shipped and not is_archived_unserved):
+        if not experiment.ended or (experiment.serves_variant and not is_archived_unserved):
             entry = audit.EmergencyStop(allocation.arms[allocation.control].key)
             self._audit_trail.add(experiment, entry, notify=True)
 
