@@ -81,3 +81,16 @@ def test_the_cards_for_traffic_and_weights_say_that_they_reach_new_units_only(pa
     page.goto(f"/experiments/{key}/settings")
     for card in ("#traffic", "#weights"):
         expect(page.locator(card)).to_contain_text("A change reaches new units only")
+
+
+def test_a_listed_value_is_given_its_own_arm_when_concluding(page, server, key):
+    stop = {"by_segment": {"device": ["phone", "desktop"]}, "duration_seconds": 86400}
+    server.api.create(key, stop=stop)
+    page.goto(f"/experiments/{key}")
+    page.get_by_role("link", name="Conclude").click()
+    page.locator("[name=winner][value=a]").check()
+    page.get_by_text("Exceptions by device").click()
+    field(page, "exceptions.value").select_option("desktop")
+    field(page, "exceptions.arm").select_option("b")
+    press(page, "Conclude")
+    assert stored(server, key)["exceptions"] == {"desktop": "b"}

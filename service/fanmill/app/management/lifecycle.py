@@ -110,6 +110,7 @@ def send_to_control(call: Call, key: str) -> Experiment:
     """The emergency stop, which works in every state."""
 
     def take(edit: Edit) -> None:
+        edit.record_emergency_stop()
         allocation = edit.analysis.allocation
         if edit.experiment.state != "archived":
             edit.analysis.conclude(allocation.control, now=edit.now, exceptions={})

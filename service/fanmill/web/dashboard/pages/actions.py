@@ -15,7 +15,7 @@ from fanmill.app.reports.overview import Detail
 from fanmill.domain.allocation import State
 from fanmill.domain.errors import Conflict, NotFound, Refusal, Stale
 from fanmill.web.dashboard.display import schedule
-from fanmill.web.dashboard.forms import fields
+from fanmill.web.dashboard.forms import exceptions, fields
 from fanmill.web.dashboard.forms.conflicts import Overtaken, only_at
 from fanmill.web.dashboard.forms.submission import Entry, Submission, WrongFields
 from fanmill.web.dashboard.pages.experiments import render_experiment
@@ -36,12 +36,19 @@ class Action(Struct, frozen=True):
 
 
 def _conclude(call: Call, key: str) -> None:
-    winner, note = request.form.get("winner", ""), _note()
-    Submission({"winner": winner, "note": Entry(note)}).checked(Winner)
-    conclusion = lifecycle.conclude(call, key, winner, note=note).allocation.conclusion
+    note = _note()
+    with _winner() as sent:
+        asked = sent.checked(Winner)
+        after = lifecycle.conclude(call, key, asked.winner, note=note, exceptions=asked.exceptions)
+    conclusion = after.allocation.conclusion
     if note and conclusion and conclusion.note != note:
         words = "that arm has won already, and a note is kept only with a new winner."
         raise WrongFields({"note": words})
+
+
+def _winner() -> Submission:
+    winner, own = request.form.get("winner", ""), exceptions.entries(request.form)
+    return Submission({"winner": winner, "note": Entry(_note()), "exceptions": own})
 
 
 def _note() -> str:
@@ -51,7 +58,9 @@ def _note() -> str:
 def _has_won(detail: Detail) -> bool:
     status = detail.report
     noted = status.conclusion and status.conclusion.note
-    return status.winner == request.form.get("winner", "") and _note() in ("", noted)
+    asked, served = _winner().body, detail.experiment.exceptions
+    own = {v: arm for v, arm in asked.get("exceptions", served).items() if arm != status.winner}
+    return status.winner == asked["winner"] and _note() in ("", noted) and own == served
 
 
 def _remove_arm(call: Call, key: str) -> None:
@@ -131,11 +140,13 @@ def take(visit: Visit, key: str, step: str) -> AnyResponse:
 
 
 def _question(visit: Visit, key: str, step: str, refusal: Refusal | None = None) -> Response:
+    detail = overview.detail(visit, key)
     return render_experiment(
         "question.html",
-        overview.detail(visit, key),
+        detail,
         refusal.status if refusal else 200,
         step=step,
         error=refusal,
+        exceptions=exceptions.offered(detail, request.form),
         in_dialog=from_htmx(),
     )
