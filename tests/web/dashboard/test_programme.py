@@ -96,7 +96,7 @@ def test_a_draft_is_saved_edited_started_and_told_in_sentences(quick_api, admin)
         "Policy went from Successive elimination to Thompson sampling.",
         "The event of the reward went from first to test.",
         "Confidence went from 95% to 90%.",
-        "Arms went from a and b to a, b and c.",
+        "The arms went from a and b to a, b and c.",
         "Layer went from none to 50% of home.",
         "The draft was started.",
     ):

@@ -46,7 +46,7 @@ class _Field(Struct, frozen=True):
 
 def as_drawn(form: ExperimentForm) -> dict[str, str]:
     """What the form is to send back as `was`, by field."""
-    was = {}
+    was: dict[str, str] = {}
     for name in _PARTS:
         was |= _digests(name, getattr(form, name))
     for name in _LISTS:

@@ -11,7 +11,6 @@ from werkzeug.wrappers import Response as AnyResponse
 from fanmill.app.call import Call
 from fanmill.app.data.event_names import event_names
 from fanmill.app.management import changes, lifecycle, restart, versions
-from fanmill.app.management.inheritance import HOLDOUT_TAG
 from fanmill.app.management.patches import carried_over
 from fanmill.app.management.shared import plan_run
 from fanmill.app.management.specs import ExperimentSpec, plain, resolve
@@ -20,6 +19,7 @@ from fanmill.app.reports.overview import Detail
 from fanmill.domain.errors import Conflict, Invalid, NotFound, Refusal, Stale
 from fanmill.domain.values import Millis
 from fanmill.engine.experiment import Experiment, Spec
+from fanmill.engine.holdouts import HOLDOUT_TAG
 from fanmill.web.dashboard.display import words
 from fanmill.web.dashboard.forms import fields
 from fanmill.web.dashboard.forms.conflicts import Overtaken, only_at
