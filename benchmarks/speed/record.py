@@ -32,7 +32,7 @@ def run_tests(api: LocalApi, tests: int, *, visitors: int = VISITORS) -> None:
     api.call("PUT", "/admin/defaults", {"metrics": ["errors", "click", "signup", "purchase"]})
     for number in range(tests):
         key, reward = f"team-{number % TEAMS}-test-{number}", chance.choice(["purchase", "signup"])
-        api.create(key, reward=reward, stop={"max_decisions": visitors, "whole_weeks": False})
+        api.create(key, reward=reward, policy={"type": "fixed"}, stop={"max_decisions": visitors})
         rates = {"a": 0.5, "b": chance.gauss(0.5, 0.15)}
         units = [f"{number}-{visitor}" for visitor in range(visitors)]
         api.visit(units, lambda one, rates=rates: int(chance.random() < rates[one["arm"]]), key)

@@ -52,6 +52,7 @@ def delete_shared_metric(call: Call, name: str) -> None:
 @reads("/metrics/<name>/effects")
 def list_metric_effects(call: Call, name: str) -> EffectList:
     """List the experiments that use a shared metric, each with its effect on it."""
+    shared_metrics.get(call, name)
     return metric_uses.list_effects(call, name)
 
 

@@ -2,10 +2,11 @@
 
 import pytest
 
-from fanmill.app.management.copies import Shared, shared_names
+from fanmill.app.management.copies import Shared
 from fanmill.app.management.patches import flattened
 from fanmill.app.management.plan import plan
 from fanmill.app.management.specs import plain
+from fanmill.engine.marks import shared_in
 
 PATH, DAY = "/admin/experiments/test", 86400
 ERRORS = {"event": "error", "goal": "minimize", "guardrail": {"margin": 0.01}}
@@ -97,7 +98,7 @@ def test_the_default_metrics_come_beside_an_experiments_own(written, keys):
 
 def test_a_default_reward_stays_shared_unless_the_experiment_changes_it():
     def names(reward):
-        return shared_names(planned({"reward": "revenue"}, {"reward": reward}).spec)
+        return set(shared_in(planned({"reward": "revenue"}, {"reward": reward}).spec))
 
     assert (names({"event": "order"}), names({"window_seconds": 5})) == ({"revenue"}, set())
 

@@ -4,14 +4,14 @@ from datetime import UTC, datetime
 
 import pytest
 
-from testbed.api import ANY_DAY
-
 DAY = 86400
 
 
 def run(api, key, percents, *, visitors=600, **fields):
     """Exactly these percentages of the arms' units convert, and the test ends on its budget."""
-    api.create(key, list(percents), stop=ANY_DAY | {"max_decisions": visitors}, **fields)
+    api.create(
+        key, list(percents), policy={"type": "fixed"}, stop={"max_decisions": visitors}, **fields
+    )
     seen = dict.fromkeys(percents, 0)
 
     def outcome(choice):

@@ -47,7 +47,7 @@ def test_a_team_sees_only_its_own_tests_and_cannot_edit_a_metric(quick_api):
         stopped(quick_api, key, after=1, reward="buy", tags=[f"{key}-tag"])
     team = visitor(quick_api, "editor", experiments=["ours"])
 
-    assert team.open("/shared-metrics").text.endswith("higher is better. 1")
+    assert "higher is better. 1 " in team.open("/shared-metrics").text
     for path in ("/shared-metrics/buy", "/record"):
         html = team.open(path).response.text
         assert ("test-ours" in html, "hush" in html, "/edit" in html) == (True, False, False)

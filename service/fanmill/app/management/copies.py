@@ -4,7 +4,7 @@ A request names a shared metric. The stored spec holds its definition in place o
 name under `shared`. So a spec always makes sense by itself, even once the metric has been deleted.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from difflib import get_close_matches
 from typing import Any
 
@@ -13,13 +13,8 @@ from msgspec import Struct
 from fanmill.domain.checks import check_each
 from fanmill.domain.errors import Invalid
 from fanmill.engine.experiment import Spec
+from fanmill.engine.marks import MARK, TAKEN, Table, metrics_of, shared_in, shared_name
 
-Table = dict[str, Any]
-
-# In a metric of a spec: the name of the shared metric that it is a copy of.
-MARK = "shared"
-# In a spec: the part of the installation's defaults that the run took.
-TAKEN = "defaults"
 _NOT_FOR_A_REWARD = ("key", "guardrail")
 
 
@@ -32,7 +27,7 @@ class Shared(Struct, frozen=True):
     @property
     def events(self) -> frozenset[str]:
         """The events that these measure, which every team may measure too."""
-        metrics = [*self.metrics.values(), *(one for _, one in _metrics(self.defaults))]
+        metrics = [*self.metrics.values(), *(one for _, one in metrics_of(self.defaults))]
         tables = [one for one in metrics if isinstance(one, dict)]
         tables += [covariate for one in tables for covariate in one.get("covariates", ())]
         return frozenset(filter(None, (one.get("event") for one in tables)))
@@ -44,11 +39,11 @@ def with_copies(spec: Spec, shared: Shared, own: Spec | None = None, *, keep: bo
     `own` is the experiment's present spec, whose copies stand in for metrics that have been
     deleted. With `keep`, as for a run that goes on, they also stand in for those that were edited.
     """
-    held = _named(own or {})
+    held = shared_in(own or {})
     known = shared.metrics | held if keep else held | shared.metrics
 
     def copied(metric: str | Table, *left_out: str) -> Table:
-        name = _name(metric)
+        name = shared_name(metric)
         if isinstance(metric, dict) and name not in known:
             return metric
         whole = {"type": "binary"} | known[str(name)] | {"key": name, MARK: name}
@@ -86,16 +81,6 @@ def unmarked(metric: Any) -> Any:
     return {name: value for name, value in metric.items() if name != MARK} if is_copy else metric
 
 
-def shared_reward(spec: Spec) -> str | None:
-    """The name of the shared metric that a stored spec has as its reward."""
-    return next(filter(None, (_name(part.get("reward", {})) for part in _parts(spec))), None)
-
-
-def shared_names(spec: Spec) -> set[str]:
-    """The shared metrics that a spec names or has a copy of, as its reward or otherwise."""
-    return set(_named(spec))
-
-
 def key_of(metric: str | Table) -> str:
     """A further metric's name in reports."""
     return metric if isinstance(metric, str) else metric.get("key") or metric["event"]
@@ -114,23 +99,4 @@ def _require_known(spec: Spec, known: Mapping[str, object]) -> None:
         if isinstance(metric, str) and metric not in known:
             raise Invalid.at(path, unknown_metric(metric, known))
 
-    check_each(_metrics(spec), check)
-
-
-def _named(spec: Spec) -> dict[str, Any]:
-    return {name: one for part in _parts(spec) for _, one in _metrics(part) if (name := _name(one))}
-
-
-def _parts(spec: Spec) -> tuple[Spec, Spec]:
-    return spec, spec.get(TAKEN, {})
-
-
-def _metrics(spec: Spec) -> Iterator[tuple[str, str | Table]]:
-    """The reward and then the further metrics, each with its path."""
-    if "reward" in spec:
-        yield "reward", spec["reward"]
-    yield from ((f"metrics[{n}]", one) for n, one in enumerate(spec.get("metrics", ())))
-
-
-def _name(metric: str | Table) -> str | None:
-    return metric if isinstance(metric, str) else metric.get(MARK)
+    check_each(metrics_of(spec), check)

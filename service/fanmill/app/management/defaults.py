@@ -7,7 +7,7 @@ from msgspec import UNSET, Meta, field, structs
 from sqlalchemy import Connection
 
 from fanmill.app.call import Call
-from fanmill.app.management.copies import Shared, Table
+from fanmill.app.management.copies import Shared
 from fanmill.app.management.plan import plan
 from fanmill.app.management.shared import holds_out
 from fanmill.app.management.specs import (
@@ -25,6 +25,7 @@ from fanmill.domain.errors import Conflict, Invalid
 from fanmill.domain.values import Input, Key
 from fanmill.engine.design import check_history
 from fanmill.engine.experiment import Definition, Spec
+from fanmill.engine.marks import Table
 from fanmill.storage.state import defaults, experiments, shared_metrics
 from fanmill.storage.traffic import counts, currencies
 

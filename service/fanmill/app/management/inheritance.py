@@ -7,26 +7,21 @@ from collections.abc import Iterator
 from functools import reduce
 from math import inf
 
-from fanmill.app.management.copies import MARK, Table, key_of, unmarked
+from fanmill.app.management.copies import key_of, unmarked
 from fanmill.app.management.patches import IN_REWARD_UNITS, flattened, nested
 from fanmill.app.management.specs import TABLES, WAITS, resolve
 from fanmill.domain.errors import Invalid
 from fanmill.engine.design import MAX_METRICS
 from fanmill.engine.experiment import Definition, Spec
+from fanmill.engine.holdouts import HOLDOUT_TAG as HOLDOUT_TAG
+from fanmill.engine.holdouts import is_holdout
+from fanmill.engine.marks import MARK, Table
 from fanmill.engine.stop_defaults import WEEK_SECONDS
-
-# Until a test names a holdout, only its tag or its first arm tells it from any other fixed split.
-HOLDOUT_TAG, HELD_OUT = "holdout", "held-out"
-
-
-def is_marked_as_holdout(definition: Definition) -> bool:
-    is_marked = HOLDOUT_TAG in definition.tags or definition.position(HELD_OUT) is not None
-    return is_marked and not definition.why_no_holdout
 
 
 def taken_by(spec: Spec, defaults: Spec) -> Spec:
     """The part of the defaults that a new run takes. Both have copies in place of names."""
-    if not defaults or ((alone := _resolved(spec)) and is_marked_as_holdout(alone)):
+    if not defaults or ((alone := _resolved(spec)) and is_holdout(alone)):
         return {}
     offers = list(_offers(spec, defaults))
     taken: Spec = reduce(over, offers, {})

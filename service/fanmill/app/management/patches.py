@@ -4,11 +4,12 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from fanmill.app.management.copies import MARK, Table, key_of, unmarked
+from fanmill.app.management.copies import key_of, unmarked
 from fanmill.app.management.specs import FIELDS, STICKY, TABLES, WAITS, plain, resolve, same
 from fanmill.domain.errors import Conflict, Invalid
 from fanmill.domain.stop import StopRules
 from fanmill.engine.experiment import Definition, Experiment, Spec
+from fanmill.engine.marks import MARK, Table
 from fanmill.policies import Fixed
 
 # The fields that are in the reward's units, and so mean nothing for another metric.

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from msgspec import Struct, structs
 
-from fanmill.app.management.copies import TAKEN, Shared, key_of, with_copies
+from fanmill.app.management.copies import Shared, key_of, with_copies
 from fanmill.app.management.inheritance import over, taken_by
 from fanmill.app.management.patches import flattened, nested
 from fanmill.app.management.specs import FIELDS, FIXED, TABLES, Change, NewArm, plain, resolve, same
@@ -20,6 +20,7 @@ from fanmill.domain.metrics import MetricSpec
 from fanmill.domain.ramp import Ramp
 from fanmill.engine.analysis import Analysis
 from fanmill.engine.experiment import Definition, Experiment, Spec
+from fanmill.engine.marks import TAKEN
 from fanmill.engine.stop_defaults import covering
 from fanmill.policies import DEFAULT_POLICY, AnyPolicy, Fixed
 from fanmill.storage.sql.json_text import dump

@@ -4,7 +4,7 @@ from msgspec import Struct, structs
 from sqlalchemy import Connection
 
 from fanmill.app.call import Call
-from fanmill.app.management.copies import Table, shared_names, unknown_metric
+from fanmill.app.management.copies import unknown_metric
 from fanmill.app.management.specs import plain
 from fanmill.app.parsing import convert
 from fanmill.domain.audit import FieldChange, MetricDeleted, MetricSaved
@@ -12,6 +12,7 @@ from fanmill.domain.errors import Conflict, Invalid, NotFound
 from fanmill.domain.metrics import ExtraMetricSpec
 from fanmill.domain.values import Key
 from fanmill.engine.experiment import Prose
+from fanmill.engine.marks import Table, shared_in
 from fanmill.storage.state import defaults, experiments, shared_metrics
 
 MAX_SHARED_METRICS = 500
@@ -97,7 +98,7 @@ def delete(call: Call, key: str) -> None:
     def write(connection: Connection) -> None:
         experiments.raise_revision(connection)
         _found(shared_metrics.read(connection), key)
-        if key in shared_names(defaults.read(connection)):
+        if key in shared_in(defaults.read(connection)):
             detail = f"The installation's defaults name `{key}`. Take it out of them first."
             raise Conflict(detail, code="metric_in_use")
         shared_metrics.delete(connection, key)

@@ -8,8 +8,6 @@ from typing import get_args
 from msgspec import Struct
 
 from fanmill.app.call import Call
-from fanmill.app.management.copies import shared_reward
-from fanmill.app.management.inheritance import is_marked_as_holdout
 from fanmill.app.reports.effects import MeasuredEffect, effects
 from fanmill.app.reports.listing import Filter, Text
 from fanmill.app.reports.period import Period
@@ -18,6 +16,8 @@ from fanmill.domain.metrics import REWARD, Goal
 from fanmill.domain.values import Input
 from fanmill.domain.verdict import Result
 from fanmill.engine.experiment import Experiment
+from fanmill.engine.holdouts import is_holdout
+from fanmill.engine.marks import shared_reward
 
 ESTIMATE = (
     "The totals are an estimate: they take each win to last, to apply to every unit, and to"
@@ -94,7 +94,7 @@ def _tests(call: Call, query: SummaryQuery) -> list[Experiment]:
         one
         for one in Filter(team=query.team, tag=query.tag).found(call, view)
         if one.ended and period.holds(one.ended_at)
-        if not (present_key(one.key) in holdouts or is_marked_as_holdout(one.definition))
+        if not is_holdout(one.definition, is_named=present_key(one.key) in holdouts)
     ]
     return sorted(found, key=lambda one: (one.ended_at, one.id), reverse=True)
 

@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from fanmill.app.access.teams import TeamSpec
-from fanmill.app.management.copies import Table, shared_names
 from fanmill.app.management.defaults import Defaults, normalised
 from fanmill.app.management.plan import plan
 from fanmill.app.management.shared_metrics import SharedMetric
@@ -19,6 +18,7 @@ from fanmill.app.management.specs import ExperimentSpec, plain
 from fanmill.app.parsing import convert
 from fanmill.domain.errors import Invalid, Refusal
 from fanmill.engine.experiment import Spec
+from fanmill.engine.marks import Table, shared_in
 
 # TOML has no null. This stands for it in the fields where null is not the default.
 NULL = "null"
@@ -135,7 +135,7 @@ def _spec(table: Table) -> Spec:
     spec = _with_nulls(table)
     convert(spec, ExperimentSpec)
     # Only the service knows what a name stands for, and it is asked before anything changes.
-    if not shared_names(spec):
+    if not shared_in(spec):
         plan(spec)
     return spec
 

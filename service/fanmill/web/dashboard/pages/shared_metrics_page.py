@@ -8,10 +8,10 @@ from werkzeug.wrappers import Response as AnyResponse
 
 from fanmill.app.data.event_names import event_names
 from fanmill.app.management import defaults, shared_metrics
-from fanmill.app.management.copies import shared_names
 from fanmill.app.management.shared_metrics import SharedMetric
 from fanmill.app.reports import metric_uses
 from fanmill.domain.errors import NotFound, Refusal
+from fanmill.engine.marks import shared_in
 from fanmill.web.dashboard.forms.shared_metric_form import SharedMetricForm, in_words
 from fanmill.web.dashboard.forms.submission import Submission
 from fanmill.web.dashboard.pages.effect_chart import lay_out
@@ -30,40 +30,39 @@ def shared_metrics_list(visit: Visit) -> Response:
 
 @page("GET", "/shared-metrics/<name>")
 def shared_metric(visit: Visit, name: str) -> Response:
-    laid = lay_out(metric_uses.list_effects(visit, name).effects)
     metric = shared_metrics.get(visit, name)
+    laid = lay_out(metric_uses.list_effects(visit, name).effects)
     return render("shared_metric.html", metric=metric, laid=laid, **_context(visit))
 
 
 # Not under `/shared-metrics/`, since a metric may be called `new`.
-@page("GET", "/new-shared-metric", role="editor")
+@page("GET", "/new-shared-metric", role="editor", whole=True)
 def new_shared_metric(visit: Visit) -> Response:
     return _form(visit, SharedMetricForm(), name=None)
 
 
-@page("POST", "/new-shared-metric", role="editor")
+@page("POST", "/new-shared-metric", role="editor", whole=True)
 def add_shared_metric(visit: Visit) -> AnyResponse:
     return _save(visit, name=None)
 
 
-@page("GET", "/shared-metrics/<name>/edit", role="editor")
+@page("GET", "/shared-metrics/<name>/edit", role="editor", whole=True)
 def edit_shared_metric(visit: Visit, name: str) -> Response:
     return _form(visit, SharedMetricForm.of(shared_metrics.as_written(visit, name)), name=name)
 
 
-@page("POST", "/shared-metrics/<name>/edit", role="editor")
+@page("POST", "/shared-metrics/<name>/edit", role="editor", whole=True)
 def change_shared_metric(visit: Visit, name: str) -> AnyResponse:
     return _save(visit, name=name)
 
 
-@page("GET", "/shared-metrics/<name>/delete", role="editor")
+@page("GET", "/shared-metrics/<name>/delete", role="editor", whole=True)
 def ask_to_delete_shared_metric(visit: Visit, name: str) -> Response:
-    visit.require("editor", whole=True)
     shared_metrics.get(visit, name)
     return render("shared_metric_deletion.html", name=name, in_dialog=from_htmx())
 
 
-@page("POST", "/shared-metrics/<name>/delete", role="editor")
+@page("POST", "/shared-metrics/<name>/delete", role="editor", whole=True)
 def remove_shared_metric(visit: Visit, name: str) -> AnyResponse:
     # A second click finds it gone.
     with suppress(NotFound):
@@ -72,7 +71,6 @@ def remove_shared_metric(visit: Visit, name: str) -> AnyResponse:
 
 
 def _save(visit: Visit, *, name: str | None) -> AnyResponse:
-    visit.require("editor", whole=True)
     form = SharedMetricForm.read(request.form)
     try:
         with Submission(form.entries()) as sent:
@@ -93,7 +91,6 @@ def _is_repeat(visit: Visit, metric: SharedMetric) -> bool:
 def _form(
     visit: Visit, form: SharedMetricForm, *, name: str | None, refusal: Refusal | None = None
 ) -> Response:
-    visit.require("editor", whole=True)
     return render(
         "shared_metric_form.html",
         refusal.status if refusal else 200,
@@ -107,6 +104,6 @@ def _form(
 def _context(visit: Visit) -> dict[str, Any]:
     return {
         "in_words": in_words,
-        "in_defaults": shared_names(defaults.partial_experiment(defaults.read(visit))),
+        "in_defaults": shared_in(defaults.partial_experiment(defaults.read(visit))),
         "may_share": visit.may_everywhere("editor"),
     }

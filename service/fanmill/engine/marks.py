@@ -1,0 +1,39 @@
+"""The marks by which a stored spec says what came from shared metrics and from the defaults."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from fanmill.engine.experiment import Spec
+
+Table = dict[str, Any]
+
+# In a metric of a spec: the name of the shared metric that it is a copy of.
+MARK = "shared"
+# In a spec: the part of the installation's defaults that the run took.
+TAKEN = "defaults"
+
+
+def shared_name(metric: str | Table) -> str | None:
+    """The shared metric that this names, or is a copy of."""
+    return metric if isinstance(metric, str) else metric.get(MARK)
+
+
+def shared_reward(spec: Spec) -> str | None:
+    return next(filter(None, (shared_name(part.get("reward", {})) for part in _parts(spec))), None)
+
+
+def shared_in(spec: Spec) -> dict[str, Any]:
+    """By name: each shared metric of the spec, as its reward or otherwise."""
+    metrics = (one for part in _parts(spec) for _, one in metrics_of(part))
+    return {name: one for one in metrics if (name := shared_name(one))}
+
+
+def metrics_of(spec: Spec) -> Iterator[tuple[str, str | Table]]:
+    """The reward and then the further metrics, each with its path."""
+    if "reward" in spec:
+        yield "reward", spec["reward"]
+    yield from ((f"metrics[{n}]", one) for n, one in enumerate(spec.get("metrics", ())))
+
+
+def _parts(spec: Spec) -> tuple[Spec, Spec]:
+    return spec, spec.get(TAKEN, {})
