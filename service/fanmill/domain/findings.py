@@ -19,11 +19,7 @@ class Comparison(Strict, frozen=True, kw_only=True):
     """The difference's interval, which holds however often you look. Null until there is
     evidence."""
     lift: float | None
-    """The difference over the size of the other arm's mean.
-
-    It is null where it would say nothing: while that mean may be 0, while its interval holds 0 and
-    spans over 200 points, or if it reaches below −100%.
-    """
+    """The difference over the size of the other arm's mean. Null while that mean may be 0."""
     lift_interval: Interval | None
     """The lift's interval. Null where the lift is."""
 

@@ -161,7 +161,7 @@ def test_no_surface_gives_an_empty_lift_or_a_margin_outside_its_interval(api):
     api.analyse(after=HOUR)
     rewrite_findings(api, spoilt)
     report = api.status()
-    assert arms_by_key(report)["b"]["versus_control"]["lift"] is None
+    assert arms_by_key(report)["b"]["versus_control"]["lift"] == 0.4, "Programs get every figure."
     assert report["margin"]["interval"] == [0.002, 0.143]
     for text in (page(api), terminal()):
         assert "+14.3 pp (+0.2 to +14.3)" in " ".join(text.split())

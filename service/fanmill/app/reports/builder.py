@@ -55,7 +55,7 @@ def elimination_report(
     if elimination is None:
         return None
     fields = _named(elimination, by=found.arm_key(elimination.by))
-    fields["comparison"] = quoting.quotable(elimination.comparison)
+    fields["comparison"] = quoting.consistent(elimination.comparison)
     return answers.EliminationReport(**fields)
 
 
@@ -200,7 +200,7 @@ def settled_fields(key: str, figures: Figures) -> dict[str, Any]:
     # Twelve digits undo the rounding of the division that made the mean.
     total = None if figures.mean is None else float(f"{figures.mean * figures.settled:.12g}")
     fields["interval"] = quoting.around(figures.mean, figures.interval)
-    fields["versus_control"] = figures.versus_control and quoting.quotable(figures.versus_control)
+    fields["versus_control"] = figures.versus_control and quoting.consistent(figures.versus_control)
     return {"key": key, "total": total, **fields}
 
 

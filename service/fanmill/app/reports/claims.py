@@ -16,7 +16,7 @@ from fanmill.app.reports.answers import (
     Report,
     ShownArm,
 )
-from fanmill.app.reports.quoting import holding
+from fanmill.app.reports.quoting import holding, quotable
 from fanmill.app.wording import guardrails
 from fanmill.domain.allocation import CONTROL, AllocationState
 from fanmill.domain.findings import (
@@ -180,7 +180,9 @@ def doubts(report: Report) -> list[Alert]:
 
 def comparison(arm: ShownArm, control: ShownArm) -> Comparison | None:
     """The arm's settled comparison with the control, unless either has too few outcomes."""
-    return None if arm.too_few_settled or control.too_few_settled else arm.versus_control
+    if arm.too_few_settled or control.too_few_settled or arm.versus_control is None:
+        return None
+    return quotable(arm.versus_control)
 
 
 def lead_of(findings: Findings, allocation: AllocationState, front: int | None) -> Margin | None:
@@ -272,7 +274,8 @@ def best_case(arms: Sequence[ArmReport], goal: Goal) -> BestCase | None:
         found = arm.versus_control
         if not (found and found.interval):
             return None
-        lift = found.lift_interval[end] if found.lift_interval else None
+        lifts = quotable(found).lift_interval
+        lift = lifts[end] if lifts else None
         cases.append(BestCase(arm=arm.key, difference=found.interval[end], lift=lift))
     if any(one.lift is None for one in cases):
         # One variant's lift would not bound the others'.

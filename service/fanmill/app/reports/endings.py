@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from fanmill.app.figures import Units, lift
 from fanmill.app.reports import claims
 from fanmill.app.reports.answers import ArmReport, Report
+from fanmill.app.reports.quoting import quotable
 from fanmill.app.wording import counted, guardrails, listed, named
 from fanmill.domain.allocation import CONTROL
 from fanmill.domain.metrics import Metric
@@ -147,7 +148,8 @@ class Ending:
         if not (found and found.interval):
             return "not shown to be better"
         end = found.interval[is_minimized]
-        size = self._size(end, found.lift_interval[is_minimized] if found.lift_interval else None)
+        lifts = quotable(found).lift_interval
+        size = self._size(end, lifts[is_minimized] if lifts else None)
         return f"at most {size} worse" if (end > 0) == is_minimized else "no worse"
 
     def _size(self, difference: float, relative: float | None) -> str:

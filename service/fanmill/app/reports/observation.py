@@ -11,6 +11,7 @@ from fanmill.domain.currencies import Exchange
 from fanmill.domain.findings import Findings
 from fanmill.domain.metrics import REWARD
 from fanmill.domain.values import Millis
+from fanmill.engine import holdouts
 from fanmill.engine.experiment import Experiment
 from fanmill.storage import clock
 from fanmill.storage.state import evidence, experiments, schedule
@@ -116,8 +117,10 @@ def observe(connection: Connection, experiment: Experiment, *, now: Millis) -> O
 
 def is_holdout(connection: Connection, experiment: Experiment) -> bool:
     """Tests name only a holdout's present run, but its past runs were holdouts too."""
-    could_be = not experiment.definition.why_no_holdout
-    return could_be and experiments.is_holdout(connection, present_key(experiment.key))
+    if experiment.definition.why_no_holdout:
+        return False
+    is_named = experiments.is_holdout(connection, present_key(experiment.key))
+    return holdouts.is_holdout(experiment.definition, is_named=is_named)
 
 
 def _placeholders(connection: Connection, experiment: Experiment) -> list[str]:

@@ -1,4 +1,4 @@
-"""Figures as they may be quoted. Every answer passes its stored figures through here."""
+"""Figures as they may be quoted."""
 
 from msgspec import structs
 
@@ -21,13 +21,21 @@ def holding(estimate: float, interval: Interval) -> Interval:
     return min(interval[0], estimate), max(interval[1], estimate)
 
 
+def consistent(found: Comparison) -> Comparison:
+    """The comparison with no estimate outside its interval, which is how programs get it."""
+    return structs.replace(
+        found,
+        interval=around(found.difference, found.interval),
+        lift_interval=around(found.lift, found.lift_interval),
+    )
+
+
 def quotable(found: Comparison) -> Comparison:
-    """The comparison with no estimate outside its interval, and no lift that says nothing."""
-    found = structs.replace(found, interval=around(found.difference, found.interval))
-    lifts = around(found.lift, found.lift_interval)
-    if lifts is None or _says_nothing(*lifts):
+    """The comparison as people get it: consistent, and with no lift that says nothing."""
+    found = consistent(found)
+    if found.lift_interval is None or _says_nothing(*found.lift_interval):
         return structs.replace(found, lift=None, lift_interval=None)
-    return structs.replace(found, lift_interval=lifts)
+    return found
 
 
 def _says_nothing(low: float, high: float) -> bool:
