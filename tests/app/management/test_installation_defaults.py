@@ -117,7 +117,9 @@ def test_an_unmarked_holdout_that_is_in_use_can_be_restarted(quick_api):
 
 
 def test_a_default_holdout_lapses_when_it_ends(quick_api):
-    quick_api.create("q1", **FIXED)
+    quick_api.create("split", **FIXED)
+    assert quick_api.refused("PUT", "/admin/defaults", {"holdout": "split"})[0] == 422
+    quick_api.create("q1", tags=["holdout"], **FIXED)
     put(quick_api, holdout="q1")
     assert quick_api.create()["holdout"] == "q1"
     assert quick_api.create("outside", holdout=None)["holdout"] is None
@@ -166,7 +168,7 @@ def test_the_defaults_are_given_back_as_they_were_written(quick_api):
         ({"metrics": [{"event": "e", "shared": "x"}]}, "`metrics[0].shared`: unknown field"),
         ({"metrics": [{}]}, "`metrics[0].event`: this is required"),
         ({"policy": {}}, "`policy.type`"),
-        ({"holdout": "q9"}, "`q9` is no holdout"),
+        ({"holdout": "q9"}, "`q9` is no running holdout"),
     ],
 )
 def test_defaults_that_make_no_sense_are_refused(quick_api, defaults, words):

@@ -12,7 +12,7 @@ reward = "purchase"
 
 [[experiments]]
 key = "q1"
-arms = ["out", "in"]
+arms = ["held-out", "rest"]
 policy = { type = "fixed" }
 
 [defaults]

@@ -73,6 +73,15 @@ def test_the_default_test_is_saved_without_losing_what_has_no_control(quick_api,
     }
     wrong = admin.send("/defaults", "/defaults/tests", {"stop.min_seconds": "15"})
     assert "14 days" in wrong.faults["stop.min_seconds"]
+    for rest in (
+        "[",
+        "[]",
+        '{"stop": 5}',
+        '{"stop": {"x": 1}}',
+        '{"delta": 2}',
+        '{"metrics": ["x"]}',
+    ):
+        assert admin.send("/defaults", "/defaults/tests", {"rest": rest}).faults.keys() == {"rest"}
 
 
 def test_the_record_draws_each_effect_with_better_upwards(quick_api, admin):

@@ -671,6 +671,7 @@ class MeasuredEffect(Struct, frozen=True, kw_only=True):
     ended_at: datetime | None
     metric: str
     is_reward: bool
+    type: str
     goal: str
     arm: str | None
     difference: float | None

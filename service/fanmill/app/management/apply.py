@@ -14,7 +14,7 @@ from fanmill.app.management.edits import Edit, claim
 from fanmill.app.management.measured_events import check_events
 from fanmill.app.management.patches import with_sticky_fields
 from fanmill.app.management.plan import in_words, plan
-from fanmill.app.management.shared import is_named_as_holdout, read_shared
+from fanmill.app.management.shared import read_shared
 from fanmill.app.management.shared_metrics import MAX_SHARED_METRICS, SharedMetric
 from fanmill.app.management.specs import ExperimentSpec, resolve
 from fanmill.app.management.versions import Conditional
@@ -48,7 +48,7 @@ class Assumed(Input, frozen=True, kw_only=True):
             return Shared(metrics, stored.defaults)
         defaults.check(self.defaults, metrics)
         usual = defaults.partial_experiment(self.defaults)
-        return Shared(metrics, {} if is_named_as_holdout(connection, key, usual) else usual)
+        return Shared(metrics, {} if experiments.is_holdout(connection, key) else usual)
 
 
 class Rehearsal(ExperimentSpec, frozen=True, kw_only=True):  # type: ignore[call-arg,misc]

@@ -25,6 +25,7 @@ from fanmill.domain.errors import Conflict, Invalid
 from fanmill.domain.values import Input, Key
 from fanmill.engine.design import check_history
 from fanmill.engine.experiment import Definition, Spec
+from fanmill.engine.holdouts import HOLDOUT_TAG
 from fanmill.engine.marks import Table
 from fanmill.storage.state import defaults, experiments, shared_metrics
 from fanmill.storage.traffic import counts, currencies
@@ -83,7 +84,7 @@ def replace(call: Call, given: Defaults) -> Defaults:
                 and sample.holdout
                 and not holds_out(connection, sample.holdout)
             ):
-                words = f"`{sample.holdout}` is no holdout that has started and not ended."
+                words = f"`{sample.holdout}` is no running holdout. Create one with the tag `{HOLDOUT_TAG}`."
                 raise Invalid.at("holdout", words)
             if "currencies" in changed:
                 _keep_currencies(connection)

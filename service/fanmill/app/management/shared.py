@@ -5,6 +5,7 @@ from sqlalchemy import Connection
 from fanmill.app.management.copies import Shared
 from fanmill.app.management.plan import Plan, plan
 from fanmill.engine.experiment import Experiment, Spec
+from fanmill.engine.holdouts import is_holdout
 from fanmill.storage.state import defaults, experiments, shared_metrics
 
 
@@ -15,22 +16,18 @@ def read_shared(connection: Connection, key: str | None = None) -> Shared:
     """
     metrics, document = shared_metrics.read(connection), defaults.read(connection)
     usual = {name: value for name, value in document.items() if name != "currencies"}
-    if usual and key and is_named_as_holdout(connection, key, usual):
+    if usual and key and experiments.is_holdout(connection, key):
         return Shared(metrics)
     if (holdout := usual.get("holdout")) and not holds_out(connection, holdout):
         del usual["holdout"]
     return Shared(metrics, usual)
 
 
-def is_named_as_holdout(connection: Connection, key: str, usual: Spec) -> bool:
-    return usual.get("holdout") == key or experiments.is_holdout(connection, key)
-
-
 def holds_out(connection: Connection, key: str) -> bool:
     found = experiments.with_key(connection, key)
-    if not isinstance(found, Experiment) or found.definition.why_no_holdout:
+    if not isinstance(found, Experiment) or found.state not in ("running", "paused"):
         return False
-    return found.state in ("running", "paused")
+    return is_holdout(found.definition, is_named=experiments.is_holdout(connection, key))
 
 
 def plan_run(connection: Connection, spec: Spec, before: Experiment | None = None) -> Plan:

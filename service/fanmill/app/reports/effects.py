@@ -13,7 +13,7 @@ from sqlalchemy import Connection
 from fanmill.app.reports import claims, quoting
 from fanmill.domain.allocation import CONTROL, State
 from fanmill.domain.findings import Comparison, Findings
-from fanmill.domain.metrics import REWARD, Goal
+from fanmill.domain.metrics import REWARD, Goal, MetricType
 from fanmill.domain.values import Interval, to_datetime
 from fanmill.domain.verdict import Result
 from fanmill.engine.experiment import Experiment
@@ -38,6 +38,8 @@ class MeasuredEffect(Struct, frozen=True, kw_only=True):
     """The metric's name if it is shared or a further metric, and otherwise the reward's event."""
     is_reward: bool
     """Whether the metric decides this experiment."""
+    type: MetricType
+    """The metric's type in this experiment."""
     goal: Goal
     """Whether higher or lower outcomes are better."""
     arm: str | None = None
@@ -78,6 +80,7 @@ def _effect(test: Experiment, findings: Findings | None, number: int, name: str)
         ended_at=None if test.ended_at is None else to_datetime(test.ended_at),
         metric=name,
         is_reward=number == REWARD,
+        type=test.definition.metric(number).type,
         goal=test.definition.metric(number).goal,
         **_figures(test, findings, number) if findings and test.state != "draft" else {},
     )

@@ -31,7 +31,7 @@ def show_defaults(visit: Visit) -> Response:
 @page("POST", "/defaults/tests", role="admin")
 def save_default_test(visit: Visit) -> AnyResponse:
     stored = defaults.read(visit)
-    form = DefaultsForm.of(defaults.partial_experiment(stored)).read(request.form)
+    form = DefaultsForm.read(request.form)
     try:
         with Submission(form.entries()) as sent:
             wanted = structs.replace(sent.checked(Defaults), currencies=stored.currencies)

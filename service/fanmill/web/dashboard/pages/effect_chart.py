@@ -6,8 +6,10 @@ from math import ceil, floor, log10
 from flask import request
 from msgspec import Struct
 
+from fanmill.app.figures import Units
 from fanmill.app.reports import claims
 from fanmill.app.reports.effects import MeasuredEffect
+from fanmill.domain.metrics import Metric
 
 ROWS_A_PAGE = 50
 # The axis holds this share of the intervals whole, so that one wild test does not flatten the rest.
@@ -36,6 +38,10 @@ class Laid(Struct, frozen=True, kw_only=True):
     rows: list[MeasuredEffect]
     page: int
     pages: int
+
+    @staticmethod
+    def units(effect: MeasuredEffect) -> Units:
+        return Units(Metric(type=effect.type))
 
     @staticmethod
     def tone(effect: MeasuredEffect) -> str:
