@@ -5,6 +5,7 @@ import pytest
 
 from fanmill.app.settings import Settings, prepare_data_dir, read_settings
 from fanmill.domain.errors import Invalid
+from tests.support.people import WITH_PROVIDER
 from tests.support.command import fanmill
 
 
@@ -38,6 +39,10 @@ WRONG = {
     "TRUSTED_PROXIES": "yes",
     "WEBHOOK_URL": "https://hooks.example:port/",
     "WEBHOOK_SECRET": "hunter2",
+    "PUBLIC_URL": "fanmill.example.com",
+    "OIDC_ISSUER": "http://provider.example",
+    "OIDC_CLIENT_ID": "two words",
+    "OIDC_CLIENT_SECRET": "hunter2 ",
     "RETENTION_DAYS": "a month",
     "EVENT_DAYS": "-1",
     "BROWSER_RATE": "fast",
@@ -115,3 +120,10 @@ def test_a_wrong_keys_file_is_explained_and_left_as_it_is(tmp_path, content, mes
     with pytest.raises(Invalid, match=message):
         prepare_data_dir({"FANMILL_DATA_DIR": str(tmp_path)})
     assert (tmp_path / "keys.env").read_bytes() == content
+
+
+@pytest.mark.parametrize("missing", WITH_PROVIDER)
+def test_single_sign_on_needs_all_four_of_its_settings(tmp_path, missing):
+    given = {f"FANMILL_{k.upper()}": v for k, v in WITH_PROVIDER.items() if k != missing}
+    with pytest.raises(Invalid, match=f"^FANMILL_{missing.upper()} must be set too"):
+        prepare_data_dir({"FANMILL_DATA_DIR": str(tmp_path), **given})

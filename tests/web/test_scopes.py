@@ -1,4 +1,4 @@
-"""A key that is for some experiments learns nothing of the others, by any route."""
+"""A key or a person who is for some experiments learns nothing of the others, by any route."""
 
 import json
 import re
@@ -7,6 +7,7 @@ import pytest
 
 from fanmill.app.access import sessions
 from fanmill.web.dashboard.routing import SESSION_COOKIE, csrf_token
+from tests.support.people import WITH_PROVIDER, grant, session_of, visitor_with
 
 SCOPE = {"experiments": ["ours-*", "exact"]}
 UNIT = {"unit": "u"}
@@ -59,9 +60,9 @@ FOR_THE_WHOLE |= {"list_grants", "create_grant", "revoke_grant"}
 
 
 @pytest.fixture
-def company(quick_api):
+def company(open_api, sqlite_url):
     """All that is another team's has `hush` in its name."""
-    api = quick_api
+    api = open_api(sqlite_url, **WITH_PROVIDER)
     api.call("POST", "/admin/teams", {"key": "hush", "experiments": ["hush*"]})
     api.call("POST", "/admin/teams", {"key": "ours", **SCOPE})
     api.create("hush-holdout", policy={"type": "fixed"}, traffic=0)
@@ -132,24 +133,58 @@ def test_no_route_of_the_api_shows_or_touches_another_experiment(company):
     assert theirs(company) == before
 
 
-def test_no_page_shows_or_touches_another_experiment(company):
-    token = sessions.sign_in(company.service, company.issue("admin", **SCOPE))
-    client, before = company.app.test_client(), theirs(company)
+def pages(api, token):
+    """Each page's name and path, and a function that opens it for an experiment's key."""
+    client = api.app.test_client()
     client.set_cookie(SESSION_COOKIE, token)
-
-    for name, method, path in routes(company.app, api=False):
-        if name in ("sign_out", "static"):
-            continue
+    for name, method, path in routes(api.app, api=False):
         sent = {"query_string": {} if "KEY" in path else UNIT, "data": {"csrf": csrf_token(token)}}
-        own = client.open(path.replace("KEY", "ours-1"), method=method, **sent)
+
+        def visit(key, method=method, path=path, sent=sent):
+            return client.open(path.replace("KEY", key), method=method, **sent)
+
+        # One route would leave for the provider, and another would end the session.
+        if name not in ("go_to_provider", "sign_out", "static"):
+            yield name, path, visit
+
+
+@pytest.mark.parametrize("holder", ["key", "person"])
+def test_no_page_shows_or_touches_another_experiment(company, holder):
+    grant(company, "admin", team="ours")
+    key, before = company.issue("admin", **SCOPE), theirs(company)
+    token = sessions.sign_in(company.service, key) if holder == "key" else session_of(company)
+
+    for name, path, visit in pages(company, token):
+        own = visit("ours-1")
         assert own.status_code < 500, name
         assert "hush" not in own.text, name
         if "KEY" in path:
-            assert (
-                client.open(path.replace("KEY", "hush"), method=method, **sent).status_code == 404
-            ), name
-    assert client.get("/new?clone=hush").status_code == 404
+            assert visit("hush").status_code == 404, name
+    assert visitor_with(company, token).open("/new", clone="hush").status == 404
     assert theirs(company) == before
+
+
+def test_someone_who_views_everything_changes_only_their_teams_tests(company):
+    grant(company, "viewer", domain="example.com")
+    grant(company, "admin", team="ours")
+    token, before = session_of(company), theirs(company)
+    viewer = sessions.sign_in(company.service, company.issue("viewer"))
+    teams_key = sessions.sign_in(company.service, company.issue("admin", **SCOPE))
+
+    everyone = (pages(company, one) for one in (token, viewer, teams_key))
+    for (name, path, visit), (_, _, view), (_, _, as_team) in zip(*everyone, strict=True):
+        if "KEY" in path:
+            found, viewed = visit("hush"), view("hush")
+            assert found.status_code == viewed.status_code, name
+            assert found.text.count("<button") == viewed.text.count("<button"), name
+        is_refused = visit("ours-1").status_code == 403
+        assert is_refused == (as_team("ours-1").status_code == 403), name
+    assert theirs(company) == before
+    maria = visitor_with(company, token)
+    copy = maria.open("/new", clone="hush-layered").form("/new")
+    assert list(maria.submit(copy).faults) == ["key"]
+    maria.submit(copy, {"key": "ours-copy"})
+    assert company.events("ours-copy")[0]["actor"] == "maria@example.com"
 
 
 def test_its_events_reach_no_other_experiment_live_or_from_the_log(
