@@ -5,8 +5,8 @@ import pytest
 
 from fanmill.app.settings import Settings, prepare_data_dir, read_settings
 from fanmill.domain.errors import Invalid
-from tests.support.people import WITH_PROVIDER
 from tests.support.command import fanmill
+from tests.support.people import WITH_PROVIDER
 
 
 def test_keys_are_generated_once_and_kept_private(tmp_path):

@@ -7,7 +7,7 @@ from tests.web.dashboard.visitor import Visitor
 
 ISSUER = "https://provider.test"
 WITH_PROVIDER = {
-    "public_url": "https://fanmill.test/ab/",
+    "public_url": "https://company.test/ab/",
     "oidc_issuer": ISSUER,
     "oidc_client_id": "fanmill",
     "oidc_client_secret": "client-secret",

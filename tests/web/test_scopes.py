@@ -159,7 +159,7 @@ def test_no_page_shows_or_touches_another_experiment(company, holder):
         assert own.status_code < 500, name
         assert "hush" not in own.text, name
         if "KEY" in path:
-            assert visit("hush").status_code == 404, name
+            assert visit("hush").status_code == visit("none").status_code >= 400, name
     assert visitor_with(company, token).open("/new", clone="hush").status == 404
     assert theirs(company) == before
 

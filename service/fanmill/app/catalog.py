@@ -1,4 +1,4 @@
-"""The catalog: each process's cache of the experiments, keys, teams and grants."""
+"""The catalog: each process's cache of the experiments, keys and teams."""
 
 import hmac
 from collections.abc import Iterable, Sequence
@@ -8,12 +8,12 @@ from msgspec import Struct
 from sqlalchemy import Connection
 
 from fanmill.domain.access import KEY_PREFIX, Caller, Scope, covers, hash_key, present_key
-from fanmill.domain.company import Grant, Team
+from fanmill.domain.company import Team
 from fanmill.domain.currencies import Rates
 from fanmill.domain.errors import Unavailable
 from fanmill.domain.values import Millis
 from fanmill.engine.experiment import Experiment, UnreadableExperiment
-from fanmill.storage.access import grants, key_hashes, teams
+from fanmill.storage.access import key_hashes, teams
 from fanmill.storage.sql.database import Database
 from fanmill.storage.state import defaults, erasures, experiments
 
@@ -30,7 +30,6 @@ class View(Struct, frozen=True):
     # The holder of each API key, by the key's hash.
     callers: dict[str, Caller] = {}
     teams: dict[str, Team] = {}
-    grants: list[Grant] = []
     # Each experiment's revision, by its id.
     revisions: dict[int, int] = {}
     # The keys' scopes by `Caller.scope_id`, including those of revoked keys.
@@ -143,7 +142,6 @@ class Catalog:
             callers={key.hash: key.caller for key in named if not key.revoked_at}
             | self._configured,
             teams=teams.everyone(connection),
-            grants=grants.everyone(connection),
             revisions=revisions,
             scopes={0: None} | {key.id: key.experiments for key in named if key.experiments},
             layers=_layers(live),

@@ -31,7 +31,9 @@ def test_a_company_carries_on_from_its_copy(
     else:
         target = request.getfixturevalue("empty_postgres_url")
         arguments = ["--to", target]
-    assert "private-path" not in fanmill(command, *arguments, FANMILL_DATABASE_URL=sqlite_url).output
+    assert (
+        "private-path" not in fanmill(command, *arguments, FANMILL_DATABASE_URL=sqlite_url).output
+    )
 
     source, copy = Stored(sqlite_url).rows, Stored(target).rows
     for table in ("teams", "grants", "team_outbox", "shared_metrics", "sessions"):

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from tests.support.people import WITH_PROVIDER, grant, session_of, team, visitor_with
@@ -60,15 +62,15 @@ def test_the_holdout_menu_offers_holdouts_alone_and_a_team_gets_the_companys(qui
     team(quick_api, "pay")
     for key in ("q1", "pay-q1"):
         quick_api.create(key, policy=FIXED, tags=["holdout"])
-    for key in ("plain", "named"):
+    for key in ("split", "named"):
         quick_api.create(key, policy=FIXED)
     quick_api.create("pay-1", holdout="named")
     grant(quick_api, "editor", team="web")
     maria = visitor_with(quick_api, session_of(quick_api))
 
     def offered(visitor):
-        values = {one["value"] for tag, one in visitor.open("/new").tags if tag == "option"}
-        return values & {"q1", "pay-q1", "plain", "named"}
+        menu = visitor.open("/new").response.text.split('name="holdout"')[1].split("</select>")[0]
+        return set(re.findall(r'value="([^"]+)"', menu))
 
     assert (offered(admin), offered(maria)) == ({"q1", "pay-q1", "named"}, {"q1", "named"})
     assert "The company’s holdouts" in maria.open("/holdouts").text
@@ -113,10 +115,16 @@ def test_the_sign_in_page_offers_the_provider_only_where_there_is_one(
     quick_api, open_api, sqlite_url
 ):
     page = Visitor(quick_api).open("/layers")
-    start = "https://fanmill.test/ab/sign-in/provider?next=%2Flayers"
+    start = "https://company.test/ab/sign-in/provider?next=%2Flayers"
     assert start in [link["href"] for link in page.having("href")]
     plain = Visitor(open_api(sqlite_url))
     assert "company account" not in plain.open("/layers").text
     assert [plain.open(f"/sign-in/{step}").status for step in ("provider", "callback")] == [404] * 2
     for state in ("", "é;=", "0" * 64):
         assert Visitor(quick_api).open("/sign-in/callback", state=state, code="c").status == 401
+
+
+def test_cookies_are_secure_at_an_https_public_address_even_if_no_proxy_says_so(quick_api):
+    for host, is_secure in (("company.test", True), ("localhost", False)):
+        answer = Visitor(quick_api).http.get("/sign-in", headers={"Host": host})
+        assert ("Secure" in answer.headers["Set-Cookie"]) == is_secure

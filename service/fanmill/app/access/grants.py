@@ -1,6 +1,7 @@
 """Giving people roles, listing who has which, and taking them away."""
 
 import re
+from collections import Counter
 from collections.abc import Callable
 from datetime import datetime
 from typing import get_args
@@ -19,8 +20,8 @@ from fanmill.storage.access import grants, teams
 from fanmill.storage.state import experiments
 from fanmill.storage.state.audit import AuditTrail
 
-# Every worker keeps all the grants in memory.
-MAX_GRANTS = 5000
+# Each page that a person opens reads all the grants.
+MAX_GRANTS = 2000
 
 _DOMAIN = r"[\w-]+(\.[\w-]+)+"
 _FORMS: dict[Kind, tuple[str, str]] = {
@@ -92,6 +93,7 @@ def create(call: Call, spec: GrantSpec) -> GrantView:
     wanted = (*spec.holder, spec.role, spec.team)
 
     def write(connection: Connection) -> Grant:
+        # Raising the revision makes changes take turns, so the team cannot go meanwhile.
         experiments.raise_revision(connection)
         if spec.team is not None and spec.team not in teams.everyone(connection):
             raise Invalid.at("team", f"there is no team `{spec.team}`. Create the team first.")
@@ -106,19 +108,23 @@ def create(call: Call, spec: GrantSpec) -> GrantView:
         audit_trail.add(None, GrantCreated(made.id, *wanted))
         return made
 
-    made = call.service.database.write(write)
-    call.service.announce_change()
-    return _view(made)
+    return _view(call.service.database.write(write))
 
 
 def list_grants(call: Call, page: Page) -> GrantList:
-    found = [one for one in call.service.catalog.refresh().grants if one.id > (page.cursor or 0)]
+    stored = call.service.database.run(grants.everyone)
+    found = [one for one in stored if one.id > (page.cursor or 0)]
     cursor = next_cursor([one.id for one in found], page)
     return GrantList(grants=[_view(one) for one in found[: page.limit]], next_cursor=cursor)
 
 
+def count_by_team(call: Call) -> Counter[str | None]:
+    return Counter(one.team for one in call.service.database.run(grants.everyone))
+
+
 def read(call: Call, grant_id: str) -> GrantView:
-    found = [one for one in call.service.catalog.refresh().grants if str(one.id) == grant_id]
+    stored = call.service.database.run(grants.everyone)
+    found = [one for one in stored if str(one.id) == grant_id]
     return _view(_only(found))
 
 
@@ -128,9 +134,7 @@ def revoke(call: Call, grant_id: str) -> GrantView:
         audit_trail = call.audit_trail(connection)
         return _only(revoke_where(audit_trail, lambda grant: str(grant.id) == grant_id))
 
-    revoked = call.service.database.write(write)
-    call.service.announce_change()
-    return _view(revoked)
+    return _view(call.service.database.write(write))
 
 
 def revoke_where(audit_trail: AuditTrail, matches: Callable[[Grant], bool]) -> list[Grant]:

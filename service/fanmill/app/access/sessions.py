@@ -4,12 +4,11 @@ import secrets
 
 from sqlalchemy import Connection
 
-from fanmill.app.catalog import View
 from fanmill.app.service import Service
 from fanmill.domain.access import Caller, hash_key
 from fanmill.domain.company import Person, caller_for
 from fanmill.domain.errors import Forbidden, Unauthorized
-from fanmill.storage.access import sessions
+from fanmill.storage.access import grants, sessions
 from fanmill.storage.access.sessions import Holder
 
 KEY_SECONDS = 7 * 86400
@@ -26,7 +25,7 @@ def sign_in(service: Service, key: str) -> str:
 
 def admit(service: Service, person: Person) -> str:
     """Open a session for someone whom the provider has vouched for, and give its token."""
-    if _caller_of(service, service.catalog.refresh(), person) is None:
+    if service.database.run(lambda connection: _caller_of(service, connection, person)) is None:
         unverified = (
             " Your provider has not verified your e-mail address, so only your groups count."
         )
@@ -86,15 +85,16 @@ def _issue(service: Service, holder: Holder, *, prefix: str = "") -> str:
 def _holding(service: Service, token: str) -> Caller | None:
     def read(connection: Connection) -> Caller | None:
         holder = sessions.holder(connection, hash_key(token), now=service.clock.now())
-        # Read the latest view, since another worker may have revoked the key or a grant just now.
-        return _caller_of(service, service.catalog.sync(connection), holder) if holder else None
+        return _caller_of(service, connection, holder) if holder else None
 
     return service.database.run(read)
 
 
-def _caller_of(service: Service, view: View, holder: Holder) -> Caller | None:
+def _caller_of(service: Service, connection: Connection, holder: Holder) -> Caller | None:
+    # Read the latest view, since another worker may have changed the key or a team just now.
+    view = service.catalog.sync(connection)
     if isinstance(holder, str):
         return view.callers.get(holder)
     # What an earlier provider said of someone stops counting when the setting changes.
     is_trusted = holder.issuer == service.settings.oidc_issuer
-    return caller_for(holder, view.grants, view.teams) if is_trusted else None
+    return caller_for(holder, grants.everyone(connection), view.teams) if is_trusted else None

@@ -1,4 +1,4 @@
-"""Grants. Whoever changes one has raised the revision, by which workers learn of the change."""
+"""Grants. They are read for every page, so a change to one acts at once on all nodes."""
 
 from sqlalchemy import Connection, select
 

@@ -7,7 +7,6 @@ from msgspec import Struct
 
 from fanmill.app.call import Call
 from fanmill.app.management.holdouts import known_holdouts
-from fanmill.app.management.inheritance import HOLDOUT_TAG as HOLDOUT_TAG
 from fanmill.app.reports import listing
 from fanmill.app.reports.answers import ExperimentView
 from fanmill.app.reports.builder import describe

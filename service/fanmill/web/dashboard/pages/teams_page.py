@@ -1,12 +1,12 @@
 """The Teams page, and the page of one team. No page ever holds a webhook's address."""
 
-from collections import Counter
 from contextlib import suppress
 
 from flask import Response, request
 from werkzeug.wrappers import Response as AnyResponse
 
 from fanmill.app.access import teams
+from fanmill.app.access.grants import count_by_team
 from fanmill.app.access.teams import SavedTeam
 from fanmill.domain.errors import NotFound, Refusal
 from fanmill.web.dashboard.forms import fields
@@ -52,7 +52,7 @@ def change_team(visit: Visit, name: str) -> AnyResponse:
 @page("GET", "/teams/<name>/delete", role="admin")
 def ask_to_delete_team(visit: Visit, name: str) -> Response:
     team = teams.read(visit, name)
-    grants = _grants_by_team(visit)[name]
+    grants = count_by_team(visit)[name]
     return render("delete_team.html", team=team, grants=grants, in_dialog=from_htmx())
 
 
@@ -81,9 +81,5 @@ def _list(
         error=refusal,
         made=made,
         teams=teams.list_teams(visit).teams,
-        grants=_grants_by_team(visit),
+        grants=count_by_team(visit),
     )
-
-
-def _grants_by_team(visit: Visit) -> Counter[str | None]:
-    return Counter(grant.team for grant in visit.service.catalog.view.grants)
