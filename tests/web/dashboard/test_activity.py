@@ -72,3 +72,12 @@ def test_a_restart_gives_old_and_new_values(quick_api, admin):
     text = admin.open("/experiments/test/events").text
     assert "The arms went from a and b to a and c. The payload of a went from 1 to 5." in text
     assert "went from 100% to 50%" in text
+
+
+def test_a_winner_for_one_segment_can_still_be_stopped(quick_api, admin):
+    quick_api.create(stop={"by_segment": {"device": ["phone", "desktop"]}})
+    quick_api.steer("conclude", winner="a", exceptions={"phone": "b"})
+    page = admin.open("/experiments/test")
+    assert "Everyone else now gets a." in page.text
+    assert "kill" in {one["id"] for one in page.having("id")}
+    assert "Emergency stop" in admin.send("/experiments/test/stop", "/stop").text
