@@ -118,7 +118,7 @@ def _print_arms(report: Report, units: Units) -> None:
 
 
 def _state(report: Report, arm: ArmReport) -> str:
-    state = "held back" if arm.held_back else arm.state
+    state: str = "held back" if arm.held_back else arm.state
     if report.conclusion and arm.key in report.conclusion.exceptions.values():
         state = "an exception"
     fault = claims.guardrail_fault(report, arm.key)
