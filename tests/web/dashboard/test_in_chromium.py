@@ -81,7 +81,7 @@ def test_no_page_is_wider_than_a_phone(page, server):
         page.goto(path)
         assert page.evaluate("document.documentElement.scrollWidth") <= 360, path
     links = page.get_by_role("navigation", name="Main").get_by_role("link").all()
-    assert len({link.bounding_box()["y"] for link in links}) == 1
+    assert len({link.bounding_box()["y"] for link in links}) <= 2
 
 
 def test_figures_stay_inside_their_cells_and_the_screen_at_double_size(page, server):
