@@ -39,7 +39,7 @@ export default [
   },
   { files: [PAGES, "examples/**"], languageOptions: { globals: globals.browser } },
   {
-    files: ["*.mjs", "tests/js/**", "examples/**"],
+    files: ["*.mjs", "tests/js/**", "tests/web/sign_on/**", "examples/**"],
     ignores: [PAGES],
     languageOptions: { globals: globals.node },
   },

@@ -91,6 +91,15 @@ def test_a_team_learns_only_the_name_and_free_room_of_the_companys_layer(quick_a
     assert web.create("web-1", layer={"key": "home", "share": 0.25})["layer"]["key"] == "home"
 
 
+def test_a_teams_key_measures_shared_events_in_a_test_and_in_a_reanalysis(quick_api, web):
+    for key in ("purchase", "refund"):
+        quick_api.call("POST", "/admin/metrics", {"key": key})
+    assert web.create("web-1", reward="purchase")["reward"]["event"] == "purchase"
+    assert web.reanalyse("web-1", reward={"event": "refund"})["state"] == "done"
+    other = {"reward": {"event": "salary"}}
+    assert web.refused("POST", "/admin/experiments/web-1/analyses", other)[1] == "event_not_allowed"
+
+
 def test_a_test_that_has_made_decisions_cannot_become_a_holdout_by_being_named(api):
     api.create("tagged", policy=FIXED, tags=["holdout"])
     api.create("as-documented", ["held-out", "rest"], policy=FIXED)

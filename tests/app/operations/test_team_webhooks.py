@@ -151,3 +151,13 @@ def test_each_webhook_hears_once_that_the_analyser_is_behind(
     assert fall_behind("pay-2", "web-3", "web-4") == [[], []]
     api.clock.millis += ALARM_QUIET_MILLIS
     assert list(map(len, fall_behind("pay-3", "web-5", "web-6"))) == [1, 1]
+
+
+@pytest.mark.drill
+def test_a_real_server_with_no_main_webhook_notifies_a_team(start_server, receiver):
+    server = start_server(workers=1, public_url=PUBLIC)
+    secret = team(server.api, "web", webhook_url=receiver.url)["webhook_secret"]
+    conclude(server.api, "web-1")
+    headers, body = receiver.received.get(timeout=60)
+    assert Webhook(secret).verify(body, headers)["url"] == f"{PUBLIC}/experiments/web-1"
+    assert "private-path" not in server.log.read_text()

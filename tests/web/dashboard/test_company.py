@@ -1,6 +1,7 @@
 import re
 
 import pytest
+from playwright.sync_api import expect
 
 from tests.support.people import WITH_PROVIDER, grant, session_of, team, visitor_with
 from tests.web.dashboard.visitor import Visitor
@@ -128,3 +129,20 @@ def test_cookies_are_secure_at_an_https_public_address_even_if_no_proxy_says_so(
     for host, is_secure in (("company.test", True), ("localhost", False)):
         answer = Visitor(quick_api).http.get("/sign-in", headers={"Host": host})
         assert ("Secure" in answer.headers["Set-Cookie"]) == is_secure
+
+
+@pytest.mark.drill
+def test_the_offered_events_follow_what_is_typed_and_stay_ticked(page, server):
+    server.api.create("offer-1", reward={"event": "offer-signup"})
+    server.api.create("further-1", reward={"event": "further-click"})
+    page.goto("/keys")
+    page.locator("[name=name]").fill("offered-pages")
+    page.locator("[name=experiments]").fill("offer-*")
+    page.locator("[name=role]").select_option("browser")
+    page.get_by_label("offer-signup").check()
+    page.locator("[name=experiments]").fill("offer-*, further-*")
+    expect(page.get_by_label("further-click")).not_to_be_checked()
+    page.get_by_role("button", name="Create the key").click()
+
+    expect(page.locator("#new-key")).to_contain_text("It cannot send further-click")
+    expect(page.locator("#key-offered-pages")).to_contain_text("May also send offer-signup")

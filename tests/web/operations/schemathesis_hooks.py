@@ -4,11 +4,17 @@ import zlib
 
 import schemathesis
 
+from fanmill.app.settings import is_webhook_url
+
 ENDING = ("/pause", "/conclude", "/archive")
 
 
 @schemathesis.hook
 def before_call(context, case, kwargs):
+    hook = case.body.get("webhook_url") if isinstance(case.body, dict) else None
+    if isinstance(hook, str) and len(hook) <= 2000 and is_webhook_url(hook):
+        # The server would post to this address, so it must be the test's own server.
+        case.body["webhook_url"] = f"{case.operation.base_url}/healthz"
     ends = case.path.endswith(ENDING) or case.method == "DELETE"
     if ends and case.path_parameters.get("key") == "running":
         # Schemathesis reuses the keys that it sees in answers.
