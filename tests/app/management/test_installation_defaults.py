@@ -3,6 +3,7 @@
 import pytest
 
 from fanmill.app.management.copies import Shared
+from fanmill.app.management.inheritance import declining, in_full
 from fanmill.app.management.patches import flattened
 from fanmill.app.management.plan import plan
 from fanmill.app.management.specs import plain
@@ -107,6 +108,16 @@ def test_a_default_reward_stays_shared_unless_the_experiment_changes_it():
 def test_a_holdout_takes_none(marked):
     defaults = TWO_WEEKS | {"metrics": ["errors"], "traffic": 0.5}
     assert planned(defaults, FIXED | marked).definition == planned({}, FIXED | marked).definition
+
+
+def test_a_form_shows_the_defaults_and_can_decline_each():
+    defaults = TWO_WEEKS | {"metrics": ["errors"], "holdout": "q1", "policy": {"type": "thompson"}}
+    taking = planned(defaults, {})
+    assert planned({}, in_full(taking.spec)).definition == taking.definition
+
+    cleared = {"key": "test", "arms": ["a", "b"], "reward": "revenue"}
+    declined = declining(cleared, Shared(METRICS, defaults))
+    assert planned(defaults, declined).definition == planned({}, cleared).definition
 
 
 def test_an_unmarked_holdout_that_is_in_use_can_be_restarted(quick_api):

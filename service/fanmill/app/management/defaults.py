@@ -84,7 +84,7 @@ def replace(call: Call, given: Defaults) -> Defaults:
                 and sample.holdout
                 and not holds_out(connection, sample.holdout)
             ):
-                words = f"`{sample.holdout}` is no running holdout. Create one with the tag `{HOLDOUT_TAG}`."
+                words = f"`{sample.holdout}` is no running holdout (with the tag `{HOLDOUT_TAG}`)."
                 raise Invalid.at("holdout", words)
             if "currencies" in changed:
                 _keep_currencies(connection)

@@ -7,15 +7,14 @@ from collections.abc import Iterator
 from functools import reduce
 from math import inf
 
-from fanmill.app.management.copies import key_of, unmarked
+from fanmill.app.management.copies import Shared, key_of, unmarked, with_copies
 from fanmill.app.management.patches import IN_REWARD_UNITS, flattened, nested
-from fanmill.app.management.specs import TABLES, WAITS, resolve
+from fanmill.app.management.specs import TABLES, WAITS, plain, resolve
 from fanmill.domain.errors import Invalid
 from fanmill.engine.design import MAX_METRICS
 from fanmill.engine.experiment import Definition, Spec
-from fanmill.engine.holdouts import HOLDOUT_TAG as HOLDOUT_TAG
 from fanmill.engine.holdouts import is_holdout
-from fanmill.engine.marks import MARK, Table
+from fanmill.engine.marks import MARK, TAKEN, Table
 from fanmill.engine.stop_defaults import WEEK_SECONDS
 
 
@@ -121,3 +120,22 @@ def _metrics(spec: Spec, defaults: Spec, reward: Table) -> list[Table]:
         and (one.get("guardrail") or not deciding or one.get(MARK) != deciding)
     ]
     return sorted(wanted, key=lambda one: not one.get("guardrail"))[: MAX_METRICS - len(own)]
+
+
+def in_full(spec: Spec) -> Spec:
+    """A stored spec with the defaults that it took written out, as a form shows it."""
+    return over({name: spec[name] for name in spec if name != TAKEN}, spec.get(TAKEN, {}))
+
+
+def declining(spec: Spec, shared: Shared) -> Spec:
+    """The spec of a form that started from the defaults, saying no to those that were cleared.
+
+    A field that a spec leaves out would get its default again. So each is written as it would be
+    with no defaults. The reward is left alone, and so are the metrics unless none is left.
+    """
+    alone = flattened(plain(resolve(with_copies(spec, shared))))
+    written, usual = (
+        flattened({name: one[name] for name in one if name != "reward"})
+        for one in (spec, shared.defaults)
+    )
+    return spec | nested({path: alone[path] for path in usual if path in alone} | written)

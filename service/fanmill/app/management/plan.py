@@ -8,7 +8,7 @@ from collections.abc import Callable
 from msgspec import Struct, structs
 
 from fanmill.app.management.copies import Shared, key_of, with_copies
-from fanmill.app.management.inheritance import over, taken_by
+from fanmill.app.management.inheritance import in_full, over, taken_by
 from fanmill.app.management.patches import flattened, nested
 from fanmill.app.management.specs import FIELDS, FIXED, TABLES, Change, NewArm, plain, resolve, same
 from fanmill.app.parsing import convert
@@ -199,9 +199,8 @@ def _with_taken_of_the_run(spec: Spec, experiment: Experiment, shared: Shared) -
 
 def _as_it_runs(spec: Spec, definition: Definition) -> Spec:
     """The spec with the defaults that it took. Metrics from the two keep the run's order."""
-    taken = spec.get(TAKEN, {})
-    whole = over({name: spec[name] for name in spec if name != TAKEN}, taken)
-    if "metrics" in taken:
+    whole = in_full(spec)
+    if "metrics" in spec.get(TAKEN, {}):
         places = {metric.key: place for place, metric in enumerate(definition.metrics)}
         whole["metrics"] = sorted(whole["metrics"], key=lambda one: places.get(key_of(one), -1))
     return whole

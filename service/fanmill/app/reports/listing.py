@@ -16,12 +16,12 @@ from fanmill.app.data.pacing import throttled
 from fanmill.app.reports import answers, claims
 from fanmill.app.reports.builder import build_report, describe
 from fanmill.app.reports.observation import Timing, observe
-from fanmill.app.reports.period import Period
+from fanmill.app.reports.period import Period, Time
 from fanmill.app.reports.report import Page, next_cursor
 from fanmill.domain import layers
 from fanmill.domain.allocation import CONTROL, State
 from fanmill.domain.errors import Invalid, Unreadable
-from fanmill.domain.values import Input, Millis, to_datetime
+from fanmill.domain.values import Input, Key, Millis, to_datetime
 from fanmill.domain.verdict import Result
 from fanmill.engine.experiment import Experiment, UnreadableExperiment
 from fanmill.storage.state import experiments
@@ -41,11 +41,11 @@ class Filter(Input, frozen=True, kw_only=True):
     """Each word must be in the key, an arm's key, a tag or one of the notes."""
     tag: Text | None = None
     """Keeps the experiments that have this tag."""
-    team: Text | None = None
+    team: Key | None = None
     """Keeps the experiments of the team with this key."""
-    since: Text | None = None
+    since: Time | None = None
     """A date, or a time with its offset. Keeps the experiments that started then or later."""
-    until: Text | None = None
+    until: Time | None = None
     """Keeps the experiments that started before this time, or by the end of this date in UTC."""
     holdout: Text | None = None
     """Keeps the experiments under this holdout."""

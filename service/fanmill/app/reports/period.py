@@ -2,10 +2,15 @@
 
 from contextlib import suppress
 from datetime import UTC, date, datetime
-from typing import NamedTuple, Self
+from typing import Annotated, NamedTuple, Self
+
+from msgspec import Meta
 
 from fanmill.domain.errors import Invalid
 from fanmill.domain.values import DAY_MILLIS, LAST_MILLIS, Millis, to_millis
+
+# A date, or a time with its offset.
+Time = Annotated[str, Meta(max_length=40)]
 
 
 class Period(NamedTuple):

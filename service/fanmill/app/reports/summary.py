@@ -10,10 +10,10 @@ from msgspec import Struct
 from fanmill.app.call import Call
 from fanmill.app.reports.effects import MeasuredEffect, effects
 from fanmill.app.reports.listing import Filter, Text
-from fanmill.app.reports.period import Period
+from fanmill.app.reports.period import Period, Time
 from fanmill.domain.access import present_key
 from fanmill.domain.metrics import REWARD, Goal
-from fanmill.domain.values import Input
+from fanmill.domain.values import Input, Key
 from fanmill.domain.verdict import Result
 from fanmill.engine.experiment import Experiment
 from fanmill.engine.holdouts import is_holdout
@@ -26,11 +26,11 @@ ESTIMATE = (
 
 
 class SummaryQuery(Input, frozen=True, kw_only=True):
-    since: Text | None = None
+    since: Time | None = None
     """A date, or a time with its offset. Keeps the tests that ended then or later."""
-    until: Text | None = None
+    until: Time | None = None
     """Keeps the tests that ended before this time, or by the end of this date in UTC."""
-    team: Text | None = None
+    team: Key | None = None
     """Keeps the tests of the team with this key."""
     tag: Text | None = None
     """Keeps the tests that have this tag."""
