@@ -1,27 +1,36 @@
-"""How long the record takes to open, with many ended tests."""
+"""How long the record takes to open, with many ended tests.
+
+Twenty tests are really run. The rest are copies of their definitions and findings, which are all
+that the record reads.
+"""
 
 import random
 import tempfile
 from contextlib import closing
+from functools import partial
+from itertools import cycle
 from pathlib import Path
 
 import click
+from msgspec import structs
+from sqlalchemy import Connection
 
 from benchmarks.speed import load
 from benchmarks.speed.growth import sign_in
 from benchmarks.speed.load import spread
 from fanmill.app.service import Service
 from fanmill.app.settings import Settings
+from fanmill.storage.state import evidence, experiments
 from testbed.api import ADMIN_KEY, FakeClock, LocalApi
 from testbed.databases import migrated
 
 PATHS = ("/record", "/record?team=team-0", "/admin/summary", "/shared-metrics/errors")
-TEAMS, VISITORS = 5, 300
+TEAMS, REAL_TESTS, VISITORS = 5, 20, 300
 # The start of 2024, so that every test has ended by the time that a real server opens the database.
 LONG_AGO = 1_704_067_200_000
 
 
-def run_tests(api: LocalApi, tests: int, *, visitors: int = VISITORS) -> None:
+def run_tests(api: LocalApi) -> None:
     """Each test has visitors of its own and four metrics, and ends by its own rules."""
     chance = random.Random(1)
     for team in (f"team-{number}" for number in range(TEAMS)):
@@ -30,17 +39,37 @@ def run_tests(api: LocalApi, tests: int, *, visitors: int = VISITORS) -> None:
         api.call("POST", "/admin/metrics", {"key": key})
     api.call("POST", "/admin/metrics", {"key": "errors", "goal": "minimize"})
     api.call("PUT", "/admin/defaults", {"metrics": ["errors", "click", "signup", "purchase"]})
-    for number in range(tests):
+    for number in range(REAL_TESTS):
         key, reward = f"team-{number % TEAMS}-test-{number}", chance.choice(["purchase", "signup"])
-        api.create(key, reward=reward, policy={"type": "fixed"}, stop={"max_decisions": visitors})
+        api.create(key, reward=reward, policy={"type": "fixed"}, stop={"max_decisions": VISITORS})
         rates = {"a": 0.5, "b": chance.gauss(0.5, 0.15)}
-        units = [f"{number}-{visitor}" for visitor in range(visitors)]
+        units = [f"{number}-{visitor}" for visitor in range(VISITORS)]
         api.visit(units, lambda one, rates=rates: int(chance.random() < rates[one["arm"]]), key)
         api.analyse(after=7200)
 
 
+def copy_tests(connection: Connection, *, until: int) -> None:
+    ids = sorted(experiments.revisions(connection))
+    real = experiments.with_ids(connection, ids[:REAL_TESTS])
+    for number, one in zip(range(len(ids), until), cycle(real), strict=False):
+        key, stored = f"{one.key}-{number}", evidence.load(connection, one.id)
+        made = experiments.add(
+            connection,
+            structs.replace(one.definition, key=key),
+            one.spec | {"key": key},
+            one.allocation,
+            salt=one.salt,
+            run=1,
+            started_at=one.started_at,
+            part=(),
+            now=one.created_at,
+        )
+        evidence.add(connection, made.id, stored.dumped, stored.findings)
+        experiments.save(connection, structs.replace(made, state=one.state), now=one.ended_at or 0)
+
+
 @click.command(help=__doc__)
-@click.option("--tests", default=2000, show_default=True)
+@click.option("--tests", default=2000, type=click.IntRange(min=REAL_TESTS), show_default=True)
 @click.option("--rounds", default=20, show_default=True)
 def main(tests: int, rounds: int) -> None:
     with tempfile.TemporaryDirectory() as folder:
@@ -48,7 +77,9 @@ def main(tests: int, rounds: int) -> None:
         clock.millis = LONG_AGO
         settings = Settings(database_url=url, admin_key=ADMIN_KEY)
         with closing(Service(settings, clock=clock)) as service:
-            run_tests(LocalApi(service), tests)
+            run_tests(LocalApi(service))
+            for size in (*range(REAL_TESTS, tests, 100), tests):
+                service.database.write(partial(copy_tests, until=size))
         with load.fanmill(database_url=url) as server:
             http = server.api.http
             sign_in(http)

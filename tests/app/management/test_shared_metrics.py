@@ -7,11 +7,11 @@ ERRORS = {"event": "error", "goal": "minimize", "guardrail": {"margin": 0.01}}
 
 
 @pytest.fixture
-def api(quick_api):
-    quick_api.call("POST", "/admin/metrics", {"key": "purchase", "window_seconds": 10})
-    share(quick_api, "errors", **ERRORS)
-    share(quick_api, "revenue", event="purchase", type="numeric", description="Before tax.")
-    return quick_api
+def api(api):
+    api.call("POST", "/admin/metrics", {"key": "purchase", "window_seconds": 10})
+    share(api, "errors", **ERRORS)
+    share(api, "revenue", event="purchase", type="numeric", description="Before tax.")
+    return api
 
 
 def share(api, key, **fields):

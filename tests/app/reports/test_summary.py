@@ -40,8 +40,7 @@ def today(api):
     return str(datetime.fromtimestamp(api.seconds, UTC).date())
 
 
-def test_the_winners_shrunk_lifts_are_compounded_for_each_shared_reward(quick_api):
-    api = quick_api
+def test_the_winners_shrunk_lifts_are_compounded_for_each_shared_reward(api):
     api.call("PUT", "/admin/metrics/purchase", {})
     api.call("PUT", "/admin/metrics/errors", {"goal": "minimize"})
     api.call("PUT", "/admin/defaults", {"reward": "purchase"})
