@@ -11,6 +11,8 @@ Table = dict[str, Any]
 MARK = "shared"
 # In a spec: the part of the installation's defaults that the run took.
 TAKEN = "defaults"
+# In a spec: the parts of the installation's defaults that were changed or taken out in the form.
+DECLINED = "declined"
 
 
 def shared_name(metric: str | Table) -> str | None:

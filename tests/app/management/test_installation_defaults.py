@@ -3,11 +3,11 @@
 import pytest
 
 from fanmill.app.management.copies import Shared
-from fanmill.app.management.inheritance import declining, in_full
+from fanmill.app.management.inheritance import in_full, parts_of
 from fanmill.app.management.patches import flattened
 from fanmill.app.management.plan import plan
 from fanmill.app.management.specs import plain
-from fanmill.engine.marks import shared_in
+from fanmill.engine.marks import DECLINED, shared_in
 
 PATH, DAY = "/admin/experiments/test", 86400
 ERRORS = {"event": "error", "goal": "minimize", "guardrail": {"margin": 0.01}}
@@ -115,9 +115,8 @@ def test_a_form_shows_the_defaults_and_can_decline_each():
     taking = planned(defaults, {})
     assert planned({}, in_full(taking.spec)).definition == taking.definition
 
-    cleared = {"key": "test", "arms": ["a", "b"], "reward": "revenue"}
-    declined = declining(cleared, Shared(METRICS, defaults))
-    assert planned(defaults, declined).definition == planned({}, cleared).definition
+    declined = {DECLINED: parts_of(defaults)}
+    assert planned(defaults, declined).definition == planned({}, {}).definition
 
 
 def test_an_unmarked_holdout_that_is_in_use_can_be_restarted(quick_api):

@@ -13,7 +13,7 @@ from msgspec import Struct
 from fanmill.domain.checks import check_each
 from fanmill.domain.errors import Invalid
 from fanmill.engine.experiment import Spec
-from fanmill.engine.marks import MARK, TAKEN, Table, metrics_of, shared_in, shared_name
+from fanmill.engine.marks import DECLINED, MARK, TAKEN, Table, metrics_of, shared_in, shared_name
 
 _NOT_FOR_A_REWARD = ("key", "guardrail")
 
@@ -68,7 +68,7 @@ def in_change(change: Spec, shared: Shared, own: Spec, *, keep: bool = False) ->
 
 def without_marks(spec: Spec) -> Spec:
     """The spec as the body of a request that defines every metric itself."""
-    bare = {name: value for name, value in spec.items() if name != TAKEN}
+    bare = {name: value for name, value in spec.items() if name not in (TAKEN, DECLINED)}
     if "reward" in bare:
         bare["reward"] = unmarked(bare["reward"])
     if "metrics" in bare:

@@ -3,23 +3,24 @@
 What the experiment says wins, and a default gives way to anything written that contradicts it.
 """
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from functools import reduce
 from math import inf
 
-from fanmill.app.management.copies import Shared, key_of, unmarked, with_copies
+from fanmill.app.management.copies import key_of, unmarked
 from fanmill.app.management.patches import IN_REWARD_UNITS, flattened, nested
-from fanmill.app.management.specs import TABLES, WAITS, plain, resolve
+from fanmill.app.management.specs import TABLES, WAITS, resolve
 from fanmill.domain.errors import Invalid
 from fanmill.engine.design import MAX_METRICS
 from fanmill.engine.experiment import Definition, Spec
 from fanmill.engine.holdouts import is_holdout
-from fanmill.engine.marks import MARK, TAKEN, Table
+from fanmill.engine.marks import DECLINED, MARK, TAKEN, Table
 from fanmill.engine.stop_defaults import WEEK_SECONDS
 
 
 def taken_by(spec: Spec, defaults: Spec) -> Spec:
     """The part of the defaults that a new run takes. Both have copies in place of names."""
+    defaults = without_parts(defaults, spec.get(DECLINED, ()))
     if not defaults or ((alone := _resolved(spec)) and is_holdout(alone)):
         return {}
     offers = list(_offers(spec, defaults))
@@ -41,6 +42,20 @@ def over(spec: Spec, taken: Spec) -> Spec:
         own = set(map(key_of, spec["metrics"]))
         both["metrics"] = [*spec["metrics"], *(m for m in taken["metrics"] if key_of(m) not in own)]
     return both
+
+
+def parts_of(spec: Spec) -> list[str]:
+    """The names by which defaults are declined, such as `policy` or `metrics.errors`."""
+    rules = (f"stop.{rule}" for rule in spec.get("stop", ()))
+    metrics = (f"metrics.{key_of(one)}" for one in spec.get("metrics", ()))
+    return [*(name for name in spec if name not in ("stop", "metrics")), *rules, *metrics]
+
+
+def without_parts(spec: Spec, parts: Collection[str]) -> Spec:
+    rest = {name: value for name, value in spec.items() if name not in (*parts, "stop", "metrics")}
+    stop = {rule: v for rule, v in spec.get("stop", {}).items() if f"stop.{rule}" not in parts}
+    metrics = [one for one in spec.get("metrics", ()) if f"metrics.{key_of(one)}" not in parts]
+    return rest | ({"stop": stop} if stop else {}) | ({"metrics": metrics} if metrics else {})
 
 
 def _resolved(spec: Spec) -> Definition | None:
@@ -125,17 +140,3 @@ def _metrics(spec: Spec, defaults: Spec, reward: Table) -> list[Table]:
 def in_full(spec: Spec) -> Spec:
     """A stored spec with the defaults that it took written out, as a form shows it."""
     return over({name: spec[name] for name in spec if name != TAKEN}, spec.get(TAKEN, {}))
-
-
-def declining(spec: Spec, shared: Shared) -> Spec:
-    """The spec of a form that started from the defaults, saying no to those that were cleared.
-
-    A field that a spec leaves out would get its default again. So each is written as it would be
-    with no defaults. The reward is left alone, and so are the metrics unless none is left.
-    """
-    alone = flattened(plain(resolve(with_copies(spec, shared))))
-    written, usual = (
-        flattened({name: one[name] for name in one if name != "reward"})
-        for one in (spec, shared.defaults)
-    )
-    return spec | nested({path: alone[path] for path in usual if path in alone} | written)
