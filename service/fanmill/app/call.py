@@ -30,6 +30,11 @@ class Call(Struct, frozen=True):
         """Whether the caller's key is one that anyone can read in a page."""
         return self.caller is not None and self.caller.role == "browser"
 
+    @property
+    def author_role(self) -> Role:
+        """The role in which the caller sets tests up. A viewer can do so only in a dry run."""
+        return "editor" if self.may("editor") else "viewer"
+
     def sees(self, key: str) -> bool:
         """Whether the caller may see this experiment. Outside the caller's scope, none exists."""
         return self.caller is None or covers(self.caller.experiments, key)
@@ -83,9 +88,15 @@ class Call(Struct, frozen=True):
         return {key: team for key, team in view.teams.items() if team.lies_within(scope)}
 
     def knows_of(self, name: str) -> bool:
-        """Whether a holdout or a layer of this name is the caller's own, or the whole company's."""
-        teams = self.service.catalog.view.teams
-        return self.sees(name) or not any(team.owns(name) for team in teams.values())
+        """Whether the caller may learn that there is a holdout or a layer of this name."""
+        return self.sees(name) or self._is_the_companys(name)
+
+    def may_use(self, name: str) -> bool:
+        """Whether the caller may put a test under the holdout, or into the layer, of this name.
+
+        Seeing another team's is not enough, since the test would change its results or its room.
+        """
+        return self.may(self.author_role, name) or self._is_the_companys(name)
 
     def stored(self, connection: Connection, key: str) -> Experiment:
         """The experiment as the database has it now."""
@@ -105,6 +116,9 @@ class Call(Struct, frozen=True):
 
     def audit_trail(self, connection: Connection) -> AuditTrail:
         return self.service.audit_trail(connection, self.caller.name if self.caller else None)
+
+    def _is_the_companys(self, name: str) -> bool:
+        return not any(team.owns(name) for team in self.service.catalog.view.teams.values())
 
     def _admit(self, key: str, found: Experiment | UnreadableExperiment | None) -> Experiment:
         if found is None or not self.sees(key):

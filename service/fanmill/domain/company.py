@@ -74,5 +74,5 @@ def caller_for(person: Person, grants: Iterable[Grant], teams: Mapping[str, Team
 
 
 def fold_case(address: str) -> str:
-    """Lower only A to Z. `str.lower` would also turn the Kelvin sign into a plain `k`."""
-    return "".join(letter.lower() if letter.isascii() else letter for letter in address)
+    """Lower the true capitals. `str.lower` would also turn the Kelvin sign into a plain `k`."""
+    return "".join(one.lower() if one.lower().upper() == one else one for one in address)

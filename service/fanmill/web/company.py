@@ -6,7 +6,7 @@ from flask import Blueprint, Response
 
 from fanmill.app.access import grants, teams
 from fanmill.app.access.grants import GrantList, GrantSpec, GrantView
-from fanmill.app.access.teams import SavedTeam, TeamChange, TeamList, TeamSpec, TeamView
+from fanmill.app.access.teams import SavedTeam, TeamChange, TeamList, TeamSpec, TeamView, WholeTeam
 from fanmill.app.call import Call
 from fanmill.app.reports.report import Page
 from fanmill.web.api import endpoint, respond_once
@@ -36,13 +36,13 @@ def get_team(call: Call, key: str) -> TeamView:
 
 
 @administers("PUT", "/teams/<key>", answer=SavedTeam)
-def apply_team(call: Call, key: str, body: TeamSpec) -> Response:
+def apply_team(call: Call, key: str, body: WholeTeam) -> Response:
     """Create a team, or bring it in line with a whole spec, as `fanmill apply` does."""
     return respond_once(teams.put(call, key, body))
 
 
 @administers("POST", "/teams/<key>/dry-run")
-def rehearse_team(call: Call, key: str, body: TeamSpec) -> SavedTeam:
+def rehearse_team(call: Call, key: str, body: WholeTeam) -> SavedTeam:
     """Say what a PUT of this team would do. Nothing is stored."""
     return teams.put(call, key, body, dry_run=True)
 

@@ -4,7 +4,8 @@ from fanmill.app.access import sessions
 from fanmill.app.access.identities import GOOGLE, person_from
 from fanmill.app.call import Call
 from fanmill.app.management import lifecycle
-from fanmill.domain.errors import Forbidden
+from fanmill.domain.errors import Forbidden, Invalid
+from fanmill.web.dashboard.pages.layers_and_holdouts import possible_holdouts
 from tests.support.people import ISSUER, WITH_PROVIDER, grant, session_of, team
 
 GRANTS = "/admin/grants"
@@ -116,6 +117,37 @@ def test_only_an_exact_and_verified_address_or_domain_counts(company):
 def test_each_providers_way_of_verifying_an_address_is_read(token, userinfo, email, domain):
     person = person_from(MARIA | token, userinfo)
     assert (person.email, person.domain) == (email, domain)
+
+
+def test_capitals_beyond_ascii_do_not_matter_either(company):
+    grant(company, "viewer", email="JÖRG@Bücher.test")
+    for email in ("jörg@bücher.test", "Jörg@BÜCHER.test"):
+        assert call_of(company, session_of(company, email=email)).caller.name == "jörg@bücher.test"
+
+
+@pytest.mark.parametrize("groups", ["web", ["\ud800", None, {}, "web"]])
+def test_a_group_counts_alone_and_beside_values_that_are_no_names(company, groups):
+    grant(company, "editor", group="web")
+    assert call_of(company, session_of(company, groups=groups)).may("editor")
+
+
+def test_viewing_another_teams_tests_gives_no_right_to_put_a_test_under_them(company):
+    for key in ("web", "pay"):
+        team(company, key)
+    for key, tags in (("q1", ["holdout"]), ("pay-q1", ["holdout"]), ("pay-1", []), ("plain", [])):
+        company.create(key, policy={"type": "fixed"}, tags=tags)
+    grant(company, "viewer")
+    grant(company, "editor", team="web")
+    call = call_of(company, session_of(company))
+
+    def create(holdout):
+        return lifecycle.create(call, {"key": "web-1", "arms": ["a", "b"], "holdout": holdout})
+
+    assert possible_holdouts(call, but=None) == ["q1"]
+    for key in ("pay-q1", "pay-1", "plain"):
+        with pytest.raises(Invalid, match="is no holdout of your team or of the whole company"):
+            create(key)
+    assert create("q1").definition.holdout == "q1"
 
 
 def test_a_group_admits_an_unverified_address_under_a_name_that_is_nobody_elses(company):

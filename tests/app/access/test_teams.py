@@ -49,6 +49,16 @@ def test_a_wrong_webhook_is_refused_without_being_quoted(quick_api):
         assert answer.json()["detail"].startswith("`webhook_url`")
 
 
+def test_the_key_in_the_path_need_not_be_repeated_and_cannot_change(quick_api):
+    body = {"experiments": ["web-*"]}
+    assert quick_api.call("PUT", f"{TEAMS}/web", body)["key"] == "web"
+    assert quick_api.call("PATCH", f"{TEAMS}/web", body | {"key": "web"})["steps"] == []
+    for method, key, sent in (("PUT", "web", "app"), ("PATCH", "web", "app"), ("PUT", "a b", None)):
+        named = {"key": sent} if sent else {}
+        status, _, detail = quick_api.refused(method, f"{TEAMS}/{key}", body | named)
+        assert (status, detail[:5]) == (422, "`key`")
+
+
 @pytest.fixture
 def web(quick_api):
     """The key of one of two teams."""

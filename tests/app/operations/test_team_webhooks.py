@@ -71,6 +71,18 @@ def test_with_no_main_webhook_a_team_gets_a_secret_of_its_own(node, sqlite_url, 
     assert [one["result"] for one in told(teams_receiver, secret)] == ["chosen"]
 
 
+def test_a_team_gets_a_secret_once_the_installations_is_gone(node, sqlite_url, teams_receiver):
+    team(node(sqlite_url), "web", webhook_url=teams_receiver.url)
+    api = node(sqlite_url, webhook_url=None, webhook_secret=None)
+    conclude(api, "web-1")
+    api.deliver("web")
+
+    secret = team(api, "web", webhook_url=teams_receiver.url)["webhook_secret"]
+    api.deliver("web")
+
+    assert [one["result"] for one in told(teams_receiver, secret)] == ["chosen"]
+
+
 def test_a_refusal_is_retried_for_that_team_alone(node, database_url, receiver, teams_receiver):
     api = node(database_url)
     team(api, "web", webhook_url=teams_receiver.url)

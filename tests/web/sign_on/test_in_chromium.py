@@ -17,6 +17,7 @@ import playwright
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from fanmill.app.access.sign_in_limits import MOST_FAILURES
 from testbed.api import ADMIN_KEY
 from testbed.processes import Process, Server, find_program, free_port, wait_for
 from tests.web.test_proxies import NGINX
@@ -201,6 +202,20 @@ def test_taking_a_grant_away_on_another_node_signs_them_out_at_once(site, page):
 def test_a_wrong_answer_lets_nobody_in_and_says_why(site, page, claims, words):
     sign_in(page, f"{site.url}/", claims)
     assert_refused(page, site, words)
+
+
+def test_failures_at_the_provider_lock_out_neither_people_nor_keys(site, page):
+    for _ in range(MOST_FAILURES + 1):
+        sent = page.request.get(f"{site.url}/sign-in/provider", max_redirects=0)
+        (state,) = parse_qs(urlsplit(sent.headers["location"]).query)["state"]
+        failed = page.request.get(f"{site.url}/sign-in/callback?state={state}&error=access_denied")
+        assert failed.status == 401
+
+    sign_in(page, f"{site.url}/", MARIA)
+    page.get_by_role("button", name="Sign out").click()
+    page.get_by_label("Or with a key").fill(ADMIN_KEY)
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("heading", name="Experiments")).to_be_visible()
 
 
 def test_an_answer_works_once_and_only_in_the_browser_that_asked(site, new_page):

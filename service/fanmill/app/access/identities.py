@@ -1,5 +1,6 @@
 """Reading who someone is from a provider's claims."""
 
+import re
 from collections.abc import Mapping
 from hashlib import sha256
 from typing import Any
@@ -34,8 +35,13 @@ def person_from(token: Claims, userinfo: Claims) -> Person:
         name=email or _unverified_name(claims),
         email=email,
         domain=domain,
-        groups=frozenset(one for one in listed if isinstance(one, str)),
+        groups=frozenset(filter(_is_text, listed)),
     )
+
+
+def _is_text(value: object) -> bool:
+    """JSON can hold half of a surrogate pair, which no grant names and no database stores."""
+    return isinstance(value, str) and not re.search(r"[\ud800-\udfff]", value)
 
 
 def _verified_email(claims: Claims) -> str | None:

@@ -10,6 +10,7 @@ from sqlalchemy import Connection
 
 from fanmill.app.access import grants
 from fanmill.app.call import Call
+from fanmill.app.parsing import convert
 from fanmill.app.settings import is_webhook_url
 from fanmill.domain.access import Events, Patterns
 from fanmill.domain.audit import FieldChange, TeamDeleted, TeamSaved
@@ -29,6 +30,8 @@ HIDDEN = "(hidden)"
 class TeamChange(Input, frozen=True, kw_only=True):
     """Changes to a team. What is left out stays as it is."""
 
+    key: Key | UnsetType = UNSET
+    """The team's name. It cannot change, so it is either left out or as in the path."""
     experiments: Patterns | UnsetType = UNSET
     """The team's experiments, as patterns in which `*` is anything."""
     events: Events | UnsetType = UNSET
@@ -44,11 +47,9 @@ class TeamChange(Input, frozen=True, kw_only=True):
             raise wrong("webhook_url", "expected an address that starts with https:// or http://.")
 
 
-class TeamSpec(TeamChange, frozen=True, kw_only=True):
-    """A team."""
+class WholeTeam(TeamChange, frozen=True, kw_only=True):
+    """A team whose name is in the path."""
 
-    key: Key
-    """The team's name, by which grants and filters refer to it."""
     experiments: Patterns
     """The team's experiments, as patterns in which `*` is anything."""
     events: Events = ()
@@ -57,6 +58,13 @@ class TeamSpec(TeamChange, frozen=True, kw_only=True):
     Without being listed, they may measure the shared and default metrics' events, those that are
     named like the team's experiments, and those that one of these already measures.
     """
+
+
+class TeamSpec(WholeTeam, frozen=True, kw_only=True):
+    """A team."""
+
+    key: Key
+    """The team's name, by which grants and filters refer to it."""
 
 
 class TeamView(Struct, frozen=True, kw_only=True):
@@ -78,8 +86,8 @@ class SavedTeam(TeamView, frozen=True, kw_only=True):
     webhook_secret: str | None = None
     """The secret that signs this team's notifications, if one has just been made for it.
 
-    That happens when a team gets its first webhook while FANMILL_WEBHOOK_SECRET is not set. The
-    secret is shown only here.
+    That happens when a team that has no secret is given a webhook while FANMILL_WEBHOOK_SECRET is
+    not set. The secret is shown only here.
     """
 
 
@@ -107,11 +115,9 @@ def create(call: Call, spec: TeamSpec) -> SavedTeam:
     return _save(call, spec.key, spec, check=require_free)
 
 
-def put(call: Call, key: str, spec: TeamSpec, *, dry_run: bool = False) -> SavedTeam:
+def put(call: Call, key: str, spec: WholeTeam, *, dry_run: bool = False) -> SavedTeam:
     """Create the team, or bring it in line with the spec."""
-    if spec.key != key:
-        raise Invalid.at("key", f"expected `{key}`, as in the path.")
-    return _save(call, key, spec, dry_run=dry_run)
+    return _save(call, convert(key, Key, within="key"), spec, dry_run=dry_run)
 
 
 def change(call: Call, key: str, given: TeamChange) -> SavedTeam:
@@ -142,6 +148,9 @@ def _save(
     check: Callable[[dict[str, Team]], object] = lambda present: None,
     dry_run: bool = False,
 ) -> SavedTeam:
+    if given.key not in (UNSET, key):
+        raise Invalid.at("key", f"expected `{key}`, as in the path. A team keeps its key.")
+
     def work(connection: Connection) -> SavedTeam:
         if not dry_run:
             # Raising the revision also makes two changes take turns.
@@ -169,7 +178,8 @@ def _save(
                 outbox.clear(connection, key)
             elif hook != old_hook:
                 outbox.make_due(connection, key, now=audit_trail.now)
-        secret = hook.secret if hook and not (old_hook or dry_run) else None
+        had_secret = old_hook and old_hook.secret
+        secret = hook.secret if hook and not (had_secret or dry_run) else None
         return SavedTeam(**structs.asdict(after), steps=_steps(saved), webhook_secret=secret)
 
     if dry_run:
@@ -184,7 +194,7 @@ def _webhook(call: Call, old: Webhook | None, url: str | UnsetType | None) -> We
         return old
     if url is None:
         return None
-    if old:
+    if old and old.secret:
         return Webhook(url, old.secret)
     if call.service.settings.webhook_secret:
         return Webhook(url, None)

@@ -12,7 +12,7 @@ from fanmill.storage.traffic import counts
 
 
 def known_holdouts(call: Call, view: View) -> list[Experiment]:
-    """The caller's own holdouts and the whole company's, newest first.
+    """The holdouts that the caller sees, and the whole company's, newest first.
 
     A holdout was created as one, or is named by a test. The caller may learn only the key of one
     that it does not see.
@@ -41,8 +41,8 @@ def require_holdout(
     if not isinstance(found, Experiment) or key == definition.key:
         raise _unknown(call, key)
     is_one = is_holdout(found.definition, is_named=experiments.is_holdout(connection, key))
-    is_offered = is_given or call.knows_of(key) or defaults.read(connection).get("holdout") == key
-    if not (call.sees(key) or (is_one and is_offered)):
+    is_offered = is_given or call.may_use(key) or defaults.read(connection).get("holdout") == key
+    if not (call.may(call.author_role, key) or (is_one and is_offered)):
         raise _unknown(call, key)
     if why := found.definition.why_no_holdout:
         raise Invalid.at(
@@ -66,7 +66,7 @@ def require_holdout(
 
 def _unknown(call: Call, key: str) -> Invalid:
     """A scoped caller gets the same answer for another team's experiment as for none."""
-    if not call.sees(key):
+    if not call.may(call.author_role, key):
         return Invalid.at(
             "holdout",
             f"`{key}` is no holdout of your team or of the whole company. A holdout of the company"

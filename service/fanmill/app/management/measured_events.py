@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator
 
 from fanmill.app.call import Call
-from fanmill.domain.access import Role, covers
+from fanmill.domain.access import covers
 from fanmill.domain.errors import FieldError, Forbidden
 from fanmill.engine.design import Design, check_history, metrics_by_path
 
@@ -28,8 +28,8 @@ def check_events(
     caller = call.caller
     if caller is None or not call.is_scoped:
         return
-    # Looking at a team's tests gives no right to measure its events. A viewer only rehearses.
-    role: Role = "editor" if call.may("editor") else "viewer"
+    # Looking at a team's tests gives no right to measure its events.
+    role = call.author_role
     scope = caller.scope_as(role)
     readable = call.readable(call.service.catalog.view)
     own: list[Design] = [one.definition for one in readable if covers(scope, one.key)]

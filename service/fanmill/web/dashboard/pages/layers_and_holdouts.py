@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from fanmill.app.call import Call
 from fanmill.app.management.holdouts import known_holdouts
+from fanmill.app.management.layer_access import may_join
 from fanmill.app.reports import listing
 from fanmill.app.reports.answers import ExperimentView
 from fanmill.app.reports.builder import describe
@@ -45,7 +46,7 @@ def as_holdout(call: Call, key: str) -> Holdout | None:
 def possible_holdouts(call: Call, *, but: str | None) -> list[str]:
     """The holdouts that a test could be put under, newest first."""
     known = known_holdouts(call, call.service.catalog.refresh())
-    return [one.key for one in known if not (one.ended or one.key == but)]
+    return [one.key for one in known if call.may_use(one.key) and not (one.ended or one.key == but)]
 
 
 def free_room(call: Call, *, but: str | None) -> dict[str, float]:
@@ -53,6 +54,7 @@ def free_room(call: Call, *, but: str | None) -> dict[str, float]:
     return {
         layer.key: layer.free + sum(one.share for one in layer.experiments if one.experiment == but)
         for layer in listing.list_layers(call).layers
+        if may_join(call, layer.key)
     }
 
 

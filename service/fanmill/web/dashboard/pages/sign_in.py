@@ -94,10 +94,9 @@ def return_from_provider() -> AnyResponse:
     if not (secret and secrets.compare_digest(attempt.state.encode(), state.encode())):
         return _form(Unauthorized(_NOT_BEGUN_HERE), wanted="/")
     try:
-        with current_gate().sign_ins.attempt(request.remote_addr or ""):
-            person = identify(service.settings, attempt, request.args)
-        # Having no grant is no failed attempt, or a few newcomers would lock their office out.
-        token = sessions.admit(service, person)
+        # The limit on failed sign-ins is against guessing keys. If it counted here, a slow or
+        # wrongly set up provider would lock a whole office out, and the admin's key with it.
+        token = sessions.admit(service, identify(service.settings, attempt, request.args))
     except Refusal as refusal:
         response = _form(refusal, wanted=wanted)
     else:
