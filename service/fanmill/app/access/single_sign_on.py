@@ -42,6 +42,8 @@ _PROVIDERS_ERRORS = {
     "expired_token": "it has expired",
     "bad_signature": "its signature is not the provider's",
 }
+# What Authlib raises for an answer that is JSON, but not what the protocol specifies.
+_MALFORMED = (AttributeError, KeyError, RuntimeError, TypeError, ValueError)
 
 
 class _Client(OAuth2Mixin[requests.Response], OpenIDMixin, BaseApp[requests.Response]):
@@ -116,8 +118,7 @@ def _explained() -> Iterator[None]:
     except AuthlibBaseError as error:
         log.warning("A sign-in was refused: %r", str(error)[:500])
         raise _refused(_reason(error)) from error
-    except (requests.RequestException, ValueError, TypeError, AttributeError) as error:
-        # The last three come from an answer that is JSON, but not what the protocol specifies.
+    except (requests.RequestException, *_MALFORMED) as error:
         log.warning("The sign-in provider failed: %s: %s", type(error).__name__, error)
         raise Unavailable(
             "Your sign-in provider cannot be reached, or is not answering properly. Try again"
