@@ -160,6 +160,18 @@ def guardrail_fault(report: Report, key: str | None) -> tuple[str, list[str]] | 
     return next(((fault, keys) for fault, keys in faults.items() if keys), None)
 
 
+def ships_as_release(report: Report) -> bool:
+    """Whether the test ends, or would end, on a new default arm that has cleared its guardrails.
+
+    Its result is `flat`, as no arm was shown to be better, but that is all that a release is after.
+    """
+    end = report.proposal or report
+    is_guarded = report.ramp is not None or any(metric.margin for metric in report.metrics)
+    control = next(arm.key for arm in report.arms if arm.state != "removed")
+    is_new = end.result == "flat" and end.winner not in (control, report.arms[0].key)
+    return is_new and is_guarded and not guardrail_fault(report, end.winner)
+
+
 def despite_guardrails(report: Report, key: str | None, *, past: bool = False) -> str:
     """A clause to follow what is said of an arm's reward, if the guardrails stand against it."""
     if (found := guardrail_fault(report, key)) is None:

@@ -63,9 +63,13 @@ class Ending:
             case "won":
                 yield from self._won()
             case "lost":
-                yield f"No winner. {self._keep()}: {self._why_lost()}."
+                has_stopped = self._report.ramp and not self._is_proposed
+                outcome = "The release was stopped" if has_stopped else "No winner"
+                yield f"{outcome}. {self._keep()}: {self._why_lost()}."
                 if self._basis == "manual":
                     yield CAUSES["manual"]
+            case "flat" if claims.ships_as_release(self._report):
+                yield from self._shipped()
             case "flat":
                 yield f"No winner. {self._keep()}: {self._learnt()}."
                 if not self._is_proposed:
@@ -89,6 +93,16 @@ class Ending:
         else:
             yield f"{self._name} is proposed as the winner, and awaits sign-off."
             yield CAUSES[self._basis]
+
+    def _shipped(self) -> Iterator[str]:
+        keys = claims.guardrails_of(self._report, [self._arm.key], "cleared")
+        within = f"within its margin{'s' if keys[1:] else ''} on {listed(keys)}"
+        if self._is_proposed:
+            yield f"{self._name} is {within if keys else 'the default arm'}, and awaits sign-off."
+        else:
+            yield f"{self._name} shipped {self._after}, {within if keys else 'as the default arm'}."
+        worst, control = self._against_control(self._arm), named(self._report.arms[CONTROL].key)
+        yield f"On {named(self._reward.event)}, it is {worst} than {control}."
 
     def _chosen(self) -> Iterator[str]:
         how = " by hand" if self._basis == "manual" else ""

@@ -12,7 +12,7 @@ from markupsafe import Markup, escape
 from fanmill.app import figures, wording
 from fanmill.app.management.versions import version
 from fanmill.app.reports import captions
-from fanmill.web.dashboard.display import audit_trail, results, schedule, words
+from fanmill.web.dashboard.display import audit_trail, ramps, results, schedule, serving, words
 from fanmill.web.dashboard.forms import audiences, fields, overrides
 
 
@@ -57,6 +57,8 @@ environment.globals.update(
     version=version,
     words=words,
     schedule=schedule,
+    ramps=ramps,
+    serving=serving,
     captions=captions,
     shown_arms=results.shown,
     happened=audit_trail.happened,

@@ -97,7 +97,7 @@ def _to_the_installation(entry: audit.Entry | None) -> Iterator[str]:
 def _created(entry: audit.Created) -> Iterator[str]:
     yield f"Created {'as a draft ' * ('draft' in entry.settings)}with {listed(entry.arms)}."
     for field, value in entry.settings.items():
-        if field in ("audience", "start_at", "layer"):
+        if field in ("audience", "start_at", "layer", "ramp"):
             yield setting(field, value)
     if "holdout" in entry.settings:
         yield from changed("holdout", None, entry.settings["holdout"], is_rate=False)

@@ -12,7 +12,12 @@ from fanmill.web.dashboard.forms.controls import Prose
 from fanmill.web.dashboard.forms.fields import rest_of, said, said_time, typed_json
 from fanmill.web.dashboard.forms.settings import BY_PATH
 
-_PARTS = {"min": "lowest value", "max": "highest value", "default": "default value"}
+_PARTS = {
+    "min": "lowest value",
+    "max": "highest value",
+    "default": "default value",
+    "over": "threshold",
+}
 MOST_QUOTED = 300
 MOST_LISTED = 100
 

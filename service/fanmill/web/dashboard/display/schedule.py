@@ -6,7 +6,8 @@ from fanmill.app.reports.overview import Detail
 from fanmill.app.wording import counted, duration
 from fanmill.domain.stop import LONGEST_DURATION_SECONDS
 from fanmill.engine.stop_defaults import WEEK_SECONDS
-from fanmill.web.dashboard.forms.fields import said_time
+from fanmill.web.dashboard.display.words import is_climbing
+from fanmill.web.dashboard.forms.fields import SECONDS, said_time
 
 
 class Extension(Struct, frozen=True):
@@ -19,6 +20,8 @@ class Extension(Struct, frozen=True):
 def clock_words(detail: Detail) -> str:
     """For a test with a duration. The verdict gives the dates, or says why the clock stands."""
     planned, clock = detail.experiment.stop.duration_seconds or 0, detail.clock
+    if is_climbing(detail.experiment):
+        return f"It runs for up to {said_time(planned)} at the ramp’s last step."
     if not clock.has_started:
         return f"It runs for up to {said_time(planned)}."
     if clock.seconds < planned:
@@ -30,10 +33,11 @@ def clock_words(detail: Detail) -> str:
 def extension(detail: Detail) -> Extension | None:
     """A week more, or as many weeks as it takes to pass the time that has run.
 
-    None where a longer duration would not put off the end.
+    A release of under a week goes by days. None where the end is not in sight yet, or where a longer
+    duration would not put it off.
     """
     stop, report, ran = detail.experiment.stop, detail.report, detail.clock.seconds
-    if not (stop.duration_seconds and detail.clock.has_started):
+    if not (stop.duration_seconds and detail.clock.has_started) or is_climbing(detail.experiment):
         return None
     if stop.max_seconds and stop.max_seconds <= stop.duration_seconds:
         return None
@@ -43,7 +47,9 @@ def extension(detail: Detail) -> Extension | None:
             has_other_grounds and ran < stop.duration_seconds
         ):
             return None
-    weeks = 1 + int(max(ran - stop.duration_seconds, 0) // WEEK_SECONDS)
-    seconds = stop.duration_seconds + weeks * WEEK_SECONDS
-    label = f"Extend by {'a week' if weeks == 1 else counted(weeks, 'week')}"
+    is_short = detail.experiment.ramp and stop.duration_seconds < WEEK_SECONDS
+    unit, size = ("day", SECONDS["days"]) if is_short else ("week", WEEK_SECONDS)
+    more = 1 + int(max(ran - stop.duration_seconds, 0) // size)
+    seconds = stop.duration_seconds + more * size
+    label = f"Extend by {f'a {unit}' if more == 1 else counted(more, unit)}"
     return Extension(seconds, label) if seconds <= LONGEST_DURATION_SECONDS else None

@@ -58,7 +58,7 @@ def first_experiment(url: str) -> str:
 def sample(view: View, experiment: Experiment, url: str, *, now: Millis) -> Sample:
     definition = experiment.definition
     names = [f"user-{number}" for number in CANDIDATES]
-    attributes = _attributes(definition)
+    attributes = _attributes(experiment)
     cases = (Case.of(view, experiment, Visitor(name, attributes)) for name in names)
     enrolled = (case.visitor.id for case in cases if case.place(now).enrols)
     found = list(islice(enrolled, VISITORS)) if experiment.state == "running" else []
@@ -107,13 +107,15 @@ def _needs_no(metric: Metric) -> bool:
 
 def _value(metrics: Sequence[Metric]) -> float | None:
     """An amount that none of them clips, where there is one, and that is a yes to a binary one."""
-    amounts = [metric for metric in metrics if metric.type != "binary"]
+    amounts = [metric for metric in metrics if not metric.is_rate]
     if not amounts:
-        return None
+        # A share takes the value as it was measured, so one near its threshold is the likeliest.
+        thresholds = [metric.over for metric in metrics if metric.over is not None]
+        return max(*thresholds, 0) + 1 if thresholds else None
     low, high = max(one.bounds[0] for one in amounts), min(one.bounds[1] for one in amounts)
     usual = AMOUNT if any(metric.type == "numeric" for metric in amounts) else 1.0
     middle = (low + high) / 2 if isfinite(high - low) else min(max(usual, low), high)
-    if middle > 0 or len(amounts) == len(metrics):
+    if middle > 0 or all(metric.type != "binary" for metric in metrics):
         return middle
     return high / 2 if high > 0 else 1.0
 
@@ -178,10 +180,13 @@ def _request(url: str, body: dict[str, Any], *, key: str = "FANMILL_CLIENT_KEY")
     )
 
 
-def _attributes(definition: Definition) -> dict[str, Any]:
+def _attributes(experiment: Experiment) -> dict[str, Any]:
     """Attributes for each segment and covariate, and to get a visitor into the audience."""
+    definition = experiment.definition
     metrics = definition.all_metrics
     numbers = (one.attribute for m in metrics for one in m.covariates or () if one.attribute)
     found = dict.fromkeys(definition.segments, "example") | dict.fromkeys(numbers, AMOUNT)
+    if values := [*experiment.exceptions, *definition.stop.listed_values]:
+        found[definition.exception_attribute or ""] = values[0]
     found |= audiences.passing(definition.audience)
     return {name: value for name, value in found.items() if value is not None}

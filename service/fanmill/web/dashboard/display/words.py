@@ -39,6 +39,7 @@ METRIC_TYPES = {
     "binary": "Yes or no, such as a purchase",
     "numeric": "Any amount, such as revenue",
     "bounded": "An amount within a range, such as a rating",
+    "share": "A share of values over a threshold, such as slow responses",
     "sub_gaussian": "An amount with a known spread",
 }
 GOALS = {"maximize": "Higher is better", "minimize": "Lower is better"}
@@ -62,6 +63,8 @@ RESULTS = {
     "stopped": ("back", "Stopped"),
     "too_little_data": ("warning", "Too little data"),
 }
+# A release that shipped is `flat` too, but it got what it was after.
+ENDINGS = RESULTS | {"shipped": ("check", "Shipped")}
 WARNINGS = {
     "late_rewards": "Rewards arrive late",
     "clipped_rewards": "Rewards were clipped",
@@ -105,6 +108,9 @@ UNLESS_CHOSEN = {
     "stop.whole_weeks": "automatic (on for a plain test)",
     "stop.default_arm": "automatic (the control for a plain test)",
 }
+NOTHING_COMPARED = (
+    "Once everyone has the new arm, nothing is compared, and no guardrail watches it."
+)
 UNSEEN = "Another team’s"
 
 
@@ -134,6 +140,11 @@ def state(experiment: ExperimentView, now: datetime) -> str:
     return "scheduled" if is_scheduled else experiment.state
 
 
+def is_climbing(experiment: ExperimentView) -> bool:
+    """Whether a ramp is short of its last step, until which the duration's clock stands still."""
+    return bool(experiment.ramp and experiment.ramp.after(experiment.traffic))
+
+
 def left_out(experiment: ExperimentView) -> str:
     """Who gets the control even after a winner, apart from those outside the traffic."""
     kinds = {"outside the audience": experiment.audience, "held out": experiment.holdout}
@@ -157,12 +168,21 @@ def warning_title(code: str) -> str:
     return WARNINGS.get(code) or spelt(code)
 
 
+def ending(report: Report) -> str | None:
+    """One of `ENDINGS`. A holdout has none."""
+    if report.is_holdout or not report.result:
+        return None
+    return "shipped" if claims.ships_as_release(report) else report.result
+
+
 def standing(report: Report) -> tuple[str, str]:
     """The verdict's icon, and the badge of the arm that the verdict is about."""
     if report.is_holdout:
         return "shield", "Ahead"
     if report.result == "won":
         return RESULTS["won"][0], "Winner"
+    if ending(report) == "shipped":
+        return ENDINGS["shipped"]
     if report.result:
         is_kept = report.winner == report.arms[0].key
         label = "Kept" if is_kept else "Default" if report.result == "flat" else "Chosen"
@@ -187,6 +207,8 @@ def time_left(report: Report, experiment: ExperimentView, now: datetime) -> tupl
         return "–", "it runs until you conclude it"
     if report.proposal:
         return "Ready", "it awaits sign-off"
+    if stop.duration_seconds and is_climbing(experiment):
+        return duration(stop.duration_seconds), "at most, from the last step"
     if by_clock := _time_on_the_clock(report, stop, now):
         return by_clock
     if forecast and forecast.decisions:

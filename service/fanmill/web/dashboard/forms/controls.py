@@ -6,7 +6,9 @@ from typing import Any, ClassVar, Self
 
 from msgspec import UNSET, Struct, convert, json, structs
 
-from fanmill.app.wording import listed
+from fanmill.app.wording import listed, named
+from fanmill.domain.metrics import RATES
+from fanmill.domain.segments import label
 from fanmill.domain.values import Moment
 from fanmill.web.dashboard.forms import audiences, fields, lists, overrides
 from fanmill.web.dashboard.forms.fields import Form
@@ -240,6 +242,38 @@ class Start(Setting, frozen=True):
         return f"{datetime.fromisoformat(value):%d %b %Y, %H:%M} UTC" if value else "at once"
 
 
+class BySegment(Setting, frozen=True):
+    """An attribute, and in a second control its values."""
+
+    control = "by_segment"
+
+    @property
+    def values(self) -> str:
+        return f"{self.path}_values"
+
+    def is_blank(self, texts: Texts) -> bool:
+        return not (texts[self.path] + texts[self.values]).strip()
+
+    def show(self, value: Any, *, is_rate: bool) -> Texts:
+        attribute, values = next(iter((value or {"": ()}).items()))
+        return {self.path: attribute, self.values: lists.typed(values)}
+
+    def read(self, texts: Texts, *, is_rate: bool) -> Entry | Compound:
+        attribute, values = texts[self.path].strip(), lists.scalars(texts[self.values])
+        if not attribute:
+            return Entry(fault="name the attribute that has these values, such as device.")
+        if not values.fault:
+            values = fields.required(
+                Entry(list(map(label, values.value)) or UNSET),
+                "list its values, such as phone, desktop.",
+            )
+        return Compound({attribute: values.at(self.values, self.path)}, {})
+
+    def say(self, value: Any, *, is_rate: bool) -> str:
+        attribute, values = self.show(value, is_rate=is_rate).values()
+        return f"{named(attribute)} ({named(values)})" if value else "off"
+
+
 class Rows(Setting, frozen=True):
     """A setting that is typed as rows. Their JSON is its text, so they are saved as one field."""
 
@@ -340,4 +374,4 @@ class Group(Struct, frozen=True):
 
 
 def has_rate(experiment: Plain) -> bool:
-    return bool(experiment.get("reward", {}).get("type", "binary") == "binary")
+    return bool(experiment.get("reward", {}).get("type", "binary") in RATES)

@@ -5,15 +5,18 @@ from typing import Any, Self
 
 from msgspec import Struct, structs
 
+from fanmill.app.management.copies import Shared
 from fanmill.engine.experiment import Spec
 from fanmill.web.dashboard.forms import fields
 from fanmill.web.dashboard.forms.controls import Group, Plain, has_rate
 from fanmill.web.dashboard.forms.fields import Form, typed
-from fanmill.web.dashboard.forms.metric_fields import Measures
+from fanmill.web.dashboard.forms.metric_fields import Measures, MetricFields
 from fanmill.web.dashboard.forms.settings import (
     AUDIENCE,
+    BY_SEGMENT,
     DURATION,
     OVERRIDES,
+    RAMP,
     RECORD,
     START,
     STEERING,
@@ -21,6 +24,7 @@ from fanmill.web.dashboard.forms.settings import (
     WHOLE_WEEKS,
     stop_rules,
 )
+from fanmill.web.dashboard.forms.shared_choices import SharedChoices
 from fanmill.web.dashboard.forms.submission import Compound, Entry
 
 
@@ -150,6 +154,9 @@ class ExperimentForm(Measures, frozen=True, kw_only=True):
     basics: Basics = Basics()
     arms: tuple[ArmFields, ...] = (ArmFields(key="control"), ArmFields())
     policy: PolicyFields = PolicyFields()
+    shared: SharedChoices = SharedChoices()
+    ramp: Group = Group.of((RAMP,))
+    by_segment: Group = Group.of((BY_SEGMENT,))
     steering: Group = Group.of(STEERING)
     stop: Group = Group.of(STOP_RULES)
     audience: Group = Group.of((AUDIENCE,))
@@ -160,6 +167,8 @@ class ExperimentForm(Measures, frozen=True, kw_only=True):
     layer: LayerFields = LayerFields()
     plan: PlanFields = PlanFields()
     copied: CopiedAmounts = CopiedAmounts()
+    # The parts of the installation's defaults that the form was drawn with. See `defaults.py`.
+    offered: tuple[str, ...] = ()
 
     @classmethod
     def groups(cls) -> dict[str, Any]:
@@ -180,11 +189,13 @@ class ExperimentForm(Measures, frozen=True, kw_only=True):
             arms=tuple(arms),
             policy=policy,
             **cls.typed_in(form),
+            shared=_in_order(SharedChoices.read(form)),
             **{name: one.read(form) for name, one in cls.groups().items()},
             holdout=form.get("holdout", ""),
             layer=fields.read(LayerFields, form, "layer."),
             plan=fields.read(PlanFields, form, "plan."),
             copied=fields.read(CopiedAmounts, form, "copied."),
+            offered=tuple(form.getlist("offered")),
         )
 
     @classmethod
@@ -198,13 +209,19 @@ class ExperimentForm(Measures, frozen=True, kw_only=True):
             basics=Basics.of(spec),
             arms=tuple(ArmFields.of(arm, weights) for arm in spec["arms"]),
             policy=PolicyFields.of(spec),
-            **cls.shown_of(spec) | groups,
+            **cls.shown_of(spec | {"metrics": SharedChoices.own_metrics(spec)}) | groups,
+            shared=_in_order(SharedChoices.of(spec)),
             holdout=spec.get("holdout") or "",
             layer=LayerFields.of(spec.get("layer")),
         )
         tolerance, gap = form.stop.texts["stop.tolerance"], form.policy.gap
         copied = CopiedAmounts(type=form.reward.type, tolerance=tolerance, gap=gap)
         return structs.replace(form, copied=copied)
+
+    def rewarded(self, shared: Shared) -> Self:
+        """With a shared reward's definition in the hidden controls of the form's own."""
+        chosen = shared.metrics.get(self.shared.reward)
+        return structs.replace(self, reward=MetricFields.of(chosen)) if chosen else self
 
     @property
     def arm_rows(self) -> tuple[ArmFields, ...]:
@@ -225,9 +242,9 @@ class ExperimentForm(Measures, frozen=True, kw_only=True):
 
     @property
     def has_limits(self) -> bool:
-        """Whether the traffic, the confidence, a grace, the steering or another rule is set."""
+        """Whether the traffic, a ramp, the confidence, a grace, the steering or a rule is set."""
         blank = structs.replace(self.basics, key="", description="") == Basics()
-        blank &= not self.reward.grace_seconds
+        blank &= self.ramp.is_blank and bool(self.shared.reward or not self.reward.grace_seconds)
         return not (blank and self.steering.is_blank and self.other_stop_rules.is_blank)
 
     @property
@@ -254,7 +271,8 @@ class ExperimentForm(Measures, frozen=True, kw_only=True):
         return self.stop.without(*hidden).filled_in(is_rate=self.reward.is_rate)
 
     def entries(self) -> dict[str, Any]:
-        is_rate = self.reward.is_rate
+        is_rate, measures = self.reward.is_rate, self.measures()
+        stop = self.stop_entries() | self.by_segment.filled_in(is_rate=is_rate)
         overrides = Group((OVERRIDES.among(self.arm_keys),), self.overrides.texts)
         old_units = (
             "this was set for another type of reward, in other units."
@@ -264,14 +282,20 @@ class ExperimentForm(Measures, frozen=True, kw_only=True):
             "key": fields.text(self.basics.key),
             "description": fields.text(self.basics.description),
             "arms": [arm.entries() for arm in self.arm_rows],
-            **self.measures(),
+            **measures,
+            **self.shared.entries(reward=measures["reward"], metrics=measures["metrics"]),
             "policy": self.policy.entries(self.arm_rows, is_rate=is_rate),
             "delta": self.basics.delta(),
             "traffic": fields.percentage(self.basics.traffic),
-            "stop": Compound(self.stop_entries(), dict.fromkeys(self.in_old_units, old_units)),
+            "stop": Compound(stop, dict.fromkeys(self.in_old_units, old_units)),
             "holdout": fields.text(self.holdout),
             "layer": self.layer.entries(),
         }
-        for group in (self.steering, self.audience, overrides, self.start, self.record):
+        for group in (self.ramp, self.steering, self.audience, overrides, self.start, self.record):
             entries |= group.filled_in(is_rate=is_rate)
         return entries
+
+
+def _in_order(chosen: SharedChoices) -> SharedChoices:
+    """The order of the ticks is no edit."""
+    return structs.replace(chosen, metrics=tuple(sorted(chosen.metrics)))

@@ -27,8 +27,9 @@ Row = ArmFields | MetricFields
 Digests = Mapping[str, str]
 
 _LISTS = ("arms", "metrics")
-# The estimate's own fields, and the form's note of its units, are no part of an experiment.
-_PARTS = tuple(n for n in ExperimentForm.__struct_fields__ if n not in (*_LISTS, "plan", "copied"))
+# The estimate's own fields, and the form's notes of how it was drawn, are no part of an experiment.
+_ASIDES = ("plan", "copied", "offered")
+_PARTS = tuple(name for name in ExperimentForm.__struct_fields__ if name not in _LISTS + _ASIDES)
 _REMOVED = "someone has removed this. Remove it too, or save again to bring it back."
 
 
@@ -71,7 +72,7 @@ class Merge:
         for name in _LISTS:
             parts[name] = self._rows(name, getattr(typed, name), getattr(present, name), was[name])
         copied = present.copied if typed.copied.type else typed.copied
-        self.form = structs.replace(typed, copied=copied, **parts)
+        self.form = structs.replace(typed, copied=copied, offered=present.offered, **parts)
 
     def _part(self, name: str, mine: Any, theirs: Any, was: Digests, *, row: str = "") -> Any:
         present = _fields(name, theirs)

@@ -5,7 +5,7 @@ from typing import Any, Self
 from msgspec import UNSET, Struct, structs
 
 from fanmill.domain.covariates import MAX_COVARIATES
-from fanmill.domain.metrics import DEFAULT_WINDOW_SECONDS
+from fanmill.domain.metrics import DEFAULT_WINDOW_SECONDS, RATES
 from fanmill.web.dashboard.forms import fields, lists
 from fanmill.web.dashboard.forms.controls import Plain
 from fanmill.web.dashboard.forms.fields import Form, typed
@@ -53,6 +53,7 @@ class MetricFields(Struct, frozen=True, kw_only=True):
     min: str = ""
     max: str = ""
     sigma: str = ""
+    over: str = ""
     key: str = ""
     margin: str = ""
     # A metric is itself a row of the form, so its covariates have three fixed places.
@@ -73,7 +74,8 @@ class MetricFields(Struct, frozen=True, kw_only=True):
         window, unit = fields.typed_time(metric.get("window_seconds"))
         grace, grace_unit = fields.typed_time(metric.get("grace_seconds"))
         margin = (metric.get("guardrail") or {}).get("margin")
-        texts = {name: typed(metric.get(name)) for name in ("default", "min", "max", "sigma")}
+        numbers = ("default", "min", "max", "sigma", "over")
+        texts = {name: typed(metric.get(name)) for name in numbers}
         if aggregation:
             texts[_aggregation_control(kind)] = aggregation
         for place, one in enumerate(metric.get("covariates", ())):
@@ -89,13 +91,13 @@ class MetricFields(Struct, frozen=True, kw_only=True):
             grace_unit=grace_unit,
             silence="left_out" if metric.get("default", 0) is None else "default",
             key=metric.get("key") or "",
-            margin=typed(margin, percent=kind == "binary"),
+            margin=typed(margin, percent=kind in RATES),
             **texts,
         )
 
     @property
     def is_rate(self) -> bool:
-        return self.type == "binary"
+        return self.type in RATES
 
     @property
     def is_numeric(self) -> bool:
@@ -132,14 +134,14 @@ class MetricFields(Struct, frozen=True, kw_only=True):
         control = _aggregation_control(self.type)
         aggregation = fields.choice(getattr(self, control), usual=getattr(MetricFields(), control))
         default = Entry(None) if self.silence == "left_out" else fields.number(self.default)
+        counting = {"default": UNSET if self.is_per_event else default, "aggregation": aggregation}
         return {
             "event": fields.text(self.event),
             "type": fields.choice(self.type, usual="binary"),
             "goal": fields.choice(self.goal, usual="maximize"),
             **self.waits(),
             **self.scale(),
-            "default": UNSET if self.is_per_event else default,
-            "aggregation": aggregation,
+            **({"over": fields.number(self.over)} if self.type == "share" else counting),
             "covariates": [
                 one.entries(f"{path}.covariates[{place}]")
                 for place, one in enumerate(self.covariates)

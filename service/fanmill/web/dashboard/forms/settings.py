@@ -13,6 +13,7 @@ from fanmill.policies import AnyPolicy
 from fanmill.web.dashboard.forms.controls import (
     Amount,
     Audience,
+    BySegment,
     DefaultArm,
     Duration,
     Menu,
@@ -26,6 +27,7 @@ from fanmill.web.dashboard.forms.controls import (
     Tags,
     Time,
 )
+from fanmill.web.dashboard.forms.ramp_controls import RampSteps
 
 
 def _steers(experiment: Plain) -> bool:
@@ -38,6 +40,10 @@ def _has_clock(experiment: Plain) -> bool:
     return not policy.own_schedule
 
 
+def _may_end_early(experiment: Plain) -> bool:
+    return not experiment["stop"]["by_segment"]
+
+
 def stop_rules(arms: Iterable[str]) -> tuple[Setting, ...]:
     """The stop rules, with these arms on offer as the default arm."""
     return tuple(DEFAULT_ARM.among(arms) if one is DEFAULT_ARM else one for one in STOP_RULES)
@@ -48,6 +54,11 @@ _THIN = "Then end, however thin the evidence."
 
 DESCRIPTION = Prose("description", "Description", default="")
 TRAFFIC = Percentage("traffic", "Traffic", default=1.0)
+RAMP = RampSteps(
+    "ramp", "Ramp", "The traffic at each step, which the arms share. It then rises by itself."
+)
+# This cannot change after the start, so Settings only shows it.
+BY_SEGMENT = BySegment("stop.by_segment", "Winner by segment")
 DURATION = Duration(
     "stop.duration_seconds",
     "Duration",
@@ -74,13 +85,21 @@ STOP_RULES: tuple[Setting, ...] = (
     DURATION,
     WHOLE_WEEKS,
     DEFAULT_ARM,
-    Amount("stop.tolerance", "Tolerance", "End once no other arm can be better by more than this."),
+    Amount(
+        "stop.tolerance",
+        "Tolerance",
+        "End once no other arm can be better by more than this.",
+        fits=_may_end_early,
+    ),
     Percentage(
-        "stop.relative_tolerance", "Relative tolerance", "The same, as a share of that arm’s mean."
+        "stop.relative_tolerance",
+        "Relative tolerance",
+        "The same, as a share of that arm’s mean.",
+        fits=_may_end_early,
     ),
     Time("stop.min_seconds", "Shortest run", "Until then, only a guardrail drops an arm."),
-    Time("stop.max_seconds", "Longest run", _THIN),
-    Setting("stop.max_decisions", "Most decisions", _THIN),
+    Time("stop.max_seconds", "Longest run", _THIN, fits=_may_end_early),
+    Setting("stop.max_decisions", "Most decisions", _THIN, fits=_may_end_early),
     Switch(
         "stop.sign_off",
         "Sign-off",
@@ -101,5 +120,8 @@ RECORD: tuple[Setting, ...] = (
 )
 BY_PATH = {
     one.path: one
-    for one in (DESCRIPTION, TRAFFIC, *STEERING, *STOP_RULES, AUDIENCE, OVERRIDES, START, *RECORD)
+    for one in (
+        *(DESCRIPTION, TRAFFIC, RAMP, *STEERING, *STOP_RULES, BY_SEGMENT),
+        *(AUDIENCE, OVERRIDES, START, *RECORD),
+    )
 }

@@ -6,9 +6,11 @@ import gevent
 from flask import Response, request
 from msgspec.structs import replace
 
+from fanmill.app.management.shared import read_shared
 from fanmill.domain.errors import Invalid
 from fanmill.domain.layers import Layer
 from fanmill.domain.metrics import MetricSpec
+from fanmill.domain.ramp import Ramp
 from fanmill.lab.plan import Plan, plan
 from fanmill.lab.plan_request import PlanRequest
 from fanmill.policies import Fixed
@@ -35,6 +37,7 @@ LABELS = {path: setting.label for path, setting in BY_PATH.items()} | {
     "metrics[].grace_seconds": "Grace of metric {}",
     "reward.grace_seconds": "Grace",
     "layer.share": "Share of the layer",
+    "ramp.step_seconds": "Time per step",
     "reward.min": "Lowest",
     "reward.max": "Highest",
     "reward.sigma": "Sigma",
@@ -54,11 +57,12 @@ class _Question(PlanRequest, frozen=True, kw_only=True):
     reward: MetricSpec = MetricSpec()
     metrics: tuple[MetricSpec, ...] = ()
     layer: Layer | None = None
+    ramp: Ramp | None = None
 
 
 @page("POST", "/new/plan", role="editor")
 def estimate(visit: Visit) -> Response:
-    form = ExperimentForm.read(request.form)
+    form = _with_shared(visit, ExperimentForm.read(request.form))
     question: PlanRequest | None = None
     found: Plan | Invalid | None = None
     try:
@@ -71,6 +75,14 @@ def estimate(visit: Visit) -> Response:
     if isinstance(found, Invalid):
         return render("plan.html", faults=_faults(found))
     return render("plan.html", faults=[], plan=found, question=question, form=form)
+
+
+def _with_shared(visit: Visit, form: ExperimentForm) -> ExperimentForm:
+    """The form as if its shared metrics had been typed into it."""
+    shared = visit.service.database.run(read_shared)
+    ticked = (shared.metrics[key] for key in form.shared.metrics if key in shared.metrics)
+    form = form.rewarded(shared)
+    return replace(form, metrics=(*form.metrics, *map(MetricFields.of, ticked)))
 
 
 def _plan(question: PlanRequest) -> Plan | Invalid:
@@ -95,6 +107,7 @@ def _question(visit: Visit, form: ExperimentForm) -> PlanRequest:
         "arms": Entry(len(arms)),
         "per_day": fields.whole(form.plan.per_day),
         "traffic": replace(traffic, instead="at 0%, nobody takes part."),
+        **form.ramp.filled_in(is_rate=reward.is_rate),
         "layer": {"key": "any", "share": share} if in_layer else {},
         "delta": form.basics.delta(),
         "policy": form.policy.entries(arms, is_rate=reward.is_rate),
@@ -111,7 +124,9 @@ def _question(visit: Visit, form: ExperimentForm) -> PlanRequest:
     question = question.with_defaults(written, window_seconds=own.window_seconds)
     wait = max(one.wait_millis for one in (own, *metrics)) / 1000
     reach = (question.layer.share if question.layer else 1) * (1 - _held_out(visit, form.holdout))
-    return replace(question, window_seconds=wait, traffic=question.traffic * reach)
+    # The duration begins at a ramp's last step.
+    traffic = question.ramp.steps[-1] if question.ramp else question.traffic
+    return replace(question, window_seconds=wait, traffic=traffic * reach)
 
 
 def _held_out(visit: Visit, key: str) -> float:

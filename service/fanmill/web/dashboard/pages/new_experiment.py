@@ -1,4 +1,4 @@
-"""The one form for a new experiment or holdout, for a draft, and for an experiment's next run."""
+"""The forms for a new experiment, release or holdout, for a draft, and for a next run."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -10,9 +10,11 @@ from werkzeug.wrappers import Response as AnyResponse
 
 from fanmill.app.call import Call
 from fanmill.app.data.event_names import event_names
-from fanmill.app.management import changes, lifecycle, restart, versions
+from fanmill.app.management import changes, lifecycle, restart, shared_metrics, versions
+from fanmill.app.management.copies import Shared, unmarked, with_copies
+from fanmill.app.management.inheritance import parts_of
 from fanmill.app.management.patches import carried_over
-from fanmill.app.management.shared import plan_run
+from fanmill.app.management.shared import plan_run, read_shared
 from fanmill.app.management.specs import ExperimentSpec, plain, resolve
 from fanmill.app.reports import overview
 from fanmill.app.reports.overview import Detail
@@ -20,19 +22,22 @@ from fanmill.domain.errors import Conflict, Invalid, NotFound, Refusal, Stale
 from fanmill.domain.values import Millis
 from fanmill.engine.experiment import Experiment, Spec
 from fanmill.engine.holdouts import HOLDOUT_TAG
+from fanmill.engine.marks import DECLINED, shared_in, shared_name
 from fanmill.web.dashboard.display import words
-from fanmill.web.dashboard.forms import fields
+from fanmill.web.dashboard.forms import defaults, fields
 from fanmill.web.dashboard.forms.conflicts import Overtaken, only_at
 from fanmill.web.dashboard.forms.controls import Group
 from fanmill.web.dashboard.forms.experiment_form import ArmFields, ExperimentForm, PolicyFields
 from fanmill.web.dashboard.forms.merging import Merge, as_drawn
 from fanmill.web.dashboard.forms.metric_fields import MetricFields
+from fanmill.web.dashboard.forms.release_form import UNSUITABLE, ReleaseForm
 from fanmill.web.dashboard.forms.settings import RECORD
+from fanmill.web.dashboard.forms.shared_metric_form import in_words
 from fanmill.web.dashboard.forms.submission import Entry, Submission, WrongFields
 from fanmill.web.dashboard.pages import layers_and_holdouts
 from fanmill.web.dashboard.routing import Visit, go_to, page, render
 
-Purpose = Literal["new", "holdout", "new_draft", "draft", "restart"]
+Purpose = Literal["new", "release", "holdout", "new_draft", "draft", "restart"]
 
 # The same experiment, sent again within this time, is a double click.
 REPEAT_MILLIS = 60_000
@@ -43,6 +48,7 @@ _GONE = (
 )
 # Stands in the form for a holdout whose name the visitor may not learn.
 _UNSEEN = "*"
+_SAMPLE: Spec = {"key": "sample", "arms": [{"key": "control"}, {"key": "variant"}]}
 _HOLDOUT = ExperimentForm(
     arms=(ArmFields(key="held-out", weight="5"), ArmFields(key="everyone-else", weight="95")),
     policy=PolicyFields(type="fixed"),
@@ -54,17 +60,24 @@ _HOLDOUT = ExperimentForm(
 @page("GET", "/new", role="editor")
 def new_form(visit: Visit) -> Response:
     if key := request.args.get("clone"):
-        original = _stored(visit, key)
-        spec: Spec = carried_over(original) | {"key": f"{key[:95]}-copy"}
-        # With the original's event, the app's tracking feeds the clone too.
-        spec["reward"] = spec.get("reward", {}) | {"event": original.definition.reward.event}
-        return _form(visit, "new", _filled(visit, spec))
-    return _form(visit, "new", ExperimentForm())
+        return _form(visit, "new", _clone(visit, key))
+    return _form(visit, "new", _blank(visit))
 
 
 @page("POST", "/new", role="editor")
 def create(visit: Visit) -> AnyResponse:
     return _create(visit, "new")
+
+
+@page("GET", "/releases/new", role="editor")
+def release_form(visit: Visit) -> Response:
+    usual = defaults.filled_in(_SAMPLE, _shared(visit))
+    return _form(visit, "release", ReleaseForm.starting_from(usual))
+
+
+@page("POST", "/releases/new", role="editor")
+def create_release(visit: Visit) -> AnyResponse:
+    return _create(visit, "release")
 
 
 @page("GET", "/holdouts/new", role="editor")
@@ -80,7 +93,7 @@ def create_holdout(visit: Visit) -> AnyResponse:
 @page("GET", "/drafts/new", role="editor")
 def new_draft_form(visit: Visit) -> Response:
     """Where the form of a draft that is gone ends up. No button here starts a test."""
-    return _form(visit, "new_draft", ExperimentForm())
+    return _form(visit, "new_draft", _blank(visit))
 
 
 @page("POST", "/drafts/new", role="editor")
@@ -106,10 +119,12 @@ def save_draft(visit: Visit, key: str) -> AnyResponse:
     except NotFound as missing:
         if missing.code != "unknown_experiment":
             raise
-    form = ExperimentForm.read(request.form)
+    form, shared = ExperimentForm.read(request.form), _shared(visit)
     with suppress(Refusal):
         # A form that gives the draft another key may be sent twice.
-        if found := _already(visit, _spec(Submission(form.entries())), since=0):
+        spec = _spec(Submission(form.rewarded(shared).entries()))
+        spec = defaults.as_written(spec, shared, offered=form.offered, earlier={})
+        if found := _already(visit, spec, since=0):
             return go_to(".results", key=found.definition.key, done="saved")
     return _form(visit, "new_draft", form, Conflict(_GONE))
 
@@ -135,9 +150,12 @@ def restart_run(visit: Visit, key: str) -> AnyResponse:
 
 
 def _create(visit: Visit, purpose: Purpose) -> AnyResponse:
-    form = ExperimentForm.read(request.form)
-    key, entries = form.basics.key.strip(), form.entries()
-    if purpose == "holdout":
+    form = (ReleaseForm if purpose == "release" else ExperimentForm).read(request.form)
+    shared = _shared(visit)
+    key, entries = form.basics.key.strip(), form.rewarded(shared).entries()
+    if isinstance(form, ReleaseForm):
+        entries["guardrails"] = form.guarded(shared)
+    if purpose == "holdout" and not form.shared.reward:
         words = "name the event that your app reports, such as purchase."
         entries["reward"]["event"] = fields.required(entries["reward"]["event"], words)
     if form.holdout == _UNSEEN:
@@ -147,7 +165,10 @@ def _create(visit: Visit, purpose: Purpose) -> AnyResponse:
         with Submission(entries) as sent:
             spec = _new_spec(visit, sent, key)
             if purpose == "holdout":
-                spec = _as_holdout(spec)
+                spec = _as_holdout(spec, shared)
+            if purpose == "release":
+                spec[DECLINED] = UNSUITABLE
+            spec = defaults.as_written(spec, shared, offered=form.offered, earlier={})
             made = _add(visit, spec | {"draft": purpose == "new_draft" or "draft" in request.form})
     except Refusal as refusal:
         return _form(visit, purpose, form, refusal)
@@ -172,9 +193,9 @@ def _new_spec(visit: Visit, sent: Submission, key: str) -> Spec:
         raise
 
 
-def _as_holdout(spec: Spec) -> Spec:
+def _as_holdout(spec: Spec, shared: Shared) -> Spec:
     """The tag is what makes it a holdout, so it is kept even if its field was emptied."""
-    if why := resolve(spec).why_no_holdout:
+    if why := resolve(with_copies(spec, shared)).why_no_holdout:
         raise Invalid(f"This cannot be a holdout, because {why}.")
     return spec | {"tags": list(dict.fromkeys((*spec.get("tags", ()), HOLDOUT_TAG)))}
 
@@ -208,9 +229,11 @@ def _replace(
         meant = structs.replace(form, holdout=detail.experiment.holdout or "")
     seen = request.form.get("seen", "")
     is_overtaken = bool(merge.clashes) or seen != version
+    earlier = _stored(visit, key).spec
+    shared = _shared(visit, key, earlier)
     try:
-        with Submission(meant.entries()) as sent:
-            spec = _spec(sent)
+        with Submission(meant.rewarded(shared).entries()) as sent:
+            spec = defaults.as_written(_spec(sent), shared, offered=form.offered, earlier=earlier)
             if not is_overtaken:
                 write(only_at(visit, seen), spec)
             elif not (seen and spec["key"] == key and _already(visit, spec, since=since)):
@@ -230,7 +253,7 @@ def _replace(
 def _already(visit: Visit, spec: Spec, *, since: Millis) -> Experiment | None:
     """The experiment, if it was made since then and is just as the form asks."""
     found = _stored(visit, spec["key"])
-    planned = visit.service.database.run(lambda connection: plan_run(connection, spec))
+    planned = visit.service.database.run(lambda connection: plan_run(connection, spec, found))
     return found if found.created_at > since and found.definition == planned.definition else None
 
 
@@ -242,11 +265,38 @@ def _present(visit: Visit, detail: Detail) -> ExperimentForm:
     """The form for a draft as it is, or for an experiment's next run."""
     found = _stored(visit, detail.experiment.key)
     learning = {"learning": found.definition.learning} if found.state == "draft" else {}
-    return _filled(visit, carried_over(found) | learning)
+    return _filled(visit, carried_over(found) | learning, _shared(visit, found.key, found.spec))
 
 
-def _filled(visit: Visit, spec: Spec) -> ExperimentForm:
-    form = ExperimentForm.of(spec)
+def _blank(visit: Visit) -> ExperimentForm:
+    form, empty = _filled(visit, _SAMPLE, _shared(visit)), ExperimentForm()
+    return structs.replace(form, basics=structs.replace(form.basics, key=""), arms=empty.arms)
+
+
+def _clone(visit: Visit, key: str) -> ExperimentForm:
+    original, shared = _stored(visit, key), _shared(visit)
+
+    def copied(metric: Spec) -> Spec:
+        """A new test cannot name a shared metric that has been deleted, so it defines that."""
+        return metric if shared_name(metric) in shared.metrics else dict(unmarked(metric))
+
+    spec: Spec = carried_over(original) | {"key": f"{key[:95]}-copy"}
+    # With the original's event, the app's tracking feeds the clone too.
+    spec["reward"] = copied(spec.get("reward", {})) | {"event": original.definition.reward.event}
+    if "metrics" in spec:
+        spec["metrics"] = list(map(copied, spec["metrics"]))
+    return _filled(visit, spec, shared)
+
+
+def _shared(visit: Visit, key: str | None = None, spec: Spec | None = None) -> Shared:
+    """The copies in an experiment's `spec` stand in for shared metrics that have been deleted."""
+    shared = visit.service.database.run(lambda connection: read_shared(connection, key))
+    return structs.replace(shared, metrics=shared_in(spec or {}) | shared.metrics)
+
+
+def _filled(visit: Visit, spec: Spec, shared: Shared) -> ExperimentForm:
+    form = ExperimentForm.of(defaults.filled_in(spec, shared))
+    form = structs.replace(form, offered=tuple(parts_of(shared.defaults)))
     is_unseen = form.holdout and not visit.knows_of(form.holdout)
     return structs.replace(form, holdout=_UNSEEN) if is_unseen else form
 
@@ -265,7 +315,7 @@ def _form(
     arms = changing.report.arms if changing else ()
     offered = filter(None, (*layers_and_holdouts.possible_holdouts(visit, but=own), form.holdout))
     return render(
-        "new.html",
+        "release.html" if purpose == "release" else "new.html",
         refusal.status if refusal else 200,
         purpose=purpose,
         form=form,
@@ -277,6 +327,8 @@ def _form(
         event_names=event_names(visit).event_names,
         holdouts={"": "None"} | {k: words.UNSEEN if k == _UNSEEN else k for k in offered},
         layers=layers_and_holdouts.free_room(visit, but=own),
+        metrics=shared_metrics.list_metrics(visit).metrics,
+        in_words=in_words,
         blank_arm=ArmFields(),
         blank_metric=MetricFields(),
     )

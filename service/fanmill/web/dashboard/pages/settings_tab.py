@@ -29,6 +29,7 @@ from fanmill.web.dashboard.forms.settings import (
     AUDIENCE,
     DESCRIPTION,
     OVERRIDES,
+    RAMP,
     RECORD,
     START,
     STEERING,
@@ -85,6 +86,11 @@ def _served(detail: Detail) -> object:
     return _is_open(detail), detail.report.winner, detail.control
 
 
+def _ramped(detail: Detail) -> object:
+    """Setting the traffic ends a ramp, so the person must have seen that there is one."""
+    return _served(detail), detail.experiment.ramp is not None
+
+
 def _weight_settings(detail: Detail) -> tuple[Setting, ...]:
     return tuple(Weight(f"weights.{key}", key, default=1.0) for key in _weights(detail))
 
@@ -94,7 +100,8 @@ def _override_settings(detail: Detail) -> tuple[Setting, ...]:
 
 
 CARDS = {
-    "traffic": Card(lambda _: (TRAFFIC, *STEERING), relies_on=_served),
+    "traffic": Card(lambda _: (TRAFFIC, *STEERING), relies_on=_ramped),
+    "ramp": Card(lambda _: (RAMP,), relies_on=_served),
     "stop": Card(lambda detail: stop_rules(_active(detail)), relies_on=_is_open),
     "weights": Card(_weight_settings, relies_on=_split),
     "arm": Card(lambda _: (), relies_on=_contest),

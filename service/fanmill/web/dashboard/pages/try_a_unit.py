@@ -1,6 +1,6 @@
 """Trying a unit: where /choose would put it now, and which step decides. Nothing is stored."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from flask import Response, request
@@ -10,7 +10,11 @@ from fanmill.app.decisions.placement import Case, try_unit
 from fanmill.app.decisions.requests import ChooseRequest
 from fanmill.app.reports import overview
 from fanmill.app.reports.answers import ExperimentView
+from fanmill.app.reports.ramps import in_percent
+from fanmill.app.wording import named
+from fanmill.domain.assignment import within_traffic
 from fanmill.domain.errors import Refusal
+from fanmill.domain.segments import label
 from fanmill.engine.participation import Placement
 from fanmill.web.dashboard.forms import audiences, fields, lists
 from fanmill.web.dashboard.forms.submission import Compound, Entry, Submission
@@ -56,6 +60,8 @@ class Trial(Struct, frozen=True, kw_only=True):
     placement: Placement
     # For an experiment that has not started: the unit's place if it had.
     once_started: Placement | None
+    # By step: what to say of this unit in place of the step's usual words.
+    notes: dict[str, str]
 
 
 @page("GET", "/experiments/<key>/try")
@@ -91,7 +97,29 @@ def _trial(visit: Visit, key: str, unit: str, who: str, rows: Sequence[Attribute
     unit = unit if has_id else ""
     case, placement = try_unit(visit, key, unit, attributes, is_crawler=who == "crawler")
     later = _started(case) if placement.step == "not_started" else None
-    return Trial(attributes=attributes, placement=placement, once_started=later)
+    notes = dict(_notes(case, placement))
+    return Trial(attributes=attributes, placement=placement, once_started=later, notes=notes)
+
+
+def _notes(case: Case, placement: Placement) -> Iterator[tuple[str, str]]:
+    experiment, visitor = case.experiment, case.visitor
+    definition = experiment.definition
+    if visitor.id not in experiment.pins and (arm := definition.overrides.get(visitor.id)):
+        yield "override", f"Its pin to {named(arm)} is ignored, because that arm was removed."
+    if placement.step == "traffic" and definition.ramp and not experiment.ended:
+        for number, traffic in enumerate(definition.ramp.steps, start=1):
+            if within_traffic(experiment.salt, case.unit.root, traffic):
+                where = f"step {number}, {in_percent(traffic)}"
+                yield "traffic", f"It is outside the traffic until the ramp reaches {where}."
+                break
+    if placement.step == "winner" and experiment.exceptions:
+        attribute = definition.exception_attribute or ""
+        value = label(visitor.attributes.get(attribute))
+        has = f"Its {named(attribute)} is {'not given' if value is None else named(value)}"
+        if value in experiment.exceptions:
+            yield "winner", f"{has}, which is an exception to the winner."
+        else:
+            yield "winner", f"{has}, so no exception applies, and it gets the winner."
 
 
 def _started(case: Case) -> Placement:
@@ -117,5 +145,7 @@ def _attributes(rows: Sequence[Attribute]) -> Compound:
 
 
 def _suggested(experiment: ExperimentView) -> list[Attribute]:
-    names = dict.fromkeys(row.attribute for row in audiences.rows_of(experiment.audience))
-    return [Attribute(name=name) for name in names]
+    names = [row.attribute for row in audiences.rows_of(experiment.audience)]
+    if experiment.stop.by_segment or experiment.exceptions:
+        names.append(lists.typed([experiment.exception_attribute or ""]))
+    return [Attribute(name=name) for name in dict.fromkeys(names)]

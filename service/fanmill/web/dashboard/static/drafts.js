@@ -82,6 +82,8 @@ function fieldOf(element) {
 }
 
 const controlsOf = (form) => form.querySelectorAll("[name]:not([data-fresh])");
+// A list of ticks may have grown since it was kept, so each box goes by its value.
+const nameOf = (control) => (control.type === "checkbox" ? `${control.name}=${control.value}` : control.name);
 const sideOf = (control) => (control.name.startsWith("was.") ? "was" : "values");
 
 function read(form) {
@@ -89,7 +91,7 @@ function read(form) {
   const field = (element) => (fields[fieldOf(element)] ??= { values: {}, was: {} });
   for (const list of form.querySelectorAll("ol[data-field]")) field(list).rows = list.children.length;
   for (const control of controlsOf(form)) {
-    (field(control)[sideOf(control)][control.name] ??= []).push(control[propertyOf(control)]);
+    (field(control)[sideOf(control)][nameOf(control)] ??= []).push(control[propertyOf(control)]);
   }
   return fields;
 }
@@ -102,7 +104,7 @@ function putBack(form, edits) {
     while (list.children.length < rows) addRow(list);
   }
   for (const control of controlsOf(form)) {
-    const value = left[fieldOf(control)]?.[sideOf(control)][control.name]?.shift();
+    const value = left[fieldOf(control)]?.[sideOf(control)][nameOf(control)]?.shift();
     offerArms(control, value);
     if (value === undefined || value === control[propertyOf(control)]) continue;
     control[propertyOf(control)] = value;
