@@ -119,7 +119,7 @@ def test_a_teams_draft_takes_the_defaults_that_suit_a_release(quick_api):
     member = Visitor(api)
     member.sign_in(api.call("POST", "/admin/keys", scoped)["key"])
 
-    assert member.send(NEW, NEW, {"key": "other"}).status == 403
+    assert list(member.send(NEW, NEW, {"key": "other"}).faults) == ["key"]
     member.send(NEW, NEW, {"key": "test", "shared.metrics": ["errors"], "draft": ""})
     assert "Saved." in member.send(f"{PAGE}/edit", "/edit").text
     assert "Started." in member.send(f"{PAGE}/start", "/start").text
@@ -225,5 +225,8 @@ def test_the_pages_say_when_an_ended_test_was_last_asked_for(quick_api, admin):
     quick_api.choose("u")
     quick_api.service.last_asked.store(now=quick_api.service.clock.now())
     assert all("in the last 2 hours" in page for page in said())
-    quick_api.analyse(after=5 * HOUR + 1800)
-    assert all(" 4 hours" in page or " 5 hours" in page for page in said())
+    quick_api.analyse(after=4 * DAY + 2 * HOUR)
+    page, dialog, listing = said()
+    assert "No app has asked for it in 4 days." in page
+    assert "No app has asked for it in 4 days." in dialog
+    assert "No call for 4 days" in listing

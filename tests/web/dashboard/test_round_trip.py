@@ -112,34 +112,32 @@ def test_the_samples_have_every_field():
     assert every - covered == set()
 
 
-@pytest.fixture(scope="module")
-def api(shared_api):
+@pytest.fixture
+def api(quick_api):
     for key, definition in SHARED.items():
-        shared_api.call("PUT", f"/admin/metrics/{key}", definition)
-    shared_api.create("q1", ["held-out", "rest"], policy={"type": "fixed"})
-    yield shared_api
-    for key in SHARED:
-        shared_api.call("DELETE", f"/admin/metrics/{key}")
+        quick_api.call("PUT", f"/admin/metrics/{key}", definition)
+    quick_api.create("q1", ["held-out", "rest"], policy={"type": "fixed"})
+    return quick_api
 
 
-def meaning(api, key, **but):
+def meaning(api, key, /, **but):
     found = api.service.catalog.refresh().entries[key]
     definition = structs.replace(found.definition, **but)
     return definition, shared_reward(found.spec), set(shared_in(found.spec))
 
 
 @pytest.mark.parametrize("name", SAMPLES)
-def test_edit_clone_and_restart_keep_every_field(api, shared_admin, name):
+def test_edit_clone_and_restart_keep_every_field(api, admin, name):
     key, sample = f"round-{name}", SAMPLES[name]
     api.call("POST", "/admin/experiments", {"key": key, "arms": ["a", "b"], "draft": True} | sample)
     written, unlearnt = meaning(api, key), meaning(api, key, learning="")
 
-    assert "Saved." in shared_admin.send(f"/experiments/{key}/edit", "/edit").text
+    assert "Saved." in admin.send(f"/experiments/{key}/edit", "/edit").text
     assert meaning(api, key) == written
 
-    assert "Saved as a draft" in shared_admin.send(f"/new?clone={key}", "/new", {"draft": ""}).text
+    assert "Saved as a draft" in admin.send(f"/new?clone={key}", "/new", {"draft": ""}).text
     assert meaning(api, f"{key}-copy", key=key) == unlearnt
 
     api.steer("start", key)
-    assert "Restarted." in shared_admin.send(f"/experiments/{key}/restart", "/restart").text
+    assert "Restarted." in admin.send(f"/experiments/{key}/restart", "/restart").text
     assert meaning(api, key) == unlearnt

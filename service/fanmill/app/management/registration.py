@@ -23,7 +23,17 @@ from fanmill.engine.history import point
 from fanmill.storage.state import evidence, experiments, schedule
 from fanmill.storage.state.audit import AuditTrail
 
-_NOTED = ("overrides", "start_at", "holdout", "audience", "layer", "tags", "hypothesis", "learning")
+_NOTED = (
+    "overrides",
+    "start_at",
+    "holdout",
+    "audience",
+    "layer",
+    "ramp",
+    "tags",
+    "hypothesis",
+    "learning",
+)
 
 
 def new_salt() -> str:

@@ -33,8 +33,8 @@ def clock_words(detail: Detail) -> str:
 def extension(detail: Detail) -> Extension | None:
     """A week more, or as many weeks as it takes to pass the time that has run.
 
-    A release of under a week goes by days. None where the end is not in sight yet, or where a longer
-    duration would not put it off.
+    A release of under a week goes by days. None where the end is not in sight yet, or where a
+    longer duration would not put it off.
     """
     stop, report, ran = detail.experiment.stop, detail.report, detail.clock.seconds
     if not (stop.duration_seconds and detail.clock.has_started) or is_climbing(detail.experiment):

@@ -80,6 +80,6 @@ class ReleaseSteps(RampSteps, frozen=True):
 
     def _too_large(self, step: str) -> str:
         return (
-            f"a step can be 50% at most, not {step}: as many users must keep the old arm, to compare"
-            " with. After 50%, everyone gets the new one."
+            f"a step can be 50% at most, not {step}: as many users must keep the old arm, to"
+            " compare with. After 50%, everyone gets the new one."
         )
