@@ -10,6 +10,7 @@ from sqlalchemy import Connection
 
 from fanmill.app.call import Call
 from fanmill.app.management.holdouts import require_holdout
+from fanmill.app.management.layer_access import check_layer
 from fanmill.app.management.measured_events import check_events
 from fanmill.app.management.plan import Plan
 from fanmill.domain import audit, layers
@@ -57,6 +58,7 @@ def add(
     require_in_scope(call, definition.key, "editor")
     before = after.definition if after else None
     check_events(call, definition, before=before, shared_events=planned.shared_events)
+    check_layer(call, definition, before=before)
     analysis = Analysis.start(definition, [arm.key for arm in definition.arms])
     _require_free(connection, definition.key)
     if not (after and after.definition.holdout == definition.holdout):
@@ -97,6 +99,7 @@ def redraft(
         return draft
     require_in_scope(call, definition.key, "editor")
     check_events(call, definition, before=draft.definition, shared_events=planned.shared_events)
+    check_layer(call, definition, before=draft.definition)
     analysis = Analysis.start(definition, [arm.key for arm in definition.arms])
     experiments.raise_revision(connection)
     if "key" in changed:

@@ -125,8 +125,8 @@ def _question(visit: Visit, form: ExperimentForm) -> PlanRequest:
     wait = max(one.wait_millis for one in (own, *metrics)) / 1000
     reach = (question.layer.share if question.layer else 1) * (1 - _held_out(visit, form.holdout))
     # The duration begins at a ramp's last step.
-    traffic = question.ramp.steps[-1] if question.ramp else question.traffic
-    return replace(question, window_seconds=wait, traffic=traffic * reach)
+    enrolled = question.ramp.steps[-1] if question.ramp else question.traffic
+    return replace(question, window_seconds=wait, traffic=enrolled * reach)
 
 
 def _held_out(visit: Visit, key: str) -> float:
