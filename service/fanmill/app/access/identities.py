@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 from hashlib import sha256
-from typing import Any
+from typing import Any, TypeGuard
 
 from fanmill.domain.company import Person, fold_case
 
@@ -39,7 +39,7 @@ def person_from(token: Claims, userinfo: Claims) -> Person:
     )
 
 
-def _is_text(value: object) -> bool:
+def _is_text(value: object) -> TypeGuard[str]:
     """JSON can hold half of a surrogate pair, which no grant names and no database stores."""
     return isinstance(value, str) and not re.search(r"[\ud800-\udfff]", value)
 
