@@ -101,6 +101,20 @@ def test_a_team_learns_only_the_name_and_free_room_of_the_companys_layer(quick_a
     assert web.create("web-1", layer={"key": "home", "share": 0.25})["layer"]["key"] == "home"
 
 
+def test_a_team_takes_no_room_in_another_teams_layer_until_it_is_given_some(quick_api, web):
+    layer = {"layer": {"key": "pay-cart", "share": 0.25}}
+    web.create("web-draft", draft=True)
+    spec = {"key": "web-1", "arms": ["a", "b"], **layer}
+    for method, path, body in (("POST", "", spec), ("PATCH", "/web-draft", layer)):
+        status, _, detail = web.refused(method, f"/admin/experiments{path}", body)
+        assert (status, "fits another team's patterns" in detail) == (403, True)
+
+    quick_api.create("web-given", **layer)
+    web.call("POST", "/admin/experiments/web-given/conclude", {"winner": "a"})
+    assert web.restart(key="web-given")["layer"] == layer["layer"]
+    assert web.create("web-1", **layer)["layer"] == layer["layer"]
+
+
 def test_a_teams_key_measures_shared_events_in_a_test_and_in_a_reanalysis(quick_api, web):
     for key in ("purchase", "refund"):
         quick_api.call("POST", "/admin/metrics", {"key": key})
