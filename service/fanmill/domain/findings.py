@@ -165,6 +165,8 @@ class Findings(Strict, frozen=True, kw_only=True):
     margin: Margin | None = None
     timeline: Timeline = Timeline()
     step: Step | None = None
+    # Whether this is a safe release that may not ship until its last step has been tried.
+    awaits_last_step: bool = False
     by_segment: tuple[ListedValue, ...] = ()
     # Why the arm that is proposed, or else the leader, may not ship by itself.
     doubts: tuple[Doubt, ...] = ()

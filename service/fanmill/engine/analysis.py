@@ -297,6 +297,9 @@ class Analysis:
         if self.design.stop.by_segment:
             # The overall leader is only a part of the result, and the end is planned anyway.
             return
+        if self._state.awaits_last_step:
+            # The notification would invite a person to ship before the last step has been tried.
+            return
         if not (allocation.conclusion or allocation.target_reached) and self.confident:
             reached = Milestone(at=now, decisions=self._state.reward.folded)
             self._checkpoint.allocation = replace(allocation, target_reached=reached)
@@ -327,6 +330,9 @@ class Analysis:
         allocation = self.allocation
         arms = (*allocation.arms, ArmStatus(key=key, first_epoch=allocation.epoch + 1))
         self._state.grow(len(arms))
+        if self.step:
+            # The new arm must be tried for a whole step before it gets more users.
+            self._checkpoint.step = replace(self.step, began=now)
         probabilities = (*allocation.probabilities, 0.0)
         # Withdraw any proposal: its winner has not been compared with the new arm.
         change(

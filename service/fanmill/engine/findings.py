@@ -81,6 +81,7 @@ def report(
         margin=_margin(state, leader),
         timeline=checkpoint.timeline,
         step=checkpoint.step,
+        awaits_last_step=state.awaits_last_step and allocation.conclusion is None,
         by_segment=_by_segment(state),
         doubts=doubts(state, likely),
         disagreements=disagreements(state, likely),
@@ -135,7 +136,8 @@ def _proven(policy: Policy, context: PolicyContext, confidence: Confidence) -> b
 
 def _ending_tolerance(state: AnalysisState) -> float | None:
     """A tolerance that would end the experiment at once, or None if no tolerance could."""
-    if state.before_min_seconds or state.control_is_spared or state.design.policy.own_tolerance:
+    waits = state.before_min_seconds or state.control_is_spared or state.awaits_last_step
+    if waits or state.design.policy.own_tolerance:
         return None
     arm = arm_to_tolerate(state)
     return None if arm is None else sufficient_tolerance(state.reward, arm, state.active)

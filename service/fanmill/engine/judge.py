@@ -39,11 +39,10 @@ class Judge:
         eliminate_harmful(state, now=now)
         self.review_proposal()
         state.at_verdict |= checkpoint.is_verdict_owed
-        # Under `by_segment`, an arm that loses overall may yet be the best for one value.
-        waits = state.before_min_seconds or state.design.stop.by_segment
-        if len(state.active) > 1 and not (waits or state.allocation.proposal):
+        if len(state.active) > 1 and not (self._policy_waits or state.allocation.proposal):
             ending = self._apply_policy(now)
-            if not (ending or state.control_is_spared) and len(state.active) > 1:
+            may_end = not (state.control_is_spared or state.awaits_last_step)
+            if may_end and not ending and len(state.active) > 1:
                 until = until or (checkpoint.span or (0, 0))[1]
                 ending = endings.by_tolerance(state) or endings.early(state, until=until)
             if len(state.active) > 1:
@@ -54,6 +53,15 @@ class Judge:
             self.end_at_limit("budget" if is_spent else "duration", state.reward, now)
         state.at_verdict = checkpoint.is_verdict_owed = False
         self._at_last_look = state.cleared, state.allocation.proposal
+
+    @property
+    def _policy_waits(self) -> bool:
+        state, design = self._state, self._state.design
+        # Under `by_segment`, an arm that loses overall may yet be the best for one value.
+        if state.before_min_seconds or design.stop.by_segment:
+            return True
+        # A policy with a schedule of its own cannot spare the control.
+        return design.policy.own_schedule and state.awaits_last_step
 
     def _apply_policy(self, now: Millis) -> Ending | None:
         state = self._state

@@ -106,7 +106,7 @@ class Provisional:
                 log_e = state.log_e_values_of(self.reward)
             elif state.default_arm is not None:
                 log_e[:, state.default_arm] = -np.inf
-            if state.design.stop.whole_weeks and not self._may_hold_control(now):
+            if not self._may_hold_control(now):
                 log_e = state.sparing_control(log_e)
             context = replace(
                 state.context(),
@@ -125,6 +125,10 @@ class Provisional:
         Days count for less while an arm is held. A hold that began after a variant's good weekdays
         would discount its bad weekend, and let it win.
         """
+        if self._state.awaits_last_step:
+            return False
+        if not self._state.design.stop.whole_weeks:
+            return True
         checkpoint = self._state.checkpoint
         weeks, into_week = divmod(checkpoint.timeline.running_time(now), WEEK_MILLIS)
         is_held = checkpoint.allocation.arms[checkpoint.allocation.control].held_back is not None

@@ -17,6 +17,7 @@ from fanmill.domain.values import DAY_MILLIS, Millis, Strict
 from fanmill.engine.design import Design
 from fanmill.engine.guardrails import GuardrailTest
 from fanmill.engine.pace import Pace
+from fanmill.engine.ramp import step_ends_at
 from fanmill.inference.arrays import Floats, Packed, pack, padded, unpack
 from fanmill.inference.daily import DayStart, note_day
 from fanmill.inference.deadline_gambler import Horizon
@@ -254,6 +255,24 @@ class AnalysisState:
         )
 
     @property
+    def awaits_last_step(self) -> bool:
+        """Whether this is a safe release whose last step has not been folded in full.
+
+        A fault may show only under load, so until then the reward neither eliminates the control
+        nor holds it back. A safe release has a ramp, a guardrail, and a variant as its default arm.
+        """
+        checkpoint, ramp, control = self.checkpoint, self.design.ramp, self.allocation.control
+        step, timeline, span = checkpoint.step, checkpoint.timeline, checkpoint.span
+        if not (ramp and step and self.guardrails) or timeline.is_over:
+            return False
+        if self.design.stop.default_arm in (None, self.allocation.arms[control].key):
+            return False
+        if ramp.after(step.traffic) or span is None:
+            return True
+        ends_at = step_ends_at(ramp, step, timeline, now=span[1])
+        return ends_at is None or span[1] < ends_at
+
+    @property
     def default_arm(self) -> int | None:
         """None if there is none, or the reward has eliminated it.
 
@@ -332,13 +351,15 @@ class AnalysisState:
         return log_e
 
     def context(self) -> PolicyContext:
-        active = self.active
+        active, log_e = self.active, self.log_e_value()
+        if self.awaits_last_step:
+            log_e = self.sparing_control(log_e)
         return PolicyContext(
             reward=self.reward,
             allocation=self.checkpoint.allocation,
             active=active,
             uncleared=self.uncleared(active),
-            strength=self.log_e_value() + self.reward.log_alphas,
+            strength=log_e + self.reward.log_alphas,
             phase=self.checkpoint.phase,
             stop=self.design.stop,
         )

@@ -155,6 +155,67 @@ def test_a_safe_release_ships_by_itself(api):
     assert (api.status()["winner"], api.status()["result"], traffic(api)) == ("b", "flat", 1)
 
 
+def release_a_winner(api, *, stop=(), **fields):
+    """The first of two steps is over, and in it `b` was cleared and did far better."""
+    stop = {"duration_seconds": DAY, "default_arm": "b", **dict(stop)}
+    ramp = {"steps": [0.5, 1], "step_seconds": HOUR}
+    create(api, ramp=ramp, metrics=[ERRORS], stop=stop, **fields)
+    api.track("error", "somebody")
+    enrol(api, 600, outcome=only("b"))
+    api.analyse(after=HOUR + 10)
+
+
+def test_a_safe_release_that_wins_early_ships_only_once_its_last_step_has_been_tried(api):
+    release_a_winner(api)
+    for wait in (HOUR - 30, 120):
+        enrol(api, 100, outcome=only("b"))
+        api.analyse(after=wait)
+        report = api.status()
+        assert (report["state"], traffic(api)) == ("running", 1)
+        assert [arm["probability"] for arm in report["arms"]] == [0.5, 0.5]
+        assert "Nothing ships until the last step has run for" in report["summary"]
+    assert "ready" not in [event["type"] for event in api.events()]
+    enrol(api, 100, outcome=only("b"))
+    api.analyse(after=120)
+    assert (api.status()["winner"], api.status()["result"]) == ("b", "won")
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {},
+        {"stop": {"tolerance": 0.1}},
+        {
+            "stop": {"duration_seconds": None},
+            "policy": {"type": "successive_elimination", "rule": "phased"},
+        },
+    ],
+)
+def test_a_safe_release_that_wins_early_is_stopped_by_a_fault_at_its_last_step(api, fields):
+    release_a_winner(api, **fields)
+    enrol(api, 600, outcome=only("b"), errors_on="b")
+    api.analyse(after=120)
+    assert api.status()["winner"] == "a"
+
+
+def test_a_safe_release_with_no_late_decisions_ships_when_its_duration_is_over(api):
+    release_a_winner(api)
+    api.analyse(after=DAY + 120)
+    assert (api.status()["winner"], api.status()["result"]) == ("b", "won")
+
+
+def test_an_arm_that_is_added_gets_a_whole_step(api):
+    create(api)
+    enrol(api)
+    api.analyse(after=HOUR - 10)
+    api.call("POST", "/admin/experiments/test/arms", {"key": "c"})
+    enrol(api, 450)
+    api.analyse(after=HOUR - 10)
+    assert api.status()["ramp"]["waiting_for"] == ["time"]
+    api.analyse(after=20)
+    assert traffic(api) == 0.5
+
+
 @pytest.mark.parametrize(
     ("change", "stays_at"),
     [({"traffic": 0.1}, 0.1), ({"traffic": 0.25}, 0.25), ({"ramp": None}, 0.25)],

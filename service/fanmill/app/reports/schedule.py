@@ -5,7 +5,7 @@ from datetime import datetime
 from math import ceil
 
 from fanmill.app.reports.observation import Observation
-from fanmill.app.wording import moment
+from fanmill.app.wording import duration, moment
 from fanmill.domain.timeline import LAUNCH_DECISIONS, WEEK_MILLIS
 from fanmill.domain.values import LAST_MILLIS, Millis, to_datetime
 
@@ -49,6 +49,7 @@ def in_words(observed: Observation) -> Iterator[str]:
             yield "The clock starts at the first decision."
         elif timeline.first is not None and timeline.began(observed.now) is None:
             yield f"The clock waits for the {LAUNCH_DECISIONS}th decision."
+    yield from _last_step_in_words(observed)
     now, verdict, end = to_datetime(observed.now), next_verdict_at(observed), ends_by(observed)
     if end and end <= now:
         yield "The time is up, and the last verdict is due."
@@ -58,6 +59,18 @@ def in_words(observed: Observation) -> Iterator[str]:
     if end:
         last = ", when its next verdict is due" if verdict == end else ""
         yield f"The experiment ends by {moment(end)}{last}."
+
+
+def _last_step_in_words(observed: Observation) -> Iterator[str]:
+    """Why a safe release does not ship, though a variant is shown to be the best."""
+    findings, experiment = observed.findings, observed.experiment
+    ramp, control = experiment.definition.ramp, experiment.allocation.control
+    would_ship = findings.confidence.status != "collecting" and findings.leader != control
+    if ramp and findings.awaits_last_step and would_ship:
+        yield (
+            f"Nothing ships until the last step has run for {duration(ramp.step_seconds)} and its"
+            " outcomes have settled, because a fault may show only under that load."
+        )
 
 
 def _is_counting(observed: Observation) -> bool:
