@@ -126,3 +126,13 @@ def test_a_metric_that_was_deleted_meanwhile_is_said_under_the_ticks(api, admin)
 def test_a_holdout_may_have_a_shared_reward_and_takes_no_default(api, admin):
     admin.send("/holdouts/new", "/holdouts/new", {"key": "test", "shared.reward": "revenue"})
     assert (shared_reward(stored(api).spec), metric_keys(api)) == ("revenue", [])
+
+
+def test_a_clone_keeps_the_defaults_that_its_original_took(api, admin):
+    api.call("PUT", "/admin/defaults", DEFAULTS | {"reward": "revenue"})
+    api.create()
+    api.call("PUT", "/admin/defaults", {})
+    admin.send("/new?clone=test", "/new")
+    original, clone = stored(api).definition, stored(api, "test-copy").definition
+    assert (clone.policy, clone.stop) == (original.policy, original.stop)
+    assert set(clone.all_metrics) == set(original.all_metrics)

@@ -39,7 +39,7 @@ METRIC_TYPES = {
     "binary": "Yes or no, such as a purchase",
     "numeric": "Any amount, such as revenue",
     "bounded": "An amount within a range, such as a rating",
-    "share": "A share of values over a threshold, such as slow responses",
+    "share": "A share over a threshold, as for latency",
     "sub_gaussian": "An amount with a known spread",
 }
 GOALS = {"maximize": "Higher is better", "minimize": "Lower is better"}

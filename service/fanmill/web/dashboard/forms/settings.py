@@ -55,7 +55,7 @@ _THIN = "Then end, however thin the evidence."
 DESCRIPTION = Prose("description", "Description", default="")
 TRAFFIC = Percentage("traffic", "Traffic", default=1.0)
 RAMP = RampSteps(
-    "ramp", "Ramp", "The traffic at each step, which the arms share. It then rises by itself."
+    "ramp", "Ramp", "The traffic at each step. With two even arms, half of it gets the variant."
 )
 # This cannot change after the start, so Settings only shows it.
 BY_SEGMENT = BySegment("stop.by_segment", "Winner by segment")

@@ -12,7 +12,7 @@ from fanmill.app.call import Call
 from fanmill.app.data.event_names import event_names
 from fanmill.app.management import changes, lifecycle, restart, shared_metrics, versions
 from fanmill.app.management.copies import Shared, unmarked, with_copies
-from fanmill.app.management.inheritance import parts_of
+from fanmill.app.management.inheritance import in_full, parts_of
 from fanmill.app.management.patches import carried_over
 from fanmill.app.management.shared import plan_run, read_shared
 from fanmill.app.management.specs import ExperimentSpec, plain, resolve
@@ -280,7 +280,7 @@ def _clone(visit: Visit, key: str) -> ExperimentForm:
         """A new test cannot name a shared metric that has been deleted, so it defines that."""
         return metric if shared_name(metric) in shared.metrics else dict(unmarked(metric))
 
-    spec: Spec = carried_over(original) | {"key": f"{key[:95]}-copy"}
+    spec = in_full(carried_over(original)) | {"key": f"{key[:95]}-copy"}
     # With the original's event, the app's tracking feeds the clone too.
     spec["reward"] = copied(spec.get("reward", {})) | {"event": original.definition.reward.event}
     if "metrics" in spec:
@@ -329,6 +329,7 @@ def _form(
         layers=layers_and_holdouts.free_room(visit, but=own),
         metrics=shared_metrics.list_metrics(visit).metrics,
         in_words=in_words,
+        has_defaults=bool(_shared(visit).defaults),
         blank_arm=ArmFields(),
         blank_metric=MetricFields(),
     )
