@@ -280,7 +280,7 @@ def _clone(visit: Visit, key: str) -> ExperimentForm:
         """A new test cannot name a shared metric that has been deleted, so it defines that."""
         return metric if shared_name(metric) in shared.metrics else dict(unmarked(metric))
 
-    spec = in_full(carried_over(original)) | {"key": f"{key[:95]}-copy"}
+    spec: Spec = in_full(carried_over(original)) | {"key": f"{key[:95]}-copy"}
     # With the original's event, the app's tracking feeds the clone too.
     spec["reward"] = copied(spec.get("reward", {})) | {"event": original.definition.reward.event}
     if "metrics" in spec:
