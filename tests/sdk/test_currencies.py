@@ -21,7 +21,7 @@ def test_amounts_are_converted_and_those_that_do_not_count_are_logged(server, co
         client.track(key, key, 1500, currency="JPY")
         assert client.flush()
         # Other tests share the server.
-        assert admin.set_defaults().currencies == {}
+        assert admin.set_defaults(currencies={}).currencies == {}
         (enrolment,) = admin.look_up_unit(key).enrolments
 
     assert (enrolment.decision.reward, enrolment.rewards[0].currency) == (5, "USD")

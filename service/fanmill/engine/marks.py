@@ -25,9 +25,13 @@ def shared_reward(spec: Spec) -> str | None:
 
 
 def shared_in(spec: Spec) -> dict[str, Any]:
-    """By name: each shared metric of the spec, as its reward or otherwise."""
-    metrics = (one for part in _parts(spec) for _, one in metrics_of(part))
-    return {name: one for one in metrics if (name := shared_name(one))}
+    """By name: each shared metric of the spec, as its reward or otherwise.
+
+    Of a metric that is both, the further one is given, since only that copy has the guardrail.
+    """
+    rewards = [part["reward"] for part in _parts(spec) if "reward" in part]
+    further = [one for part in _parts(spec) for one in part.get("metrics", ())]
+    return {name: one for one in (*rewards, *further) if (name := shared_name(one))}
 
 
 def metrics_of(spec: Spec) -> Iterator[tuple[str, str | Table]]:

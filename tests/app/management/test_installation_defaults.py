@@ -14,6 +14,8 @@ ERRORS = {"event": "error", "goal": "minimize", "guardrail": {"margin": 0.01}}
 METRICS = {"errors": ERRORS, "revenue": {"event": "order", "type": "numeric", "window_seconds": 99}}
 TWO_WEEKS = {"stop": {"duration_seconds": 14 * DAY, "whole_weeks": True, "sign_off": True}}
 FIXED = {"policy": {"type": "fixed"}}
+SPEND = {"type": "bounded", "min": 0, "max": 100, "aggregation": "sum"}
+WITHIN_FIVE = {"reward": SPEND, "stop": {"tolerance": 5}}
 
 
 def planned(defaults, written):
@@ -55,6 +57,9 @@ def put(api, **defaults):
         ),
         ({"stop": {"tolerance": 0.01}}, {"reward": {"event": "buy"}}, {"stop.tolerance": 0.01}),
         ({"stop": {"tolerance": 0.01}}, {"reward": "revenue"}, {"stop.tolerance": None}),
+        (WITHIN_FIVE, {"reward": {"window_seconds": 9}}, {"stop.tolerance": 5}),
+        (WITHIN_FIVE, {"reward": SPEND | {"max": 1}}, {"stop.tolerance": None}),
+        (WITHIN_FIVE, {"reward": SPEND | {"event": "minutes"}}, {"stop.tolerance": None}),
         ({"traffic": 0.5}, {"ramp": {"steps": [0.1, 1]}}, {"traffic": 0.1}),
         (
             {"stop": {"max_decisions": 9}},
@@ -178,6 +183,7 @@ def test_the_defaults_are_given_back_as_they_were_written(quick_api):
         ({"metrics": [{"event": "e", "shared": "x"}]}, "`metrics[0].shared`: unknown field"),
         ({"metrics": [{}]}, "`metrics[0].event`: this is required"),
         ({"policy": {}}, "`policy.type`"),
+        ({"tags": ["holdout"]}, "every test as a holdout"),
         ({"holdout": "q9"}, "`q9` is no running holdout"),
     ],
 )
@@ -185,3 +191,48 @@ def test_defaults_that_make_no_sense_are_refused(quick_api, defaults, words):
     status, _, detail = quick_api.refused("PUT", "/admin/defaults", defaults)
     assert (status, words in detail) == (422, True), detail
     assert quick_api.call("GET", "/admin/defaults") == {"currencies": {}}
+
+
+def test_the_rates_stay_unless_they_are_given(quick_api):
+    rates = {"currencies": {"EUR": 1, "USD": 0.9}}
+    put(quick_api, **rates, traffic=0.5)
+    assert put(quick_api, delta=0.01) == rates | {"delta": 0.01}
+    assert put(quick_api, currencies={}) == {"currencies": {}}
+
+
+def test_the_rates_can_change_though_an_edited_metric_has_spoilt_the_other_defaults(quick_api):
+    quick_api.call("PUT", "/admin/metrics/spend", {"type": "numeric"})
+    usual = put(quick_api, reward="spend", stop={"tolerance": 5})
+    quick_api.call("PUT", "/admin/metrics/spend", {})
+    assert put(quick_api, **usual | {"currencies": {"EUR": 1}})["currencies"] == {"EUR": 1}
+    assert quick_api.create()["stop"]["tolerance"] is None
+
+
+def test_a_test_whose_guardrail_is_the_default_reward_can_be_changed(quick_api):
+    quick_api.call("PUT", "/admin/metrics/errors", ERRORS)
+    put(quick_api, reward="errors")
+    created = quick_api.create(metrics=["errors"])
+    assert quick_api.patch(traffic=0.5)["metrics"] == created["metrics"]
+
+
+@pytest.mark.parametrize("more", [[], [{"event": "click"}]])
+@pytest.mark.parametrize("draft", [True, False])
+def test_defaults_that_are_read_and_sent_back_stay_defaults(quick_api, draft, more):
+    api = quick_api
+
+    def set_up(margin, delta):
+        api.call("PUT", "/admin/metrics/errors", ERRORS | {"guardrail": {"margin": margin}})
+        api.call("PUT", "/admin/metrics/purchase", {})
+        put(api, reward="purchase", metrics=["errors"], delta=delta)
+
+    set_up(0.01, 0.1)
+    read = api.create(draft=draft)
+    read["metrics"] += more
+    set_up(0.02, 0.2)
+    if draft:
+        api.patch(**read)
+    run = api.steer("start") if draft else api.restart(**read)
+
+    assert (run["delta"], run["metrics"][0]["guardrail"]) == (0.2, {"margin": 0.02})
+    for name in ("purchase", "errors"):
+        assert api.call("GET", f"/admin/metrics/{name}/effects")["effects"][0]["state"] == "running"

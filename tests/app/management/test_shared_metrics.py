@@ -4,6 +4,7 @@ import pytest
 
 PATH = "/admin/experiments/test"
 ERRORS = {"event": "error", "goal": "minimize", "guardrail": {"margin": 0.01}}
+LONG_MEMORY = {"type": "numeric", "covariates": [{"event": "order", "days": 365}]}
 
 
 @pytest.fixture
@@ -82,6 +83,7 @@ def test_a_metric_can_be_read_and_sent_back_and_each_change_is_an_event(api):
         ("PUT", "/a", {"key": "b"}, 422, "as in the path"),
         ("PUT", "/a b", {}, 422, "`key`: expected a name"),
         ("PUT", "/a", {"type": "bounded"}, 422, "needs a range"),
+        ("PUT", "/a", LONG_MEMORY, 422, "`covariates[0].days`: expected at most"),
         ("GET", "/eror", None, 404, "nearest is `errors`"),
         ("DELETE", "/%00", None, 404, "no shared metric"),
     ],

@@ -136,3 +136,22 @@ def test_a_team_is_a_filter_and_a_scoped_key_gets_only_its_own(quick_api):
     assert listed["key"] == "hush-1"
     for path in ("/admin/summary", "/admin/experiments"):
         assert scoped.refused("GET", path, team="hush")[:2] == (422, "unknown_team")
+
+
+def test_a_metric_that_became_another_kind_has_a_total_for_each(quick_api):
+    for key, fields in (("rate", {}), ("amount", {"type": "numeric"})):
+        quick_api.call("PUT", "/admin/metrics/purchase", fields)
+        stopped(quick_api, key, after=1, reward="purchase")
+    totals = [(one["type"], one["tests"]) for one in summary(quick_api)["rewards"]]
+    assert totals == [("binary", 1), ("numeric", 1)]
+
+
+def test_a_test_that_was_called_off_before_its_start_is_not_counted(quick_api):
+    stopped(quick_api, "ran", after=DAY)
+    stopped(quick_api, "never", after=1, start_at=quick_api.seconds + DAY)
+    assert (keys(quick_api), summary(quick_api)["median_seconds"]) == (["ran"], DAY)
+
+
+def test_a_blank_filter_keeps_every_test(quick_api):
+    stopped(quick_api, "test", after=1)
+    assert keys(quick_api, since="", until="", team="", tag="") == ["test"]

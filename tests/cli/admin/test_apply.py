@@ -220,6 +220,7 @@ def test_a_files_defaults_replace_the_installations_and_no_other_file_touches_th
     apply(content=table + FILE)
     assert apply(content=FILE + table).stdout == f"[defaults]: unchanged\n{UNCHANGED}"
     apply()
+    assert apply(content="[defaults]\ndelta = 0.01").stdout.count("change") == 1
     assert rates() == {"EUR": 1, "USD": 0.92}
-    apply(content="[defaults]")
+    apply(content="[defaults]\ncurrencies = {}")
     assert rates() == {}

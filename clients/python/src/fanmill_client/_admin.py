@@ -359,7 +359,7 @@ class AdminClient:
     def set_defaults(
         self, *, currencies: Mapping[str, float] | None = None, **fields: "Unpack[Create]"
     ) -> Defaults:
-        """Replace the installation's defaults. What you leave out is cleared.
+        """Replace the installation's defaults. What you leave out is cleared, except the rates.
 
         `currencies` gives what each is worth in the one that has the rate 1, as in
         `{"EUR": 1, "USD": 0.92}`. The other fields are those of `create`, and a new experiment

@@ -686,6 +686,7 @@ class RewardTotal(Struct, frozen=True, kw_only=True):
     """What the winners on one shared reward add up to."""
 
     metric: str
+    type: str
     goal: str
     tests: int
     winners: int

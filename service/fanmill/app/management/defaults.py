@@ -42,7 +42,7 @@ class _Currencies(Input, frozen=True, kw_only=True):
     """What one unit of each currency is worth, such as `{"EUR": 1, "USD": 0.92}`.
 
     One must have the rate 1, and experiments count in that one. An experiment that has already
-    counted amounts keeps its currency, and others are converted to it.
+    counted amounts keeps its currency, and others are converted to it. Left out, the rates stay.
     """
 
     def __post_init__(self) -> None:
@@ -69,35 +69,37 @@ def read(call: Call) -> Defaults:
     return call.service.database.run(_stored)
 
 
-def replace(call: Call, given: Defaults) -> Defaults:
-    """What is left out goes back to its default."""
-    wanted = normalised(given)
+def replace(call: Call, written: Spec) -> Defaults:
+    """`written` has been checked against `Defaults`."""
 
-    def write(connection: Connection) -> None:
+    def write(connection: Connection) -> Defaults:
         # Raising the revision also makes two changes take turns.
         experiments.raise_revision(connection)
-        if changed := changes(_stored(connection), wanted):
+        stored = _stored(connection)
+        wanted = replaced(stored, written)
+        changed = changes(stored, wanted)
+        if changed.keys() - {"currencies"}:
             sample = check(wanted, shared_metrics.read(connection))
             check_history(sample, kept_days=call.service.settings.event_days)
-            if (
-                "holdout" in changed
-                and sample.holdout
-                and not holds_out(connection, sample.holdout)
-            ):
-                words = f"`{sample.holdout}` is no running holdout (with the tag `{HOLDOUT_TAG}`)."
+            holdout = sample.holdout if "holdout" in changed else None
+            if holdout and not holds_out(connection, holdout):
+                words = f"`{holdout}` is no running holdout (with the tag `{HOLDOUT_TAG}`)."
                 raise Invalid.at("holdout", words)
-            if "currencies" in changed:
-                _keep_currencies(connection)
+        if "currencies" in changed:
+            _keep_currencies(connection)
+        if changed:
             defaults.save(connection, plain(wanted))
             call.audit_trail(connection).add(None, DefaultsChanged(changed))
+        return wanted
 
-    call.service.database.write(write)
+    saved = call.service.database.write(write)
     call.service.announce_change()
-    return wanted
+    return saved
 
 
-def normalised(given: Defaults) -> Defaults:
-    """The defaults as they are stored."""
+def replaced(stored: Defaults, written: Spec) -> Defaults:
+    """What is left out goes, except the rates: without them, running tests would lose amounts."""
+    given = convert({"currencies": stored.currencies} | written, Defaults)
     in_capitals = {currency.upper(): rate for currency, rate in given.currencies.items()}
     return structs.replace(given, currencies=in_capitals)
 
@@ -127,6 +129,9 @@ def check(given: Defaults, metrics: dict[str, Table]) -> Definition:
         lambda: check_no_arm("policy", "weights"),
         lambda: convert(_SAMPLE | usual, ExperimentSpec),
     )
+    if HOLDOUT_TAG in usual.get("tags", ()):
+        words = "this would mark every test as a holdout. Name the one to be under in `holdout`."
+        raise wrong("tags", words)
     return plan(_SAMPLE | usual, shared=Shared(metrics)).definition
 
 

@@ -9,13 +9,15 @@ from math import inf
 
 from fanmill.app.management.copies import key_of, unmarked
 from fanmill.app.management.patches import IN_REWARD_UNITS, flattened, nested
-from fanmill.app.management.specs import TABLES, WAITS, resolve
+from fanmill.app.management.specs import TABLES, WAITS, require_usable_tolerance, resolve
 from fanmill.domain.errors import Invalid
 from fanmill.engine.design import MAX_METRICS
 from fanmill.engine.experiment import Definition, Spec
 from fanmill.engine.holdouts import is_holdout
 from fanmill.engine.marks import DECLINED, MARK, TAKEN, Table
 from fanmill.engine.stop_defaults import WEEK_SECONDS
+
+_UNITS = ("type", "event", "min", "max", "aggregation")
 
 
 def taken_by(spec: Spec, defaults: Spec) -> Spec:
@@ -60,9 +62,11 @@ def without_parts(spec: Spec, parts: Collection[str]) -> Spec:
 
 def _resolved(spec: Spec) -> Definition | None:
     try:
-        return resolve(spec)
+        definition = resolve(spec)
+        require_usable_tolerance(definition)
     except Invalid:
         return None
+    return definition
 
 
 def _offers(spec: Spec, defaults: Spec) -> Iterator[Spec]:
@@ -105,10 +109,10 @@ def _reward(own: Table, usual: Table) -> Table:
 
 
 def _same_units(reward: Table, usual: Table) -> bool:
-    kind, usual_kind = (one.get("type", "binary") for one in (reward, usual))
-    return kind == usual_kind and (
-        kind == "binary" or usual.get("event") in (None, reward.get("event"))
-    )
+    """All rates have the same units. An amount has those of its event, range and aggregation."""
+    if {one.get("type", "binary") for one in (reward, usual)} == {"binary"}:
+        return True
+    return all(reward.get(name) == usual.get(name) for name in _UNITS)
 
 
 def _contradicted(own: Table, usual: Table) -> Iterator[str]:

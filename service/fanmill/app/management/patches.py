@@ -9,7 +9,7 @@ from fanmill.app.management.specs import FIELDS, STICKY, TABLES, WAITS, plain, r
 from fanmill.domain.errors import Conflict, Invalid
 from fanmill.domain.stop import StopRules
 from fanmill.engine.experiment import Definition, Experiment, Spec
-from fanmill.engine.marks import MARK, Table
+from fanmill.engine.marks import MARK, TAKEN, Table
 from fanmill.policies import Fixed
 
 # The fields that are in the reward's units, and so mean nothing for another metric.
@@ -18,7 +18,8 @@ IN_REWARD_UNITS = ("stop.tolerance", "policy.gap")
 
 def patched(experiment: Experiment, patch: Spec) -> Spec:
     """The spec after a PATCH."""
-    definition, patch = experiment.definition, plain(patch)
+    definition = experiment.definition
+    patch = _with_ramp_or_traffic(definition, plain(patch))
     if experiment.state != "draft":
         # A default that is read and sent back stays a default.
         present = flattened(plain(definition))
@@ -56,12 +57,7 @@ def with_sticky_fields(spec: Spec, earlier: Spec) -> Spec:
 
 def merged(definition: Definition, spec: Spec, patch: Spec) -> Spec:
     """`definition` is what `spec` came to. What the patch makes meaningless is dropped."""
-    sent: Spec = {name: value for name, value in patch.items() if name in FIELDS}
-    if (stop := sent.get("stop", {})).keys() == set(StopRules.__struct_fields__):
-        # The rules were read and sent back. Those that were not edited stay as they were written.
-        present = plain(definition.stop)
-        sent["stop"] = {name: value for name, value in stop.items() if value != present[name]}
-    spec, sent = _with_sound_marks(definition, spec, sent)
+    spec, sent = _with_sound_marks(definition, spec, _edited(definition, spec, patch))
     known = {arm.key: plain(arm) for arm in definition.arms}
     # An arm that is sent as a bare key keeps its payload.
     arms = [known.get(a, a) if isinstance(a, str) else a for a in (spec | sent)["arms"]]
@@ -97,6 +93,37 @@ def nested(fields: Mapping[str, Any]) -> Spec:
     return spec
 
 
+def _edited(definition: Definition, spec: Spec, patch: Spec) -> Spec:
+    """What was read and sent back unedited stays as it was written, so a default stays one."""
+    present = plain(definition)
+    sent = {name: value for name, value in patch.items() if name in FIELDS}
+    # Only a body that was read has `created_at`.
+    if "created_at" in patch:
+        # These count even if unedited. Left out, the reward's event would follow a new key.
+        meant = {"arms", "reward", "ramp", "traffic"} - spec.get(TAKEN, {}).keys()
+        sent = {n: value for n, value in sent.items() if n in meant or not same(value, present[n])}
+    if (stop := sent.get("stop", {})).keys() == set(StopRules.__struct_fields__):
+        sent = sent | {"stop": {n: v for n, v in stop.items() if v != present["stop"][n]}}
+    return sent
+
+
+def _with_ramp_or_traffic(definition: Definition, patch: Spec) -> Spec:
+    """An experiment that was read and sent back has both. Keep the one that was edited."""
+    ramp = definition.ramp
+    if not (ramp and patch.get("ramp") and "traffic" in patch):
+        return patch
+    if patch["traffic"] == definition.traffic:
+        return {name: value for name, value in patch.items() if name != "traffic"}
+    if not same(patch["ramp"], plain(ramp)):
+        return patch
+    if patch["traffic"] in ramp.steps and patch["traffic"] < definition.traffic:
+        raise Conflict(
+            f"The ramp has raised `traffic` to {definition.traffic:g}, and the earlier value would"
+            " end the ramp. Leave `traffic` out or, to go back to that value, leave `ramp` out."
+        )
+    return {name: value for name, value in patch.items() if name != "ramp"}
+
+
 def _with_sound_marks(definition: Definition, spec: Spec, sent: Spec) -> tuple[Spec, Spec]:
     """A shared metric that is read and sent back stays shared, and one that is edited does not."""
     present, own, reward = plain(definition), spec.get("reward", {}), sent.get("reward", {})
@@ -108,7 +135,8 @@ def _with_sound_marks(definition: Definition, spec: Spec, sent: Spec) -> tuple[S
         else:
             spec = spec | {"reward": unmarked(own)}
     if "metrics" in sent:
-        copies = {key_of(one): one for one in spec.get("metrics", ()) if MARK in one}
+        held = (*spec.get(TAKEN, {}).get("metrics", ()), *spec.get("metrics", ()))
+        copies = {key_of(one): one for one in held if MARK in one}
         as_sent = sent["metrics"]
         sent = sent | {
             "metrics": [copies.get(key_of(m), m) if m in present["metrics"] else m for m in as_sent]

@@ -10,12 +10,22 @@ from msgspec import Struct, structs
 from fanmill.app.management.copies import Shared, key_of, with_copies
 from fanmill.app.management.inheritance import in_full, over, taken_by
 from fanmill.app.management.patches import flattened, nested
-from fanmill.app.management.specs import FIELDS, FIXED, TABLES, Change, NewArm, plain, resolve, same
+from fanmill.app.management.specs import (
+    FIELDS,
+    FIXED,
+    TABLES,
+    Change,
+    NewArm,
+    plain,
+    require_usable_tolerance,
+    resolve,
+    same,
+)
 from fanmill.app.parsing import convert
 from fanmill.domain.arms import Arm, payload_type
 from fanmill.domain.audit import FieldChange
 from fanmill.domain.checks import wrong
-from fanmill.domain.errors import Conflict, FieldError, Invalid
+from fanmill.domain.errors import Conflict, FieldError
 from fanmill.domain.metrics import MetricSpec
 from fanmill.domain.ramp import Ramp
 from fanmill.engine.analysis import Analysis
@@ -64,7 +74,7 @@ def plan(
     definition = resolve(over(spec, taken))
     if definition.ramp:
         definition = structs.replace(definition, traffic=definition.ramp.steps[0])
-    _require_usable_tolerance(definition)
+    require_usable_tolerance(definition)
     # The policy checks its settings against the arms.
     Analysis.start(definition, [arm.key for arm in definition.arms])
     changes = differences(before.definition, definition) if before else {}
@@ -159,7 +169,7 @@ def _amendment(spec: Spec, experiment: Experiment, served: Callable[[int], bool]
         if not (field == "policy" and isinstance(present.policy, Fixed)):
             raise cannot_change(field, in_words(field, changes[field]))
     if present.stop.tolerance != amended.stop.tolerance:
-        _require_usable_tolerance(amended)
+        require_usable_tolerance(amended)
 
     new = tuple(arm for arm in wanted.arms if present.position(arm.key) is None)
     if new and payload_type(arms):
@@ -262,12 +272,3 @@ def _reweighted(policy: AnyPolicy, wanted: Definition, arms: tuple[Arm, ...]) ->
     unknown = {key: w for key, w in (wanted.policy.weights or {}).items() if key not in listed}
     weights = had | {key: listed[key] for key in had if key in listed} | unknown
     return policy if weights == had else Fixed(weights=weights)
-
-
-def _require_usable_tolerance(definition: Definition) -> None:
-    """Any two arms are within a tolerance that covers the reward's whole range."""
-    reward, (low, high) = definition.reward, definition.reward.bounds
-    has_range = reward.is_rate or reward.type == "bounded"
-    if has_range and (definition.stop.tolerance or 0) >= high - low:
-        words = "expected less than the reward's whole range, or any two arms would be a tie."
-        raise Invalid.at("stop.tolerance", words)

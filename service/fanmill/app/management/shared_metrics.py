@@ -11,8 +11,10 @@ from fanmill.domain.audit import FieldChange, MetricDeleted, MetricSaved
 from fanmill.domain.errors import Conflict, Invalid, NotFound
 from fanmill.domain.metrics import ExtraMetricSpec
 from fanmill.domain.values import Key
+from fanmill.engine.design import Design, check_history
 from fanmill.engine.experiment import Prose
 from fanmill.engine.marks import Table, shared_in
+from fanmill.policies import Fixed
 from fanmill.storage.state import defaults, experiments, shared_metrics
 
 MAX_SHARED_METRICS = 500
@@ -73,6 +75,7 @@ def save(call: Call, metric: SharedMetric, *, may_replace: bool) -> SharedMetric
     """`metric` has been `named`. Experiments that have started keep the copies that they took."""
     call.require("editor", whole=True)
     key = str(metric.key)
+    _check_history(metric, kept_days=call.service.settings.event_days)
 
     def write(connection: Connection) -> None:
         experiments.raise_revision(connection)
@@ -113,6 +116,15 @@ def changes(before: SharedMetric | None, after: SharedMetric) -> dict[str, Field
         return {name: FieldChange(None, value) for name, value in after.document().items()}
     old, new = plain(before.filled()), plain(after.filled())
     return {name: FieldChange(old[name], new[name]) for name in new if old[name] != new[name]}
+
+
+def _check_history(metric: SharedMetric, *, kept_days: float) -> None:
+    """Otherwise every test that names the metric, or gets it by default, would be refused."""
+    try:
+        check_history(Design(policy=Fixed(), reward=metric.resolve(event="")), kept_days=kept_days)
+    except Invalid as invalid:
+        own = (structs.replace(e, path=e.path.removeprefix("reward.")) for e in invalid.errors)
+        raise Invalid.of(own) from None
 
 
 def _found(stored: dict[str, Table], key: str) -> Table:

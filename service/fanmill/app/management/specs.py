@@ -14,6 +14,7 @@ from fanmill.app.reports.answers import ExperimentView
 from fanmill.domain.arms import Arm, ArmKey, as_arm
 from fanmill.domain.checks import check_all, check_distinct, wrong
 from fanmill.domain.declarations import FixedBecause, Sticky, Written, notes
+from fanmill.domain.errors import Invalid
 from fanmill.domain.field_docs import field_docs
 from fanmill.domain.metrics import ExtraMetricSpec, MetricSpec
 from fanmill.domain.segments import MAX_ARMS_BY_SEGMENT, MAX_SEGMENTS, Exceptions
@@ -194,6 +195,15 @@ def resolve(spec: Spec) -> Definition:
     if definition.stop.by_segment:
         _check_by_segment(definition)
     return definition
+
+
+def require_usable_tolerance(definition: Definition) -> None:
+    """Any two arms are within a tolerance that covers the reward's whole range."""
+    reward, (low, high) = definition.reward, definition.reward.bounds
+    has_range = reward.is_rate or reward.type == "bounded"
+    if has_range and (definition.stop.tolerance or 0) >= high - low:
+        words = "expected less than the reward's whole range, or any two arms would be a tie."
+        raise Invalid.at("stop.tolerance", words)
 
 
 def _with_listed_segment(segments: tuple[str, ...], stop: StopRules) -> tuple[str, ...]:

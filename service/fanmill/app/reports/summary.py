@@ -12,8 +12,8 @@ from fanmill.app.reports.effects import MeasuredEffect, effects
 from fanmill.app.reports.listing import Filter, Text
 from fanmill.app.reports.period import Period, Time
 from fanmill.domain.access import present_key
-from fanmill.domain.metrics import REWARD, Goal
-from fanmill.domain.values import Input, Key
+from fanmill.domain.metrics import REWARD, Goal, MetricType
+from fanmill.domain.values import Input
 from fanmill.domain.verdict import Result
 from fanmill.engine.experiment import Experiment
 from fanmill.engine.holdouts import is_holdout
@@ -30,17 +30,22 @@ class SummaryQuery(Input, frozen=True, kw_only=True):
     """A date, or a time with its offset. Keeps the tests that ended then or later."""
     until: Time | None = None
     """Keeps the tests that ended before this time, or by the end of this date in UTC."""
-    team: Key | None = None
+    team: Text | None = None
     """Keeps the tests of the team with this key."""
     tag: Text | None = None
     """Keeps the tests that have this tag."""
 
 
 class RewardTotal(Struct, frozen=True, kw_only=True):
-    """What the winners on one shared reward add up to."""
+    """What the winners on one shared reward add up to.
+
+    A metric whose `type` or `goal` was edited between tests has a total for each.
+    """
 
     metric: str
     """The shared metric's key."""
+    type: MetricType
+    """The metric's type in these tests."""
     goal: Goal
     """Whether higher or lower outcomes are better."""
     tests: int
@@ -72,11 +77,11 @@ def summary(call: Call, query: SummaryQuery) -> Summary:
     tests = _tests(call, query)
     measured = call.service.database.read(lambda connection: effects(connection, tests, _reward))
     counts = Counter(one.result for one in tests)
-    lengths = [max((one.ended_at or 0) - one.started_at, 0) / 1000 for one in tests]
-    by_reward: defaultdict[tuple[str, Goal], list[MeasuredEffect]] = defaultdict(list)
+    lengths = [((one.ended_at or 0) - one.started_at) / 1000 for one in tests]
+    by_reward: defaultdict[tuple[str, MetricType, Goal], list[MeasuredEffect]] = defaultdict(list)
     for test, effect in zip(tests, measured, strict=True):
         if name := shared_reward(test.spec):
-            by_reward[name, effect.goal].append(effect)
+            by_reward[name, effect.type, effect.goal].append(effect)
     return Summary(
         ended=len(tests),
         results={result: counts[result] for result in get_args(Result)},
@@ -92,8 +97,9 @@ def _tests(call: Call, query: SummaryQuery) -> list[Experiment]:
     holdouts = {one.definition.holdout for one in call.readable(view)}
     found = [
         one
-        for one in Filter(team=query.team, tag=query.tag).found(call, view)
-        if one.ended and period.holds(one.ended_at)
+        for one in Filter(team=query.team or None, tag=query.tag or None).found(call, view)
+        # A test that was called off before its `start_at` never ran.
+        if one.ended and period.holds(one.ended_at) and one.started_at <= (one.ended_at or 0)
         if not is_holdout(one.definition, is_named=present_key(one.key) in holdouts)
     ]
     return sorted(found, key=lambda one: (one.ended_at, one.id), reverse=True)
@@ -103,11 +109,13 @@ def _reward(test: Experiment) -> tuple[int, str]:
     return REWARD, shared_reward(test.spec) or test.definition.reward.event
 
 
-def _total(metric: str, goal: Goal, measured: list[MeasuredEffect]) -> RewardTotal:
+def _total(
+    metric: str, kind: MetricType, goal: Goal, measured: list[MeasuredEffect]
+) -> RewardTotal:
     # A past run's winner is no longer served, and the next run may find the same win again.
     served = (one for one in measured if present_key(one.experiment) == one.experiment)
     lifts = [one.shrunk_lift for one in served if one.shrunk_lift]
     total = prod(max(1 + lift, 0.0) for lift in lifts) - 1.0
     return RewardTotal(
-        metric=metric, goal=goal, tests=len(measured), winners=len(lifts), lift=total
+        metric=metric, type=kind, goal=goal, tests=len(measured), winners=len(lifts), lift=total
     )

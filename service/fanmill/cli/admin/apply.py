@@ -7,8 +7,7 @@ from typing import Any
 
 import click
 
-from fanmill.app.management.apply import Applied, Assumed
-from fanmill.app.management.defaults import partial_experiment
+from fanmill.app.management.apply import Applied
 from fanmill.cli.admin.experiment_file import Contents, read_contents
 from fanmill.cli.admin.installation_changes import (
     Put,
@@ -61,7 +60,7 @@ def command(file: Path, dry_run: bool, remove_arms: bool, url: str) -> None:
         first, defaults = _puts(remote, contents)
         previews = _previews(remote, contents, query)
         # A holdout must be there before the defaults and the experiments that name it.
-        holdout = contents.defaults and partial_experiment(contents.defaults).get("holdout")
+        holdout = (contents.defaults or {}).get("holdout")
         specs = sorted(contents.experiments, key=lambda spec: "holdout" in spec)
         for one in first:
             put(one)
@@ -88,7 +87,7 @@ def _puts(remote: Remote, contents: Contents) -> tuple[list[Put], Put | None]:
 
 def _previews(remote: Remote, contents: Contents, query: Query) -> dict[str, Applied]:
     """Rehearse every experiment before anything changes, as if the rest of FILE were saved."""
-    assuming = Assumed(metrics=tuple(contents.metrics), defaults=contents.defaults)
+    assuming = {"metrics": contents.metrics, "defaults": contents.defaults}
     previews, faults = {}, []
     for spec in contents.experiments:
         key, body = spec["key"], spec | {"assuming": assuming}

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from fanmill.app.access.teams import TeamSpec
-from fanmill.app.management.defaults import Defaults, normalised
+from fanmill.app.management.defaults import Defaults
 from fanmill.app.management.plan import plan
 from fanmill.app.management.shared_metrics import SharedMetric
 from fanmill.app.management.specs import ExperimentSpec, plain
@@ -34,7 +34,7 @@ class Contents(NamedTuple):
     metrics: list[SharedMetric]
     teams: list[TeamSpec]
     # None if the file has no `[defaults]`.
-    defaults: Defaults | None
+    defaults: Spec | None
 
 
 def read_contents(file: Path) -> Contents:
@@ -56,7 +56,8 @@ def read_contents(file: Path) -> Contents:
 
     if "defaults" in document:
         try:
-            defaults = normalised(convert(_with_nulls(document["defaults"]), Defaults))
+            defaults = _with_nulls(document["defaults"])
+            convert(defaults, Defaults)
         except Refusal as refusal:
             faults.append(f"{file}, [defaults]: {refusal.detail}")
     contents = Contents(

@@ -14,6 +14,7 @@ from fanmill.app.management.defaults import Defaults
 from fanmill.app.management.plan import Changes, in_words
 from fanmill.app.management.shared_metrics import SharedMetric, SharedMetricList
 from fanmill.cli.admin.remote import Remote
+from fanmill.engine.experiment import Spec
 
 
 class Put(NamedTuple):
@@ -50,11 +51,12 @@ def metric_puts(wanted: list[SharedMetric], stored: dict[str, SharedMetric]) -> 
         yield Put(f"metric {metric.key}", f"/admin/metrics/{metric.key}", metric, steps)
 
 
-def defaults_put(remote: Remote, wanted: Defaults, metrics: dict[str, SharedMetric]) -> Put:
+def defaults_put(remote: Remote, written: Spec, metrics: dict[str, SharedMetric]) -> Put:
     """Raises Invalid if the defaults make no sense beside these shared metrics."""
+    stored = remote.get("/admin/defaults", Defaults)
+    wanted = defaults.replaced(stored, written)
     defaults.check(wanted, {key: one.document() for key, one in metrics.items()})
-    changed = defaults.changes(remote.get("/admin/defaults", Defaults), wanted)
-    return Put("[defaults]", "/admin/defaults", wanted, _steps(changed))
+    return Put("[defaults]", "/admin/defaults", written, _steps(defaults.changes(stored, wanted)))
 
 
 def _steps(changed: Changes) -> list[str]:

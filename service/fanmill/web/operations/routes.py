@@ -19,6 +19,7 @@ from fanmill.app.management.defaults import Defaults
 from fanmill.app.operations import monitoring, set_aside
 from fanmill.app.operations.set_aside import Discarded, Discarding, SetAsideList, SetAsidePage
 from fanmill.app.reports.report import Page
+from fanmill.engine.experiment import Spec
 from fanmill.web.api import download, endpoint, respond_once
 from fanmill.web.operations.openapi import specification
 
@@ -52,9 +53,9 @@ def get_defaults(call: Call) -> Defaults:
     return defaults.read(call)
 
 
-@administers("PUT", "/admin/defaults")
-def replace_defaults(call: Call, body: Defaults) -> Defaults:
-    """Replace the installation's defaults. Amounts that are already counted stay as they are."""
+@administers("PUT", "/admin/defaults", body=Defaults, as_written=True)
+def replace_defaults(call: Call, body: Spec) -> Defaults:
+    """Replace the installation's defaults. The rates stay unless `currencies` is given."""
     return defaults.replace(call, body)
 
 

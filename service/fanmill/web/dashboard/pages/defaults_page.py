@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from flask import Response, request
-from msgspec import Struct, structs
+from msgspec import Struct
 from werkzeug.wrappers import Response as AnyResponse
 
 from fanmill.app.management import defaults, shared_metrics
@@ -30,12 +30,10 @@ def show_defaults(visit: Visit) -> Response:
 
 @page("POST", "/defaults/tests", role="admin")
 def save_default_test(visit: Visit) -> AnyResponse:
-    stored = defaults.read(visit)
     form = DefaultsForm.read(request.form)
     try:
         with Submission(form.entries()) as sent:
-            wanted = structs.replace(sent.checked(Defaults), currencies=stored.currencies)
-            defaults.replace(visit, wanted)
+            defaults.replace(visit, defaults.partial_experiment(sent.checked(Defaults)))
     except Invalid as invalid:
         return _page(visit, form=form, error=invalid)
     return go_to(".show_defaults", done="saved")
@@ -49,7 +47,8 @@ def save_defaults(visit: Visit) -> AnyResponse:
         rates = Submission({"currencies": _rates(rows)}).checked(Defaults).currencies
     except Invalid as invalid:
         return _page(visit, rates=rows, error=invalid)
-    defaults.replace(visit, structs.replace(defaults.read(visit), currencies=rates))
+    usual = defaults.partial_experiment(defaults.read(visit))
+    defaults.replace(visit, usual | {"currencies": rates})
     return go_to(".show_defaults", done="saved")
 
 
