@@ -94,7 +94,7 @@ def test_the_record_draws_each_effect_with_better_upwards(quick_api, admin):
     page = admin.open("/record")
 
     assert "Tests that ended 3 1 stopped Won 1 33.3% of them Lost 1" in page.text
-    assert "Not drawn: 1 test with too little data" in page.text
+    assert "drawn upwards. Not drawn: 1 test with too little data" in page.text
     assert [one["class"] for one in page.having("tabindex")] == ["worse", "better"]
     lost, fewer = (float(one["cy"].rstrip("%")) for one in page.having("cy"))
     assert fewer < 50 < lost
