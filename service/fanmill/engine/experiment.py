@@ -206,6 +206,13 @@ class Experiment(Struct, frozen=True, kw_only=True, dict=True):
         allocation = self.allocation
         return allocation.winner not in (None, allocation.control) or bool(self.exceptions)
 
+    @property
+    def has_shipped(self) -> bool:
+        """Whether it is a release that ended on its new arm, which was not shown to be better."""
+        definition, allocation = self.definition, self.allocation
+        is_guarded = definition.ramp is not None or any(m.guardrail for m in definition.metrics)
+        return self.result == "flat" and allocation.winner != allocation.control and is_guarded
+
     def by_arm_key(self, exceptions: Mapping[str, int]) -> dict[str, str]:
         return {value: self.definition.arms[arm].key for value, arm in exceptions.items()}
 

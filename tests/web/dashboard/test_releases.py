@@ -159,6 +159,23 @@ def test_the_pages_follow_a_release_until_it_has_shipped(quick_api, admin):
         assert "No winner." not in page
 
 
+def test_a_shipped_release_is_told_from_a_test_with_no_winner(quick_api, admin):
+    api = quick_api
+    api.call("PUT", "/admin/metrics/test", {"window_seconds": 60})
+    api.create("held", policy={"type": "fixed", "weights": {"a": 1, "b": 99}})
+    shared = {"reward": "test", "holdout": "held", "metrics": [ERRORS]}
+    api.create(**shared, stop={"duration_seconds": DAY, "default_arm": "b"})
+    api.track("error", "somebody")
+    step(api, DAY + 120)
+
+    assert [one["shipped"] for one in api.call("GET", "/admin/summary")["effects"]] == [True]
+    assert len(api.call("GET", "/admin/experiments?result=flat")["experiments"]) == 1
+    assert "Concluded Shipped" in admin.open("/experiments/held").text
+    assert "b shipped after" in admin.open("/", result="shipped").text
+    assert "b shipped after" in admin.open("/experiments.csv", result="shipped").text
+    assert "b shipped after" not in admin.open("/", result="flat").text
+
+
 def test_a_stopped_release_says_where(quick_api, admin):
     release(quick_api)
     step(quick_api, 120, errors_on="b")

@@ -667,6 +667,7 @@ class MeasuredEffect(Struct, frozen=True, kw_only=True):
     experiment: str
     state: str
     result: str | None
+    shipped: bool
     started_at: datetime | None
     ended_at: datetime | None
     metric: str

@@ -30,6 +30,8 @@ class MeasuredEffect(Struct, frozen=True, kw_only=True):
     """The experiment's state."""
     result: Result | None
     """How the experiment ended. Null until then."""
+    shipped: bool = False
+    """Whether it is `flat` as a release that ended on its new arm."""
     started_at: datetime | None
     """When enrolment began or will begin. Null for a draft."""
     ended_at: datetime | None
@@ -76,6 +78,7 @@ def _effect(test: Experiment, findings: Findings | None, number: int, name: str)
         experiment=test.key,
         state=test.state,
         result=test.result,
+        shipped=test.has_shipped,
         started_at=None if test.state == "draft" else to_datetime(test.started_at),
         ended_at=None if test.ended_at is None else to_datetime(test.ended_at),
         metric=name,

@@ -2,12 +2,13 @@
 
 from collections import Counter
 from math import ceil
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, structs
 from sqlalchemy import Connection
 
 from fanmill.app.call import Call
+from fanmill.app.catalog import View
 from fanmill.app.data import runs
 from fanmill.app.reports import report
 from fanmill.app.reports.answers import ExperimentView, Report
@@ -15,7 +16,8 @@ from fanmill.app.reports.builder import build_report, describe
 from fanmill.app.reports.listing import Filter
 from fanmill.app.reports.observation import Observation, Timing, observe
 from fanmill.domain.errors import Unreadable
-from fanmill.engine.experiment import UnreadableExperiment
+from fanmill.domain.verdict import Result
+from fanmill.engine.experiment import Experiment, UnreadableExperiment
 from fanmill.storage.state import evidence, experiments
 
 PAGE_SIZE = 25
@@ -24,6 +26,16 @@ PAGE_SIZE = 25
 class Search(Filter, frozen=True, kw_only=True, forbid_unknown_fields=False):
     drafts: bool = True
     page: Annotated[int, Meta(ge=1)] = 1
+    # The dashboard tells a release that shipped from the other `flat` results.
+    result: Result | Literal["shipped"] | None = None  # type: ignore[assignment]
+
+    def found(self, call: Call, view: View) -> list[Experiment]:
+        found = Filter.found(structs.replace(self, result=None), call, view)
+        return [
+            one
+            for one in found
+            if self.result in (None, "shipped" if one.has_shipped else one.result)
+        ]
 
 
 class OverviewRow(Struct, frozen=True, kw_only=True):

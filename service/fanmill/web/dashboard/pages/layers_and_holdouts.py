@@ -23,6 +23,8 @@ class Holdout(Struct, frozen=True, kw_only=True):
     experiment: ExperimentView
     tests: list[ExperimentView]
     total: int
+    # The keys of the releases that have shipped.
+    shipped: set[str]
 
 
 @page("GET", "/layers")
@@ -69,4 +71,5 @@ def _holdouts(call: Call) -> list[tuple[Experiment, list[Experiment]]]:
 
 def _shown(holdout: Experiment, tests: list[Experiment]) -> Holdout:
     latest = [describe(one) for one in tests[:MOST_TESTS]]
-    return Holdout(experiment=describe(holdout), tests=latest, total=len(tests))
+    shipped = {one.key for one in tests if one.has_shipped}
+    return Holdout(experiment=describe(holdout), tests=latest, total=len(tests), shipped=shipped)
