@@ -75,7 +75,11 @@ def row(operator, value, attribute="a", join="and"):
         ([row("gt", "ten")], "[0].value", "a number"),
         ([row("gt", "1e20")], "[0].value", "a number within"),
         ([row("version_lt", "new")], "[0].value", "such as 2.10"),
-        ([row("gte", "2.10")], "[0].value", "this is 2.1, so write that. For a version"),
+        (
+            [row("gte", "2.10", "appVersion")],
+            "[0].value",
+            "this is 2.1, so write that. For a version",
+        ),
         ([row("lt", "2.1.3")], "[0].value", "is not a number. For a version"),
         ([row("prefix", "a, b")], "[0].value", "one value"),
         ([row("not", "a, b"), row("not_suffix", '""')], "[1].value", "text of 1 to"),
@@ -91,6 +95,12 @@ def test_a_wrong_condition_is_marked_with_its_cure(rows, field, cure):
     with pytest.raises(WrongFields) as raised:
         rules_of(rows)
     assert cure in raised.value.fields[f"audience{field}"]
+
+
+@pytest.mark.parametrize("attribute", ["price", "conversion", "videos"])
+@pytest.mark.parametrize("typed", ["9.90", "10.0", "0.50"])
+def test_an_amount_may_end_in_zeros(attribute, typed):
+    assert rules_of([row("gte", typed, attribute)]) == {attribute: {"gte": float(typed)}}
 
 
 def test_a_group_that_begins_with_a_blank_row_stays_a_group():

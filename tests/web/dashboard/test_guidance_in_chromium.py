@@ -30,7 +30,10 @@ def test_a_start_date_with_no_time_is_shown_though_its_section_is_closed(form):
 def test_a_version_is_not_taken_for_a_number(form, server, key):
     form.get_by_text(WHO).click()
     field(form, "audience.attribute").fill("app")
+    hint = form.get_by_text("This compares numbers")
+    expect(hint).to_be_hidden()
     field(form, "audience.operator").select_option(label="is at least")
+    expect(hint).to_be_visible()
     field(form, "audience.value").fill("2.10")
     press(form, CREATE)
     expect(field(form, "audience.value")).to_be_focused()
@@ -61,10 +64,12 @@ def test_the_textbooks_choices_lie_behind_advanced_until_one_is_in_use(form, ser
     greedy = form.get_by_label("Epsilon-greedy")
     expect(form.locator("[name='policy.type']:visible")).to_have_count(3)
     expect(field(form, "policy.rule")).to_have_count(0)
-    expect(field(form, "reward.type").locator("[label=Advanced] option")).to_have_attribute(
-        "value", "sub_gaussian"
-    )
+    field(form, "reward.type").press("End")
+    expect(field(form, "reward.type")).to_have_value("share")
     form.locator("summary", has_text="Advanced").click()
+    field(form, "reward.type").press("End")
+    expect(field(form, "reward.type")).to_have_value("sub_gaussian")
+    field(form, "reward.type").press("Home")
     expect(field(form, "policy.rule")).to_be_visible()
     greedy.check()
     field(form, "policy.epsilon").fill("20")

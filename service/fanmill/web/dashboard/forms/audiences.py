@@ -33,6 +33,8 @@ OPERATORS = {
 }
 ORDERS = ("gt", "gte", "lt", "lte")
 PARTS = ("prefix", "contains", "suffix")
+# The names, in lower case, of attributes that usually hold a version.
+_VERSIONED = re.compile(r"(?<!con)version|(?<![a-z])(ver|build|release|sdk|app|i?os|android)\Z")
 
 
 class Condition(Struct, frozen=True, kw_only=True):
@@ -73,8 +75,10 @@ class Condition(Struct, frozen=True, kw_only=True):
             operand = lists.scalars(self.value)
             if not operand.fault and len(operand.value) == 1:
                 operand = Entry(operand.value[0])
+        elif operator in ORDERS:
+            operand = _bound(self.value, self.attribute)
         else:
-            operand = (_bound if operator in ORDERS else lists.single)(self.value)
+            operand = lists.single(self.value)
         # These tests show no control for a value.
         control = "attribute" if operator == "exists" else "value"
         operand = operand.at(f"{row}.{control}", f"{row}.attribute")
@@ -83,11 +87,11 @@ class Condition(Struct, frozen=True, kw_only=True):
         return operand if operator == "is" else {operator: operand}
 
 
-def _bound(typed: str) -> Entry:
-    """Text that reads as a version is never taken for a number: version 2.10 comes after 2.9."""
+def _bound(typed: str, attribute: str) -> Entry:
+    """A price of 2.10 is the number 2.1, but version 2.10 comes after 2.9, and so is refused."""
     typed, entry = typed.strip(), fields.exact_number(typed)
     cure = f"For a version, choose “{OPERATORS['version_gte']}” or “{OPERATORS['version_lt']}”."
-    if re.fullmatch(r"\d+\.\d*[1-9]0+", typed):
+    if re.fullmatch(r"\d+\.\d*[1-9]0+", typed) and _VERSIONED.search(attribute.strip().lower()):
         return Entry(typed, f"as a number this is {typed.rstrip('0')}, so write that. {cure}")
     if re.fullmatch(r"v?\d+(\.\d+)+", typed) and entry.fault:
         return Entry(typed, f"{typed} is not a number. {cure}")

@@ -53,31 +53,17 @@ class TeamFields(Struct, frozen=True, kw_only=True):
     events: str = ""
     webhook_url: str = ""
     no_webhook: str = "off"
-    # The two lists as the form first showed them. Only an edited one is saved, so that a
-    # colleague's change to the other is not undone.
-    was_experiments: str = ""
-    was_events: str = ""
 
     @classmethod
     def of(cls, team: TeamView) -> Self:
         patterns, events = ", ".join(team.experiments), ", ".join(team.events)
-        return cls(
-            key=team.key,
-            experiments=patterns,
-            events=events,
-            was_experiments=patterns,
-            was_events=events,
-        )
+        return cls(key=team.key, experiments=patterns, events=events)
 
     def spec(self) -> TeamSpec:
         return Submission({"key": fields.text(self.key), **self._entries()}).checked(TeamSpec)
 
     def change(self) -> TeamChange:
         entries = self._entries()
-        if self.experiments == self.was_experiments:
-            del entries["experiments"]
-        if self.events == self.was_events:
-            del entries["events"]
         if self.no_webhook == "on" and not self.webhook_url.strip():
             entries["webhook_url"] = Entry(None)
         return Submission(entries).checked(TeamChange)

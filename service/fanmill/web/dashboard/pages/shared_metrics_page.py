@@ -10,12 +10,18 @@ from fanmill.app.data.event_names import event_names
 from fanmill.app.management import defaults, shared_metrics
 from fanmill.app.management.shared_metrics import SharedMetric
 from fanmill.app.reports import metric_uses
-from fanmill.domain.errors import NotFound, Refusal
+from fanmill.domain.errors import Conflict, NotFound, Refusal
 from fanmill.engine.marks import shared_in
+from fanmill.web.dashboard.forms.merging import FormMerge, as_drawn
 from fanmill.web.dashboard.forms.shared_metric_form import SharedMetricForm, in_words
 from fanmill.web.dashboard.forms.submission import Submission
 from fanmill.web.dashboard.pages.effect_chart import lay_out
 from fanmill.web.dashboard.routing import Visit, from_htmx, go_to, page, render
+
+_GONE = (
+    "The metric has been deleted, so nothing was saved."
+    " What you typed is below, and can be saved as a new shared metric."
+)
 
 
 @page("GET", "/shared-metrics")
@@ -38,22 +44,37 @@ def shared_metric(visit: Visit, name: str) -> Response:
 # Not under `/shared-metrics/`, since a metric may be called `new`.
 @page("GET", "/new-shared-metric", role="editor", whole=True)
 def new_shared_metric(visit: Visit) -> Response:
-    return _form(visit, SharedMetricForm(), name=None)
+    return _form(visit, SharedMetricForm())
 
 
 @page("POST", "/new-shared-metric", role="editor", whole=True)
 def add_shared_metric(visit: Visit) -> AnyResponse:
-    return _save(visit, name=None)
+    form = SharedMetricForm.read(request.form)
+    try:
+        return _save(visit, form, name=None)
+    except Refusal as refusal:
+        return _form(visit, form, refusal)
 
 
 @page("GET", "/shared-metrics/<name>/edit", role="editor", whole=True)
 def edit_shared_metric(visit: Visit, name: str) -> Response:
-    return _form(visit, SharedMetricForm.of(shared_metrics.as_written(visit, name)), name=name)
+    present = _present(visit, name)
+    return _form(visit, present, name=name, present=present)
 
 
 @page("POST", "/shared-metrics/<name>/edit", role="editor", whole=True)
 def change_shared_metric(visit: Visit, name: str) -> AnyResponse:
-    return _save(visit, name=name)
+    typed = SharedMetricForm.read(request.form)
+    try:
+        present = _present(visit, name)
+    except NotFound:
+        return _form(visit, typed, Conflict(_GONE))
+    merge = FormMerge(request.form, typed, present)
+    try:
+        merge.refuse_clashes()
+        return _save(visit, merge.form, name=name)
+    except Refusal as refusal:
+        return _form(visit, merge.form, refusal, name=name, present=present)
 
 
 @page("GET", "/shared-metrics/<name>/delete", role="editor", whole=True)
@@ -70,16 +91,15 @@ def remove_shared_metric(visit: Visit, name: str) -> AnyResponse:
     return go_to(".shared_metrics_list", done="saved")
 
 
-def _save(visit: Visit, *, name: str | None) -> AnyResponse:
-    form = SharedMetricForm.read(request.form)
-    try:
-        with Submission(form.entries()) as sent:
-            metric = sent.checked(SharedMetric).named(name)
-            shared_metrics.save(
-                visit, metric, may_replace=name is not None or _is_repeat(visit, metric)
-            )
-    except Refusal as refusal:
-        return _form(visit, form, name=name, refusal=refusal)
+def _present(visit: Visit, name: str) -> SharedMetricForm:
+    return SharedMetricForm.of(shared_metrics.as_written(visit, name))
+
+
+def _save(visit: Visit, form: SharedMetricForm, *, name: str | None) -> AnyResponse:
+    with Submission(form.entries()) as sent:
+        metric = sent.checked(SharedMetric).named(name)
+        may_replace = name is not None or _is_repeat(visit, metric)
+        shared_metrics.save(visit, metric, may_replace=may_replace)
     return go_to(".shared_metric", name=metric.key, done="saved")
 
 
@@ -89,13 +109,19 @@ def _is_repeat(visit: Visit, metric: SharedMetric) -> bool:
 
 
 def _form(
-    visit: Visit, form: SharedMetricForm, *, name: str | None, refusal: Refusal | None = None
+    visit: Visit,
+    form: SharedMetricForm,
+    refusal: Refusal | None = None,
+    *,
+    name: str | None = None,
+    present: SharedMetricForm | None = None,
 ) -> Response:
     return render(
         "shared_metric_form.html",
         refusal.status if refusal else 200,
         name=name,
         form=form,
+        was=as_drawn(present) if present else {},
         error=form.placed(refusal),
         event_names=event_names(visit).event_names,
     )

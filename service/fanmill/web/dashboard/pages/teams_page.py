@@ -7,10 +7,11 @@ from werkzeug.wrappers import Response as AnyResponse
 
 from fanmill.app.access import teams
 from fanmill.app.access.grants import count_by_team
-from fanmill.app.access.teams import SavedTeam
+from fanmill.app.access.teams import SavedTeam, TeamView
 from fanmill.domain.errors import NotFound, Refusal
 from fanmill.web.dashboard.forms import fields
 from fanmill.web.dashboard.forms.company_fields import TeamFields
+from fanmill.web.dashboard.forms.merging import FormMerge, as_drawn
 from fanmill.web.dashboard.forms.submission import WrongFields
 from fanmill.web.dashboard.routing import Visit, from_htmx, go_to, page, render
 
@@ -36,17 +37,18 @@ def create_team(visit: Visit) -> AnyResponse:
 @page("GET", "/teams/<name>", role="admin")
 def team_form(visit: Visit, name: str) -> Response:
     team = teams.read(visit, name)
-    return render("team.html", team=team, form=TeamFields.of(team))
+    return _form(team, TeamFields.of(team))
 
 
 @page("POST", "/teams/<name>", role="admin")
 def change_team(visit: Visit, name: str) -> AnyResponse:
-    form = fields.read(TeamFields, request.form)
+    team = teams.read(visit, name)
+    merge = FormMerge(request.form, fields.read(TeamFields, request.form), TeamFields.of(team))
     try:
-        return _saved(visit, teams.change(visit, name, form.change()))
+        merge.refuse_clashes()
+        return _saved(visit, teams.change(visit, name, merge.form.change()))
     except Refusal as refusal:
-        team = teams.read(visit, name)
-        return render("team.html", refusal.status, team=team, form=form, error=refusal)
+        return _form(team, merge.form, refusal)
 
 
 @page("GET", "/teams/<name>/delete", role="admin")
@@ -62,6 +64,11 @@ def delete_team(visit: Visit, name: str) -> AnyResponse:
     with suppress(NotFound):
         teams.delete(visit, name)
     return go_to(".list_teams", done="saved")
+
+
+def _form(team: TeamView, form: TeamFields, refusal: Refusal | None = None) -> Response:
+    status, was = refusal.status if refusal else 200, as_drawn(TeamFields.of(team))
+    return render("team.html", status, team=team, form=form, was=was, error=refusal)
 
 
 def _saved(visit: Visit, team: SavedTeam) -> AnyResponse:
