@@ -11,6 +11,7 @@ from fanmill.app.management.defaults import Defaults
 from fanmill.app.management.shared import holds_out
 from fanmill.domain.errors import Invalid
 from fanmill.web.dashboard.forms import fields
+from fanmill.web.dashboard.forms.merging import FormMerge, as_drawn
 from fanmill.web.dashboard.forms.shared_defaults_form import DefaultsForm
 from fanmill.web.dashboard.forms.shared_metric_form import in_words
 from fanmill.web.dashboard.forms.submission import Compound, Entry, Submission
@@ -23,6 +24,10 @@ class RateFields(Struct, frozen=True, kw_only=True):
     rate: str = ""
 
 
+class RatesForm(Struct, frozen=True):
+    currencies: tuple[RateFields, ...]
+
+
 @page("GET", "/defaults")
 def show_defaults(visit: Visit) -> Response:
     return _page(visit)
@@ -30,8 +35,11 @@ def show_defaults(visit: Visit) -> Response:
 
 @page("POST", "/defaults/tests", role="admin")
 def save_default_test(visit: Visit) -> AnyResponse:
-    form = DefaultsForm.read(request.form)
+    present, _ = _forms(defaults.read(visit))
+    merge = FormMerge(request.form, DefaultsForm.read(request.form), present)
+    form = merge.form
     try:
+        merge.refuse_clashes()
         with Submission(form.entries()) as sent:
             defaults.replace(visit, defaults.partial_experiment(sent.checked(Defaults)))
     except Invalid as invalid:
@@ -42,14 +50,23 @@ def save_default_test(visit: Visit) -> AnyResponse:
 @page("POST", "/defaults", role="admin")
 def save_defaults(visit: Visit) -> AnyResponse:
     typed = fields.read_rows(RateFields, request.form, "currencies.")
-    rows = [row for row in typed if (row.code + row.rate).strip()]
+    filled_in = tuple(row for row in typed if (row.code + row.rate).strip())
+    _, present = _forms(defaults.read(visit))
+    merge = FormMerge(request.form, RatesForm(filled_in), present)
+    rows = merge.form.currencies
     try:
+        merge.refuse_clashes()
         rates = Submission({"currencies": _rates(rows)}).checked(Defaults).currencies
     except Invalid as invalid:
         return _page(visit, rates=rows, error=invalid)
     usual = defaults.partial_experiment(defaults.read(visit))
     defaults.replace(visit, usual | {"currencies": rates})
     return go_to(".show_defaults", done="saved")
+
+
+def _forms(stored: Defaults) -> tuple[DefaultsForm, RatesForm]:
+    rates = (RateFields(code=code, rate=f"{rate:.15g}") for code, rate in stored.currencies.items())
+    return DefaultsForm.of(defaults.partial_experiment(stored)), RatesForm(tuple(rates))
 
 
 def _rates(rows: Sequence[RateFields]) -> Compound:
@@ -69,13 +86,12 @@ def _page(
     visit: Visit,
     *,
     form: DefaultsForm | None = None,
-    rates: list[RateFields] | None = None,
+    rates: Sequence[RateFields] | None = None,
     error: Invalid | None = None,
 ) -> Response:
     """The `form` or the `rates` are what was typed into the one that was refused."""
-    stored = defaults.read(visit)
-    saved = [RateFields(code=code, rate=f"{rate:.15g}") for code, rate in stored.currencies.items()]
-    shown = form or DefaultsForm.of(defaults.partial_experiment(stored))
+    present, saved = _forms(defaults.read(visit))
+    shown = form or present
     holdouts = {key: key for key in layers_and_holdouts.possible_holdouts(visit, but=None)}
     if shown.holdout and not visit.service.database.run(lambda c: holds_out(c, shown.holdout)):
         holdouts[shown.holdout] = f"{shown.holdout} (holds nobody out, so no test gets it)"
@@ -84,7 +100,9 @@ def _page(
         error.status if error else 200,
         form=shown,
         form_error=error if form else None,
-        rates=saved if rates is None else rates,
+        was=as_drawn(present),
+        rates_were=as_drawn(saved),
+        rates=saved.currencies if rates is None else rates,
         error=None if form else error,
         blank=RateFields(),
         metrics=shared_metrics.list_metrics(visit).metrics,
