@@ -42,3 +42,13 @@ def test_a_downloaded_csv_is_marked_as_utf_8(page, server):
     text = started.value.path().read_text("utf-8")
     assert text.startswith("\N{BYTE ORDER MARK}decision,")
     assert "zoë" in text
+
+
+def test_a_units_events_fit_a_phone(page, server, key):
+    server.api.create(key)
+    server.api.choose(key, key)
+    server.api.track(key, key)
+    page.set_viewport_size({"width": 320, "height": 700})
+    page.goto(f"/units?unit={key}")
+    expect(page.locator("[data-label=Arrived]")).to_be_visible()
+    assert page.evaluate("document.documentElement.scrollWidth") == 320

@@ -50,3 +50,24 @@ def test_a_colleagues_edit_to_a_team_is_shown_first(quick_api, admin):
     admin.submit(refused.form("/teams/shop"))
     (team,) = read(quick_api, "teams")["teams"]
     assert (team["experiments"], team["events"]) == (["a-*", "c-*"], ["buy"])
+
+
+def test_edits_to_different_defaults_are_both_kept(quick_api, admin):
+    form = admin.open("/defaults").form("/defaults/tests")
+    admin.submit(form, {"rest": '{"delta": 0.01}'})
+    admin.submit(form, {"stop.duration_seconds": "14"})
+    found = read(quick_api, "defaults")
+    assert (found["delta"], found["stop"]) == (0.01, {"duration_seconds": 14 * 86400})
+    refused = admin.submit(form, {"stop.duration_seconds": "7"})
+    assert refused.faults == {"stop.duration_seconds": CLASH.format("14 days")}
+
+
+def test_a_colleagues_currency_is_kept(quick_api, admin):
+    quick_api.call("PUT", "/admin/defaults", {"currencies": {"EUR": 1, "USD": 0.9}})
+    form = admin.open("/defaults").form("/defaults")
+    rates = {"EUR": 1, "USD": 0.8, "GBP": 1.2}
+    quick_api.call("PUT", "/admin/defaults", {"currencies": rates})
+    refused = admin.submit(form, {"currencies.rate": ["1", "0.7"]})
+    assert refused.faults == {"currencies.rate": CLASH.format(0.8)}
+    admin.submit(refused.form("/defaults"))
+    assert read(quick_api, "defaults")["currencies"] == rates | {"USD": 0.7}

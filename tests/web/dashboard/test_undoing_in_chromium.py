@@ -194,3 +194,11 @@ def test_unsaved_edits_never_show_to_the_next_person(page, server, key, ending):
     page.goto("/new")
     assert values(page, "description") == [""]
     page.context.clear_cookies()
+
+
+def test_saving_the_rates_keeps_what_was_typed_into_the_other_defaults(page):
+    page.goto("/defaults")
+    field(page, "rest").fill('{"delta": 0.02}')
+    press(page.locator("#defaults-form"), "Save")
+    expect(field(page, "rest")).to_have_value('{"delta": 0.02}')
+    expect(page.locator("#default-test-form").get_by_text("Not saved yet")).to_be_visible()
