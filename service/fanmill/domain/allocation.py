@@ -39,6 +39,8 @@ class Conclusion(Strict, frozen=True, kw_only=True, omit_defaults=True):
     too_little_data: bool = False
     # The values of an attribute that get another arm than the winner.
     exceptions: dict[str, int] = field(default_factory=dict)
+    # Those of the values whose arm a person picked, which the evidence does not vouch for.
+    set_by_hand: tuple[str, ...] = ()
 
 
 class Proposal(Strict, frozen=True, kw_only=True, omit_defaults=True):

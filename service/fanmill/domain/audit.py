@@ -7,6 +7,7 @@ import msgspec
 from msgspec import Struct, field
 
 from fanmill.domain.findings import Comparison, Confidence
+from fanmill.domain.ramp import Exposure
 from fanmill.domain.verdict import Verdict
 
 
@@ -43,6 +44,7 @@ class RampStep(_Entry, frozen=True, kw_only=True, tag="ramp_step"):
     step: int
     steps: int
     traffic: float
+    variant: Exposure | None = None
 
 
 class Paused(_Entry, frozen=True, tag="paused"):

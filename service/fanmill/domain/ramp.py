@@ -4,7 +4,7 @@ from bisect import bisect_right
 from itertools import pairwise
 from typing import Annotated, Literal
 
-from msgspec import Meta
+from msgspec import Meta, Struct
 
 from fanmill.domain.checks import wrong
 from fanmill.domain.stop import Duration
@@ -45,6 +45,13 @@ class Ramp(Input, frozen=True, kw_only=True):
     def after(self, traffic: float) -> float | None:
         """The next step's traffic, or None at the last step."""
         return next((step for step in self.steps if step > traffic), None)
+
+
+class Exposure(Struct, frozen=True, kw_only=True):
+    """The `share` of all traffic that gets the variant `arm`."""
+
+    arm: str
+    share: float
 
 
 class Step(Strict, frozen=True, kw_only=True):

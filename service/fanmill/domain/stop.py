@@ -89,7 +89,7 @@ class StopRules(Input, frozen=True, kw_only=True):
                 raise wrong(rule, words)
         for name, values in self.by_segment.items():
             path = f"by_segment.{name}".replace("{", "{{").replace("}", "}}") + "[{}]"
-            check_distinct(values, label, path, "{} is listed twice.")
+            check_distinct(values, label, path, "the value {} is listed twice.")
 
     def _check_share(self) -> None:
         if self.relative_tolerance and self.relative_tolerance > 1:

@@ -370,8 +370,16 @@ class Analysis:
         if exceptions is not None:
             exceptions = {value: own for value, own in exceptions.items() if own != arm}
         if arm == allocation.winner and (earlier := allocation.conclusion):
-            if exceptions not in (None, earlier.exceptions):
-                amended = replace(earlier, exceptions=exceptions, note=note or earlier.note)
+            if exceptions is not None and exceptions != earlier.exceptions:
+                shown = {
+                    v: a for v, a in earlier.exceptions.items() if v not in earlier.set_by_hand
+                }
+                amended = replace(
+                    earlier,
+                    exceptions=dict(exceptions),
+                    set_by_hand=_beyond(exceptions, shown),
+                    note=note or earlier.note,
+                )
                 self._checkpoint.allocation = replace(allocation, conclusion=amended)
         else:
             proposal = allocation.proposal
@@ -381,4 +389,12 @@ class Analysis:
                 ending = Ending(arm, accepted.basis, too_little_data=accepted.too_little_data)
                 exceptions = accepted.exceptions if exceptions is None else exceptions
             ending = replace(ending, exceptions=dict(exceptions or {}))
-            self._judge.conclude(ending, now, note=note, signed_off=accepted is not None)
+            by_hand = _beyond(ending.exceptions, accepted.exceptions if accepted else {})
+            self._judge.conclude(
+                ending, now, note=note, signed_off=accepted is not None, set_by_hand=by_hand
+            )
+
+
+def _beyond(exceptions: Mapping[str, int], shown: Mapping[str, int]) -> tuple[str, ...]:
+    """The values whose exceptions are not among those that the evidence has `shown`."""
+    return tuple(value for value, arm in exceptions.items() if shown.get(value) != arm)

@@ -14,6 +14,7 @@ from fanmill.domain.checks import check_each, wrong
 from fanmill.domain.declarations import FixedBecause, Sticky, Written
 from fanmill.domain.findings import Findings
 from fanmill.domain.layers import Layer, Part
+from fanmill.domain.ramp import Exposure
 from fanmill.domain.segments import MAX_SEGMENTS, Segment, label
 from fanmill.domain.stop import StopRules
 from fanmill.domain.values import MAX_ARMS, NO_NUL_PATTERN, Identifier, Key, Millis, Moment, Share
@@ -212,6 +213,14 @@ class Experiment(Struct, frozen=True, kw_only=True, dict=True):
         definition, allocation = self.definition, self.allocation
         is_guarded = definition.ramp is not None or any(m.guardrail for m in definition.metrics)
         return self.result == "flat" and allocation.winner != allocation.control and is_guarded
+
+    @property
+    def exposure(self) -> Exposure | None:
+        """How much of the traffic gets the variant, if there is only one and that is known."""
+        arms, probabilities = self.definition.arms, self.allocation.probabilities
+        if len(arms) != 2 or self.state not in ("running", "concluded") or self.exceptions:
+            return None
+        return Exposure(arm=arms[1].key, share=self.definition.traffic * probabilities[1])
 
     def by_arm_key(self, exceptions: Mapping[str, int]) -> dict[str, str]:
         return {value: self.definition.arms[arm].key for value, arm in exceptions.items()}

@@ -117,7 +117,13 @@ class Judge:
             self.conclude(ending, now)
 
     def conclude(
-        self, ending: Ending, now: Millis, *, note: str | None = None, signed_off: bool = False
+        self,
+        ending: Ending,
+        now: Millis,
+        *,
+        note: str | None = None,
+        signed_off: bool = False,
+        set_by_hand: tuple[str, ...] = (),
     ) -> None:
         conclusion = Conclusion(
             basis=ending.basis,
@@ -127,6 +133,7 @@ class Judge:
             signed_off=signed_off,
             too_little_data=ending.too_little_data,
             exceptions=ending.exceptions,
+            set_by_hand=set_by_hand,
         )
         if self._state.allocation.conclusion is None:
             freeze_leader(self._state, conclusion)

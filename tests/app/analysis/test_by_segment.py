@@ -50,9 +50,20 @@ def test_opposite_winners_each_get_their_own_value(api):
     assert api.events()[-1]["detail"]["exceptions"] == {"desktop": "blue"}
 
 
+def test_an_exception_that_a_person_adds_is_told_from_the_evidences(api):
+    create(api)
+    run_opposites(api)
+    for _ in range(2):
+        api.steer("conclude", winner="green", exceptions={"desktop": "blue", "phone": "blue"})
+    said = api.status()["summary"]
+    assert "As an exception, units whose device is desktop get blue." in said
+    assert "As an exception that was set by hand, units whose device is phone get blue." in said
+
+
 def test_openfeature_follows_the_exceptions(api):
     create(api)
     api.steer("conclude", winner="green", exceptions={"desktop": "blue"})
+    assert "that was set by hand" in api.status()["summary"]
     for device, arm in (("phone", "green"), ("desktop", "blue")):
         body = {"context": {"targetingKey": "u", "device": device}}
         assert api.call("POST", "/ofrep/v1/evaluate/flags/test", body)["variant"] == arm
@@ -155,7 +166,10 @@ def test_wrong_exceptions_are_refused(api, stop, exceptions, words):
 @pytest.mark.parametrize(
     ("fields", "words"),
     [
-        ({"stop": {"by_segment": {"device": ["tv", "tv"]}}}, "device[1]`: tv is listed twice"),
+        (
+            {"stop": {"by_segment": {"device": ["tv", "tv"]}}},
+            "device[1]`: the value tv is listed twice",
+        ),
         ({"stop": {"by_segment": {"{v}": [1, "1"]}}}, "1 is listed twice"),
         ({"stop": {"by_segment": {"device": []}}}, "`stop.by_segment.device`"),
         ({"stop": {"by_segment": {"device": list(range(21))}}}, "20"),

@@ -64,8 +64,8 @@ def test_a_ramp_takes_each_step_when_its_time_is_up(api):
         "decisions": None,
     }
     assert steps_taken(api) == [
-        {"step": 2, "steps": 3, "traffic": 0.5},
-        {"step": 3, "steps": 3, "traffic": 1},
+        {"step": 2, "steps": 3, "traffic": 0.5, "variant": {"arm": "b", "share": 0.25}},
+        {"step": 3, "steps": 3, "traffic": 1, "variant": {"arm": "b", "share": 0.5}},
     ]
     assert api.choose_many(["x", "y", "z"])[0]["reason"] == "assigned"
 
@@ -138,7 +138,9 @@ def test_a_variant_that_ships_goes_to_the_last_step(api, by_hand):
         enrol(api, outcome=only("b"))
         api.analyse(after=120)
     assert {one["arm"] for one in api.choose_many([f"n{n}" for n in range(30)])} == {"b"}
-    assert steps_taken(api) == [{"step": 3, "steps": 3, "traffic": 1}]
+    assert steps_taken(api) == [
+        {"step": 3, "steps": 3, "traffic": 1, "variant": {"arm": "b", "share": 1}}
+    ]
 
 
 def test_a_safe_release_ships_by_itself(api):

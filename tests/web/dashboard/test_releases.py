@@ -133,8 +133,12 @@ def test_a_teams_draft_takes_the_defaults_that_suit_a_release(quick_api):
 def test_the_pages_follow_a_release_until_it_has_shipped(quick_api, admin):
     release(quick_api)
     page = admin.open(PAGE).text
-    assert "Step 1 25% 50% of traffic Now Step 2 50% 100% of traffic Once it ships Everyone" in page
+    assert (
+        "Step 1 25% 50% in the test Now Step 2 50% 100% in the test Once it ships Everyone" in page
+    )
     assert "nothing is compared" in page
+    assert "step 1 of 2: 50% of traffic is in the test, so 25% gets b." in page
+    assert "50% of the 50% in the test" in page
     assert "Step 1 of 2: 25% on the new arm" in admin.open("/").text
 
     step(quick_api, 120)
@@ -144,7 +148,11 @@ def test_the_pages_follow_a_release_until_it_has_shipped(quick_api, admin):
     assert "Extend" not in page
 
     quick_api.analyse(after=HOUR)
-    assert "50% of traffic Done Step 2 50% 100% of traffic Now" in admin.open(PAGE).text
+    assert "50% in the test Done Step 2 50% 100% in the test Now" in admin.open(PAGE).text
+    assert (
+        "reached step 2 of 2: 100% of traffic is in the test, so 50% gets b."
+        in admin.open(PAGE).text
+    )
     admin.send(PAGE, "/extend")
     assert stored(quick_api)["stop"]["duration_seconds"] == 2 * DAY
 
@@ -170,10 +178,22 @@ def test_a_shipped_release_is_told_from_a_test_with_no_winner(quick_api, admin):
 
     assert [one["shipped"] for one in api.call("GET", "/admin/summary")["effects"]] == [True]
     assert len(api.call("GET", "/admin/experiments?result=flat")["experiments"]) == 1
-    assert "Concluded Shipped" in admin.open("/experiments/held").text
+    for path in ("/experiments/held", "/record", "/shared-metrics/test"):
+        assert "Concluded Shipped" in admin.open(path).text
+    assert "1 shipped Won 0 0% of them Lost 0 0% of them No winner 0" in admin.open("/record").text
     assert "b shipped after" in admin.open("/", result="shipped").text
     assert "b shipped after" in admin.open("/experiments.csv", result="shipped").text
     assert "b shipped after" not in admin.open("/", result="flat").text
+
+
+def test_a_step_shows_the_smaller_share_of_an_arm_that_is_held_back(quick_api, admin):
+    release(quick_api)
+    step(quick_api, 20, errors_on="b")
+    assert quick_api.status()["arms"][1]["held_back"]
+    page = admin.open(PAGE).text
+    assert "so 4.545% gets b." in page
+    assert "Step 1 4.545% 50% in the test Now Step 2 50%" in page
+    assert "4.545% on the new arm" in admin.open("/").text
 
 
 def test_a_stopped_release_says_where(quick_api, admin):
@@ -181,7 +201,7 @@ def test_a_stopped_release_says_where(quick_api, admin):
     step(quick_api, 120, errors_on="b")
     page = admin.open(PAGE).text
     assert "The release was stopped. Keep a: b harmed the guardrail error." in page
-    assert "Step 1 25% 50% of traffic Stopped here" in page
+    assert "Step 1 25% 50% in the test Stopped here" in page
     assert "Stopped at step 1 of 2" in admin.open("/").text
 
 

@@ -92,5 +92,10 @@ def store(audit_trail: AuditTrail, revision: Revision) -> None:
         audit_trail.add(after, entry, notify=notify)
     ramp, traffic = after.definition.ramp, after.definition.traffic
     if ramp and revision.has_climbed:
-        step = RampStep(step=ramp.number_of(traffic), steps=len(ramp.steps), traffic=traffic)
+        step = RampStep(
+            step=ramp.number_of(traffic),
+            steps=len(ramp.steps),
+            traffic=traffic,
+            variant=after.exposure,
+        )
         audit_trail.add(after, step, notify=True)

@@ -168,6 +168,8 @@ def _named(stored: Struct, **arms: object) -> dict[str, Any]:
     fields = structs.asdict(stored)
     # The `result` says this.
     fields.pop("too_little_data", None)
+    # The summary says this.
+    fields.pop("set_by_hand", None)
     return fields | arms | {"at": to_datetime(fields["at"])}
 
 

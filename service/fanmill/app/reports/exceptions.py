@@ -17,11 +17,15 @@ def in_words(report: Report, observed: Observation) -> Iterator[str]:
         return
     definition = observed.experiment.definition
     verb = "get" if report.conclusion else "would get"
-    for arm, values in by_arm(end.exceptions).items():
-        yield (
-            f"As an exception, units whose {named(definition.exception_attribute)} is"
-            f" {listed(values, conjunction='or')} {verb} {named(arm)}."
-        )
+    conclusion = observed.experiment.allocation.conclusion
+    by_hand = conclusion.set_by_hand if conclusion else ()
+    for is_by_hand, how in ((False, ""), (True, " that was set by hand")):
+        own = {one: arm for one, arm in end.exceptions.items() if (one in by_hand) == is_by_hand}
+        for arm, values in by_arm(own).items():
+            yield (
+                f"As an exception{how}, units whose {named(definition.exception_attribute)} is"
+                f" {listed(values, conjunction='or')} {verb} {named(arm)}."
+            )
 
 
 def by_arm(exceptions: Mapping[str, str]) -> dict[str, list[str]]:

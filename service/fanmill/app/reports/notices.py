@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from fanmill.app.reports import endings
-from fanmill.app.reports.ramps import in_percent
+from fanmill.app.reports.ramps import step_in_words
 from fanmill.app.wording import counted, guardrails, named, on_guardrail
 from fanmill.domain.audit import (
     Concluded,
@@ -34,10 +34,8 @@ def notice(event: Event) -> str | None:
                 " That is not yet proven."
             )
         case RampStep():
-            return (
-                f"The ramp reached step {entry.step} of {entry.steps}:"
-                f" the traffic is now {in_percent(entry.traffic)}."
-            )
+            reach = step_in_words(entry.traffic, entry.variant)
+            return f"The ramp reached step {entry.step} of {entry.steps}: {reach}."
         case EmergencyStop():
             return (
                 f"Emergency stop: {named(event.actor)} sent everyone to the control,"

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from fanmill.app.reports.answers import RampReport
 from fanmill.app.reports.observation import Observation
-from fanmill.app.wording import moment
-from fanmill.domain.ramp import STEP_DECISIONS, Wait
+from fanmill.app.wording import moment, named
+from fanmill.domain.ramp import STEP_DECISIONS, Exposure, Wait
 from fanmill.domain.values import to_datetime
 from fanmill.engine.ramp import progress_of
 from fanmill.storage.traffic import counts
@@ -54,11 +54,19 @@ def in_words(report: RampReport | None, observed: Observation) -> Iterator[str]:
         return
     where = f"step {report.step} of {len(ramp.steps)}"
     if not experiment.ended:
-        yield f"The ramp is at {where}, with {in_percent(traffic)} of traffic."
+        yield f"The ramp is at {where}: {step_in_words(traffic, experiment.exposure)}."
         if waits := waits_in_words(report):
             yield f"The next step waits for {', and for '.join(waits)}."
     elif ramp.after(traffic) or not experiment.serves_variant:
         yield f"The ramp stopped at {where}."
+
+
+def step_in_words(traffic: float, variant: Exposure | None) -> str:
+    """The traffic alone would mislead: at 100%, half of it still gets the control."""
+    taking_part = f"{in_percent(traffic)} of traffic is in the test"
+    if variant is None:
+        return taking_part
+    return f"{taking_part}, so {in_percent(variant.share)} gets {named(variant.arm)}"
 
 
 def in_percent(traffic: float) -> str:

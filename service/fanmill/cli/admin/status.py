@@ -86,7 +86,14 @@ def print_report(
 def _print_arms(report: Report, units: Units) -> None:
     say()
     print_table(
-        ("Arm", "State", "Traffic", "Decisions", "Rewards sent", "p (is best)"),
+        (
+            "Arm",
+            "State",
+            "Split" if report.ramp else "Traffic",
+            "Decisions",
+            "Rewards sent",
+            "p (is best)",
+        ),
         (
             (
                 named(arm.key),

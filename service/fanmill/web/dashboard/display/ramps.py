@@ -38,13 +38,17 @@ def climb(experiment: ExperimentView, report: Report) -> Climb | None:
     has_begun = "start" not in report.ramp.waiting_for and not experiment.draft
     present: Stage = "stopped" if report.result else "running" if has_begun else "ahead"
     part = _part_of_the_variant(experiment)
+    is_any_held_back = any(arm.held_back for arm in report.arms)
 
     def step(number: int, traffic: float) -> Step:
         is_done = has_shipped or number < at
+        # While an arm is held back, the step that is running has another split.
+        is_uneven = part and number == at and report.state == "running" and is_any_held_back
+        own = report.arms[1].share if is_uneven else part
         return Step(
             name=f"Step {number}",
-            share=in_percent(traffic * (part or 1)),
-            note=f"{in_percent(traffic)} of traffic" if part else "of traffic",
+            share=in_percent(traffic * (own or 1)),
+            note=f"{in_percent(traffic)} in the test" if part else "of traffic",
             stage="done" if is_done else present if number == at else "ahead",
         )
 
