@@ -107,6 +107,13 @@ def test_a_release_needs_a_guardrail(shared_admin):
     assert "needs at least one guardrail" in refused.text
 
 
+def test_a_guardrail_that_is_both_typed_and_ticked_is_refused_with_a_cure(quick_api, admin):
+    quick_api.call("PUT", "/admin/metrics/error", ERRORS)
+    refused = admin.send(NEW, NEW, TYPED | {"shared.metrics": ["error"]})
+    assert refused.status == 422
+    assert "Another metric is called error. Leave one out" in refused.text
+
+
 def test_a_teams_draft_takes_the_defaults_that_suit_a_release(quick_api):
     api = quick_api
     for key in ("errors", "crashes"):

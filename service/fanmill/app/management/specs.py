@@ -69,7 +69,9 @@ def _as_written() -> Iterator[tuple[str, tuple[Any, Any]]]:
 
 def check_names(metrics: Iterable[ExtraMetricSpec | str], segments: Iterable[str]) -> None:
     """No two further metrics share a name, and no two segments."""
-    same_metric = "another metric is called {}. Give this one a name (a `key`) of its own."
+    same_metric = (
+        "another metric is called {}. Leave one out, or give it a name (a `key`) of its own."
+    )
     same_segment = "the attribute {} is named already."
 
     def key(metric: ExtraMetricSpec | str) -> str:
