@@ -78,6 +78,7 @@ def test_the_steps_end_with_all_of_the_traffic(shared_api, shared_admin, key, ty
         ({"ramp": "10, 75, 100"}, "ramp", "50% at most, not 75%"),
         ({"ramp": "10, 5"}, "ramp", "more than the step before, 10%"),
         ({"ramp": "0, 5"}, "ramp", "0%"),
+        ({"ramp": "0,5, 10"}, "ramp", "decimals with a point"),
         ({"ramp": "a few"}, "ramp", "such as 1, 10, 50"),
         ({"ramp": ""}, "ramp", "List the steps"),
         ({"ramp.step_seconds": "0"}, "ramp.step_seconds", "1 second"),

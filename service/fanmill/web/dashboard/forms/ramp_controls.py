@@ -49,6 +49,9 @@ class RampSteps(Setting, frozen=True):
         return f"{(Decimal(repr(traffic)) * self.whole).normalize():f}"
 
     def _steps(self, typed: str) -> Entry:
+        # In "0,5, 10" the first comma is a decimal one, and in "1,10,50" none is.
+        if re.search(r"\d,\d", typed) and re.search(r"[\d,%]\s+\d", typed):
+            return Entry(typed, "write decimals with a point, and a space after each comma.")
         items = re.findall(r"[^\s,%]+", typed)
         entries = [fields.number(item, unit=1 / Decimal(self.whole)) for item in items]
         if not entries or any(entry.fault for entry in entries):
