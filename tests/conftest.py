@@ -41,11 +41,11 @@ def pytest_sessionstart():
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """A test in `app` that runs on both databases is a drill on PostgreSQL, where it is slow."""
-    folder = Path(__file__).with_name("app")
+    """Outside `storage`, a test on both databases is a drill on PostgreSQL, where it is slow."""
+    folder = Path(__file__).with_name("storage")
     for item in items:
         params = item.callspec.params if hasattr(item, "callspec") else {}
-        if params.get("database_url") == "postgres" and item.path.is_relative_to(folder):
+        if params.get("database_url") == "postgres" and not item.path.is_relative_to(folder):
             item.add_marker(pytest.mark.drill)
 
 

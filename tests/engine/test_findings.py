@@ -65,6 +65,7 @@ ACTIONS = st.tuples(
 )
 
 
+@pytest.mark.drill
 @settings(max_examples=60)
 @given(
     st.sampled_from(POLICIES),

@@ -41,6 +41,7 @@ def test_there_is_no_forecast_once_there_is_nothing_to_wait_for():
     assert Bench().feed([0.5, 0.54]).analysis.findings(forecast=False).forecast is None
 
 
+@pytest.mark.drill
 def test_the_range_holds_the_real_end_about_four_times_in_five():
     before_min_seconds = []
     for seed in range(40):

@@ -44,12 +44,14 @@ def test_a_broken_arm_loses_its_traffic_before_any_window_has_ended(policy):
     assert steered.pulls[1] < 0.2 * 2 * DAY < 0.45 * 2 * DAY < waiting.pulls[1]
 
 
+@pytest.mark.drill
 def test_the_best_arm_wins_though_it_is_held_back_for_converting_slowly():
     run = run_of((0.3, 0.4), quick=(1, 0))
     run.advance(10**6)
     assert (run.first_hold < DAY, run.analysis.allocation.winner) == (True, 1)
 
 
+@pytest.mark.drill
 def test_simulate_takes_delayed_rewards_and_names_a_missing_flag():
     flags = ["simulate", "--means", "0.3,0.02", "--runs", 2, "--window-days", 1]
     assert "held an arm back in 100% of runs" in fanmill(*flags, "--per-day", 500).output

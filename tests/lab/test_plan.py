@@ -18,6 +18,7 @@ def planned(**fields):
     return plan(msgspec.convert(usual | fields, PlanRequest))
 
 
+@pytest.mark.drill
 def test_the_planned_median_is_what_the_real_policy_takes():
     lengths = []
     for seed in range(60):
@@ -89,6 +90,7 @@ def test_real_runs_find_the_smallest_lift_four_times_in_five():
     assert np.mean([one.days for one in endings]) == pytest.approx(found.days_with_lift, abs=1)
 
 
+@pytest.mark.drill
 def test_a_plan_has_a_duration_only_where_a_new_experiment_would():
     assert in_time().duration_seconds == 28 * DAY
     for fields in (

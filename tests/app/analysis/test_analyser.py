@@ -33,6 +33,7 @@ def run(api, outcome, *, rounds=20, size=100):
     return api.status()
 
 
+@pytest.mark.drill
 @pytest.mark.parametrize(
     ("policy", "basis"),
     [
@@ -51,6 +52,7 @@ def test_a_policy_concludes_on_the_best_arm_by_itself(api, policy, basis):
     assert api.events()[-1]["type"] == "concluded"
 
 
+@pytest.mark.drill
 @pytest.mark.parametrize(
     ("policy", "share"),
     [({"type": "epsilon_greedy", "epsilon": 0.2}, 0.9), ({"type": "thompson"}, 0.975)],
@@ -107,6 +109,7 @@ def test_degenerate_outcomes_give_a_valid_report(quick_api, policy, outcomes):
         assert arm["mean"] is None or arm["interval"][0] <= outcomes[0] <= arm["interval"][1]
 
 
+@pytest.mark.drill
 def test_a_batch_with_one_open_decision_does_not_fold(api):
     api.create(policy=FIXED)
     api.visit(range(500), only())
@@ -120,6 +123,7 @@ def test_a_batch_with_one_open_decision_does_not_fold(api):
     assert settled(api) == 600
 
 
+@pytest.mark.drill
 def test_an_arm_that_merely_converts_sooner_gets_no_head_start(api):
     api.create()
     choices = api.visit(range(400), lambda choice: 1 if choice["arm"] == "b" else None)
@@ -304,6 +308,7 @@ def test_an_idle_experiment_is_not_looked_at(quick_api, monkeypatch):
     assert looks == []
 
 
+@pytest.mark.drill
 def test_the_history_runs_from_the_start_to_the_present_in_few_points(quick_api):
     quick_api.create(arms=["a", "b", "c"])
     run(quick_api, only("a", "b"), rounds=4, size=1000)

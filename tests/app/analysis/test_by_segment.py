@@ -37,6 +37,7 @@ def run_opposites(api):
     api.analyse(after=DAY + 120)
 
 
+@pytest.mark.drill
 def test_opposite_winners_each_get_their_own_value(api):
     assert create(api)["segments"] == ["device"]
     run_opposites(api)
@@ -50,6 +51,7 @@ def test_opposite_winners_each_get_their_own_value(api):
     assert api.events()[-1]["detail"]["exceptions"] == {"desktop": "blue"}
 
 
+@pytest.mark.drill
 def test_an_exception_that_a_person_adds_is_told_from_the_evidences(api):
     create(api)
     run_opposites(api)
@@ -99,6 +101,7 @@ def test_the_reward_moves_no_traffic_before_the_end(api):
     assert (api.status()["winner"], api.status()["conclusion"]["exceptions"]) == ("green", {})
 
 
+@pytest.mark.drill
 def test_an_arm_that_a_guardrail_has_not_cleared_is_no_exception(api):
     create(api, metrics=[{"event": "error", "goal": "minimize", "guardrail": {"margin": 0.001}}])
     visit(api, "phone", 600, likes=["blue"])
@@ -107,6 +110,7 @@ def test_an_arm_that_a_guardrail_has_not_cleared_is_no_exception(api):
     assert (api.status()["winner"], api.status()["conclusion"]["exceptions"]) == ("blue", {})
 
 
+@pytest.mark.drill
 def test_values_match_as_segments_do_and_a_numeric_reward_works(api):
     by_version = {"by_segment": {"device": [1, True]}}
     create(api, stop=by_version, reward={"type": "numeric", "window_seconds": 60})
@@ -118,6 +122,7 @@ def test_values_match_as_segments_do_and_a_numeric_reward_works(api):
     assert (served(api, True), served(api, 1.0)) == ("green", "blue")
 
 
+@pytest.mark.drill
 def test_signing_off_keeps_the_proposals_exceptions_and_a_person_may_change_them(api):
     create(api, stop={"sign_off": True})
     run_opposites(api)

@@ -24,6 +24,7 @@ def redeem_only(api, arm, units):
             page.choose(one["unit"], ticket=one["ticket"])
 
 
+@pytest.mark.drill
 @pytest.mark.parametrize("rate", [0.3, 0.9])
 def test_invented_units_in_one_arm_decide_nothing(quick_api, rate):
     quick_api.create(reward=QUICK)
@@ -85,6 +86,7 @@ def by_device(api, units, rates):
     api.batch("reward", sent)
 
 
+@pytest.mark.drill
 @pytest.mark.parametrize(
     ("desktop", "winner", "doubts"),
     [((0.5, 0.15), None, ["segments_disagree"]), ((0.2, 0.2), "b", None)],

@@ -26,6 +26,7 @@ def on_errors(report, arm="b"):
     return found["guardrail"], found["at_risk"]
 
 
+@pytest.mark.drill
 def test_an_arm_that_breaks_after_it_was_cleared_loses_though_it_converts_better(api):
     create(api)
     visit(api, 1500, EVEN, HEALTHY, after=30)
@@ -38,6 +39,7 @@ def test_an_arm_that_breaks_after_it_was_cleared_loses_though_it_converts_better
     assert on_errors(report) == ("harmful", False)
 
 
+@pytest.mark.drill
 def test_an_arm_at_risk_cannot_win_while_its_errors_are_still_pending(api):
     create(api, errors(window=600))
     visit(api, 1500, EVEN, HEALTHY, after=700)
@@ -53,6 +55,7 @@ def test_an_arm_at_risk_cannot_win_while_its_errors_are_still_pending(api):
     assert api.status()["result"] == "lost"
 
 
+@pytest.mark.drill
 def test_an_arm_wins_once_a_false_alarm_has_passed(quick_api):
     create(quick_api, errors(window=600))
     visit(quick_api, 1500, EVEN, HEALTHY, after=700)
@@ -67,6 +70,7 @@ def test_an_arm_wins_once_a_false_alarm_has_passed(quick_api):
     assert quick_api.status()["result"] == "won"
 
 
+@pytest.mark.drill
 def test_a_proposal_is_withdrawn_while_its_winner_is_at_risk(quick_api):
     create(quick_api, errors(window=600), sign_off=True)
     visit(quick_api, 1500, B_WINS, HEALTHY, after=700)
@@ -76,6 +80,7 @@ def test_a_proposal_is_withdrawn_while_its_winner_is_at_risk(quick_api):
     assert "proposal_withdrawn" in types(quick_api)
 
 
+@pytest.mark.drill
 def test_harm_that_a_long_healthy_past_hides_is_explained(quick_api):
     create(quick_api)
     visit(quick_api, 3000, EVEN, {"a": 0.1, "b": 0.02}, after=30)
@@ -96,6 +101,7 @@ def test_harm_that_is_proven_during_a_pause_is_not_also_called_unproven(quick_ap
     assert quick_api.steer("resume")["result"] == "lost"
 
 
+@pytest.mark.drill
 @pytest.mark.parametrize("counted", [False, True])
 def test_guardrails_that_were_never_wired_up_clear_nothing_until_an_event_is_sent(api, counted):
     create(api, errors(), errors(event="refund"), **ANY_DAY)
@@ -119,6 +125,7 @@ def test_guardrails_that_were_never_wired_up_clear_nothing_until_an_event_is_sen
     assert api.status()["result"] == "won"
 
 
+@pytest.mark.drill
 def test_a_reanalysis_with_a_failing_guardrail_does_not_call_that_arm_the_best(quick_api):
     quick_api.create(reward={"window_seconds": 10}, policy={"type": "fixed"})
     visit(quick_api, 600, B_WINS, {"b": 0.5}, after=30)
@@ -152,6 +159,7 @@ def test_an_alarm_near_its_threshold_does_not_come_and_go_with_each_error(quick_
     assert quick_api.status()["proposal"]["winner"] == "b"
 
 
+@pytest.mark.drill
 def test_a_backlog_gives_no_verdict_before_the_guardrails_have_caught_up(quick_api, monkeypatch):
     quick_api.create(metrics=[errors(window=3600) | {"guardrail": {"margin": 0.15}}])
     visit(quick_api, 400, B_WINS, HEALTHY, after=0)

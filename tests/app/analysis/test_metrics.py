@@ -52,6 +52,7 @@ def test_a_harmful_arm_is_eliminated_before_the_reward_settles_or_min_seconds_pa
     ]
 
 
+@pytest.mark.drill
 def test_a_better_arm_wins_only_once_it_is_cleared(quick_api):
     quick_api.create(metrics=[ERRORS], stop=ANY_DAY)
     quick_api.visit(range(400), only("b"))
@@ -66,6 +67,7 @@ def test_a_better_arm_wins_only_once_it_is_cleared(quick_api):
     assert quick_api.status()["winner"] == "b"
 
 
+@pytest.mark.drill
 def test_segments_break_the_arms_down_by_attributes_as_they_were_at_the_decision(api):
     api.create(policy=FIXED, segments=["country", "member"])
     outcomes = {}

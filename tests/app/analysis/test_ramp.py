@@ -45,6 +45,7 @@ def seconds(moment):
     return datetime.fromisoformat(moment).timestamp()
 
 
+@pytest.mark.drill
 def test_a_ramp_takes_each_step_when_its_time_is_up(api):
     assert create(api)["traffic"] == 0.25
     enrol(api)
@@ -92,6 +93,7 @@ def test_the_first_step_begins_when_the_code_ships(api):
     assert traffic(api) == 0.25
 
 
+@pytest.mark.drill
 def test_a_pause_does_not_count_towards_a_step_or_twice_against_the_duration(api):
     create(api, ramp={"steps": [0.5, 1], "step_seconds": HOUR}, stop={"duration_seconds": DAY})
     enrol(api)
@@ -107,6 +109,7 @@ def test_a_pause_does_not_count_towards_a_step_or_twice_against_the_duration(api
     assert seconds(api.status()["ends_by"]) == api.seconds + DAY + 60
 
 
+@pytest.mark.drill
 def test_an_arm_at_risk_holds_the_ramp_and_a_harmful_one_stops_it_for_good(api):
     create(api, metrics=[ERRORS | {"window_seconds": 2 * HOUR}])
     enrol(api, errors_on="b")
@@ -143,6 +146,7 @@ def test_a_variant_that_ships_goes_to_the_last_step(api, by_hand):
     ]
 
 
+@pytest.mark.drill
 def test_a_safe_release_ships_by_itself(api):
     stop = {"duration_seconds": DAY, "default_arm": "b"}
     create(api, ramp={"steps": [0.5, 1], "step_seconds": HOUR}, metrics=[ERRORS], stop=stop)
@@ -167,6 +171,7 @@ def release_a_winner(api, *, stop=(), **fields):
     api.analyse(after=HOUR + 10)
 
 
+@pytest.mark.drill
 def test_a_safe_release_that_wins_early_ships_only_once_its_last_step_has_been_tried(api):
     release_a_winner(api)
     for wait in (HOUR - 30, 120):
@@ -182,6 +187,7 @@ def test_a_safe_release_that_wins_early_ships_only_once_its_last_step_has_been_t
     assert (api.status()["winner"], api.status()["result"]) == ("b", "won")
 
 
+@pytest.mark.drill
 @pytest.mark.parametrize(
     "fields",
     [
@@ -200,12 +206,14 @@ def test_a_safe_release_that_wins_early_is_stopped_by_a_fault_at_its_last_step(a
     assert api.status()["winner"] == "a"
 
 
+@pytest.mark.drill
 def test_a_safe_release_with_no_late_decisions_ships_when_its_duration_is_over(api):
     release_a_winner(api)
     api.analyse(after=DAY + 120)
     assert (api.status()["winner"], api.status()["result"]) == ("b", "won")
 
 
+@pytest.mark.drill
 def test_an_arm_that_is_added_gets_a_whole_step(api):
     create(api)
     enrol(api)

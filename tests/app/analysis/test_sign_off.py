@@ -67,6 +67,7 @@ def test_every_way_of_ending_proposes_instead(quick_api, fields, basis):
     assert quick_api.status()["conclusion"]["basis"] == basis
 
 
+@pytest.mark.drill
 def test_a_proposal_and_its_split_stand_until_its_winner_is_shown_to_be_worse(quick_api):
     create(quick_api, policy={"type": "thompson", "floor": 0.5}, stop={"max_decisions": 300})
     settle(quick_api, 200, B_WINS)
@@ -81,6 +82,7 @@ def test_a_proposal_and_its_split_stand_until_its_winner_is_shown_to_be_worse(qu
     assert settle(quick_api, 1500, {"a": 0.9, "b": 0.1})["proposal"]["winner"] == "a"
 
 
+@pytest.mark.drill
 @pytest.mark.parametrize("paused", [False, True])
 def test_a_winner_that_falls_behind_is_no_longer_proposed_and_never_wins(quick_api, paused):
     create(quick_api)
@@ -100,6 +102,7 @@ def test_a_winner_that_falls_behind_is_no_longer_proposed_and_never_wins(quick_a
     assert (report["result"], report["conclusion"]["basis"]) == ("chosen", "manual")
 
 
+@pytest.mark.drill
 def test_an_interval_holds_its_estimate_after_the_gap_has_turned(quick_api):
     quick_api.create(stop={"sign_off": True})
     visit(quick_api, 800, {"a": 0.1, "b": 0.25}, after=WEEK + 3700)

@@ -73,6 +73,7 @@ def test_an_arm_that_looks_worse_is_held_back_at_the_next_look_and_keeps_its_uni
     assert [choice["arm"] for choice in again] == [choice["arm"] for choice in choices]
 
 
+@pytest.mark.drill
 def test_a_slow_arm_is_released_when_it_catches_up_and_goes_on_to_win(quick_api):
     create(quick_api)
     choices = visit(quick_api, 600, {"a": 0.3})

@@ -142,6 +142,7 @@ def test_an_export_reads_a_page_at_a_time_and_ends_though_decisions_keep_coming(
     assert sizes == [37, 37, 26]
 
 
+@pytest.mark.drill
 def test_an_export_of_rewards_strides_over_decisions_that_have_none(api, monkeypatch):
     monkeypatch.setattr(export, "SEARCH_ROWS", 50)
     api.create()

@@ -253,6 +253,7 @@ def test_a_segments_name_goes_with_the_last_unit_that_had_it(api):
     assert api.status() == report
 
 
+@pytest.mark.drill
 def test_a_segment_that_does_worse_loses_its_name_and_keeps_the_result_in_doubt(api, database_url):
     def visit(units, company, converting):
         choices = api.choose_many(units, attributes={"company": company})
@@ -284,6 +285,7 @@ def test_a_segment_that_does_worse_loses_its_name_and_keeps_the_result_in_doubt(
     assert before[0].startswith("Where company is (erased), b is shown to be worse")
 
 
+@pytest.mark.drill
 def test_a_segments_name_goes_though_more_values_came_than_are_tracked(quick_api):
     quick_api.create(segments=["mail"])
     visits = [{"experiment": "test", "unit": n, "attributes": {"mail": n}} for n in range(450)]
@@ -492,6 +494,7 @@ def test_an_erased_id_leaves_the_overrides_and_every_copy_of_them(database_url, 
     assert api.patch(traffic=0.5)["overrides"] == {"qa": "b"}
 
 
+@pytest.mark.drill
 def test_a_ticket_from_before_the_erasure_stores_nothing_and_a_new_one_does(database_url, open_api):
     api, other_node = open_api(database_url), open_api(database_url)
     api.create()
@@ -536,6 +539,7 @@ def test_a_rare_value_goes_even_after_retention_has_dropped_its_unit(database_ur
     assert api.status() == report
 
 
+@pytest.mark.drill
 def test_a_running_reanalysis_outlasts_any_number_of_erasures_and_names_none(api, monkeypatch):
     api.create(policy={"type": "fixed"})
     for n in range(12):

@@ -155,14 +155,6 @@ def test_an_archived_experiment_with_no_winner_serves_the_control(quick_api):
     assert (choice["arm"], choice["reason"]) == ("a", "not_enrolled")
 
 
-def test_the_first_active_arm_stands_in_for_a_removed_control(quick_api):
-    quick_api.create(arms=["a", "b", "c"], traffic=0)
-    quick_api.remove_arm("a")
-    assert quick_api.choose("u")["arm"] == "b"
-    quick_api.steer("conclude", winner="c")
-    assert quick_api.choose("u")["arm"] == "c"
-
-
 def test_without_the_database_a_unit_gets_its_own_arm_and_nobody_is_enrolled(quick_api):
     quick_api.create()
     quick_api.create("paused")

@@ -131,6 +131,7 @@ def test_amounts_that_arrive_before_their_decision_are_converted_too(api):
     assert (spent(api), list(warnings(api.status()))) == ({"test": 5}, ["unknown_currency"])
 
 
+@pytest.mark.drill
 def test_two_nodes_agree_on_the_first_currency(postgres_url, redis_url, open_api):
     one, other = (open_api(postgres_url, redis_url=redis_url) for _ in range(2))
     shop(one)

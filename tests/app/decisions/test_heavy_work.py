@@ -77,6 +77,7 @@ def test_a_unit_with_many_ids_keeps_every_decision_as_more_are_joined(api, monke
     assert api.reward(ids[0], value=1)["status"] == "not_enrolled"
 
 
+@pytest.mark.drill
 def test_a_reward_costs_the_same_however_many_ids_its_unit_has(quick_api, commits):
     """Counts the instructions that SQLite runs."""
     api, steps, costs = quick_api, [], []

@@ -146,6 +146,7 @@ def test_a_reward_that_could_not_see_what_was_stored_before_its_commit_counts(
     assert unmatched(api) == 0
 
 
+@pytest.mark.drill
 def test_a_reward_that_was_late_for_an_old_decision_counts_for_the_one_an_alias_brings(api):
     api.create(reward=SPEND)
     user, anonymous = units_on(api, "a")[0], units_on(api, "b")[0]
@@ -232,6 +233,7 @@ def test_a_decision_has_only_the_rewards_that_wait_for_it_matched(quick_api):
     assert [len(call.args[2]) for call in matching.call_args_list] == [1]
 
 
+@pytest.mark.drill
 def test_a_huge_unit_is_matched_in_pages_and_holds_only_its_own_tests_for_a_while(api, monkeypatch):
     monkeypatch.setattr(rematch, "REWARDS_AT_ONCE", 10)
     for key in ("test", "other"):
@@ -396,6 +398,7 @@ def test_rewards_from_before_a_restart_do_not_count_in_the_next_run(quick_api):
     assert figures(settled(quick_api)) == [(1, 4)]
 
 
+@pytest.mark.drill
 def test_a_queued_reward_counts_for_an_alias_that_comes_after_the_outage(
     open_api, postgres_url, redis_url
 ):
@@ -496,7 +499,7 @@ def test_a_browser_keys_events_reach_the_holdout_above_its_tests_unnamed(quick_a
     api, rest = quick_api, FIXED | {"weights": {"a": 1, "b": 1e9}}
     page = api.holding("browser", experiments=["home-*"], events=["buy"])
     for key in ("q1", "elsewhere"):
-        api.create(key, policy=rest, reward=SPEND)
+        api.create(key, policy=rest, reward=SPEND, tags=["holdout"])
         api.choose_many(["u", "before"], key)
     page.track("buy", "before", value=1)
     api.clock.advance(1)

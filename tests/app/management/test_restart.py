@@ -7,6 +7,7 @@ from testbed.api import only
 PATH = "/admin/experiments/test/restart"
 
 
+@pytest.mark.drill
 def test_the_run_is_archived_whole_and_the_next_begins_with_new_draws_and_no_evidence(api):
     made = api.create(policy={"type": "fixed"}, reward={"window_seconds": 60})
     first = [choice["arm"] for choice in api.visit(range(100), only("b"))]

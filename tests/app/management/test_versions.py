@@ -70,6 +70,7 @@ def test_if_match_takes_any_version_a_list_or_a_tag_that_a_proxy_weakened(quick_
     assert send(quick_api, "POST", "/pause", None, tag).status_code == status
 
 
+@pytest.mark.drill
 def test_the_etag_holds_while_a_policy_moves_traffic_but_not_once_it_drops_an_arm(quick_api):
     tags = {}
     for policy in ("thompson", "successive_elimination"):

@@ -158,6 +158,7 @@ def test_one_node_sends_each_and_another_takes_over_if_it_dies(notifying, databa
     assert "fanmill_outbox_depth 0.0" in other.http.get("/metrics").text
 
 
+@pytest.mark.drill
 def test_racing_nodes_send_each_notification_once(notifying, database_url, receiver):
     nodes = [notifying(database_url) for _ in range(3)]
     for number in range(8):
@@ -170,6 +171,7 @@ def test_racing_nodes_send_each_notification_once(notifying, database_url, recei
     assert told == sorted(f"test-{number}" for number in range(8))
 
 
+@pytest.mark.drill
 def test_a_first_hold_a_risk_and_a_proposal_are_each_told_once(notifying, sqlite_url, receiver):
     api = notifying(sqlite_url)
     errors = {"event": "error", "goal": "minimize", "guardrail": {"margin": 0.02}}

@@ -2,6 +2,8 @@
 
 from functools import partial
 
+import pytest
+
 from fanmill.app.reanalysis.runner import LEASE_MILLIS
 from fanmill.storage.state import reanalyses
 from testbed.api import only
@@ -14,6 +16,7 @@ def codes(found):
     return [alert["code"] for alert in found["report"]["warnings"]]
 
 
+@pytest.mark.drill
 def test_late_rewards_are_warned_of_only_if_their_decisions_are_kept(quick_api):
     quick_api.create(policy={"type": "fixed"})
     outage = {"from": quick_api.seconds, "to": quick_api.seconds + 10}

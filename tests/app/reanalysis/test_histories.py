@@ -163,6 +163,7 @@ def test_the_log_gives_the_stored_outcomes_of_calls_in_any_order(quick_api, seed
     assert api.service.database.read(lambda db: compare_outcomes(api, db)) > 20
 
 
+@pytest.mark.drill
 def test_batches_of_the_first_release_give_the_live_report_too(quick_api):
     play(quick_api, 2)
     forgetting = tables.batches.update().values(active=None)

@@ -61,6 +61,7 @@ def send(api, units, value=1, event="test"):
     api.batch("reward", [{"event": event, "unit": unit, "value": value} for unit in units])
 
 
+@pytest.mark.drill
 def test_each_line_of_counts_gives_its_own_rate(api, page):
     api.create(policy=FIXED, reward={"window_seconds": 20})
     old = enrol(api, 100, "old")
@@ -216,6 +217,7 @@ def test_early_figures_that_disagree_with_the_settled_leader_are_told(api):
     )
 
 
+@pytest.mark.drill
 def test_early_rates_are_shown_for_every_arm_and_explained_where_the_split_changed(api, page):
     api.create(policy=FIXED | {"weights": {"a": 95, "b": 5}})
     visit(api, 600, {"a": 0.5, "b": 0.6}, after=HOUR)
@@ -246,6 +248,7 @@ def test_findings_from_the_first_release_give_the_same_verdict(api, monkeypatch,
     assert then["margin"]["interval"] == pytest.approx(now["margin"]["interval"])
 
 
+@pytest.mark.drill
 def test_a_rise_from_a_negative_mean_is_a_positive_lift(api):
     reward = {"type": "bounded", "min": -12, "max": -6, "aggregation": "first", "default": None}
     api.create(policy=FIXED, reward=reward)
@@ -262,6 +265,7 @@ def test_such_a_lift_is_corrected_where_the_first_release_stored_it():
     assert (found.lift, found.lift_interval) == (0.2, (0.1, 0.3))
 
 
+@pytest.mark.drill
 def test_rates_that_disagree_with_the_difference_are_explained(api, page):
     api.create(policy=FIXED | {"weights": {"a": 90, "b": 10}}, segments=["plan"])
     visit(api, 1500, {"a": 0.3, "b": 0.36}, after=HOUR)
@@ -272,6 +276,7 @@ def test_rates_that_disagree_with_the_difference_are_explained(api, page):
         assert "The arms had different shares of the traffic at different times" in text
 
 
+@pytest.mark.drill
 def test_a_lead_that_has_narrowed_is_not_called_the_best(api, page, listing):
     api.create(policy=FIXED, reward={"window_seconds": 1})
     visit(api, 200, {"a": 0.1, "b": 0.7}, after=5)
@@ -354,6 +359,7 @@ def test_a_gain_waits_for_every_arm_to_have_enough_settled_outcomes(api, page):
     assert api.status()["estimated_gain"] == pytest.approx(0.4 * 0.1 * 900, rel=0.02)
 
 
+@pytest.mark.drill
 def test_the_time_left_is_no_less_than_the_wait_for_the_next_outcome(api):
     api.create(policy=FIXED, reward={"window_seconds": 60})
     first = enrol(api, 300, "first")

@@ -46,6 +46,7 @@ def test_a_flat_test_gives_the_favourable_end_of_the_interval(api, goal, end):
     assert report["verdict"]["headline"] == f"No winner. Keep a: b is at most {most:.1%} better."
 
 
+@pytest.mark.drill
 def test_the_bound_covers_every_variant(api):
     api.create(arms=["a", "b", "c"], stop=A_DAY)
     convert(api, 900, a=50, b=48, c=52)
@@ -84,6 +85,7 @@ def test_a_default_arm_that_is_behind_is_left_to_a_person(api):
     assert "The default arm, b, was behind the control, so a person must decide." in summary
 
 
+@pytest.mark.drill
 def test_a_better_variant_that_never_cleared_its_guardrail_is_no_winner(api):
     api.create(stop=A_DAY, metrics=[STRICT])
     convert(api, 400, a=10, b=60)

@@ -99,6 +99,7 @@ def test_a_test_that_is_stopped_in_its_warm_up_says_so(api):
     assert "The warm-up was only" in page(api)
 
 
+@pytest.mark.drill
 def test_among_thirty_arms_the_tables_keep_the_early_leader_and_every_harmful_arm(api):
     keys = [f"arm-{number:02}" for number in range(30)]
     harmful = keys[18:27]
@@ -168,6 +169,7 @@ def test_no_surface_gives_an_empty_lift_or_a_margin_outside_its_interval(api):
         assert "1,271%" not in text
 
 
+@pytest.mark.drill
 def test_a_gain_is_shown_only_where_the_split_was_uneven(api):
     for key, weights in (("test", {"a": 1, "b": 1}), ("uneven", {"a": 3, "b": 1})):
         api.create(key, policy=FIXED | {"weights": weights}, reward={"goal": "minimize"})

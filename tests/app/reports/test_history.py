@@ -9,6 +9,7 @@ def days(api):
     return api.call("GET", "/admin/experiments/test/history")["days"]
 
 
+@pytest.mark.drill
 @pytest.mark.parametrize("goal", ["maximize", "minimize"])
 @pytest.mark.parametrize("kind", [{"type": "bounded", "min": 0, "max": 200}, {"type": "numeric"}])
 def test_a_fading_effect_shows_in_the_rewards_own_units_and_sign(quick_api, goal, kind):

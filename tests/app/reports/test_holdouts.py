@@ -17,6 +17,7 @@ def measure(api, held_out, others):
     api.analyse(after=3700)
 
 
+@pytest.mark.drill
 @pytest.mark.parametrize(
     ("held_out", "others", "effect"),
     [(3, 7, "a gain in purchase: +"), (7, 3, "a loss in purchase: −"), (5, 5, "no clear change")],
@@ -33,6 +34,7 @@ def test_a_holdout_has_no_best_arm_and_no_winner(quick_api, held_out, others, ef
     assert "nobody is held out any longer" in quick_api.status("q1")["summary"]
 
 
+@pytest.mark.drill
 def test_a_paused_holdout_says_that_new_units_get_the_winners(quick_api):
     measure(quick_api, 5, 5)
     quick_api.steer("conclude", winner="b")

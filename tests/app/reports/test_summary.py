@@ -40,6 +40,7 @@ def today(api):
     return str(datetime.fromtimestamp(api.seconds, UTC).date())
 
 
+@pytest.mark.drill
 def test_the_winners_shrunk_lifts_are_compounded_for_each_shared_reward(api):
     api.call("PUT", "/admin/metrics/purchase", {})
     api.call("PUT", "/admin/metrics/errors", {"goal": "minimize"})
@@ -73,6 +74,7 @@ def test_the_winners_shrunk_lifts_are_compounded_for_each_shared_reward(api):
     assert summary(api)["rewards"][1]["lift"] == pytest.approx(quoted["won-2"])
 
 
+@pytest.mark.drill
 def test_a_metrics_effects_are_those_of_the_variant_that_each_test_is_about(quick_api):
     api = quick_api
     api.call("PUT", "/admin/metrics/click", {})

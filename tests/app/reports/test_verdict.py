@@ -154,6 +154,7 @@ def test_every_surface_gives_the_same_verdict(api, rates, spec, expected, headli
     assert verdict["headline"].startswith(headline)
 
 
+@pytest.mark.drill
 def test_a_person_who_overrules_the_leader_is_named_after_the_verdict(api):
     run(api, policy=FIXED)
     api.steer("conclude", winner=OLD, note="Cheaper.")

@@ -32,6 +32,7 @@ def test_an_arm_goes_within_half_a_minute_and_a_winner_follows_within_one(quick_
     assert seconds["concluded"] < 60
 
 
+@pytest.mark.drill
 def test_a_test_of_two_equal_arms_ends_with_no_winner_within_a_minute_and_a_half(quick_api):
     visitors, key = Visitors(quick_api.http), "one-page-checkout"
     visitors.create_experiments()
@@ -64,6 +65,7 @@ def test_the_release_is_stopped_at_its_second_step(quick_api):
     assert (report["result"], report["ramp"]["step"]) == ("lost", 2)
 
 
+@pytest.mark.drill
 def test_every_experiment_gets_visitors_and_rewards_even_after_one_is_deleted(quick_api):
     visitors = Visitors(quick_api.http)
     visitors.create_experiments()

@@ -1,5 +1,6 @@
 import json
 
+import pytest
 from click.testing import CliRunner
 
 from fanmill.cli import main
@@ -10,6 +11,7 @@ def plan(*arguments):
     return CliRunner().invoke(main, [*usual, *map(str, arguments)])
 
 
+@pytest.mark.drill
 def test_the_table_gives_days_a_tolerance_and_a_fixed_horizon_test(tmp_path):
     result = plan("--per-day", 20_000, "--duration", "none", "--plot", tmp_path / "plan.png")
     assert '"stop": {"tolerance": 0.005}' in result.stdout
@@ -17,6 +19,7 @@ def test_the_table_gives_days_a_tolerance_and_a_fixed_horizon_test(tmp_path):
     assert (tmp_path / "plan.png").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.drill
 def test_with_traffic_the_plan_is_for_a_new_experiments_duration_and_says_so(tmp_path):
     arguments = ["plan", "--baseline", "0.05", "--per-day", "2143"]
     printed = CliRunner().invoke(main, [*arguments, "--plot", str(tmp_path / "plan.png")]).stdout

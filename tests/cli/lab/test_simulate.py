@@ -22,6 +22,7 @@ def test_json_has_each_policys_decisions_errors_and_regret():
     assert thompson["regret"]["mean"] > 0
 
 
+@pytest.mark.drill
 def test_the_table_sets_theory_and_an_even_split_beside_the_result(tmp_path):
     plot = tmp_path / "regret.png"
     policies = ["--policy", "explore_then_commit:pulls_per_arm=20", "--policy", "epsilon_greedy"]

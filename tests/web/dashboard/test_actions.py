@@ -104,6 +104,7 @@ def test_the_emergency_stop_works_whatever_happened_since_it_was_opened(quick_ap
     assert {choice["arm"] for choice in quick_api.choose_many(range(30))} == {"a"}
 
 
+@pytest.mark.drill
 def test_every_step_that_is_sent_twice_is_taken_once_and_succeeds_twice(quick_api, admin):
     quick_api.create(arms=["a", "b", "c"])
     for path, ending, changes, done in (

@@ -228,6 +228,7 @@ NUMBERS = [
 ENTRIES = ["", "0", "1", "2", "-1", "0.5", "100", "1e-20", "1e15", "1e99", "x y"]
 
 
+@pytest.mark.drill
 def test_whatever_is_typed_either_starts_an_experiment_or_marks_a_field(blank_form):
     blank, chance, outcomes = blank_form.fields, random.Random(1), Counter()
     for _ in range(600):

@@ -210,6 +210,7 @@ def test_early_steering_is_not_offered_where_it_cannot_be_set(quick_api, admin):
     assert ("Saved." in page.text, "Early steering" in page.text) == (True, False)
 
 
+@pytest.mark.drill
 def test_switching_sign_off_off_asks_first_while_a_winner_is_proposed(quick_api, admin):
     quick_api.create(stop=ANY_DAY | {"sign_off": True})
     run_until_settled(quick_api, {"b"})

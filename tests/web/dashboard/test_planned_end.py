@@ -152,6 +152,7 @@ def test_a_duration_that_has_already_run_asks_first(quick_api, admin):
     assert quick_api.status()["result"] == "flat"
 
 
+@pytest.mark.drill
 def test_only_a_win_is_green_and_the_list_is_filtered_by_result(quick_api, admin):
     outcomes = {
         "won": only("b"),

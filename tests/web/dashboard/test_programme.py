@@ -2,6 +2,8 @@
 
 import csv
 
+import pytest
+
 from fanmill.web.dashboard.forms.audiences import Condition
 from tests.web.dashboard.visitor import Visitor
 
@@ -60,6 +62,7 @@ def test_clone_restart_and_a_drafts_form_keep_every_field(quick_api, admin):
     assert stored(quick_api) == started | {"run": 2, "learning": ""}
 
 
+@pytest.mark.drill
 def test_every_page_holds_for_a_draft_and_a_scheduled_test_and_text_stays_text(quick_api, admin):
     quick_api.create("q1", policy=FIXED)
     quick_api.create(**EVERYTHING, draft=True)
@@ -259,6 +262,7 @@ def test_a_scoped_key_learns_nothing_of_other_experiments(quick_api):
     assert (stored(quick_api)["run"], stored(quick_api)["holdout"]) == (2, "secret-q1")
 
 
+@pytest.mark.drill
 def test_a_numeric_reward_shows_what_its_covariates_removed(quick_api, admin):
     reward = {"type": "numeric", "window_seconds": 60, "covariates": [{"attribute": "spend"}]}
     value = {"event": "test", "key": "value", "type": "numeric", "aggregation": "per_event"}

@@ -126,6 +126,7 @@ def test_of_a_hundred_arms_a_few_are_shown_and_any_can_be_charted(quick_api, adm
     assert charts["others"] == [pytest.approx(0.92)]
 
 
+@pytest.mark.drill
 def test_of_many_arms_the_leaders_closest_rivals_are_shown_and_charted(quick_api, admin):
     reward = {"type": "bounded", "min": 0, "max": 1000, "aggregation": "first", "default": 0}
     quick_api.create(arms=[str(n) for n in range(12)], reward=reward, policy={"type": "fixed"})
@@ -138,6 +139,7 @@ def test_of_many_arms_the_leaders_closest_rivals_are_shown_and_charted(quick_api
     assert len({page.having("data-version")[0]["data-version"] for page in pages}) == 2
 
 
+@pytest.mark.drill
 @pytest.mark.parametrize(
     ("fields", "progress"),
     [
@@ -199,6 +201,7 @@ def test_the_snippets_quote_users_text_and_their_requests_work(quick_api, admin)
     assert (page.count(MARKUP), page.count(html.escape(MARKUP))) == (0, 2)
 
 
+@pytest.mark.drill
 def test_the_reference_shows_every_operation_and_links_to_every_schema(quick_api, admin):
     page = admin.open("/reference")
     for path, methods in quick_api.call("GET", "/openapi.json")["paths"].items():

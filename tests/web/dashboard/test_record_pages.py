@@ -2,6 +2,8 @@
 
 from datetime import date
 
+import pytest
+
 from fanmill.web.dashboard.pages.record_page import _periods
 from tests.app.reports.test_summary import run, stopped
 from tests.web.dashboard.visitor import Visitor
@@ -84,6 +86,7 @@ def test_the_default_test_is_saved_without_losing_what_has_no_control(quick_api,
         assert admin.send("/defaults", "/defaults/tests", {"rest": rest}).faults.keys() == {"rest"}
 
 
+@pytest.mark.drill
 def test_the_record_draws_each_effect_with_better_upwards(quick_api, admin):
     assert "No test has ended yet" in admin.open("/record").text
     quick_api.call("PUT", "/admin/metrics/errors", {"goal": "minimize"})

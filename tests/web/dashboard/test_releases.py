@@ -138,6 +138,7 @@ def test_a_teams_draft_takes_the_defaults_that_suit_a_release(quick_api):
     assert [found["stop"][rule] for rule in rules] == [False, True, None, None]
 
 
+@pytest.mark.drill
 def test_the_pages_follow_a_release_until_it_has_shipped(quick_api, admin):
     release(quick_api)
     page = admin.open(PAGE).text
@@ -175,6 +176,7 @@ def test_the_pages_follow_a_release_until_it_has_shipped(quick_api, admin):
         assert "No winner." not in page
 
 
+@pytest.mark.drill
 def test_a_shipped_release_is_told_from_a_test_with_no_winner(quick_api, admin):
     api = quick_api
     api.call("PUT", "/admin/metrics/test", {"window_seconds": 60})
@@ -213,6 +215,7 @@ def test_a_stopped_release_says_where(quick_api, admin):
     assert "Stopped at step 1 of 2" in admin.open("/").text
 
 
+@pytest.mark.drill
 def test_only_the_traffic_and_the_ramps_own_card_end_a_ramp(quick_api, admin):
     release(quick_api)
     drawn = admin.open(SETTINGS)

@@ -11,6 +11,7 @@ WEEK = 7 * 86400
 UNPLANNED = {"duration_seconds": None, "whole_weeks": False}
 
 
+@pytest.mark.drill
 def test_a_shortest_run_holds_the_confidence_and_sets_the_time_left(quick_api, admin):
     quick_api.create(stop=UNPLANNED | {"min_seconds": WEEK})
     run_until_settled(quick_api, {"b"})
