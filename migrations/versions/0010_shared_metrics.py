@@ -15,6 +15,5 @@ def upgrade() -> None:
         "shared_metrics",
         sa.Column("key", EXACT),
         sa.Column("document", sa.Text(), nullable=False),
-        sa.Column("changed_at", sa.BigInteger(), nullable=False),
         sa.PrimaryKeyConstraint("key", name="shared_metrics_pk"),
     )

@@ -86,9 +86,8 @@ def save(call: Call, metric: SharedMetric, *, may_replace: bool) -> SharedMetric
         if key not in stored and len(stored) >= MAX_SHARED_METRICS:
             raise Conflict(f"There may be {MAX_SHARED_METRICS} shared metrics. Delete one first.")
         if changed := changes(_read(stored[key]) if key in stored else None, metric):
-            audit_trail = call.audit_trail(connection)
-            shared_metrics.save(connection, key, metric.document(), now=audit_trail.now)
-            audit_trail.add(None, MetricSaved(key, changed))
+            shared_metrics.save(connection, key, metric.document())
+            call.audit_trail(connection).add(None, MetricSaved(key, changed))
 
     call.service.database.write(write)
     return metric.filled()

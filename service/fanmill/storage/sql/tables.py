@@ -135,7 +135,6 @@ shared_metrics = Table(
     metadata,
     _part("key", Exact),
     _required("document", Text),
-    _required("changed_at", BigInteger),
 )
 
 # `course` holds the dumped `Analysis`, and `findings` what it shows. Every write raises `version`.

@@ -4,7 +4,6 @@ from typing import Any
 
 from sqlalchemy import Connection, select
 
-from fanmill.domain.values import Millis
 from fanmill.storage.sql.json_text import dump, load
 from fanmill.storage.sql.tables import shared_metrics
 
@@ -15,10 +14,10 @@ def read(connection: Connection) -> dict[str, dict[str, Any]]:
     return {key: load(document, dict[str, Any]) for key, document in connection.execute(found)}
 
 
-def save(connection: Connection, key: str, document: dict[str, Any], *, now: Millis) -> None:
+def save(connection: Connection, key: str, document: dict[str, Any]) -> None:
     """The caller has raised the revision, which makes two changes take turns."""
     delete(connection, key)
-    row = {"key": key, "document": dump(document), "changed_at": now}
+    row = {"key": key, "document": dump(document)}
     connection.execute(shared_metrics.insert().values(row))
 
 
