@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from fanmill.domain.allocation import (
     AllocationState,
     ArmStatus,
+    Conclusion,
     Milestone,
     Proposal,
 )
@@ -371,28 +372,32 @@ class Analysis:
             exceptions = {value: own for value, own in exceptions.items() if own != arm}
         if arm == allocation.winner and (earlier := allocation.conclusion):
             if exceptions is not None and exceptions != earlier.exceptions:
-                shown = {
-                    v: a for v, a in earlier.exceptions.items() if v not in earlier.set_by_hand
-                }
-                amended = replace(
-                    earlier,
-                    exceptions=dict(exceptions),
-                    set_by_hand=_beyond(exceptions, shown),
-                    note=note or earlier.note,
-                )
+                amended = _with_exceptions(earlier, exceptions, note=note)
                 self._checkpoint.allocation = replace(allocation, conclusion=amended)
-        else:
-            proposal = allocation.proposal
-            accepted = proposal if proposal and proposal.winner == arm else None
-            ending = Ending(arm, "manual")
-            if accepted:
-                ending = Ending(arm, accepted.basis, too_little_data=accepted.too_little_data)
-                exceptions = accepted.exceptions if exceptions is None else exceptions
-            ending = replace(ending, exceptions=dict(exceptions or {}))
-            by_hand = _beyond(ending.exceptions, accepted.exceptions if accepted else {})
-            self._judge.conclude(
-                ending, now, note=note, signed_off=accepted is not None, set_by_hand=by_hand
-            )
+            return
+        proposal = allocation.proposal
+        accepted = proposal if proposal and proposal.winner == arm else None
+        ending, shown = Ending(arm, "manual"), {}
+        if accepted:
+            ending = Ending(arm, accepted.basis, too_little_data=accepted.too_little_data)
+            shown = accepted.exceptions
+        ending = replace(ending, exceptions=dict(shown if exceptions is None else exceptions))
+        by_hand = _beyond(ending.exceptions, shown)
+        self._judge.conclude(
+            ending, now, note=note, signed_off=accepted is not None, set_by_hand=by_hand
+        )
+
+
+def _with_exceptions(
+    earlier: Conclusion, exceptions: Mapping[str, int], *, note: str | None
+) -> Conclusion:
+    shown = {v: arm for v, arm in earlier.exceptions.items() if v not in earlier.set_by_hand}
+    return replace(
+        earlier,
+        exceptions=dict(exceptions),
+        set_by_hand=_beyond(exceptions, shown),
+        note=note or earlier.note,
+    )
 
 
 def _beyond(exceptions: Mapping[str, int], shown: Mapping[str, int]) -> tuple[str, ...]:

@@ -77,6 +77,7 @@ def withdraw_proposal(state: AnalysisState) -> None:
 
 
 def take_out(state: AnalysisState, arm: int, out: ArmStatus) -> None:
+    # Before, for a stand-in that an earlier release did not record. After, for a new one.
     _record_stand_in(state)
     set_arm(state, arm, replace(out, held_back=None))
     _record_stand_in(state)

@@ -137,6 +137,11 @@ class Definition(Design, frozen=True, dict=True):
         return " ".join((*notes, *self.tags, *(arm.key for arm in self.arms))).casefold()
 
     @property
+    def is_climbing(self) -> bool:
+        """Whether a ramp is short of its last step. The duration's clock waits for that."""
+        return bool(self.ramp and self.ramp.after(self.traffic))
+
+    @property
     def exception_attribute(self) -> str | None:
         """The attribute that a conclusion's exceptions go by, if it is clear which."""
         return self.stop.segment or (self.segments[0] if len(self.segments) == 1 else None)

@@ -82,7 +82,7 @@ def fold(
     folding.look_ahead(still_open, steer=AT_ONCE not in wakes)
     if AT_ONCE not in wakes:
         wakes.append(folding.check_time(began=experiment.started_at, watermark=watermark))
-        if analysis.step and experiment.state == "running":
+        if experiment.definition.is_climbing and experiment.state == "running":
             made = counts.by_arm(
                 counts.live(connection, experiment_id), arms=len(experiment.allocation.arms)
             )

@@ -17,7 +17,7 @@ def report_of(observed: Observation) -> RampReport | None:
     if ramp is None or observed.reanalysed:
         return None
     step = ramp.number_of(traffic)
-    if experiment.ended or ramp.after(traffic) is None:
+    if experiment.ended or not experiment.definition.is_climbing:
         return RampReport(step=step, next_at=None, waiting_for=(), decisions=None)
     made = counts.by_arm(observed.live, arms=len(experiment.allocation.arms))
     found = progress_of(ramp, experiment.allocation, observed.findings, made=made, now=observed.now)
@@ -57,7 +57,7 @@ def in_words(report: RampReport | None, observed: Observation) -> Iterator[str]:
         yield f"The ramp is at {where}: {step_in_words(traffic, experiment.exposure)}."
         if waits := waits_in_words(report):
             yield f"The next step waits for {', and for '.join(waits)}."
-    elif ramp.after(traffic) or not experiment.serves_variant:
+    elif experiment.definition.is_climbing or not experiment.serves_variant:
         yield f"The ramp stopped at {where}."
 
 

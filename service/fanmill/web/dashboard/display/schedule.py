@@ -6,7 +6,6 @@ from fanmill.app.reports.overview import Detail
 from fanmill.app.wording import counted, duration
 from fanmill.domain.stop import LONGEST_DURATION_SECONDS
 from fanmill.engine.stop_defaults import WEEK_SECONDS
-from fanmill.web.dashboard.display.words import is_climbing
 from fanmill.web.dashboard.forms.fields import SECONDS, said_time
 
 
@@ -20,7 +19,7 @@ class Extension(Struct, frozen=True):
 def clock_words(detail: Detail) -> str:
     """For a test with a duration. The verdict gives the dates, or says why the clock stands."""
     planned, clock = detail.experiment.stop.duration_seconds or 0, detail.clock
-    if is_climbing(detail.experiment):
+    if detail.experiment.is_climbing:
         return f"It runs for up to {said_time(planned)} at the ramp’s last step."
     if not clock.has_started:
         return f"It runs for up to {said_time(planned)}."
@@ -37,7 +36,7 @@ def extension(detail: Detail) -> Extension | None:
     longer duration would not put it off.
     """
     stop, report, ran = detail.experiment.stop, detail.report, detail.clock.seconds
-    if not (stop.duration_seconds and detail.clock.has_started) or is_climbing(detail.experiment):
+    if not (stop.duration_seconds and detail.clock.has_started) or detail.experiment.is_climbing:
         return None
     if stop.max_seconds and stop.max_seconds <= stop.duration_seconds:
         return None

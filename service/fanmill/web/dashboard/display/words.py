@@ -140,11 +140,6 @@ def state(experiment: ExperimentView, now: datetime) -> str:
     return "scheduled" if is_scheduled else experiment.state
 
 
-def is_climbing(experiment: ExperimentView) -> bool:
-    """Whether a ramp is short of its last step, until which the duration's clock stands still."""
-    return bool(experiment.ramp and experiment.ramp.after(experiment.traffic))
-
-
 def left_out(experiment: ExperimentView) -> str:
     """Who gets the control even after a winner, apart from those outside the traffic."""
     kinds = {"outside the audience": experiment.audience, "held out": experiment.holdout}
@@ -207,7 +202,7 @@ def time_left(report: Report, experiment: ExperimentView, now: datetime) -> tupl
         return "–", "it runs until you conclude it"
     if report.proposal:
         return "Ready", "it awaits sign-off"
-    if stop.duration_seconds and is_climbing(experiment):
+    if stop.duration_seconds and experiment.is_climbing:
         return duration(stop.duration_seconds), "at most, from the last step"
     if by_clock := _time_on_the_clock(report, stop, now):
         return by_clock

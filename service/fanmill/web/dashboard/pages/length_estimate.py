@@ -11,6 +11,7 @@ from fanmill.domain.errors import Invalid
 from fanmill.domain.layers import Layer
 from fanmill.domain.metrics import MetricSpec
 from fanmill.domain.ramp import Ramp
+from fanmill.engine.experiment import Experiment
 from fanmill.lab.plan import Plan, plan
 from fanmill.lab.plan_request import PlanRequest
 from fanmill.policies import Fixed
@@ -131,11 +132,14 @@ def _question(visit: Visit, form: ExperimentForm) -> PlanRequest:
 
 def _held_out(visit: Visit, key: str) -> float:
     """The share of units that a holdout keeps out of the tests under it."""
-    for one in visit.readable(visit.service.catalog.refresh()) if key else ():
-        if one.key == key and not one.ended and isinstance(policy := one.definition.policy, Fixed):
-            held, *others = policy.weights_of(arm.key for arm in one.definition.arms).values()
-            return one.definition.traffic * held / (held + sum(others))
-    return 0.0
+    found = visit.service.catalog.refresh().entries.get(key) if key and visit.sees(key) else None
+    if not isinstance(found, Experiment) or found.ended:
+        return 0.0
+    definition = found.definition
+    if not isinstance(definition.policy, Fixed):
+        return 0.0
+    held, *others = definition.policy.weights_of(arm.key for arm in definition.arms).values()
+    return definition.traffic * held / (held + sum(others))
 
 
 def _means(typed: PlanFields, reward: MetricFields) -> dict[str, Entry]:
